@@ -1,0 +1,90 @@
+"""What an analysis is given and what it finds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Function, Graph, Model, Node, Site
+from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.facts import Fact
+
+if TYPE_CHECKING:
+    from nanlint_server.ops.step import Event, Step
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # by an input's public name
+    precision: int = 0  # the dtype that every float32 is treated as, or 0
+    # Gives an external tensor's elements, or None when they are missing. May raise NanlintError.
+    weights: Callable[[Tensor], Array | None] | None = None
+
+
+@dataclass(eq=False)
+class Scope:
+    """One walk through one graph. A function has a scope for each call."""
+
+    graph: Graph
+    base: int | None
+    opsets: Mapping[str, int]
+    id: str = ""
+    parent: "Scope | None" = None  # the scope around a subgraph, or the caller's
+    holder: int = 0  # the index there of the node that holds or calls it
+    function: Function | None = None  # set on the body and on its subgraphs
+    taken: bool = True  # False in a branch that is proven never to run
+    facts: dict[str, Fact] = field(default_factory=dict)
+    steps: "list[Step]" = field(default_factory=list)  # one for each node
+    events: "list[tuple[Site, Event]]" = field(default_factory=list)
+    children: "list[Scope]" = field(default_factory=list)
+
+    def site(self, index: int) -> Site:
+        return Site(self.graph.nodes[index], self.graph.nodes.start(index, self.base))
+
+    @property
+    def is_call(self) -> bool:
+        return self.function is not None and self.function.graph is self.graph
+
+    @cached_property
+    def producers(self) -> dict[str, int]:
+        return {name: index for index, node in enumerate(self.graph.nodes) for name in node.outputs if name}
+
+    @cached_property
+    def declarations(self) -> dict[str, Site]:
+        """The inputs and initializers."""
+        return {
+            value.name: Site(value, block.start(index, self.base))
+            for block in (self.graph.inputs, self.graph.values)
+            for index, value in enumerate(block)
+            if value.tensor or block is self.graph.inputs
+        }
+
+    def definition(self, name: str) -> "tuple[Scope, Site] | None":
+        """The statement that defines a name seen from here."""
+        if name in self.declarations:
+            return self, self.declarations[name]
+        if name in self.producers:
+            return self, self.site(self.producers[name])
+        return self.parent.definition(name) if self.parent and not self.is_call else None
+
+    def producer(self, name: str) -> Node | None:
+        found = self.definition(name)
+        return found[1].item if found and isinstance(found[1].item, Node) else None
+
+    def walk(self) -> "Iterator[Scope]":
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(eq=False)
+class Analysis:
+    model: Model
+    assumptions: Assumptions
+    root: Scope
+    uncalled: list[Scope] = field(default_factory=list)  # functions that nothing calls
+
+    @cached_property
+    def scopes(self) -> list[Scope]:
+        return [scope for top in (self.root, *self.uncalled) for scope in top.walk()]

@@ -1,0 +1,1 @@
+"""Reads files into the IR, prints it, and writes fixes as text edits."""

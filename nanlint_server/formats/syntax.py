@@ -1,0 +1,100 @@
+"""What every format gives the layers above it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from nanlint_server.ir.dims import Dim
+from nanlint_server.ir.graph import Model, Node, Site, Value, graphs_of
+from nanlint_server.ir.repairs import Repair
+from nanlint_server.ir.source import Layout, Lines, Span, TextEdit
+
+
+class Problem(NamedTuple):
+    """A fault that a reader finds, under one of the structural rules."""
+
+    rule: str
+    span: Span | None
+    message: str
+    hint: str = ""
+    value: str = ""
+    fix: tuple[str, TextEdit] | None = None  # a title and its edit
+
+
+class Directive(NamedTuple):
+    """A `nanlint:` comment. `text` is what follows the colon."""
+
+    span: Span  # the whole comment
+    text: str
+    alone: bool  # nothing else is on its line
+
+
+class Names:
+    """Hands out names that a file does not use yet. Fixes that are applied together share one."""
+
+    def __init__(self, models: Iterable[Model]) -> None:
+        self.taken: set[str] = set()
+        for graph, *_ in (placed for model in models for placed in graphs_of(model)):
+            self.taken.update(value.name for value in (*graph.inputs, *graph.outputs, *graph.values))
+            self.taken.update(name for node in graph.nodes for name in (*node.inputs, *node.outputs))
+
+    def fresh(self, wish: str) -> str:
+        name, count = wish, 1
+        while name in self.taken:
+            count += 1
+            name = f"{wish}_{count}"
+        self.taken.add(name)
+        return name
+
+
+@dataclass(eq=False)
+class Parsed:
+    """A file, read as far as it can be. A binary file has no text and no positions."""
+
+    syntax: "Syntax"
+    text: str
+    models: tuple[Model, ...]  # two in an RLX pass test, none if nothing could be read
+    problems: list[Problem] = field(default_factory=list)
+    directives: list[Directive] = field(default_factory=list)
+    reusable: object = None  # the reader's own state, for the next parse
+
+    @cached_property
+    def lines(self) -> Lines:
+        return Lines(self.text)
+
+    def layout(self, item: Node | Value, start: int) -> Layout:
+        if item.layout is None:
+            item.layout = self.syntax.lay_out(self.text, item, start)
+        return item.layout
+
+
+class Syntax(ABC):
+    name: str  # "onnx", "rlx" or "binary"
+    comment: str  # what starts a comment
+    trailing_comments: bool  # whether a comment may follow a statement on its line
+
+    @abstractmethod
+    def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
+        """Never fails on bad text. With `previous`, statements that did not change are reused."""
+
+    @abstractmethod
+    def lay_out(self, text: str, item: Node | Value, start: int) -> Layout:
+        """The layout of a statement that was read without one."""
+
+    @abstractmethod
+    def spell_name(self, name: str) -> str:
+        """A value's name as the file would write it."""
+
+    @abstractmethod
+    def spell_dtype(self, dtype: int) -> str: ...
+
+    @abstractmethod
+    def spell_type(self, dtype: int, shape: Iterable[Dim | str | None] | None) -> str: ...
+
+    @abstractmethod
+    def edits(
+        self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
+    ) -> list[TextEdit] | None:
+        """The repair as text edits, or None where this format or opset cannot express it."""

@@ -1,0 +1,1 @@
+"""Graphs, types, symbolic dims and positions. Knows no file format."""

@@ -1,0 +1,281 @@
+"""Sizes that may be symbols: integer polynomials over named, data-dependent and unknown sizes."""
+
+import math
+from collections.abc import Iterable
+from enum import IntEnum
+from functools import lru_cache, reduce
+from typing import NamedTuple
+
+# Longer expressions say nothing more, and a chain of ops could grow them without end.
+_LONGEST = 400
+
+
+class Source(IntEnum):
+    """Where a symbol comes from. An expression takes the highest of its parts."""
+
+    INPUT = 0  # the caller chooses it, and it is at least 1
+    DATA = 1  # it depends on the values in a tensor
+    UNKNOWN = 2  # the analysis could not work it out: it may well be fixed
+
+
+class TooComplex(ArithmeticError):
+    """An expression outgrew its limit."""
+
+
+class Atom(NamedTuple):
+    key: str
+    text: str
+    source: Source
+    low: float
+    high: float
+    function: str = ""
+    arguments: "tuple[Dim, ...]" = ()
+
+
+Terms = dict[tuple[Atom, ...], int]
+
+
+class Sym:
+    __slots__ = ("high", "key", "low", "source", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.key = "+".join(sorted(f"{n}*{'*'.join(a.key for a in atoms)}" for atoms, n in terms.items()))
+        self.source = max(atom.source for atoms in terms for atom in atoms)
+        self.low: float = 0
+        self.high: float = 0
+        for atoms, factor in terms.items():
+            low, high = float(factor), float(factor)
+            for atom in atoms:
+                ends = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
+                low, high = min(ends), max(ends)
+            self.low += low
+            self.high += high
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sym) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        if self.source is Source.UNKNOWN and not self.atom:
+            return "?"
+        text = ""
+        for atoms, factor in sorted(
+            self.terms.items(), key=lambda t: (not t[0], t[1] < 0, [a.key for a in t[0]])
+        ):
+            parts = [str(abs(factor))] * (abs(factor) != 1 or not atoms) + [atom.text for atom in atoms]
+            text += ("-" if factor < 0 else "+" if text else "") + "*".join(parts)
+        return text
+
+    @property
+    def atom(self) -> Atom | None:
+        """The one atom that this is, if it is nothing more."""
+        if len(self.terms) == 1:
+            ((atoms, factor),) = self.terms.items()
+            if factor == 1 and len(atoms) == 1:
+                return atoms[0]
+        return None
+
+    def __add__(self, other: "Dim") -> "Dim":
+        terms = dict(self.terms)
+        for atoms, factor in _terms(other).items():
+            terms[atoms] = terms.get(atoms, 0) + factor
+        return _dim(terms)
+
+    def __mul__(self, other: "Dim") -> "Dim":
+        terms: Terms = {}
+        for left, a in self.terms.items():
+            for right, b in _terms(other).items():
+                atoms = tuple(sorted(left + right, key=lambda atom: atom.key))
+                terms[atoms] = terms.get(atoms, 0) + a * b
+        return _dim(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Dim":
+        return self * -1
+
+    def __sub__(self, other: "Dim") -> "Dim":
+        return self + -other
+
+    def __rsub__(self, other: int) -> "Dim":
+        return -self + other
+
+
+Dim = int | Sym
+Shape = tuple[Dim, ...]
+
+
+def _terms(dim: Dim) -> Terms:
+    return dim.terms if isinstance(dim, Sym) else {(): dim}
+
+
+def _dim(terms: Terms) -> Dim:
+    terms = {atoms: factor for atoms, factor in terms.items() if factor}
+    if not any(terms):
+        return terms.get((), 0)
+    if len(terms) > 16 or any(len(atoms) > 16 or abs(factor) >= 2**63 for atoms, factor in terms.items()):
+        raise TooComplex
+    return Sym(terms)
+
+
+@lru_cache(maxsize=1024)
+def symbol(name: str, source: Source = Source.INPUT, text: str = "", at_least: int = 0) -> Sym:
+    least = max(at_least, int(source is Source.INPUT))
+    return Sym({(Atom(f"{source:d}{name!r}{least}", text or name, source, least, math.inf),): 1})
+
+
+def low(dim: Dim) -> float:
+    return dim.low if isinstance(dim, Sym) else dim
+
+
+def high(dim: Dim) -> float:
+    return dim.high if isinstance(dim, Sym) else dim
+
+
+def source_of(dim: Dim) -> Source:
+    return dim.source if isinstance(dim, Sym) else Source.INPUT
+
+
+def _key(dim: Dim) -> str:
+    return dim.key if isinstance(dim, Sym) else str(dim)
+
+
+def _applied(function: str, arguments: Shape, least: float, most: float) -> Sym:
+    source = max(map(source_of, arguments))
+    texts = [str(argument) for argument in arguments]
+    text = "?" if source is Source.UNKNOWN else f"{function}({','.join(texts)})"
+    if len(text) > _LONGEST or sum(len(_key(argument)) for argument in arguments) > 8 * _LONGEST:
+        raise TooComplex
+    key = f"{function}({','.join(map(_key, arguments))})"
+    return Sym({(Atom(key, text, source, least, most, function, arguments),): 1})
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    one: Dim = 1
+    return reduce(lambda a, b: a * b, dims, one)
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """`a / b` where it provably leaves no remainder."""
+    if b == 0:
+        return None
+    if a == b:
+        return 1
+    if len(_terms(b)) != 1:
+        return _long_quotient(a, b)
+    ((divisor, size),) = _terms(b).items()
+    terms: Terms = {}
+    for atoms, factor in _terms(a).items():
+        rest = list(atoms)
+        for atom in divisor:
+            if atom not in rest:
+                return 0 if a == 0 else None
+            rest.remove(atom)
+        if factor % size:
+            return None
+        terms[tuple(rest)] = factor // size
+    return _dim(terms)
+
+
+def _long_quotient(a: Dim, b: Dim) -> Dim | None:
+    """Finds the quotient where it is a single term, as when a reshape keeps `seq+1` whole."""
+    lead = _dim(dict([max(_terms(b).items(), key=lambda term: len(term[0]))]))
+    guesses = (exact_quotient(_dim({atoms: factor}), lead) for atoms, factor in _terms(a).items())
+    return next((guess for guess in guesses if guess is not None and guess * b == a), None)
+
+
+def floor_div(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    if (exact := exact_quotient(a, b)) is not None:
+        return exact
+    if isinstance(b, int) and b > 0:
+        whole = _dim({atoms: n // b for atoms, n in _terms(a).items() if not atoms or n % b == 0})
+        rest = a - whole * b
+        if isinstance(rest, int):
+            return whole + rest // b
+        ends = [end // b if math.isfinite(end) else end for end in (rest.low, rest.high)]
+        return whole + _applied("div", (rest, b), ends[0], ends[1])
+    return _applied("div", (a, b), 0 if low(a) >= 0 and low(b) >= 0 else -math.inf, math.inf)
+
+
+def ceil_div(a: Dim, b: int) -> Dim:
+    return floor_div(a + (b - 1), b)
+
+
+def _among(dim: Dim, function: str, other: Dim) -> bool:
+    atom = dim.atom if isinstance(dim, Sym) else None
+    return atom is not None and atom.function == function and other in atom.arguments
+
+
+def at_most(a: Dim, b: Dim) -> bool:
+    """Whether `a <= b` is proven."""
+    return high(a) <= low(b) or low(b - a) >= 0 or _among(a, "min", b) or _among(b, "max", a)
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if at_most(a, b):
+        return a
+    if at_most(b, a):
+        return b
+    return _applied("min", tuple(sorted((a, b), key=_key)), min(low(a), low(b)), min(high(a), high(b)))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if at_most(a, b):
+        return b
+    if at_most(b, a):
+        return a
+    return _applied("max", tuple(sorted((a, b), key=_key)), max(low(a), low(b)), max(high(a), high(b)))
+
+
+def _either(dim: Dim) -> set[Dim]:
+    atom = dim.atom if isinstance(dim, Sym) else None
+    return set(atom.arguments) if atom and atom.function == "either" else {dim}
+
+
+def is_capped(dim: Dim, full: Dim) -> bool:
+    """Whether `dim` is `min(full, n)` for an n above 1: the two then broadcast only where equal."""
+    atom = dim.atom if isinstance(dim, Sym) else None
+    return (
+        _among(dim, "min", full) and atom is not None and all(a == full or low(a) > 1 for a in atom.arguments)
+    )
+
+
+def broadcast(a: Dim, b: Dim) -> Dim | None:
+    """The size of two that broadcast together, or None if they never do."""
+    if a == b or b == 1:
+        return a
+    if a == 1:
+        return b
+    if isinstance(a, int):
+        return None if isinstance(b, int) else a
+    if isinstance(b, int):
+        return b
+    if is_capped(a, b) or is_capped(b, a):
+        return b if is_capped(a, b) else a
+    choices = tuple(sorted(_either(a) | _either(b), key=_key))
+    return _applied("either", choices, min(a.low, b.low), max(a.high, b.high))
+
+
+def is_static(shape: Iterable[Dim | None] | None) -> bool:
+    return shape is not None and all(isinstance(dim, int) for dim in shape)
+
+
+def static(shape: Iterable[Dim | None] | None) -> tuple[int, ...] | None:
+    """The shape as plain integers, if that is all it holds."""
+    if shape is None:
+        return None
+    sizes = tuple(shape)
+    known = tuple(dim for dim in sizes if isinstance(dim, int))
+    return known if len(known) == len(sizes) else None
+
+
+def shape_text(shape: Iterable[Dim | str | None] | None) -> str:
+    if shape is None:
+        return "[...]"
+    return "[" + ",".join("?" if dim is None else str(dim) for dim in shape) + "]"

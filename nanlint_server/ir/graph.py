@@ -1,0 +1,295 @@
+"""The graph that every format is read into. It speaks ONNX's ops.
+
+Nodes and values hold no position, so an edit above them leaves them reusable. Their `Block` does.
+Nothing here changes once built: a transform makes new objects and shares the rest.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from nanlint_server.ir.source import Layout, Span
+from nanlint_server.ir.types import Tensor, Type
+
+
+class Attribute(NamedTuple):
+    """`kind` is int, float, string, tensor, graph, sparse_tensor or type_proto, or one with `s` added.
+
+    A list is a tuple. With `ref`, the value comes from that attribute of the function's caller, and
+    `kind` may be empty.
+    """
+
+    name: str
+    kind: str
+    value: Any
+    ref: str = ""
+
+
+class Attributes:
+    """A node's attributes. Compared by identity: readers share one object between equal nodes."""
+
+    __slots__ = ("graphs", "has_refs", "items", "values")
+
+    def __init__(self, items: Iterable[Attribute] = ()) -> None:
+        self.items = tuple(items)
+        self.values: Mapping[str, Any] = {item.name: item.value for item in self.items if not item.ref}
+        self.has_refs = any(item.ref for item in self.items)
+        self.graphs: tuple[tuple[str, Graph], ...] = tuple(
+            (item.name, graph)
+            for item in self.items
+            if item.kind in ("graph", "graphs") and not item.ref
+            for graph in (item.value if item.kind == "graphs" else (item.value,))
+        )
+
+    @classmethod
+    def of(cls, **values: Any) -> "Attributes":
+        """Attributes typed after their Python values. An array becomes a tensor."""
+        return cls(_typed(name, value) for name, value in values.items())
+
+    def bound(self, caller: Mapping[str, Attribute]) -> "Attributes":
+        """These attributes inside one call of their function. A reference to nothing is left out."""
+        if not self.has_refs:
+            return self
+        return Attributes(
+            caller[item.ref]._replace(name=item.name) if item.ref else item
+            for item in self.items
+            if not item.ref or item.ref in caller
+        )
+
+
+def _typed(name: str, value: Any) -> Attribute:
+    if isinstance(value, list | tuple):
+        return Attribute(name, (_typed(name, value[0]).kind if value else "int") + "s", tuple(value))
+    if isinstance(value, np.ndarray):
+        value = Tensor.of(value)
+    kinds = {int: "int", float: "float", str: "string", Tensor: "tensor", Graph: "graph", Type: "type_proto"}
+    return Attribute(name, kinds[type(value)], value)
+
+
+NO_ATTRIBUTES = Attributes()
+
+
+class Lowering(NamedTuple):
+    """Ties a node to the statement of another language that it was made from.
+
+    A statement becomes one or more nodes with the same start. The last defines the statement's value.
+    """
+
+    op: str  # as the file spells it
+    value: str  # the name that the statement defines
+    operands: tuple[str, ...]  # the names that the statement reads, in the order of its layout
+    label: str = ""
+    # The backend broadcasts inside its own kernel, so the node is outside the broadcast rules.
+    fused: bool = False
+
+
+class Node:
+    """One op. An empty name among `inputs` or `outputs` is a slot left out.
+
+    `broken` holds the text of a statement that did not parse. Its `outputs` are then the names that
+    could be made out, and it has no op.
+    """
+
+    __slots__ = (
+        "attributes", "broken", "domain", "inputs", "key", "layout", "lowering", "name", "op", "outputs",
+        "overload",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        op: str,
+        inputs: tuple[str, ...],
+        outputs: tuple[str, ...],
+        attributes: Attributes = NO_ATTRIBUTES,
+        name: str = "",
+        domain: str = "",
+        overload: str = "",
+        layout: Layout | None = None,
+        lowering: Lowering | None = None,
+        broken: str | None = None,
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.outputs = outputs
+        self.attributes = attributes
+        self.name = name
+        self.domain = domain
+        self.overload = overload
+        self.layout = layout  # readers may leave it to `Parsed.layout`
+        self.lowering = lowering
+        self.broken = broken
+        # Nodes with equal keys compute the same function of their operands.
+        self.key = (
+            op,
+            domain,
+            overload,
+            attributes,
+            (len(outputs) == 1 and outputs[0] != "") or tuple(map(bool, outputs)),
+            len(inputs) == 2 and inputs[0] == inputs[1],
+        )
+
+    def replace(self, **changes: Any) -> "Node":
+        fields = {name: getattr(self, name) for name in self.__slots__ if name != "key"}
+        return Node(**fields | changes)
+
+    @property
+    def value(self) -> str:
+        """The name that reports give this node."""
+        if self.lowering:
+            return self.lowering.value
+        return next((name for name in self.outputs if name), self.name)
+
+    @property
+    def spelling(self) -> str:
+        return self.lowering.op if self.lowering else self.op
+
+    @property
+    def is_inner(self) -> bool:
+        """Whether this is a step inside a lowered statement, whose result the file never names."""
+        return self.lowering is not None and self.lowering.value not in self.outputs
+
+    def reads(self) -> tuple[str, ...]:
+        """The operands, and the outer names that subgraphs use."""
+        if not self.attributes.graphs:
+            return self.inputs
+        return (*self.inputs, *(name for _, graph in self.attributes.graphs for name in graph.free_names))
+
+    def __repr__(self) -> str:
+        return f"{', '.join(self.outputs)} = {self.op}({', '.join(self.inputs)})"
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """An input, an output, an initializer (it has a `tensor`) or a note of a computed value's type."""
+
+    name: str
+    type: Type | None = None
+    tensor: Tensor | None = None
+    layout: Layout | None = None
+    broken: str | None = None
+    alias: str = ""  # the name that callers and settings use for an input, where the format has one
+    is_weight: bool = False  # an input that stands for a weight which the file does not hold
+
+    @property
+    def value(self) -> str:
+        return self.name
+
+    @property
+    def public_name(self) -> str:
+        return self.alias or self.name
+
+
+Item = TypeVar("Item", Node, Value)
+
+
+class Block(list[Item], Generic[Item]):
+    """Statements, and where each starts. `starts` is empty when they come from no text.
+
+    In a subgraph, starts count from the start of the node that holds it; elsewhere, from the file's.
+    """
+
+    __slots__ = ("starts",)
+
+    def __init__(self, items: Iterable[Item] = (), starts: Iterable[int] = ()) -> None:
+        super().__init__(items)
+        self.starts = list(starts)
+
+    def start(self, index: int, base: int | None = 0) -> int | None:
+        return base + self.starts[index] if self.starts and base is not None else None
+
+
+@dataclass(eq=False)
+class Graph:
+    name: str = ""
+    inputs: Block[Value] = field(default_factory=Block)
+    outputs: Block[Value] = field(default_factory=Block)
+    values: Block[Value] = field(default_factory=Block)  # initializers and type notes
+    nodes: Block[Node] = field(default_factory=Block)
+    # Counted as the blocks' starts are.
+    span: Span | None = None
+    name_span: Span | None = None
+    body_span: Span | None = None
+
+    @cached_property
+    def initializers(self) -> dict[str, Tensor]:
+        return {value.name: value.tensor for value in (*self.inputs, *self.values) if value.tensor}
+
+    @cached_property
+    def free_names(self) -> tuple[str, ...]:
+        """The names that this graph reads from the graphs around it."""
+        defined = {"", *(value.name for value in self.inputs), *self.initializers}
+        free: dict[str, None] = {}
+        for node in self.nodes:
+            for name in node.reads():
+                if name not in defined:
+                    free[name] = None
+            defined.update(node.outputs)
+        free.update((value.name, None) for value in self.outputs if value.name not in defined)
+        return tuple(free)
+
+
+@dataclass(eq=False)
+class Function:
+    graph: Graph  # its name is the function's
+    domain: str = ""
+    overload: str = ""
+    opsets: dict[str, int] = field(default_factory=dict)
+    parameters: tuple[str, ...] = ()  # attributes without a default
+    defaults: Attributes = NO_ATTRIBUTES
+    doc_string: str = ""
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.domain, self.graph.name, self.overload
+
+
+@dataclass(eq=False)
+class Model:
+    graph: Graph
+    opsets: dict[str, int] = field(default_factory=dict)
+    ir_version: int = 0
+    functions: tuple[Function, ...] = ()
+    # The other header fields by their ONNX names. `metadata_props` is a tuple of pairs.
+    header: dict[str, Any] = field(default_factory=dict)
+
+    def defaults(self) -> set[str]:
+        """The initializers that a caller may replace. They are not constants."""
+        if 0 < self.ir_version < 4:
+            return set()
+        return {value.name for value in self.graph.inputs} & self.graph.initializers.keys()
+
+
+class Placed(NamedTuple):
+    """A graph, with the offset that its starts count from."""
+
+    graph: Graph
+    base: int | None
+    parent: "Placed | None" = None
+    holder: int = 0  # the index, in the parent, of the node that holds it
+    function: Function | None = None
+
+
+def graphs_of(model: Model) -> Iterator[Placed]:
+    """The main graph, the functions and all their subgraphs, each before those it holds."""
+    pending = [Placed(function.graph, 0, function=function) for function in reversed(model.functions)]
+    pending.append(Placed(model.graph, 0))
+    while pending:
+        placed = pending.pop()
+        yield placed
+        nodes = placed.graph.nodes
+        pending += [
+            Placed(graph, nodes.start(index, placed.base), placed, index, placed.function)
+            for index, node in enumerate(nodes)
+            if node.attributes.graphs
+            for _, graph in node.attributes.graphs
+        ][::-1]
+
+
+class Site(NamedTuple):
+    """A statement, and its offset in the file if it has one."""
+
+    item: Node | Value
+    start: int | None

@@ -1,0 +1,139 @@
+"""What is known about one value, for every input. Facts are immutable and compared by identity."""
+
+import math
+from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
+
+from nanlint_server import limits
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ir.dtypes import Array
+
+# Classes of element, as bits. A set of them says what an element may be.
+NAN, POS_INF, NEG_INF, POSITIVE, NEGATIVE, ZERO = 1, 2, 4, 8, 16, 32
+INF = POS_INF | NEG_INF
+NON_FINITE = NAN | INF
+FINITE = POSITIVE | NEGATIVE | ZERO
+
+
+class Origin(NamedTuple):
+    """The statement where a NaN or Inf is born."""
+
+    scope: str
+    name: str
+    intended: bool = False  # an Inf literal: whatever turns it into NaN takes the blame
+
+
+class Taint:
+    """The NaN or Inf of one origin inside a value.
+
+    `kinds` is what it may be there. `some`, unless 0, is a set of classes that at least one element
+    is proven to fall in. `cells`, where kept, broadcasts to the value and holds each element's
+    classes, with FINITE standing for "not spoiled by this origin".
+    """
+
+    __slots__ = ("cells", "key", "kinds", "origin", "some")
+
+    def __init__(self, origin: Origin, kinds: int, some: int = 0, cells: Array | None = None) -> None:
+        self.origin = origin
+        self.kinds = kinds
+        self.some = some
+        self.cells = cells
+        self.key = (origin, kinds, some, _array_key(cells))
+
+
+class Bounds(NamedTuple):
+    """Every element is within `low` and `high`, which may be infinite, or else NaN if `nan` is set."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    nan: bool = True
+
+    @property
+    def finite(self) -> bool:
+        return not self.nan and self.low > -math.inf and self.high < math.inf
+
+
+ANYTHING = Bounds()
+
+
+class Relation(NamedTuple):
+    """How a value was computed from `subject`, where a later op can use that."""
+
+    kind: Literal["is_nan", "is_inf", "not_nan", "not_inf", "peak"]
+    subject: str
+    classes: int = 0  # the classes that a test looks for
+
+
+class Fact:
+    """Made by `fact`. A dtype of 0 or a shape of None is unknown.
+
+    `value` holds a constant. `fill` is set instead for a tensor of one repeated element whose shape
+    is symbolic or too large to hold. `items` holds the elements of a small integer tensor, some of
+    them symbols or unknown. A sequence or an optional has `container` set and describes its element.
+    """
+
+    __slots__ = (
+        "__weakref__", "bounds", "container", "dtype", "fill", "items", "relation", "shape", "taints",
+        "value",
+    )  # fmt: skip
+
+    dtype: int
+    shape: Shape | None
+    value: Array | None
+    fill: Array | None
+    items: tuple[Dim | None, ...] | None
+    bounds: Bounds
+    taints: tuple[Taint, ...]
+    relation: Relation | None
+    container: tuple[str, ...]
+
+    @property
+    def is_constant(self) -> bool:
+        return self.value is not None or self.fill is not None
+
+    def replace(self, **changes: Any) -> "Fact":
+        return fact(**{name: getattr(self, name) for name in self.__slots__[1:]} | changes)
+
+    def __repr__(self) -> str:
+        known = {name: getattr(self, name) for name in self.__slots__[1:]}
+        return f"Fact({', '.join(f'{name}={value}' for name, value in known.items() if value is not None)})"
+
+
+def _array_key(array: Array | None) -> object:
+    if array is None:
+        return None
+    if array.size > limits.SMALL_ELEMENTS:
+        # The fact keeps the array alive, so no other array can take its id meanwhile.
+        return id(array)
+    return array.shape, tuple(array.flat) if array.dtype.kind == "O" else array.tobytes()
+
+
+_interned: WeakValueDictionary[object, Fact] = WeakValueDictionary()
+
+
+def fact(
+    dtype: int = dtypes.UNDEFINED,
+    shape: Shape | None = None,
+    value: Array | None = None,
+    fill: Array | None = None,
+    items: tuple[Dim | None, ...] | None = None,
+    bounds: Bounds = ANYTHING,
+    taints: tuple[Taint, ...] = (),
+    relation: Relation | None = None,
+    container: tuple[str, ...] = (),
+) -> Fact:
+    """The one object that stands for this knowledge."""
+    spoiled = tuple(taint.key for taint in taints) if taints else ()
+    key = (dtype, shape, _array_key(value), _array_key(fill), items, bounds, spoiled, relation, container)
+    found = _interned.get(key)
+    if found is None:
+        found = _interned[key] = Fact()
+        found.dtype, found.shape, found.value, found.fill, found.items = dtype, shape, value, fill, items
+        found.bounds, found.taints, found.relation, found.container = bounds, taints, relation, container
+    return found
+
+
+UNKNOWN = fact()
+# An optional operand that was left out.
+ABSENT = fact(container=("absent",))
