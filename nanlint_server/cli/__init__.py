@@ -1,0 +1,5 @@
+"""The command line: the only code that knows the terminal."""
+
+from nanlint_server.cli.frame import main
+
+__all__ = ["main"]

@@ -1,0 +1,151 @@
+"""Chooses the command, and turns however it ends into an exit status and at most one line."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, NoReturn
+
+from nanlint_server import __version__
+from nanlint_server.cli.terminal import complain
+from nanlint_server.errors import NanlintError
+
+COMMANDS = {
+    "check": "lint graphs: NaN, Inf, broadcasts and structure",
+    "parity": "run two graphs, or one in two ways, and name the first op that diverges",
+    "probe": "search for an input that makes an output NaN or Inf",
+    "convert": "convert between .onnx and ONNX text",
+    "explain": "describe a rule, or list them all",
+}
+
+# What a shell reports for a program that SIGINT or SIGPIPE ended.
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+_STATUSES = "exit status: 0 clean, 1 findings or failed parity, 2 the job could not be done"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _prepare_streams()
+    try:
+        try:
+            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        finally:
+            sys.stdout.flush()
+    except SystemExit as leaving:  # --help and --version
+        return int(leaving.code or 0)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    except BrokenPipeError:
+        _discard_output()
+        return BROKEN_PIPE
+    except NanlintError as error:
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("out of memory")
+    except OSError as error:
+        return _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part))
+    except Exception as error:
+        if os.environ.get("NANLINT_DEBUG"):
+            raise
+        return _fail(f"internal error, {type(error).__name__}: {error} (NANLINT_DEBUG=1 shows where)")
+
+
+def _dispatch(argv: list[str]) -> int:
+    if argv and argv[0] in COMMANDS:
+        # Only this command's module is imported, and its files may come between its flags.
+        command = import_module(f"nanlint_server.cli.{argv[0]}")
+        parser = _Parser(prog=f"nanlint {argv[0]}", description=COMMANDS[argv[0]], epilog=_STATUSES)
+        command.add_arguments(parser)
+        status: int = command.run(parser.read(argv[1:]))
+        return status
+    parser = _top_parser()
+    if not argv:
+        parser.print_help(sys.stderr)
+        return 2
+    if os.path.exists(argv[0]):
+        raise NanlintError(f"`{argv[0]}` is not a command; to lint it, run `nanlint check {argv[0]}`")
+    if not parser.parse_args(argv).stdio:
+        parser.error("expected a command")
+    from nanlint_server.lsp.server import serve
+
+    return serve()
+
+
+def _top_parser() -> "_Parser":
+    parser = _Parser(
+        prog="nanlint",
+        description="Find NaN, Inf and broadcast faults in ONNX and RLX graphs.",
+        epilog=_STATUSES,
+    )
+    parser.add_argument("--version", "-V", action="version", version=f"nanlint {__version__}")
+    parser.add_argument("--stdio", action="store_true", help="run the language server on stdin and stdout")
+    # Clients built on vscode-languageclient may add this. The same id comes with `initialize`.
+    parser.add_argument("--clientProcessId", help=argparse.SUPPRESS)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+class _Parser(argparse.ArgumentParser):
+    """Refuses in one line, with the nearest valid flag or value."""
+
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **options)
+
+    def read(self, argv: list[str]) -> argparse.Namespace:
+        # The intermixed parser forgets `--`, after which a file's name may start with a dash.
+        parse = self.parse_known_args if "--" in argv else self.parse_known_intermixed_args
+        args, unknown = parse(argv)
+        if not unknown:
+            return args
+        if not unknown[0].startswith("-"):
+            self.error(f"unexpected argument `{unknown[0]}`")
+        flag = unknown[0].partition("=")[0]
+        self.error(f"unknown flag `{flag}`{_near(flag, list(self._option_string_actions))}")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            choices = [str(choice) for choice in action.choices]
+            what = f"{action.option_strings[0]} value" if action.option_strings else "command"
+            ending = _near(str(value), choices) or f"; expected one of {', '.join(choices)}"
+            self.error(f"unknown {what} `{value}`{ending}")
+
+    def error(self, message: str) -> NoReturn:
+        raise NanlintError(f"{message} (see `{self.prog} --help`)")
+
+
+def _near(word: str, choices: list[str]) -> str:
+    from nanlint_server.rules.registry import nearest
+
+    found = nearest(word, choices)
+    return f"; did you mean `{found}`?" if found else ""
+
+
+def _prepare_streams() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # closed by the caller
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+        elif name != "stdin" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _fail(message: str, status: int = 2) -> int:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard_output()
+    with suppress(OSError):
+        complain(message)
+    return status
+
+
+def _discard_output() -> None:
+    """Python flushes again as it exits, and would print that failure."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

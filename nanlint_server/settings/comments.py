@@ -1,0 +1,60 @@
+"""Reads what follows `nanlint:` in a comment."""
+
+import re
+from typing import NamedTuple
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.settings.values import PRECISIONS, bounds, one_of, rule_name, words
+
+DIRECTIVES = ("range", "precision", "ignore", "ignore-file")
+
+# A quoted name, the start of a remark, or a word.
+_TOKEN = re.compile(r'"((?:[^"\\]|\\.)*)"(?!\S)|(#|//|--(?!\S))|(\S+)')
+
+
+class Range(NamedTuple):
+    name: str
+    low: float
+    high: float
+
+
+class Precision(NamedTuple):
+    name: str
+
+
+class Ignore(NamedTuple):
+    rules: frozenset[str]
+
+
+class IgnoreFile(NamedTuple):
+    rules: frozenset[str]
+
+
+def parse_directive(text: str) -> Range | Precision | Ignore | IgnoreFile:
+    """Raises NanlintError for a bad one. A remark may follow, after `#`, `//` or `--`."""
+    tokens = _tokens(text)
+    if not tokens:
+        raise NanlintError("`nanlint:` needs one of `range`, `precision`, `ignore`, `ignore-file` after it")
+    keyword, rest = one_of(tokens[0], DIRECTIVES, "setting"), tokens[1:]
+    if keyword == "range":
+        if len(rest) != 3:
+            raise NanlintError("`range` takes an input's name and two numbers, as in `range mask 0 1`")
+        return Range(rest[0], *bounds(rest[0], rest[1:]))
+    if keyword == "precision":
+        if len(rest) != 1:
+            raise NanlintError("`precision` takes one type, `f16` or `bf16`")
+        return Precision(one_of(rest[0], PRECISIONS, "precision"))
+    rules = frozenset(map(rule_name, words(" ".join(rest))))
+    if not rules:
+        raise NanlintError(f"`{keyword}` needs a rule, as in `{keyword} broadcast-needs-expand`")
+    return Ignore(rules) if keyword == "ignore" else IgnoreFile(rules)
+
+
+def _tokens(text: str) -> list[str]:
+    tokens = []
+    for found in _TOKEN.finditer(text):
+        name, remark, word = found.groups()
+        if remark:
+            break
+        tokens.append(word or re.sub(r"\\(.)", r"\1", name))
+    return tokens

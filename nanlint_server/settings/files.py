@@ -1,0 +1,64 @@
+"""Finds and reads the settings file that applies to a graph."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from nanlint_server.settings.model import Settings, from_mapping
+
+FILE_NAMES = ("nanlint.toml", "pyproject.toml")  # in one folder, the first wins
+
+
+class SettingsFile(NamedTuple):
+    path: str
+    settings: Settings
+    messages: tuple[str, ...]
+
+
+def for_file(path: str | os.PathLike[str]) -> tuple[Settings, list[str]]:
+    """The settings of a graph, which need not exist, and a message for each bad one."""
+    found = nearest_file(path)
+    return (found.settings, list(found.messages)) if found else (Settings(), [])
+
+
+def nearest_file(path: str | os.PathLike[str]) -> SettingsFile | None:
+    for folder in Path(os.path.abspath(path)).parents:
+        for name in FILE_NAMES:
+            candidate = os.path.join(folder, name)
+            if os.path.isfile(candidate) and (found := _read(candidate)):
+                return found
+    return None
+
+
+def _read(path: str) -> SettingsFile | None:
+    try:
+        with open(path, "rb") as file:
+            return _parse(path, file.read())
+    except OSError as error:
+        return _unusable(path, f"cannot be read: {error.strerror}")
+
+
+# Keyed on the bytes, since two quick saves can share a modification time.
+@lru_cache(maxsize=64)
+def _parse(path: str, data: bytes) -> SettingsFile | None:
+    is_shared = os.path.basename(path) == "pyproject.toml"
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+        if is_shared and "nanlint" not in text:
+            return None
+        import tomllib
+
+        table: object = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        return _unusable(path, f"is not valid TOML: {error}")
+    for key in ("tool", "nanlint") if is_shared else ():
+        if not isinstance(table, dict) or key not in table:
+            return None
+        table = table[key]
+    settings, messages = from_mapping(table, path)
+    return SettingsFile(path, settings, tuple(messages))
+
+
+def _unusable(path: str, why: str) -> SettingsFile:
+    return SettingsFile(path, Settings(), (f"{path} {why}; the default settings are used",))

@@ -1,0 +1,104 @@
+"""One set of settings, how two of them combine, and how a table becomes one."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.rules.findings import Severity
+from nanlint_server.rules.registry import RULES
+from nanlint_server.settings.values import LEVELS, PRECISIONS, bounds, one_of, quoted, rule_name, words
+
+KEYS = ("select", "ignore", "precision", "ranges", "severity")
+
+# These say that a file was not fully checked. Without them a narrow `select` would make it read as clean.
+_ALWAYS_SELECTED = frozenset({"syntax", "bad-setting", "bad-weights", "not-analysed"})
+
+
+@dataclass(frozen=True)
+class Settings:
+    select: frozenset[str] = frozenset()  # empty for every rule
+    ignore: frozenset[str] = frozenset()
+    severities: Mapping[str, Severity | Literal["off"]] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    precision: str = ""
+
+    def __hash__(self) -> int:
+        tables = frozenset(self.severities.items()), frozenset(self.ranges.items())
+        return hash((self.select, self.ignore, tables, self.precision))
+
+    def merged(self, over: "Settings") -> "Settings":
+        """These settings with `over` on top. A rule that `over` asks for comes back on."""
+        wanted = over.select | {rule for rule, level in over.severities.items() if level != "off"}
+        kept = {
+            rule: level for rule, level in self.severities.items() if level != "off" or rule not in wanted
+        }
+        return Settings(
+            select=over.select or self.select,
+            ignore=(self.ignore - wanted) | over.ignore,
+            severities={**kept, **over.severities},
+            ranges={**self.ranges, **over.ranges},
+            precision=over.precision or self.precision,
+        )
+
+    def severity_of(self, rule: str, default: Severity) -> Severity | None:
+        """The severity of a finding that its rule rates `default`, or None when the rule is off."""
+        level = self.severities.get(rule, default)
+        if level == "off" or rule in self.ignore:
+            return None
+        if self.select and rule not in self.select and rule not in _ALWAYS_SELECTED:
+            return None
+        # A rule lowers a finding to a hint when it is harmless. Raising the rule must not fail a build on it.
+        if default == "hint" and level != "hint" and RULES[rule].severity != "hint":
+            return "hint"
+        return level
+
+
+def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
+    """The valid part of a TOML table or an editor's object, and a message for each part that is not.
+
+    A null or an empty value is an unset one, since editors send those for settings left alone.
+    """
+    messages: list[str] = []
+
+    @contextmanager
+    def noting(key: str = "") -> Iterator[None]:
+        try:
+            yield
+        except NanlintError as error:
+            messages.append(f"{source}: {f'in `{key}`: ' if key else ''}{error}")
+
+    def entries(key: str, value: object) -> list[tuple[str, object]]:
+        with noting(key):
+            if value is None or value == []:  # Lua cannot tell an empty table from an empty list
+                return []
+            if not isinstance(value, Mapping):
+                raise NanlintError(f"expected a table, not {quoted(value)}")
+            return [(str(name), item) for name, item in value.items() if item is not None and item != ""]
+        return []
+
+    rules: dict[str, set[str]] = {"select": set(), "ignore": set()}
+    severities: dict[str, Any] = {}
+    ranges = {}
+    precision = ""
+    for key, value in entries("", data):
+        if key in rules:
+            with noting(key):
+                for word in words(value):
+                    with noting(key):
+                        rules[key].add(rule_name(word))
+        elif key in ("ranges", "range"):
+            for name, ends in entries(key, value):
+                with noting():
+                    ranges[name] = bounds(name, ends)
+        elif key == "severity":
+            for rule, level in entries(key, value):
+                with noting(key):
+                    severities[rule_name(rule)] = one_of(level, LEVELS, "severity")
+        else:
+            with noting():
+                one_of(key, KEYS, "setting")
+                precision = one_of(value, PRECISIONS, "precision")
+    settings = Settings(frozenset(rules["select"]), frozenset(rules["ignore"]), severities, ranges, precision)
+    return settings, messages
