@@ -14,3 +14,12 @@ FOLD_TOTAL = 2**26
 SMALL_ELEMENTS = 256
 FINDINGS = 5_000
 SYNTAX_ERRORS = 1_000
+# Elements of a sparse tensor that is written out in full.
+DENSIFIED_ELEMENTS = 2**27
+# Protobuf's own limit on one message. Larger models keep their weights in other files.
+BINARY_BYTES = 2**31 - 1
+# Bytes in one tensor that an engine makes, and in all the computed tensors alive at once.
+TENSOR_BYTES = 2**30
+LIVE_BYTES = 2**31
+# Rounds of one Loop in a run.
+LOOP_ROUNDS = 100_000
