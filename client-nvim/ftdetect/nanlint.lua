@@ -1,0 +1,14 @@
+local filetypes = { onnxtxt = 'onnxtxt', onnxtext = 'onnxtxt', rlx = 'rlx' }
+
+vim.filetype.add({
+  extension = filetypes,
+  pattern = {
+    -- The same extensions in any letter case.
+    ['.*%.(%a+)'] = {
+      function(_, _, extension)
+        return filetypes[extension:lower()]
+      end,
+      { priority = -1 },
+    },
+  },
+})
