@@ -59,6 +59,8 @@ class Parsed:
     problems: list[Problem] = field(default_factory=list)
     directives: list[Directive] = field(default_factory=list)
     reusable: object = None  # the reader's own state, for the next parse
+    # Text that was skipped after an error. A name in it may have been defined there.
+    unread: list[str] = field(default_factory=list)
 
     @cached_property
     def lines(self) -> Lines:

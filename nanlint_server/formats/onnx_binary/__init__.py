@@ -1,0 +1,1 @@
+"""ONNX binaries. Only the modules that touch protobuf import onnx."""

@@ -1,0 +1,182 @@
+"""Writes the IR as ONNX's protobuf messages. Each is filled in place, so that weights are copied once."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import onnx
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_FIELDS
+from nanlint_server.formats.raw import to_raw
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node, Value
+from nanlint_server.ir.types import Tensor, Type
+
+Loader = Callable[[Tensor], Array | None] | None
+
+
+def to_proto(model: Model, weights: Loader = None) -> onnx.ModelProto:
+    """The model. External tensors that `weights` gives are written inline; the others stay references."""
+    proto = onnx.ModelProto()
+    try:
+        if model.ir_version:
+            proto.ir_version = model.ir_version
+        _opsets(proto.opset_import, model.opsets)
+        for key in HEADER_FIELDS:
+            if key in model.header:
+                setattr(proto, key, model.header[key])
+        _pairs(proto.metadata_props, model.header.get("metadata_props", ()))
+        _graph(proto.graph, model.graph, weights)
+        for function in model.functions:
+            _function(proto.functions.add(), function, weights)
+    except UnicodeEncodeError as error:
+        raise NanlintError(f"an ONNX binary cannot hold the name {error.object!a}: it is not UTF-8") from None
+    return proto
+
+
+def node_to_proto(node: Node, weights: Loader = None) -> onnx.NodeProto:
+    proto = onnx.NodeProto()
+    _node(proto, node, weights)
+    return proto
+
+
+def type_to_proto(type: Type) -> onnx.TypeProto:
+    proto = onnx.TypeProto()
+    _type(proto, type)
+    return proto
+
+
+def _set(proto: Any, **fields: Any) -> None:
+    """Leaves empty fields unset, as exporters do."""
+    for name, value in fields.items():
+        if value:
+            setattr(proto, name, value)
+
+
+def _opsets(field: Any, opsets: Mapping[str, int]) -> None:
+    for domain, version in opsets.items():
+        field.add(domain=domain, version=version)
+
+
+def _pairs(field: Any, pairs: Iterable[tuple[str, str]]) -> None:
+    for key, value in pairs:
+        field.add(key=key, value=value)
+
+
+def _type(proto: onnx.TypeProto, type: Type | None) -> None:
+    if type is None:
+        return
+    part = getattr(proto, "sequence_type" if type.kind == "seq" else f"{type.kind}_type")
+    part.SetInParent()
+    if type.kind in ("seq", "optional"):
+        _type(part.elem_type, type.element)
+    elif type.kind == "map":
+        _set(part, key_type=type.dtype)
+        _type(part.value_type, type.element)
+    elif type.kind == "opaque":
+        _set(part, domain=type.opaque[0], name=type.opaque[1])
+    else:
+        _set(part, elem_type=type.dtype)
+        if type.dims is not None:
+            part.shape.SetInParent()
+            for dim in type.dims:
+                part.shape.dim.add(**{"dim_param" if isinstance(dim, str) else "dim_value": dim})
+
+
+def _bytes(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
+
+
+def _tensor(proto: onnx.TensorProto, tensor: Tensor, name: str, weights: Loader) -> None:
+    _set(proto, name=name, data_type=tensor.dtype)
+    proto.dims.extend(tensor.shape)
+    array = weights(tensor) if tensor.external and weights else tensor.array()
+    if array is None:
+        if tensor.external:
+            proto.data_location = onnx.TensorProto.EXTERNAL
+            _pairs(proto.external_data, tensor.external.items())
+    elif tensor.dtype == dtypes.STRING:
+        proto.string_data.extend(map(_bytes, array.flat))
+    else:
+        proto.raw_data = to_raw(array).tobytes()
+
+
+def _message(proto: Any, kind: str, value: Any, weights: Loader) -> None:
+    proto.SetInParent()
+    if kind == "tensor":
+        _tensor(proto, value, value.name, weights)
+    elif kind == "graph":
+        _graph(proto, value, weights)
+    elif kind == "type_proto":
+        _type(proto, value)
+    else:
+        _tensor(proto.values, value.values, value.values.name, weights)
+        _tensor(proto.indices, value.indices, value.indices.name, weights)
+        proto.dims.extend(value.shape)
+
+
+def _attribute(proto: onnx.AttributeProto, item: Attribute, weights: Loader) -> None:
+    proto.name = item.name
+    if item.kind:
+        proto.type = getattr(onnx.AttributeProto, item.kind.upper())
+    if item.ref:
+        proto.ref_attr_name = item.ref
+        return
+    field, kind = ATTRIBUTE_FIELDS[item.kind], item.kind.removesuffix("s")
+    scalars: dict[str, Callable[[Any], Any]] = {"int": int, "float": float, "string": _bytes}
+    if kind in scalars and kind == item.kind:
+        setattr(proto, field, scalars[kind](item.value))
+    elif kind in scalars:
+        getattr(proto, field).extend(map(scalars[kind], item.value))
+    elif kind == item.kind:
+        _message(getattr(proto, field), kind, item.value, weights)
+    else:
+        for value in item.value:
+            _message(getattr(proto, field).add(), kind, value, weights)
+
+
+def _node(proto: onnx.NodeProto, node: Node, weights: Loader) -> None:
+    if node.broken is not None:
+        raise NanlintError(f"cannot write a statement that does not parse: {node.broken[:60]!r}")
+    _set(proto, op_type=node.op, name=node.name, domain=node.domain, overload=node.overload)
+    proto.input.extend(node.inputs)
+    proto.output.extend(node.outputs)
+    for item in node.attributes.items:
+        _attribute(proto.attribute.add(), item, weights)
+
+
+def _values(field: Any, values: Iterable[Value]) -> None:
+    for value in values:
+        declared = value.type or (Type(value.tensor.dtype, value.tensor.shape) if value.tensor else None)
+        _type(field.add(name=value.name).type, declared)
+
+
+def _graph(proto: onnx.GraphProto, graph: Graph, weights: Loader) -> None:
+    # ONNX's checker refuses a graph without a name.
+    proto.name = graph.name or "graph"
+    _values(proto.input, graph.inputs)
+    _values(proto.output, graph.outputs)
+    _values(proto.value_info, (value for value in graph.values if not value.tensor))
+    for value in (*graph.inputs, *graph.values):
+        if value.tensor:
+            _tensor(proto.initializer.add(), value.tensor, value.name, weights)
+    for node in graph.nodes:
+        _node(proto.node.add(), node, weights)
+
+
+def _function(proto: onnx.FunctionProto, function: Function, weights: Loader) -> None:
+    graph = function.graph
+    _set(proto, name=graph.name, domain=function.domain, overload=function.overload)
+    _set(proto, doc_string=function.doc_string)
+    _opsets(proto.opset_import, function.opsets)
+    proto.input.extend(value.name for value in graph.inputs)
+    proto.output.extend(value.name for value in graph.outputs)
+    proto.attribute.extend(function.parameters)
+    for item in function.defaults.items:
+        _attribute(proto.attribute_proto.add(), item, weights)
+    _values(
+        proto.value_info, (value for value in (*graph.inputs, *graph.outputs, *graph.values) if value.type)
+    )
+    for node in graph.nodes:
+        _node(proto.node.add(), node, weights)

@@ -1,0 +1,81 @@
+"""ONNX text as a `Syntax`."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from nanlint_server.formats.onnx_text.cursor import Cursor
+from nanlint_server.formats.onnx_text.edits import write_repair
+from nanlint_server.formats.onnx_text.graphs import GraphReader
+from nanlint_server.formats.onnx_text.models import read_model
+from nanlint_server.formats.onnx_text.printer import print_name
+from nanlint_server.formats.onnx_text.reuse import Reusable, Reuse
+from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import Dim, shape_text
+from nanlint_server.ir.graph import Node, Site, Value
+from nanlint_server.ir.repairs import Repair
+from nanlint_server.ir.source import Layout, Span, TextEdit
+
+_UP_TO_COMMENT = re.compile(r'((?:[^"#\n]++|"(?:[^"\\\n]++|\\.)*+")*+)(#[^\n]*)')
+_DIRECTIVE = re.compile(r"#[ \t]*nanlint:([^#\r]*)")
+
+
+def _readable(text: str) -> str:
+    """The same characters at the same offsets, without what only says how the file was saved."""
+    if text.startswith("\ufeff"):
+        text = " " + text[1:]
+    return text if "\n" in text else text.replace("\r", "\n")
+
+
+def _directives(text: str) -> Iterator[Directive]:
+    at = text.find("nanlint:")
+    while at >= 0:
+        if line := _UP_TO_COMMENT.match(text, text.rfind("\n", 0, at) + 1):
+            for found in _DIRECTIVE.finditer(text, *line.span(2)):
+                span = Span(found.start(), found.start() + len(found.group().rstrip()))
+                yield Directive(span, found.group(1).strip(), alone=not line.group(1).strip())
+        line_end = text.find("\n", at)
+        at = text.find("nanlint:", line_end) if line_end >= 0 else -1
+
+
+class OnnxText(Syntax):
+    name = "onnx"
+    comment = "#"
+    trailing_comments = True
+
+    def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
+        readable = _readable(text)
+        reader = GraphReader(Cursor(readable), {})
+        if previous and isinstance(old := previous.reusable, Reusable):
+            reader.reuse = Reuse(old, readable)
+            # Each keystroke inside an attribute list adds an entry.
+            if len(old.attributes) < len(old.model.graph.nodes) + 1024:
+                reader.attributes = old.attributes
+        model = read_model(reader)
+        reusable = Reusable(readable, model, sorted(reader.faulty), reader.attributes)
+        directives = list(_directives(readable))
+        return Parsed(self, text, (model,), reader.cursor.problems, directives, reusable, reader.unread)
+
+    def lay_out(self, text: str, item: Node | Value, start: int) -> Layout:
+        # Only plain nodes are read without a layout, and those lie on one line.
+        line_end = text.find("\n", start)
+        line = text[start : line_end if line_end >= 0 else len(text)]
+        return GraphReader(Cursor(line), {}).node().layout or Layout(0)
+
+    def spell_name(self, name: str) -> str:
+        return print_name(name)
+
+    def spell_dtype(self, dtype: int) -> str:
+        return dtypes.NAMES[dtype] if 0 <= dtype < len(dtypes.NAMES) else f"type {dtype}"
+
+    def spell_type(self, dtype: int, shape: Iterable[Dim | str | None] | None) -> str:
+        dims = "[]" if shape is None else shape_text(shape).replace("[]", "")
+        return (self.spell_dtype(dtype) if dtype else "?") + dims
+
+    def edits(
+        self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
+    ) -> list[TextEdit] | None:
+        return write_repair(parsed, site, repair, opsets.get("", 0), names)
+
+
+ONNX_TEXT = OnnxText()

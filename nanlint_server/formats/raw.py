@@ -1,0 +1,44 @@
+"""Tensor elements as files store them: little-endian, row-major, narrow types packed low bits first."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+
+
+def byte_count(dtype: int, shape: tuple[int, ...]) -> int:
+    return (math.prod(shape) * dtypes.BITS[dtype] + 7) // 8
+
+
+def from_raw(buffer: Any, dtype: int, shape: tuple[int, ...], offset: int = 0) -> Array:
+    """The elements in a buffer that is long enough. Only packed types are copied."""
+    element, bits = dtypes.to_numpy(dtype), dtypes.BITS[dtype]
+    stored = np.frombuffer(buffer, np.uint8, byte_count(dtype, shape), offset)
+    if bits < 8:
+        stored = _unpack(stored, bits)[: math.prod(shape)]
+    return stored.view(element).reshape(shape)
+
+
+def to_raw(array: Array) -> Array:
+    """The stored bytes. Only packed or strided elements are copied."""
+    stored = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    bits = dtypes.BITS[dtypes.from_numpy(array.dtype)]
+    if bits >= 8:
+        return stored
+    return np.packbits(
+        np.unpackbits(stored[:, None], axis=1, count=bits, bitorder="little"), bitorder="little"
+    )
+
+
+def _unpack(stored: Array, bits: int) -> Array:
+    if bits == 6:
+        stream = np.unpackbits(stored, bitorder="little")
+        return np.packbits(stream[: stream.size // 6 * 6].reshape(-1, 6), axis=1, bitorder="little").reshape(
+            -1
+        )
+    codes: Array = stored[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)
+    codes &= 2**bits - 1
+    return codes.reshape(-1)

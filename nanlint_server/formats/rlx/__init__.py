@@ -1,0 +1,1 @@
+"""The textual IR of the RLX compiler, lowered to ONNX ops."""
