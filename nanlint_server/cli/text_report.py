@@ -1,0 +1,220 @@
+"""The findings of one file, laid out for a person: the worst first, and repeats of a pattern as one."""
+
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import TextIO
+
+from nanlint_server.cli.excerpts import changed_lines, excerpt
+from nanlint_server.cli.terminal import Paint, columns, counted, printable, width_of
+from nanlint_server.formats.syntax import Names
+from nanlint_server.ir.source import Span, TextEdit
+from nanlint_server.lint.report import Report
+from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
+
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "hint")
+
+# Of one rule's patterns in one file: how many are shown in full, and how many more get a row.
+_IN_FULL = {"error": 10, "warning": 3}
+_ROWS = {"error": 100, "warning": 8}
+_LISTED_LINES = 8
+_PATH_STEPS = 7
+_NAME_COLUMN = 44
+_FIX_LINES = 8
+
+Pattern = list[Finding]
+
+
+def render(file: str, report: Report, stream: TextIO | None = None) -> str:
+    """Every finding of a report, for `stream` (standard output). Each block ends in a blank line."""
+    page = _Page(file, report, stream or sys.stdout)
+    return "".join("\n".join(block) + "\n\n" for block in page.blocks())
+
+
+def concise_line(file: str, report: Report, finding: Finding, stream: TextIO) -> str:
+    """`file:line:column: severity[rule] message`, which editors and terminals make a link of."""
+    paint = Paint(stream)
+    place = printable(place_of(file, report, finding), stream)
+    label = paint(f"{finding.severity}[{finding.rule}]", finding.severity)
+    return f"{paint(place, 'bold')}: {label} {printable(finding.message, stream)}"
+
+
+def place_of(file: str, report: Report, finding: Finding) -> str:
+    if finding.span is None:
+        return f"{file}: {finding.where}" if finding.where else file
+    line, column = report.parsed.lines.position(finding.span.start)
+    return f"{file}:{line + 1}:{column + 1}"
+
+
+def _patterns_by_rule(findings: Iterable[Finding]) -> list[list[Pattern]]:
+    rules: dict[str, dict[str | int, Pattern]] = {}
+    for index, finding in enumerate(findings):
+        rules.setdefault(finding.rule, {}).setdefault(finding.group or index, []).append(finding)
+    return [list(patterns.values()) for patterns in rules.values()]
+
+
+class _Page:
+    def __init__(self, file: str, report: Report, stream: TextIO) -> None:
+        self.file = file
+        self.report = report
+        self.stream = stream
+        self.paint = Paint(stream)
+        self.width = columns(stream)
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.report.parsed.models)
+
+    @cached_property
+    def margin(self) -> str:
+        return " " * len(str(len(self.report.parsed.lines.starts)))
+
+    def blocks(self) -> Iterator[list[str]]:
+        for severity in SEVERITIES[:2]:
+            findings = [finding for finding in self.report.findings if finding.severity == severity]
+            order = {id(finding): index for index, finding in enumerate(findings)}
+            in_full: list[Pattern] = []
+            tables = []
+            for patterns in _patterns_by_rule(findings):
+                # Beside a table, one example says what its rows mean.
+                count = _IN_FULL[severity]
+                count = 1 if severity == "warning" and len(patterns) > count else count
+                in_full += patterns[:count]
+                tables += [patterns[count:]] if patterns[count:] else []
+            # Thousands of nodes may want an Expand, and none of them matters as much as one NaN.
+            in_full.sort(key=lambda each: (each[0].rule == "broadcast-needs-expand", order[id(each[0])]))
+            yield from map(self.in_full, in_full)
+            yield from map(self.table, tables)
+        if hints := [finding for finding in self.report.findings if finding.severity == "hint"]:
+            yield [line for patterns in _patterns_by_rule(hints) for line in self.hints(patterns)]
+
+    def in_full(self, pattern: Pattern) -> list[str]:
+        finding = pattern[0]
+        block = [
+            self.headline(finding, finding.message),
+            f"{self.margin}{self.paint('-->', 'gutter')} {self.safe(place_of(self.file, self.report, finding))}",
+        ]
+        if finding.span:
+            block += self.source(finding.span, finding.severity)
+        if len(finding.path) > 1:
+            block += self.note("path", self.path(finding.path))
+        if len(pattern) > 1:
+            repeats = f"the same at {counted(len(pattern) - 1, 'more place')}: {self.places(pattern[1:])}"
+            block += self.prose("note", repeats)
+        if finding.hint:
+            block += self.prose("help", finding.hint)
+        for fix in finding.fixes:
+            if (edits := self.report.edits(fix, self.names)) is not None:
+                return block + self.fix(fix, edits)
+        return block
+
+    def table(self, patterns: list[Pattern]) -> list[str]:
+        first = patterns[0][0]
+        if first.severity == "warning":
+            patterns = sorted(patterns, key=len, reverse=True)
+        total = sum(map(len, patterns))
+        shown, left = patterns[: _ROWS[first.severity]], patterns[_ROWS[first.severity] :]
+        summary = f"{total:,} more in {self.file}"
+        block = [self.headline(first, summary)]
+        places = [self.safe(self.places(pattern, 1)) for pattern in shown]
+        column = min(max(map(width_of, places)), _NAME_COLUMN)
+        for pattern, place in zip(shown, places, strict=True):
+            start = f"{self.margin} {place}{' ' * (column - width_of(place))}  "
+            what = pattern[0].group or pattern[0].message
+            block.append(start + self.cut(what, self.width - width_of(start)))
+        if left:
+            block.append(f"{self.margin} and {sum(map(len, left)):,} more; `--format concise` lists them all")
+        return block
+
+    def hints(self, patterns: list[Pattern]) -> Iterator[str]:
+        """A hint asks for nothing, so a rule's hints share two lines."""
+        first, *others = (finding for pattern in patterns for finding in pattern)
+        yield concise_line(self.file, self.report, first, self.stream)
+        if others:
+            others.sort(key=lambda finding: finding.span or (0, 0))
+            yield self.paint(self.safe(f"  and {len(others):,} more: {self.places(others)}"), "dim")
+
+    def headline(self, finding: Finding, message: str) -> str:
+        label = self.paint(f"{finding.severity}[{finding.rule}]", finding.severity)
+        return label + self.paint(f": {self.safe(message)}", "bold")
+
+    def source(self, span: Span, severity: Severity) -> list[str]:
+        lines = self.report.parsed.lines
+        number = lines.line_of(span.start)
+        start, end = lines.span_of(number)
+        marked = Span(min(span.start, end) - start, min(span.end, end) - start)
+        shown = excerpt(lines.text[start:end], marked, self.width - len(self.margin) - 3, self.stream)
+        bar = self.paint(f"{self.margin} |", "gutter")
+        return [
+            bar,
+            f"{self.paint(f'{number + 1:>{len(self.margin)}} |', 'gutter')} {shown.text}".rstrip(),
+            f"{bar} {' ' * shown.indent}{self.paint('^' * shown.length, severity)}",
+        ]
+
+    def path(self, steps: tuple[PathStep, ...]) -> list[str]:
+        kept = _telling_steps(steps)
+        names = {index: self.safe(steps[index].value) for index in kept}
+        column = min(max(map(width_of, names.values())), _NAME_COLUMN)
+        digits = max(len(self.line_of(steps[index].span)) for index in kept)
+        rows = []
+        for previous, index in zip([-1, *kept], kept, strict=False):
+            if index > previous + 1:
+                rows.append(self.paint(f"... {index - previous - 1:,} more", "dim"))
+            step, name = steps[index], names[index]
+            line = f"line {self.line_of(step.span):<{digits}}  " if step.span else " " * (digits + 7)
+            row = f"{line if digits else ''}{name}{' ' * (column - width_of(name))}  {self.safe(step.note)}"
+            rows.append(self.paint(row.rstrip(), "bold") if step.role == "culprit" else row.rstrip())
+        return rows
+
+    def fix(self, fix: Fix, edits: list[TextEdit]) -> list[str]:
+        how = {"safe": " (--fix)", "unsafe": " (--fix --unsafe-fixes)", "guess": ""}[fix.safety]
+        block = self.prose("fix", fix.title + how)
+        changes = changed_lines(self.report.parsed.lines, edits)
+        for sign, number, text, focus in islice(changes, _FIX_LINES):
+            marked = Span(focus, min(focus + self.width // 3, len(text)))
+            shown = excerpt(text, marked, self.width - len(self.margin) - 3, self.stream).text
+            gutter = self.paint(f"{number if sign == '-' else '':>{len(self.margin)}}", "gutter")
+            block.append(f"{gutter} {self.paint(f'{sign} {shown}', 'red' if sign == '-' else 'green')}")
+        if left := sum(1 for _ in changes):
+            block.append(f"{self.margin} {self.paint(f'... {left:,} more; --diff shows them', 'dim')}")
+        return block
+
+    def prose(self, label: str, text: str) -> list[str]:
+        room = self.width - len(self.margin) - len(label) - 5
+        rows = textwrap.wrap(self.safe(text), room, break_long_words=False, break_on_hyphens=False)
+        return self.note(label, rows or [""])
+
+    def note(self, label: str, rows: list[str]) -> list[str]:
+        start = f"{self.margin} {self.paint('=', 'gutter')} {self.paint(f'{label}:', 'bold')} "
+        return [start + rows[0], *(" " * (len(self.margin) + len(label) + 5) + row for row in rows[1:])]
+
+    def places(self, findings: list[Finding], limit: int = _LISTED_LINES) -> str:
+        shown = findings[:limit]
+        if all(finding.span for finding in shown):
+            numbers = dict.fromkeys(self.line_of(finding.span) for finding in shown)
+            listed = f"line{'s' * (len(numbers) > 1)} {', '.join(numbers)}"
+        else:
+            shown = shown[:2]
+            listed = ", ".join(f"`{finding.value}`" for finding in shown)
+        return listed + (f" and {len(findings) - len(shown):,} more" if len(findings) > len(shown) else "")
+
+    def line_of(self, span: Span | None) -> str:
+        return str(self.report.parsed.lines.line_of(span.start) + 1) if span else ""
+
+    def cut(self, text: str, room: int) -> str:
+        return excerpt(text, Span(0, 0), max(room, 40), self.stream).text
+
+    def safe(self, text: str) -> str:
+        return printable(text, self.stream)
+
+
+def _telling_steps(steps: tuple[PathStep, ...]) -> list[int]:
+    """The indices to show of a long path: its ends, and the culprit with its neighbours."""
+    if len(steps) <= _PATH_STEPS:
+        return list(range(len(steps)))
+    culprit = next((index for index, step in enumerate(steps) if step.role == "culprit"), 0)
+    wanted = {0, *range(culprit - 2, culprit + 2), len(steps) - 1}
+    # A line that stands for one step saves nothing.
+    return [index for index in range(len(steps)) if index in wanted or {index - 1, index + 1} <= wanted]
