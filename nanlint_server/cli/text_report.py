@@ -27,9 +27,12 @@ _FIX_LINES = 8
 Pattern = list[Finding]
 
 
-def render(file: str, report: Report, stream: TextIO | None = None) -> str:
-    """Every finding of a report, for `stream` (standard output). Each block ends in a blank line."""
-    page = _Page(file, report, stream or sys.stdout)
+def render(file: str, report: Report, stream: TextIO | None = None, fix_flags: bool = True) -> str:
+    """Every finding of a report, for `stream` (standard output). Each block ends in a blank line.
+
+    With `fix_flags`, a fix names the flags of `check` that apply it.
+    """
+    page = _Page(file, report, stream or sys.stdout, fix_flags)
     return "".join("\n".join(block) + "\n\n" for block in page.blocks())
 
 
@@ -56,8 +59,9 @@ def _patterns_by_rule(findings: Iterable[Finding]) -> list[list[Pattern]]:
 
 
 class _Page:
-    def __init__(self, file: str, report: Report, stream: TextIO) -> None:
+    def __init__(self, file: str, report: Report, stream: TextIO, fix_flags: bool) -> None:
         self.file = file
+        self.fix_flags = fix_flags
         self.report = report
         self.stream = stream
         self.paint = Paint(stream)
@@ -170,7 +174,7 @@ class _Page:
 
     def fix(self, fix: Fix, edits: list[TextEdit]) -> list[str]:
         how = {"safe": " (--fix)", "unsafe": " (--fix --unsafe-fixes)", "guess": ""}[fix.safety]
-        block = self.prose("fix", fix.title + how)
+        block = self.prose("fix", fix.title + how * self.fix_flags)
         changes = changed_lines(self.report.parsed.lines, edits)
         for sign, number, text, focus in islice(changes, _FIX_LINES):
             marked = Span(focus, min(focus + self.width // 3, len(text)))
