@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from nanlint_server import __version__
+from nanlint_server.cli.failures import BROKEN_PIPE, INTERRUPTED, describe
 from nanlint_server.cli.terminal import complain
 from nanlint_server.errors import NanlintError
 
@@ -20,10 +21,6 @@ COMMANDS = {
     "convert": "convert between .onnx and ONNX text",
     "explain": "describe a rule, or list them all",
 }
-
-# What a shell reports for a program that SIGINT or SIGPIPE ended.
-INTERRUPTED = 130
-BROKEN_PIPE = 141
 
 _STATUSES = "exit status: 0 clean, 1 findings or failed parity, 2 the job could not be done"
 
@@ -42,16 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         _discard_output()
         return BROKEN_PIPE
-    except NanlintError as error:
-        return _fail(str(error))
-    except MemoryError:
-        return _fail("out of memory")
-    except OSError as error:
-        return _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part))
     except Exception as error:
-        if os.environ.get("NANLINT_DEBUG"):
-            raise
-        return _fail(f"internal error, {type(error).__name__}: {error} (NANLINT_DEBUG=1 shows where)")
+        return _fail(describe(error))
 
 
 def _dispatch(argv: list[str]) -> int:

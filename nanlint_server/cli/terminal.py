@@ -1,7 +1,6 @@
 """Colour, safe text, widths and progress for a terminal."""
 
 import os
-import re
 import shutil
 import sys
 import time
@@ -9,18 +8,12 @@ import unicodedata
 from types import TracebackType
 from typing import TextIO
 
+from nanlint_server.words import plain
+
 _CODES = {
     "bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "cyan": "36",
     "error": "1;31", "warning": "1;33", "hint": "1;36", "gutter": "1;34",
 }  # fmt: skip
-
-# Controls, line and paragraph separators, the marks that reorder text, and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: str) -> str:
-    """A user's text on one line, with whatever a terminal would act on written as an escape."""
-    return _UNSAFE.sub(lambda found: ascii(found.group())[1:-1], text)
 
 
 def printable(text: str, stream: TextIO) -> str:
@@ -66,10 +59,6 @@ class Paint:
         if not (self.enabled and text and styles):
             return text
         return f"\x1b[{';'.join(_CODES[style] for style in styles)}m{text}\x1b[0m"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def complain(message: str, level: str = "error") -> None:

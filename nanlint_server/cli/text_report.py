@@ -8,11 +8,12 @@ from itertools import islice
 from typing import TextIO
 
 from nanlint_server.cli.excerpts import changed_lines, excerpt
-from nanlint_server.cli.terminal import Paint, columns, counted, printable, width_of
+from nanlint_server.cli.terminal import Paint, columns, printable, width_of
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.source import Span, TextEdit
 from nanlint_server.lint.report import Report
 from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
+from nanlint_server.words import counted
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "hint")
 

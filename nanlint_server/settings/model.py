@@ -1,6 +1,6 @@
 """One set of settings, how two of them combine, and how a table becomes one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -23,6 +23,8 @@ class Settings:
     severities: Mapping[str, Severity | Literal["off"]] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     precision: str = ""
+    # The ranges and precision of flags. They outlast later merges, so a flag beats a comment in the file.
+    pinned: "Settings | None" = None
 
     def __hash__(self) -> int:
         tables = frozenset(self.severities.items()), frozenset(self.ranges.items())
@@ -34,12 +36,14 @@ class Settings:
         kept = {
             rule: level for rule, level in self.severities.items() if level != "off" or rule not in wanted
         }
+        pinned = over.pinned or self.pinned
         return Settings(
             select=over.select or self.select,
             ignore=(self.ignore - wanted) | over.ignore,
             severities={**kept, **over.severities},
-            ranges={**self.ranges, **over.ranges},
-            precision=over.precision or self.precision,
+            ranges={**self.ranges, **over.ranges, **(pinned.ranges if pinned else {})},
+            precision=(pinned and pinned.precision) or over.precision or self.precision,
+            pinned=pinned,
         )
 
     def severity_of(self, rule: str, default: Severity) -> Severity | None:
@@ -53,6 +57,24 @@ class Settings:
         if default == "hint" and level != "hint" and RULES[rule].severity != "hint":
             return "hint"
         return level
+
+
+def from_caller(
+    rules: Mapping[str, Iterable[str]], ranges: Mapping[str, tuple[float, float]], precision: str
+) -> Settings:
+    """Settings from flags or arguments. `rules` has `select` then `ignore`, as the caller spells them.
+
+    Raises NanlintError for an unknown rule: unlike a settings file, a flag can be mended at once.
+    """
+    chosen = []
+    for spelling, value in rules.items():
+        try:
+            items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value or ""]
+            chosen.append(frozenset(rule_name(word) for item in items for word in words(item)))
+        except NanlintError as error:
+            raise NanlintError(f"{spelling}: {error}") from None
+    select, ignore = chosen
+    return Settings(select, ignore, {}, ranges, precision, Settings(ranges=ranges, precision=precision))
 
 
 def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:

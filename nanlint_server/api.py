@@ -1,0 +1,102 @@
+"""The public functions. Each returns the JSON of its command, and raises NanlintError where that exits with 2."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from nanlint_server.engines.options import PARITY_OPTIONS, PROBE_OPTIONS, read_options
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.files import Source, read_source, read_stream
+from nanlint_server.lint.files import input_names, lint_source, unmatched_ranges
+from nanlint_server.lint.folders import find_graphs
+from nanlint_server.lint.json_form import check_json
+from nanlint_server.settings.files import for_file
+from nanlint_server.settings.model import from_caller
+
+FilePath = str | os.PathLike[str]
+
+
+def check(
+    *paths: FilePath | Iterable[FilePath],
+    text: str | None = None,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    precision: str | None = None,
+) -> dict[str, Any]:
+    """Lints files and folders, or the `text` of a graph. Returns `{"findings": [...], "files": [...]}`.
+
+    A bad entry in a settings file gives a `UserWarning`.
+    """
+    options = read_options({"ranges": ranges, "precision": precision}, PROBE_OPTIONS)
+    given = from_caller({"`select`": select, "`ignore`": ignore}, options.ranges, options.precision or "")
+    result: dict[str, Any] = {"findings": [], "files": []}
+    inputs: dict[str, None] = {}
+    messages: dict[str, None] = {}
+    for source in _sources(paths, text):
+        settings, said = for_file(source.name)
+        report = lint_source(source, settings.merged(given))
+        messages |= dict.fromkeys(said)
+        inputs |= dict.fromkeys(input_names(report))
+        for key, items in check_json([(source.name, report)]).items():
+            result[key] += items
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    is_broken = any(finding["rule"] == "syntax" for finding in result["findings"])
+    if not is_broken and (unmatched := next(unmatched_ranges(given.ranges, inputs), None)):
+        raise NanlintError(unmatched)
+    return result
+
+
+def parity(a: FilePath, b: FilePath | None = None, **options: Any) -> dict[str, Any]:
+    """Runs two graphs, or one in two ways. Returns `{"passed": ..., "comparisons": [...]}`.
+
+    The options are the command's flags: `transform`, `engine`, `against`, `tolerance`, `cos_min`, `max_abs`,
+    `max_rel`, `inputs` (a .npz file, or arrays by name), `ranges`, `dims` and `seed`.
+    """
+    from nanlint_server.parity.job import parity_files
+
+    second = None if b is None else Path(_path(b))
+    return parity_files(Path(_path(a)), second, read_options(options, PARITY_OPTIONS)).json()
+
+
+def probe(path: FilePath, **options: Any) -> dict[str, Any]:
+    """Searches for an input that makes an output NaN or Inf. Returns the same form as `check`.
+
+    The options are the command's flags: `inputs` (a .npz file, or arrays by name), `witness`, `budget`,
+    `ranges`, `precision`, `dims` and `seed`.
+    """
+    from nanlint_server.probe.job import probe_file
+
+    return probe_file(Path(_path(path)), read_options(options, PROBE_OPTIONS)).json()
+
+
+def _sources(paths: Iterable[FilePath | Iterable[FilePath]], text: str | None) -> Iterator[Source]:
+    names = [_path(path) for each in paths for path in _listed(each)]
+    if not names and text is None:
+        raise NanlintError("`check` needs a path, or `text=`")
+    if names:
+        found = find_graphs(names)
+        if found.failures:
+            raise NanlintError(next(iter(found.failures.values())))
+        yield from map(read_source, found.files)
+    if text is not None:
+        if not isinstance(text, str):
+            raise NanlintError(f"`text` must be a string, not {type(text).__name__}")
+        yield read_stream(io.BytesIO(text.encode(errors="surrogatepass")), "<text>")
+
+
+def _listed(paths: object) -> Iterable[object]:
+    return paths if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+
+
+def _path(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise NanlintError(f"expected the path of a graph, not {type(path).__name__}; save a model first")
+    name = os.fsdecode(path)
+    if "\n" in name and not os.path.lexists(name):
+        raise NanlintError("expected the path of a graph, not its text; `check` takes that as `text=`")
+    return name

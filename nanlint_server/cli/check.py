@@ -1,0 +1,111 @@
+"""`nanlint check`: its flags. What they start is imported late, so that `--help` and a typo answer at once."""
+
+import gc
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from nanlint_server.cli import flags
+from nanlint_server.cli.terminal import complain
+from nanlint_server.errors import NanlintError
+
+if TYPE_CHECKING:
+    from nanlint_server.cli.check_file import Request
+
+FORMATS = ("text", "concise", "json", "sarif", "github")
+
+_NEW_OBJECTS_PER_COLLECTION = 2_000_000
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="a file, a folder to search (default: .), or - for stdin")
+    add("--format", choices=FORMATS, default="text", help="how findings are printed (default: text)")
+    add("--select", action="append", default=[], metavar="R,R", help="report only these rules")
+    add("--ignore", action="append", default=[], metavar="R,R", help="turn these rules off")
+    add("--fail-on", choices=("error", "warning"), default="error", help="what exits with 1 (default: error)")
+    add("--fix", action="store_true", help="apply the fixes that change no result")
+    add("--unsafe-fixes", action="store_true", help="with --fix or --diff, also those that change results")
+    add("--diff", action="store_true", help="print what --fix would change, and write nothing")
+    add("--watch", action="store_true", help="check again whenever a file changes")
+    flags.add_range(parser)
+    flags.add_precision(parser)
+    add(
+        "--stdin-filename",
+        metavar="PATH",
+        help="where the text on stdin belongs: its name, settings, weights",
+    )
+    add("--jobs", metavar="N", help="processes to check with (default: one for each core)")
+
+
+def run(args: Namespace) -> int:
+    _check_combination(args)
+    # Starting OpenBLAS's threads costs more than they save on the small tensors that are folded.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with _rare_collections():
+        request = _request(args)
+        if args.watch:
+            from nanlint_server.cli.watch import watch
+
+            return watch(request)
+        from nanlint_server.cli.check_run import check_once
+        from nanlint_server.cli.workers import cores
+
+        return check_once(request, int(args.jobs) if args.jobs else cores())
+
+
+def _check_combination(args: Namespace) -> None:
+    reads_stdin = "-" in args.paths
+    refusals = {
+        "--watch needs files or folders, not stdin": args.watch and reads_stdin,
+        "--stdin-filename needs `-` among the paths": args.stdin_filename and not reads_stdin,
+        f"--diff prints a patch, so it cannot print --format {args.format}": args.diff
+        and args.format not in FORMATS[:2],
+        "--fix prints the fixed text of stdin, so `-` must be the only path": args.fix
+        and not args.diff
+        and reads_stdin
+        and len(args.paths) > 1,
+        f"--jobs takes a whole number above 0, not `{args.jobs}`": args.jobs is not None
+        and not (args.jobs.isdecimal() and len(args.jobs) < 10 and int(args.jobs)),
+        "a path is empty": "" in args.paths,
+    }
+    for message, applies in refusals.items():
+        if applies:
+            raise NanlintError(message)
+    if args.unsafe_fixes and not (args.fix or args.diff):
+        complain("--unsafe-fixes does nothing without --fix or --diff", "warning")
+    if reads_stdin and sys.stdin.isatty():
+        complain("reading the graph from the terminal; end it with Ctrl-D", "hint")
+
+
+def _request(args: Namespace) -> "Request":
+    from nanlint_server.cli.check_file import Request
+    from nanlint_server.settings.model import from_caller
+
+    settings = from_caller(
+        {"--select": args.select, "--ignore": args.ignore}, flags.ranges(args), args.precision or ""
+    )
+    fixing = "diff" if args.diff else "fix" if args.fix else ""
+    return Request(
+        tuple(args.paths or ["."]),
+        settings,
+        args.format,
+        args.fail_on,
+        fixing,
+        args.unsafe_fixes,
+        args.stdin_filename,
+    )
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Nearly all that a lint allocates lives until its end, so the collector would scan it for nothing."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

@@ -1,0 +1,138 @@
+"""Checks, and perhaps fixes, one file. The outcome is plain data, so that a worker can send it back."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TextIO
+
+from nanlint_server.cli.failures import describe
+from nanlint_server.cli.summary import Tally, tally_of
+from nanlint_server.cli.text_report import concise_line, render
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.files import Source, read_source, read_stream
+from nanlint_server.lint.files import input_names, lint_source
+from nanlint_server.lint.json_form import check_json
+from nanlint_server.lint.linter import Linter
+from nanlint_server.lint.report import Report
+from nanlint_server.settings.files import SettingsFile, nearest_file
+from nanlint_server.settings.model import Settings
+
+RECALLED_ERRORS = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: tuple[str, ...]
+    settings: Settings  # from the flags
+    format: str
+    fail_on: str
+    fixing: Literal["", "fix", "diff"]
+    unsafe: bool
+    stdin_name: str | None
+
+    @property
+    def stream(self) -> TextIO:
+        """Where the report goes: standard output, unless a patch or the fixed text is there."""
+        return sys.stderr if self.fixing == "diff" or (self.fixing and "-" in self.paths) else sys.stdout
+
+    def name_of(self, file: str) -> str:
+        return (self.stdin_name or file) if file == "-" else file
+
+
+@dataclass
+class Outcome:
+    name: str
+    tally: Tally = field(default_factory=Tally)
+    failure: str = ""
+    text: str = ""
+    json: dict[str, Any] = field(default_factory=dict)
+    output: bytes | str = b""  # a patch, or the fixed text of standard input
+    errors: list[str] = field(default_factory=list)  # the first few, a line each
+    inputs: list[str] = field(default_factory=list)
+    settings_file: SettingsFile | None = None
+    weights: list[Path] = field(default_factory=list)  # the files that were looked for
+
+
+def failed(name: str, message: str) -> Outcome:
+    outcome = Outcome(name, failure=message)
+    outcome.tally.counts.update(failures=1, unread=1)
+    return outcome
+
+
+def check_file(request: Request, file: str, linter: Linter | None = None) -> Outcome:
+    """Never fails: whatever goes wrong costs this file only."""
+    name = request.name_of(file)
+    try:
+        return _check(request, _read(request, file), file, linter)
+    except NanlintError as error:
+        return failed(name, str(error) if name in str(error) else f"{name}: {error}")
+    except Exception as error:
+        return failed(name, f"{name}: {describe(error)}")
+
+
+def _read(request: Request, file: str) -> Source:
+    if file != "-":
+        return read_source(file)
+    path = Path(request.stdin_name) if request.stdin_name else None
+    return read_stream(sys.stdin.buffer, request.name_of(file), path)
+
+
+def _check(request: Request, source: Source, file: str, linter: Linter | None) -> Outcome:
+    outcome = Outcome(source.name, settings_file=nearest_file(source.name))
+    settings = (outcome.settings_file.settings if outcome.settings_file else Settings()).merged(
+        request.settings
+    )
+    report = _fix(request, source, file, settings, outcome) if request.fixing else None
+    report = report or lint_source(source, settings, linter)
+    outcome.tally.add(tally_of(report))
+    outcome.inputs = input_names(report)
+    outcome.weights = list(source.weights.sought) if source.weights else []
+    if request.fixing == "diff":
+        return outcome
+    stream = request.stream
+    if request.format == "text":
+        outcome.text = render(source.name, report, stream)
+        errors = [finding for finding in report.findings if finding.severity == "error"]
+        outcome.errors = [
+            concise_line(source.name, report, each, stream) for each in errors[:RECALLED_ERRORS]
+        ]
+    elif request.format == "concise":
+        outcome.text = "".join(
+            concise_line(source.name, report, each, stream) + "\n" for each in report.findings
+        )
+    else:
+        outcome.json = check_json([(source.name, report)])
+    return outcome
+
+
+def _fix(request: Request, source: Source, file: str, settings: Settings, outcome: Outcome) -> Report | None:
+    """The report on the file as it now is, where fixing has made one."""
+    from nanlint_server.cli.diffs import patch, readable
+    from nanlint_server.lint.fixing import fix_text
+
+    try:
+        if source.binary:
+            # One that a folder holds is only checked, and the summary says how to fix it.
+            if file in request.paths:
+                raise NanlintError(
+                    f"{source.name} is a binary, and fixes are edits to text; "
+                    "convert it first, with `nanlint convert IN.onnx OUT.onnxtxt`"
+                )
+            return None
+        text, count, report = fix_text(source.text, source.syntax, settings, request.unsafe, source.weights)
+        if request.fixing == "fix" and file == "-":
+            outcome.output = source.encoding.encode(text)
+        elif text == source.text:
+            return report
+        elif request.fixing == "fix":
+            source.save(text)
+        elif sys.stdout.isatty():
+            outcome.output = readable(source.name, source.text, text, sys.stdout)
+        else:
+            outcome.output = patch(source.name, source.text, text, source.encoding)
+    except NanlintError as error:
+        outcome.failure = str(error)
+        outcome.tally.counts.update(failures=1)
+        return None
+    outcome.tally.counts.update({"fixes": count, "fixed files": 1})
+    return report if request.fixing == "fix" else None

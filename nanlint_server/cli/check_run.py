@@ -1,0 +1,118 @@
+"""Checks every file of a request, and prints their outcomes as one report."""
+
+import gc
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from nanlint_server.cli.check_file import RECALLED_ERRORS, Outcome, Request, check_file, failed
+from nanlint_server.cli.summary import Tally, ending
+from nanlint_server.cli.terminal import complain
+from nanlint_server.cli.workers import in_order
+from nanlint_server.lint.files import unmatched_ranges
+from nanlint_server.lint.folders import find_graphs
+
+_SCREEN = 50  # lines
+
+
+def check_once(request: Request, workers: int) -> int:
+    found = find_graphs(request.paths)
+    job = partial(check_file if len(found.files) == 1 else _check_and_collect, request)
+
+    def outcomes() -> Iterator[Outcome]:
+        yield from (failed(name, message) for name, message in found.failures.items())
+        yield from results
+
+    with closing(in_order(job, found.files, workers, _lost)) as results:
+        return show(request, outcomes())
+
+
+def _check_and_collect(request: Request, file: str) -> Outcome:
+    """The automatic collector is all but off, and an analysis has cycles that hold its weights."""
+    outcome = check_file(request, file)
+    gc.collect(0)
+    return outcome
+
+
+def _lost(file: str) -> Outcome:
+    return failed(file, f"the process that checked {file} was killed, most likely for lack of memory")
+
+
+def show(request: Request, outcomes: Iterable[Outcome]) -> int:
+    """Prints each outcome as it comes, then the ending. Returns the exit status."""
+    stream, tally = request.stream, Tally()
+    seen: list[Outcome] = []
+    said: set[str] = set()
+    for outcome in outcomes:
+        seen.append(outcome)
+        tally.add(outcome.tally)
+        for message in outcome.settings_file.messages if outcome.settings_file else ():
+            if message not in said:
+                said.add(message)
+                complain(message, "warning")
+        if outcome.failure:
+            complain(outcome.failure)
+        _write_output(outcome.output)
+        print(outcome.text, end="", file=stream, flush=True)
+    if not _ranges_match(request, seen, tally):
+        tally.counts.update(failures=1)
+    if request.format == "text":
+        print(_recalled_errors(seen, tally) + ending(tally, request.fixing, stream), end="", file=stream)
+    elif request.format == "concise":
+        print(ending(tally, request.fixing, sys.stderr), end="", file=sys.stderr)
+    else:
+        print(_for_machines(request.format, seen, tally), end="", file=stream)
+    if not tally.finished:
+        return 2
+    return int(bool(tally.counts["error"] or (request.fail_on == "warning" and tally.counts["warning"])))
+
+
+def _write_output(output: bytes | str) -> None:
+    if isinstance(output, str):
+        sys.stdout.write(output)
+    elif output:
+        sys.stdout.buffer.write(output)
+    sys.stdout.flush()
+
+
+def _ranges_match(request: Request, outcomes: list[Outcome], tally: Tally) -> bool:
+    """Reports ranges for inputs that no graph has. Only one from a flag fails the run."""
+    if tally.counts["unread"] or tally.counts["broken"]:
+        return True  # the input may be in what could not be read
+    inputs = dict.fromkeys(name for outcome in outcomes for name in outcome.inputs)
+    for file in dict.fromkeys(outcome.settings_file for outcome in outcomes if outcome.settings_file):
+        for message in unmatched_ranges(file.settings.ranges, inputs):
+            complain(f"{file.path}: {message}", "warning")
+    messages = list(unmatched_ranges(request.settings.ranges, inputs))
+    for message in messages:
+        complain(f"--range: {message}")
+    return not messages
+
+
+def _recalled_errors(outcomes: list[Outcome], tally: Tally) -> str:
+    """The errors once more, when warnings have pushed them off the screen."""
+    if not tally.counts["warning"] or sum(outcome.text.count("\n") for outcome in outcomes) <= _SCREEN:
+        return ""
+    lines = [line for outcome in outcomes for line in outcome.errors][:RECALLED_ERRORS]
+    if left := tally.counts["error"] - len(lines):
+        lines.append(f"and {left:,} more")
+    return "Errors, again:\n" + "".join(f"  {line}\n" for line in lines) + "\n" if lines else ""
+
+
+def _for_machines(form: str, outcomes: list[Outcome], tally: Tally) -> str:
+    result: dict[str, Any] = {
+        key: [item for outcome in outcomes for item in outcome.json.get(key, ())]
+        for key in ("findings", "files")
+    }
+    result["failures"] = [{"file": each.name, "message": each.failure} for each in outcomes if each.failure]
+    if form != "json":
+        from nanlint_server.cli.annotations import github, sarif
+
+        if form == "github":
+            return github(result)
+        result = sarif(result, tally.finished)
+    # Indenting takes Python's encoder in place of the one in C, and only a person needs it.
+    return json.dumps(result, allow_nan=False, indent=2 if sys.stdout.isatty() else None) + "\n"

@@ -1,0 +1,102 @@
+"""`check --watch`. It polls, which works on every file system and needs no library."""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nanlint_server.cli.check_file import Outcome, Request, check_file, failed
+from nanlint_server.cli.check_run import show
+from nanlint_server.cli.failures import INTERRUPTED
+from nanlint_server.cli.terminal import Paint, is_live
+from nanlint_server.lint.folders import find_graphs
+from nanlint_server.lint.linter import Linter
+from nanlint_server.settings.files import nearest_file
+from nanlint_server.words import counted
+
+_PAUSE = 0.15  # seconds
+_IDLE_SHARE = 20  # in a large tree, rest this many times as long as one look takes
+_KEPT_LINTERS = 4
+
+
+@dataclass
+class _Watched:
+    version: object
+    weights: object
+    outcome: Outcome
+
+
+@dataclass
+class _Session:
+    request: Request
+    files: dict[str, _Watched] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    linters: dict[str, Linter] = field(default_factory=dict)  # of the files that changed last
+
+    def stale(self) -> dict[str, object] | None:
+        """The files to check again, with their versions, or None if the last report still stands."""
+        found = find_graphs(self.request.paths)
+        gone = self.files.keys() - found.files
+        versions = {file: (_versions([file]), nearest_file(file)) for file in found.files}
+        changed = any(self._is_stale(file, version) for file, version in versions.items())
+        if not (changed or gone or found.failures != self.failures):
+            return None
+        self.failures = found.failures
+        return dict(versions)
+
+    def refresh(self, versions: dict[str, object]) -> list[Outcome]:
+        self.files = {
+            file: self._check(file, version) if self._is_stale(file, version) else self.files[file]
+            for file, version in versions.items()
+        }
+        failures = [failed(name, message) for name, message in self.failures.items()]
+        return [*failures, *(watched.outcome for watched in self.files.values())]
+
+    def _is_stale(self, file: str, version: object) -> bool:
+        old = self.files.get(file)
+        return not old or old.version != version or old.weights != _versions(old.outcome.weights)
+
+    def _check(self, file: str, version: object) -> _Watched:
+        linter = self.linters[file] = self.linters.pop(file, None) or Linter()
+        if len(self.linters) > _KEPT_LINTERS:
+            del self.linters[next(iter(self.linters))]
+        outcome = check_file(self.request, file, linter)
+        return _Watched(version, _versions(outcome.weights), outcome)
+
+
+def watch(request: Request) -> int:
+    session = _Session(request)
+    try:
+        while True:
+            started = time.monotonic()
+            versions = session.stale()
+            rest = max(_PAUSE, _IDLE_SHARE * (time.monotonic() - started))
+            if versions is not None:
+                _report(request, session.refresh(versions), len(versions))
+                gc.collect()
+            time.sleep(rest)
+    except KeyboardInterrupt:  # the usual way out, so not worth a message
+        return INTERRUPTED
+
+
+def _report(request: Request, outcomes: list[Outcome], files: int) -> None:
+    if is_live(sys.stdout):
+        print("\x1b[H\x1b[2J", end="", flush=True)
+    show(request, outcomes)
+    sys.stdout.flush()
+    note = f"[{time.strftime('%H:%M:%S')}] Watching {counted(files, 'file')} for changes. Ctrl-C stops."
+    print(Paint(sys.stderr)(note, "dim"), file=sys.stderr, flush=True)
+
+
+def _versions(paths: Iterable[str | Path]) -> list[object]:
+    versions: list[object] = []
+    for path in paths:
+        try:
+            status = os.stat(path)
+            versions.append((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        except (OSError, ValueError):
+            versions.append(None)
+    return versions

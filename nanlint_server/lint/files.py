@@ -1,0 +1,30 @@
+"""What the command and the Python API both need to lint a file."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from nanlint_server.formats.files import Source
+from nanlint_server.lint.linter import Linter
+from nanlint_server.lint.report import Report
+from nanlint_server.settings.model import Settings
+from nanlint_server.settings.values import quoted, suggestion
+
+# A finding of one of these means that the job could not be done.
+UNFINISHED_RULES = frozenset({"bad-weights", "not-analysed"})
+
+
+def lint_source(source: Source, settings: Settings, linter: Linter | None = None) -> Report:
+    linter = linter or Linter()
+    if source.binary:
+        return linter.lint_parsed(source.binary, settings, source.weights)
+    return linter.lint(source.text, source.syntax, settings, source.weights)
+
+
+def input_names(report: Report) -> list[str]:
+    return [value.public_name for model in report.parsed.models for value in model.graph.inputs]
+
+
+def unmatched_ranges(ranges: Iterable[str], inputs: Collection[str]) -> Iterator[str]:
+    """A message for each range that no checked graph has an input for. One setting may serve many graphs."""
+    for name in ranges:
+        if name not in inputs:
+            yield f"there is no input {quoted(name)} to give a range{suggestion(name, inputs)}"
