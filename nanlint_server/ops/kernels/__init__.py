@@ -18,12 +18,20 @@ from nanlint_server.ops.kernels import (  # noqa: F401 (importing a family regis
     sequences,
     windows,
 )
-from nanlint_server.ops.kernels.call import KERNELS, Call, KernelError, NotCovered, TooLarge, is_half, widen
+from nanlint_server.ops.kernels.call import (
+    KERNELS,
+    Call,
+    KernelError,
+    NotCovered,
+    TooLarge,
+    is_half,
+    version_in,
+    widen,
+)
 
 __all__ = ["STANDARD_DOMAINS", "KernelError", "TooLarge", "evaluate", "has_own_kernel"]
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-_LATEST = 1_000
 
 
 def has_own_kernel(op: str) -> bool:
@@ -49,7 +57,7 @@ def evaluate(node: Node, opsets: Mapping[str, int], inputs: Sequence[Any]) -> li
 def _dispatch(node: Node, opsets: Mapping[str, int], inputs: Sequence[Any]) -> list[Any]:
     if node.domain in STANDARD_DOMAINS and node.op in KERNELS:
         function, wide = KERNELS[node.op]
-        call = Call(node, opsets.get("") or opsets.get("ai.onnx") or _LATEST)
+        call = Call(node, version_in(opsets))
         try:
             results = function(call, *(map(widen, inputs) if wide else inputs))
         except NotCovered:

@@ -1,7 +1,7 @@
 """What kernels share: their registry, their errors and their view of a node."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,6 +26,10 @@ class TooLarge(KernelError):
     """A result would be past the memory limit."""
 
 
+class NoKernel(KernelError):
+    """Nothing implements the op."""
+
+
 class NotCovered(Exception):
     """Raised by a kernel to leave a rare form of its op to ONNX's reference implementation."""
 
@@ -44,6 +48,11 @@ class Call(NamedTuple):
         """A list that is an attribute in old opsets and an operand in new ones."""
         found = self.get(name) if operand is None else operand.reshape(-1).tolist()
         return None if found is None else [int(item) for item in found]
+
+
+def version_in(opsets: Mapping[str, int]) -> int:
+    """The standard opset, or a number past the latest where a file names none."""
+    return opsets.get("") or opsets.get("ai.onnx") or 1_000
 
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])

@@ -82,7 +82,7 @@ def _result_type(call: Call, like: Array | None) -> np.dtype[Any]:
 
 
 def seed_of(node: Node) -> int:
-    """A random op's seed. Without one its name stands in, so that every run and both sides of a comparison agree."""
+    """A random op's seed. Without one its name stands in, so that all runs and engines agree."""
     return zlib.crc32(str(node.attributes.values.get("seed", node.value)).encode(errors="replace")) % 2**24
 
 

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
-from nanlint_server.ops.kernels.call import KernelError, is_half, widen
+from nanlint_server.ops.kernels.call import KernelError, NoKernel, is_half, widen
 
 # These read or set the width of a type, so their operands stay as they are.
 _KEEP_WIDTH = ("Cast", "BitCast", "Quantize", "Dequantize", "QLinear", "Pack", "Unpack", "Dropout")
@@ -57,7 +57,7 @@ def by_reference(node: Node, opsets: Mapping[str, int], inputs: Sequence[Any]) -
     except MemoryError:
         raise
     except NotImplementedError as error:
-        raise KernelError("there is no implementation of this op") from error
+        raise NoKernel("there is no implementation of this op") from error
     except Exception as error:  # the reference implementations raise every kind
         raise KernelError.of(error.__cause__ or error) from error
     return [_narrowed(next(found), half) if name else None for name in node.outputs]

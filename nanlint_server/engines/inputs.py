@@ -1,0 +1,222 @@
+"""The inputs of a run: the user's own, or seeded ones that the graph accepts."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nanlint_server.engines import sizes as dims
+from nanlint_server.engines.base import RunError, Step, Unsupported, output_names
+from nanlint_server.engines.given import fit_given
+from nanlint_server.engines.interpreter import NumpyEngine
+from nanlint_server.engines.npz import load_npz
+from nanlint_server.engines.options import Options, choose
+from nanlint_server.engines.specs import Spec, spec_of, tensor_type
+from nanlint_server.engines.stand_ins import StandIns, generator_for
+from nanlint_server.engines.uses import Use, Uses
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Model, Value
+from nanlint_server.ops.kernels import TooLarge
+
+Ranges = Mapping[str, tuple[float, float]]
+
+_INDEXED = {
+    "Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND",
+    "SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Inputs:
+    feeds: dict[str, Any]  # by public name
+    dims: dict[str, int]
+    seed: int
+    specs: tuple[Spec, ...] = ()  # of the inputs that were made up
+
+    @property
+    def generated(self) -> list[str]:
+        return [spec.name for spec in self.specs]
+
+
+def make_inputs(
+    models: Sequence[Model],
+    options: Options,
+    stand_ins: StandIns,
+    ranges: Ranges | None = None,
+    on_step: Callable[[], None] = lambda: None,
+) -> Inputs:
+    """Inputs that suit all of `models`, which `stand_ins` has supplied.
+
+    `ranges` takes the place of those in `options`. Finding valid sizes and indices may take a run, in which
+    `on_step` is called after each op.
+    """
+    inputs = [value for model in models for value in model.graph.inputs]
+    for name in options.ranges:
+        _choose(name, [value.public_name for value in inputs], "input")
+    maker = _Maker(models, options.seed, stand_ins, options.ranges if ranges is None else ranges, on_step)
+    typed = [v for v in inputs if v.type and v.type.kind == "tensor" and v.type.dtype]
+    for name in options.dims:
+        _choose(
+            name,
+            list(dims.open_dims(typed if options.inputs is not None else [*typed, *maker.needed])),
+            "dim",
+        )
+    if options.inputs is None:
+        return maker.made_up(options.dims)
+    given = load_npz(options.inputs) if isinstance(options.inputs, Path) else options.inputs
+    feeds, sizes = fit_given(given, inputs, [v for v in maker.needed if not v.is_weight], options.dims)
+    absent = [value for value in maker.needed if value.public_name not in feeds]
+    return Inputs(feeds | maker.weights(absent, next(dims.choices(absent, sizes))), sizes, options.seed)
+
+
+def _choose(name: str, names: list[str], what: str) -> None:
+    if not names:
+        raise NanlintError(
+            f"unknown {what} `{name}`; the graph has no {'open dims' if what == 'dim' else 'inputs'}"
+        )
+    choose(name, list(dict.fromkeys(names)), what)
+
+
+class _Maker:
+    def __init__(
+        self,
+        models: Sequence[Model],
+        seed: int,
+        stand_ins: StandIns,
+        ranges: Ranges,
+        on_step: Callable[[], None],
+    ) -> None:
+        self.seed = seed
+        self.stand_ins = stand_ins
+        self.ranges = ranges
+        self.on_step = on_step
+        self.model = models[0]
+        self.owners: dict[str, tuple[Value, Model, Uses]] = {}
+        for model in models:
+            uses = Uses(model)
+            for value in model.graph.inputs:
+                if value.name not in model.graph.initializers:
+                    self.owners.setdefault(value.public_name, (value, model, uses))
+        self.needed = [value for value, *_ in self.owners.values()]
+
+    def uses(self, value: Value, also: frozenset[str] = frozenset()) -> list[Use]:
+        _, model, uses = self.owners[value.public_name]
+        return list(uses.of(model.graph, value.name, also))
+
+    def weights(self, values: Sequence[Value], sizes: Mapping[str, int]) -> dict[str, Any]:
+        found = {}
+        for value in values:
+            name, shape = value.public_name, dims.shape_of(value, sizes)
+            _, model, uses = self.owners[name]
+            dtype = tensor_type(value).dtype
+            found[name] = self.stand_ins.promise(name, dtype, shape, uses, model.graph, value.name)()
+        return found
+
+    def made_up(self, pinned: Mapping[str, int]) -> Inputs:
+        """Inputs at the first sizes that the graph runs with. If there are none, the real run says why."""
+        candidates = list(dims.choices(self.needed, pinned))
+        first = None
+        for sizes in candidates:
+            inputs = self.at(sizes)
+            first = first or inputs
+            if len(candidates) == 1:
+                break
+            try:
+                for _ in self.steps(inputs.feeds):
+                    pass
+            except RunError as error:
+                if isinstance(error, Unsupported) or isinstance(error.__cause__, TooLarge):
+                    break
+            else:
+                return inputs
+        assert first is not None
+        return first
+
+    def steps(self, feeds: Mapping[str, Any]) -> Iterator[Step]:
+        for step in NumpyEngine().trace(self.model, feeds, nested=True, only=output_names(self.model.graph)):
+            self.on_step()
+            yield step
+
+    def at(self, sizes: dict[str, int]) -> Inputs:
+        # A range makes a weight an input like any other.
+        stored = [v for v in self.needed if v.is_weight and v.public_name not in self.ranges]
+        values = [value for value in self.needed if value not in stored]
+        shapes = [dims.shape_of(value, sizes) for value in values]
+        later_axes = [size for name, size in sizes.items() if dims.open_dims(self.needed)[name]]
+        room = max(min(later_axes or [shape[1] for shape in shapes if len(shape) > 1] or [1]), 1)
+        specs = [
+            spec_of(v, shape, self.uses(v), self.ranges, room)
+            for v, shape in zip(values, shapes, strict=True)
+        ]
+        weights = self.weights(stored, sizes)
+        specs = self.with_valid_indices(values, specs, weights)
+        return Inputs(self.drawn(specs) | weights, sizes, self.seed, tuple(specs))
+
+    def drawn(self, specs: Sequence[Spec]) -> dict[str, Any]:
+        return {spec.name: spec.fed(spec.typical(generator_for(self.seed, spec.name))) for spec in specs}
+
+    def with_valid_indices(
+        self, values: list[Value], specs: list[Spec], weights: dict[str, Any]
+    ) -> list[Spec]:
+        """Runs the graph with the least indices, far enough to see each table that they index."""
+        lookups = {
+            spec.name: found
+            for value, spec in zip(values, specs, strict=True)
+            if (found := [use for use in self.uses(value, frozenset({"Add", "Sub"})) if _is_index(use, spec)])
+        }
+        if not lookups:
+            return specs
+        starts = {
+            s.name: s.low if s.basis in ("declared", "length") else 0 for s in specs if s.name in lookups
+        }
+        least = [
+            s._replace(low=starts[s.name], high=starts[s.name]) if s.name in starts else s for s in specs
+        ]
+        unseen = {use.node for found in lookups.values() for use in found}
+        spare: dict[object, float] = {}
+        try:
+            for step in self.steps(self.drawn(least) | weights):
+                node = step.frame.graph.nodes[step.index]
+                if node in unseen or node in spare:
+                    spare[node] = min(spare.get(node, math.inf), _spare_rows(step))
+                    unseen.discard(node)
+                if not unseen:
+                    break
+        except RunError:
+            pass  # the tables that were not reached are taken to have two rows
+
+        def limited(spec: Spec) -> Spec:
+            start = starts[spec.name]
+            top = start + min(spare.get(use.node, 1) for use in lookups[spec.name])
+            if spec.basis in ("declared", "length"):
+                return spec if spec.high <= top else spec.within(start, top, "index")
+            return spec.within(start, top, "index")
+
+        return [limited(spec) if spec.name in lookups else spec for spec in specs]
+
+
+def _is_index(use: Use, spec: Spec) -> bool:
+    is_number = spec.dtype in dtypes.INTEGERS or spec.is_float
+    return (
+        use.node.op in _INDEXED
+        and use.slot == 1
+        and is_number
+        and spec.basis != "mask"
+        and spec.dtype != dtypes.BOOL
+    )
+
+
+def _spare_rows(step: Step) -> int:
+    """How far the largest index could still grow."""
+    table, indices = step.operands[:2]
+    attributes = step.node.attributes.values
+    if step.node.op.endswith("ND"):
+        first = attributes.get("batch_dims", 0)
+        rows = min(table.shape[first : first + indices.shape[-1]], default=1)
+    else:
+        rows = table.shape[1 if step.node.op.endswith("Loss") else attributes.get("axis", 0)]
+    return max(int(rows) - 1 - int(np.max(indices, initial=0)), 0)

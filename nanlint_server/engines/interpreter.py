@@ -1,0 +1,227 @@
+"""The NumPy engines. They compute one op at a time, and round to its dtype after each."""
+
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nanlint_server import limits
+from nanlint_server.engines.base import (
+    Engine,
+    Feeds,
+    Frame,
+    RunError,
+    Step,
+    Trace,
+    Unsupported,
+    bound_inputs,
+    bytes_of,
+    converted,
+    output_names,
+    site_of,
+)
+from nanlint_server.engines.control import CONTROL
+from nanlint_server.engines.schedule import Task, schedule
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Attribute, Attributes, Function, Graph, Model, Node
+from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.kernels import STANDARD_DOMAINS, KernelError, evaluate
+from nanlint_server.ops.kernels.call import Call, NoKernel, TooLarge, reserve_joint, version_in
+from nanlint_server.ops.schemas import ELEMENTWISE_BROADCAST
+
+Caller = tuple[Node, Function] | None
+
+
+class NumpyEngine(Engine):
+    """`retype` maps a float dtype to the one that takes its place in every value."""
+
+    name = "numpy"
+
+    def __init__(self, retype: Mapping[int, int] | None = None) -> None:
+        self.retype = retype or {}
+        self._schedules: WeakKeyDictionary[Graph, dict[frozenset[str] | None, list[Task]]]
+        self._schedules = WeakKeyDictionary()
+        self._retyped: WeakKeyDictionary[Tensor, Any] = WeakKeyDictionary()
+
+    def trace(
+        self, model: Model, feeds: Feeds, nested: bool = False, only: Collection[str] | None = None
+    ) -> Trace:
+        values = {name: self.retyped(fed) for name, fed in bound_inputs(model.graph, feeds).items()}
+        run = _Run(self, model, nested, whole=only is None)
+        return run.graph(Frame(model.graph, model.opsets), values, only)
+
+    def compute(self, node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
+        """The results of an op that runs no subgraph."""
+        if not self.retype:
+            return evaluate(node, opsets, operands)
+        if node.op == "Cast" and (target := self.retype.get(node.attributes.values.get("to", 0))):
+            node = _cast_to(node, target)
+        return [self.retyped(result) for result in evaluate(node, opsets, operands)]
+
+    def retyped(self, value: Any) -> Any:
+        if not self.retype:
+            return value
+        if isinstance(value, list):
+            return [self.retyped(item) for item in value]
+        if isinstance(value, np.ndarray) and (target := self.retype.get(dtypes.from_numpy(value.dtype))):
+            return converted(value, target)
+        return value
+
+    def elements(self, name: str, tensor: Tensor) -> Any:
+        if tensor in self._retyped:
+            return self._retyped[tensor]
+        stored = tensor.array()
+        if stored is None:
+            raise RunError(f"the elements of `{name}` are not in the file")
+        array = self.retyped(stored)
+        # A widened copy of every weight could take four times the model's memory.
+        if array is not stored and (array.nbytes <= stored.nbytes or array.size <= limits.SMALL_ELEMENTS):
+            self._retyped[tensor] = array
+        return array
+
+    def tasks(self, graph: Graph, only: Collection[str] | None) -> list[Task]:
+        known = self._schedules.setdefault(graph, {})
+        wanted = None if only is None else frozenset(only)
+        if wanted not in known:
+            known[wanted] = schedule(graph, wanted)
+        return known[wanted]
+
+
+class ModuloEngine(NumpyEngine):
+    """Runs each elementwise op as small backends do: `out[i] = a[i % len(a)] op b[i % len(b)]`."""
+
+    name = "modulo"
+
+    def compute(self, node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
+        own_kernel = node.lowering is not None and (node.lowering.fused or node.is_inner)
+        # Before opset 7 an attribute aligns the operands, and there is no broadcast to misread.
+        aligned = "axis" in node.attributes.values
+        if (
+            node.op in ELEMENTWISE_BROADCAST
+            and node.domain in STANDARD_DOMAINS
+            and not (own_kernel or aligned)
+        ):
+            shape = reserve_joint(*operands)
+            # np.resize repeats the flat elements: its element i is the operand's i % len.
+            operands = [x if x.shape == shape else np.resize(x, shape) for x in operands]
+        return super().compute(node, opsets, operands)
+
+
+@lru_cache(maxsize=4096)
+def _cast_to(node: Node, dtype: int) -> Node:
+    items = (item._replace(value=dtype) if item.name == "to" else item for item in node.attributes.items)
+    return node.replace(attributes=Attributes(items))
+
+
+@lru_cache(maxsize=4096)
+def _in_call(node: Node, call: Node, function: Function) -> Node:
+    """A node of a function's body, with the attributes of one call."""
+    given: dict[str, Attribute] = {i.name: i for i in (*function.defaults.items, *call.attributes.items)}
+    return node.replace(attributes=node.attributes.bound(given))
+
+
+class _Run:
+    """One run of a model. With `whole`, nodes that no output needs are run too."""
+
+    def __init__(self, engine: NumpyEngine, model: Model, nested: bool, whole: bool) -> None:
+        self.engine = engine
+        self.functions = {function.key: function for function in model.functions}
+        self.nested = nested
+        self.whole = whole
+        self.live_bytes = 0
+
+    def graph(
+        self, frame: Frame, values: dict[str, Any], only: Collection[str] | None, caller: Caller = None
+    ) -> Trace:
+        held: dict[str, int] = {}
+        shown = self.nested or not frame.path
+        for index, node, frees in self.engine.tasks(frame.graph, only):
+            if caller and node.attributes.has_refs:
+                node = _in_call(node, *caller)
+            operands = [self.read(frame, values, name) if name else None for name in node.inputs]
+            try:
+                function = self.functions.get((node.domain, node.op, node.overload))
+                if function:
+                    results = yield from self.call(frame, index, node, function, operands)
+                elif node.op in CONTROL and node.domain in STANDARD_DOMAINS:
+                    results = yield from self.control(frame, index, node, operands, values, caller)
+                else:
+                    results = self.engine.compute(node, frame.opsets, operands)
+                self.hold(node, results, held)
+            except KernelError as error:
+                kind = Unsupported if isinstance(error, NoKernel) else RunError
+                message = f"`{self.engine.name}` cannot run `{node.spelling}` (`{node.value}`): {error}"
+                raise kind(message, site_of(frame, index)) from error
+            if shown:
+                yield Step(frame, index, node, operands, results)
+            values.update(zip(node.outputs, results, strict=True))
+            del operands, results
+            for name in frees:
+                values.pop(name, None)
+                self.live_bytes -= held.pop(name, 0)
+        self.live_bytes -= sum(held.values())
+        return [
+            self.read(frame, values, name) if only is None or name in only or name in values else None
+            for name in output_names(frame.graph)
+        ]
+
+    def read(self, frame: Frame, values: dict[str, Any], name: str) -> Any:
+        if name in values:
+            value = values[name]
+        elif name in frame.graph.initializers:
+            value = frame.graph.initializers[name]
+        else:
+            raise RunError(f"`{name}` is read before it is defined")
+        return self.engine.elements(name, value) if isinstance(value, Tensor) else value
+
+    def hold(self, node: Node, results: list[Any], held: dict[str, int]) -> None:
+        if node.op == "Constant":
+            return
+        for name, result in zip(node.outputs, results, strict=True):
+            if name:
+                held[name] = bytes_of(result)
+                self.live_bytes += held[name]
+        if self.live_bytes > limits.LIVE_BYTES:
+            raise TooLarge(
+                f"the values alive at once need {self.live_bytes / 2**30:,.1f} GiB, "
+                f"past the memory limit of {limits.LIVE_BYTES / 2**30:g} GiB"
+            )
+
+    def inner(self, frame: Frame, values: dict[str, Any], caller: Caller) -> Trace:
+        return self.graph(frame, values, None if self.whole else output_names(frame.graph), caller)
+
+    def call(self, frame: Frame, index: int, node: Node, function: Function, operands: list[Any]) -> Trace:
+        if sum(not label for _, label, _ in frame.path) >= limits.CALL_DEPTH:
+            raise KernelError(f"calls nest more than {limits.CALL_DEPTH} deep, which is the limit")
+        body = function.graph
+        inner = Frame(body, {**frame.opsets, **function.opsets}, 0, (*frame.path, (index, "", 0)))
+        values = {
+            value.name: operands[i] if i < len(operands) else None for i, value in enumerate(body.inputs)
+        }
+        return _fitted((yield from self.inner(inner, values, (node, function))), node)
+
+    def control(
+        self, frame: Frame, index: int, node: Node, operands: list[Any], outer: dict[str, Any], caller: Caller
+    ) -> Trace:
+        def enter(attribute: str, given: list[Any], round_: int) -> Trace:
+            graph: Graph = node.attributes.values[attribute]
+            stored = frame.graph.initializers
+            values = {name: outer[name] if name in outer else stored[name] for name in graph.free_names}
+            values.update(zip((value.name for value in graph.inputs), given, strict=False))
+            base = frame.graph.nodes.start(index, frame.base)
+            inner = Frame(graph, frame.opsets, base, (*frame.path, (index, attribute, round_)))
+            return self.inner(inner, values, caller)
+
+        try:
+            results = yield from CONTROL[node.op](Call(node, version_in(frame.opsets)), enter, operands)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise KernelError.of(error) from error
+        return _fitted([self.engine.retyped(result) for result in results], node)
+
+
+def _fitted(results: list[Any], node: Node) -> list[Any]:
+    if len(results) < len(node.outputs):
+        raise KernelError(f"it gives {len(results)} results, not {len(node.outputs)}")
+    return results[: len(node.outputs)]

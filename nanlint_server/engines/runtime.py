@@ -1,0 +1,229 @@
+"""The onnxruntime engines, on the CPU provider."""
+
+import ctypes
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from nanlint_server import limits
+from nanlint_server.engines.base import (
+    Engine,
+    Feeds,
+    Frame,
+    RunError,
+    Step,
+    Trace,
+    Unsupported,
+    bound_inputs,
+    bytes_of,
+    output_names,
+    site_of,
+)
+from nanlint_server.engines.schedule import Task, schedule
+from nanlint_server.formats.onnx_binary.proto import to_proto
+from nanlint_server.formats.raw import byte_count, from_raw, to_raw
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Block, Graph, Model, Value
+from nanlint_server.ir.types import Tensor, Type
+
+# A trace exposes this many nodes in one session, and fewer once their results prove large.
+_SLICE_NODES = 64
+_SLICE_BYTES = 2**27
+# A larger weight is handed over from memory, so that no protobuf holds a copy or meets its 2 GiB limit.
+_INLINE_BYTES = 2**12
+_NODE_NAME = "nanlint#{}#"
+_FAILED_NODE = re.compile(_NODE_NAME.format(r"(\d+)"))
+_LACKING = re.compile(
+    "NOT_IMPLEMENTED|not a registered function|No Op registered|official support for domain"
+)
+_PREAMBLE = re.compile(r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : ", re.DOTALL)
+_SOURCE_PLACE = re.compile(r"\S+\.(?:cc|h):\d+ (?:[^(]*::.*?\)(?: const)?(?: \[with .*?\])? (?=\w)|\w+ )")
+
+
+class RuntimeEngine(Engine):
+    def __init__(self, fuses: bool) -> None:
+        self.fuses = fuses
+        self.name = "onnxruntime-fused" if fuses else "onnxruntime"
+
+    def run(self, model: Model, feeds: Feeds) -> list[Any]:
+        graph = model.graph
+        names = output_names(graph)
+        values = bound_inputs(graph, feeds)
+        values |= self._compute(model, schedule(graph, frozenset(names)), values, names, whole=True)
+        return [_read(graph, values, name) for name in names]
+
+    def trace(
+        self, model: Model, feeds: Feeds, nested: bool = False, only: Collection[str] | None = None
+    ) -> Trace:
+        if self.fuses:
+            raise RunError(f"`{self.name}` cannot show each op: exposing them would turn its fusions off")
+        graph = model.graph
+        frame = Frame(graph, model.opsets)
+        values = bound_inputs(graph, feeds)
+        tasks = schedule(graph, None if only is None else frozenset(only))
+        done, count = 0, _SLICE_NODES // 4
+        while done < len(tasks):
+            part = tasks[done : done + count]
+            names = [name for task in part for name in task.node.outputs if name]
+            values |= self._compute(model, part, values, names)
+            made = sum(bytes_of(values[name]) for name in names)
+            done += len(part)
+            count = max(1, min(_SLICE_NODES, 2 * count, _SLICE_BYTES * len(part) // max(made, 1)))
+            for index, node, frees in part:
+                operands, results = (
+                    [_read(graph, values, name) if name else None for name in side]
+                    for side in (node.inputs, node.outputs)
+                )
+                yield Step(frame, index, node, operands, results)
+                for name in frees:
+                    values.pop(name, None)
+        known = values.keys() | graph.initializers.keys()
+        return [_read(graph, values, name) if name in known else None for name in output_names(graph)]
+
+    def _compute(
+        self, model: Model, tasks: list[Task], values: Feeds, names: Collection[str], whole: bool = False
+    ) -> dict[str, Any]:
+        """Runs some nodes in a session of their own, and gives those of `names` that they define."""
+        defined = {name for task in tasks for name in task.node.outputs}
+        wanted = [name for name in dict.fromkeys(names) if name in defined]
+        if not wanted:
+            return {}
+        graph, large = _part_of(model.graph, tasks, values, wanted, whole)
+        # Below version 4 every initializer must be an input too.
+        data = to_proto(replace(model, graph=graph, ir_version=max(model.ir_version, 4))).SerializeToString()
+        fed = {value.name: values[value.name] for value in graph.inputs}
+        try:
+            weights = [_to_runtime(array) for array in large.values()]
+            options = _options(self.fuses)
+            if large:
+                options.add_external_initializers(list(large), weights)
+            session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=0)
+            return dict(zip(wanted, _run(session, fed), strict=True))
+        except Exception as error:  # its errors share no base class
+            raise self._failure(str(error), model, tasks) from error
+
+    def _failure(self, text: str, model: Model, tasks: list[Task]) -> RunError:
+        kind = Unsupported if _LACKING.search(text) else RunError
+        cause = " ".join(_SOURCE_PLACE.sub("", _PREAMBLE.sub("", text)).split())[:400]
+        if re.search("Available memory of|Failed to allocate|bad_alloc|[Ii]nteger overflow", text):
+            cause = f"its tensors are past the memory limit of {limits.LIVE_BYTES / 2**30:g} GiB"
+        named = (int(found[1]) for found in _FAILED_NODE.finditer(text))
+        mentioned = (task.index for task in tasks if f":{task.node.op}(" in text)
+        index = next(named, next(mentioned, None))
+        if index is None:
+            return kind(f"`{self.name}` cannot run the graph: {cause}")
+        node = model.graph.nodes[index]
+        cause = _FAILED_NODE.sub(lambda _: node.value, cause)
+        site = site_of(Frame(model.graph, model.opsets), index)
+        return kind(f"`{self.name}` cannot run `{node.spelling}` (`{node.value}`): {cause}", site)
+
+
+def _read(graph: Graph, values: Feeds, name: str) -> Any:
+    return values[name] if name in values else _elements(name, graph.initializers[name])
+
+
+def _elements(name: str, tensor: Tensor) -> Array:
+    array = tensor.array()
+    if array is None:
+        raise RunError(f"the elements of `{name}` are not in the file")
+    return array
+
+
+def _part_of(
+    graph: Graph, tasks: list[Task], values: Feeds, wanted: list[str], whole: bool
+) -> tuple[Graph, dict[str, Array]]:
+    """The nodes as a graph, and the weights that it only refers to.
+
+    The whole graph keeps its declared types, which decide some fusions.
+    """
+    nodes = Block(task.node.replace(name=_NODE_NAME.format(task.index)) for task in tasks)
+    declared = {value.name: value.type for value in (*graph.values, *graph.outputs, *graph.inputs)}
+    # onnxruntime packs a constant operand of a product, and may then round differently.
+    constants = {node.outputs[0] for node in graph.nodes if node.op == "Constant"}
+    part = Graph(graph.name, nodes=nodes)
+    part.outputs.extend(Value(name, declared.get(name) if whole else None) for name in wanted)
+    large = {}
+    for name in Graph(nodes=nodes).free_names:
+        if name in values and name not in constants:
+            part.inputs.append(Value(name, _type_of(values[name], declared.get(name), whole)))
+            continue
+        if name not in values and name not in graph.initializers:
+            raise RunError(f"`{name}` is read before it is defined")
+        array = _read(graph, values, name)
+        tensor = Tensor.of(array)
+        if array.nbytes > _INLINE_BYTES and dtypes.BITS.get(tensor.dtype, 0) >= 8:
+            large[name] = array
+            tensor = Tensor(tensor.dtype, tensor.shape, external={"location": "memory"})
+        part.values.append(Value(name, tensor=tensor))
+    if whole:
+        inner = {name for node in nodes for name in node.outputs}.difference(wanted)
+        part.values.extend(value for value in graph.values if value.name in inner and not value.tensor)
+    return part, large
+
+
+def _type_of(value: Any, declared: Type | None, whole: bool) -> Type:
+    if declared and (declared.kind != "tensor" or (whole and declared.dtype)):
+        return declared
+    if isinstance(value, list):
+        return Type(kind="seq", element=Type(dtypes.from_numpy(value[0].dtype) if value else dtypes.FLOAT))
+    if value is None:
+        return Type(kind="optional", element=Type(dtypes.FLOAT))
+    return Type(dtypes.from_numpy(value.dtype), value.shape)
+
+
+@cache
+def _limit_memory() -> None:
+    """Gives the sessions that ask for it an arena with a ceiling, or a huge shape would take all memory."""
+    memory = onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    )
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({"max_mem": limits.LIVE_BYTES}))
+
+
+def _options(fuses: bool) -> Any:
+    _limit_memory()
+    options = onnxruntime.SessionOptions()
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if fuses else levels.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def _is_extended(dtype: int) -> bool:
+    """Whether NumPy itself lacks the type. onnxruntime then takes and gives only bytes."""
+    return dtype >= dtypes.BFLOAT16
+
+
+def _to_runtime(array: Array) -> Any:
+    dtype = dtypes.from_numpy(array.dtype)
+    if not _is_extended(dtype):
+        return onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"))
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), dtype)
+    raw = to_raw(array)
+    ctypes.memmove(value.data_ptr(), raw.ctypes.data, raw.size)
+    return value
+
+
+def _from_runtime(value: Any) -> Array:
+    dtype, shape = value.element_type(), tuple(value.shape())
+    if _is_extended(dtype):
+        return from_raw(ctypes.string_at(value.data_ptr(), byte_count(dtype, shape)), dtype, shape)
+    # A copy, so that the arena's ceiling counts only the session that is running.
+    return np.array(value.numpy())
+
+
+def _run(session: Any, fed: Mapping[str, Any]) -> list[Any]:
+    types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
+    if all(name.startswith("tensor(") and name != "tensor(string)" for name in types):
+        found = session.run_with_ort_values(None, {name: _to_runtime(x) for name, x in fed.items()})
+        return [_from_runtime(value) for value in found]
+    return list(session.run(None, fed))

@@ -1,0 +1,159 @@
+"""What each input of a graph may hold, and typical values for it."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from nanlint_server.engines.base import converted
+from nanlint_server.engines.uses import Use, needs_positive
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Value
+from nanlint_server.ir.types import Type
+from nanlint_server.ops.kernels.call import KernelError, reserve
+
+# A float without a declared range. The whole type would overflow every sum, and say nothing of the graph.
+ASSUMED_REACH = 10.0
+_MASK = re.compile("mask", re.IGNORECASE)
+_LENGTH = re.compile("(?:^|[^a-z])(?:seq)?len(?:gth)?s?(?:$|[^a-z])", re.IGNORECASE)
+_SEQUENCE_ITEMS = 2
+
+Basis = Literal["declared", "type", "index", "mask", "length", "assumed"]
+
+
+class Spec(NamedTuple):
+    """An input, with inclusive bounds that its dtype can hold. `basis` says where they come from."""
+
+    name: str
+    dtype: int
+    shape: tuple[int, ...]
+    low: float
+    high: float
+    basis: Basis
+    positive: bool = False  # typical values are above zero, though the bounds allow others
+    is_sequence: bool = False
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in dtypes.FLOATS
+
+    @property
+    def is_mask(self) -> bool:
+        two_valued = not self.is_float or bool(_MASK.search(self.name))
+        return two_valued and (self.low, self.high) == (0, 1)
+
+    def fitted(self, values: Any) -> Array:
+        """The nearest valid input."""
+        if self.dtype == dtypes.STRING:
+            return np.full(self.shape, "text", object)
+        values = np.broadcast_to(np.asarray(values, np.float64), self.shape)
+        inside = np.clip(values if self.is_float else np.rint(values), self.low, self.high)
+        return converted(np.array(inside, order="C"), self.dtype)
+
+    def within(self, low: float, high: float, basis: Basis, dtype: int = 0) -> "Spec":
+        """With these bounds, each moved inward to a value that `dtype`, or the input's own, holds."""
+        ends = _inward(low, high, dtype or self.dtype)
+        if ends is None:
+            kind = dtypes.NAMES[dtype or self.dtype]
+            raise NanlintError(f"the range of `{self.name}`, {low:g} to {high:g}, holds no {kind} value")
+        return self._replace(low=ends[0], high=ends[1], basis=basis)
+
+    def fed(self, array: Array) -> Any:
+        return [array] * _SEQUENCE_ITEMS if self.is_sequence else array
+
+    def typical(self, generator: np.random.Generator) -> Array:
+        if self.is_mask:
+            mask = np.asarray(generator.random(self.shape) < 0.7)
+            if mask.ndim and mask.size:
+                # No row is empty, under a causal mask either, and the last one has padding.
+                mask.reshape(-1)[-1] = False
+                mask[..., 0] = True
+            return self.fitted(mask)
+        if not self.is_float:
+            return self.fitted(generator.uniform(self.low - 0.5, self.high + 0.5, self.shape))
+        if self.basis in ("declared", "index") and max(-self.low, self.high) < dtypes.FLOATS[self.dtype].largest:
+            return self.fitted(self.between(generator.random(self.shape)))
+        normal = generator.standard_normal(self.shape)
+        if self.basis == "declared" and not self.low < -1 < 1 < self.high:
+            # One end is open, so the values stay near the other.
+            lower = abs(self.low) < abs(self.high)
+            return self.fitted(self.low + abs(normal) if lower else self.high - abs(normal))
+        return self.fitted(0.5 + abs(normal) / 2 if self.positive else normal)
+
+    def between(self, share: Any) -> Any:
+        """The point that lies a share of the way from `low` to `high`."""
+        return self.low * (1 - share) + self.high * share
+
+
+def tensor_type(value: Value) -> Type:
+    """The type of an input, or of the tensors inside it."""
+    declared = value.type
+    while declared and declared.kind in ("seq", "optional"):
+        declared = declared.element
+    if not declared or declared.kind != "tensor" or not declared.dtype:
+        raise NanlintError(f"cannot make up the input `{value.public_name}`: it has no tensor type")
+    return declared
+
+
+def spec_of(
+    value: Value,
+    shape: tuple[int, ...],
+    uses: list[Use],
+    ranges: Mapping[str, tuple[float, float]],
+    room: int,
+) -> Spec:
+    """`room` is the size that an input which holds lengths may not pass."""
+    name, dtype = value.public_name, tensor_type(value).dtype
+    try:
+        reserve(shape, 8)
+    except KernelError as error:
+        raise NanlintError(f"cannot make up the input `{name}`: {error}") from None
+    outer = value.type.element if value.type and value.type.kind == "optional" else value.type
+    # A lone number is mostly a setting: a temperature, a scale, a rate.
+    positive = any(map(needs_positive, uses)) or math.prod(shape) == 1 or _is_settings(shape, uses)
+    spec = Spec(name, dtype, shape, 0, 1, "type", positive, outer is not None and outer.kind == "seq")
+    if dtype not in dtypes.FLOATS and dtype not in dtypes.INTEGERS:
+        return spec
+    if name in ranges:
+        return spec.within(*ranges[name], "declared")
+    if dtype in dtypes.INTEGERS and dtypes.BITS[dtype] <= 8 and not _MASK.search(name):
+        return spec.within(*dtypes.INTEGERS[dtype], "type")
+    if _MASK.search(name):
+        return spec._replace(basis="type" if dtype == dtypes.BOOL else "mask")
+    if spec.is_float:
+        return spec.within(-ASSUMED_REACH, ASSUMED_REACH, "assumed")
+    if _LENGTH.search(name):
+        return spec.within(1, room, "length")
+    counts = len(shape) < 2 or any(map(needs_positive, uses))
+    return spec.within(1, 3, "assumed") if counts else spec._replace(basis="assumed")
+
+
+def _is_settings(shape: tuple[int, ...], uses: list[Use]) -> bool:
+    """Whether this is a few numbers, each picked out for a use of its own."""
+    return (
+        len(shape) == 1 and shape[0] <= 8 and bool(uses) and all(u.through[:1] == ("Gather",) for u in uses)
+    )
+
+
+def _inward(low: float, high: float, dtype: int) -> tuple[float, float] | None:
+    if dtype in dtypes.INTEGERS:
+        least, most = dtypes.INTEGERS[dtype]
+        # Values are drawn as float64, which holds every integer only this far.
+        least, most = max(least, -(2**53)), min(most, 2**53)
+        low, high = math.ceil(min(max(low, least), most + 1)), math.floor(max(min(high, most), least - 1))
+        return (low, high) if low <= high else None
+    largest = dtypes.FLOATS[dtype].largest
+    if low > largest or high < -largest:
+        return None
+    wanted = np.clip([low, high], -largest, largest)
+    nearest = converted(wanted, dtype)
+    outside = np.array([float(nearest[0]) < low, float(nearest[1]) > high])
+    with np.errstate(all="ignore"):
+        stepped = np.nextafter(nearest, converted(np.array([largest, -largest]), dtype))
+    first, last = map(float, np.where(outside, stepped, nearest))
+    # A range such as 0.1 to 0.1 means the value that the type has for it.
+    return (first, last) if first <= last else (float(nearest[0]), float(nearest[0]))

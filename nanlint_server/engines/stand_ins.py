@@ -1,0 +1,167 @@
+"""Seeded values for missing weights, scaled by their use so that a healthy model stays finite."""
+
+import math
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from nanlint_server.engines.base import converted
+from nanlint_server.engines.uses import Use, Uses, needs_positive
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.kernels.call import KernelError, reserve
+
+Loader = Callable[[Tensor], Array | None]
+
+_NORMS = ("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization")
+_SCALES = {("Mul", 0), ("Mul", 1), ("BatchNormalization", 1), *((op, 1) for op in _NORMS)}
+_QUANTISER_SCALES = {
+    ("DequantizeLinear", 1), ("QuantizeLinear", 1),
+    *((op, slot) for op in ("QLinearMatMul", "QLinearConv") for slot in (1, 4, 6)),
+}  # fmt: skip
+_QUANTISED = {"DequantizeLinear", "MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"}
+
+
+def generator_for(seed: int, name: str) -> np.random.Generator:
+    """Keyed by name, so that a value does not depend on what else the graph holds."""
+    return np.random.default_rng([seed, zlib.crc32(name.encode(errors="backslashreplace"))])
+
+
+class StandIns:
+    """Models that share one get the same value for a weight of one name and shape, however they use it."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self.seed = seed
+        self._uses: dict[tuple[str, tuple[int, ...]], list[Use]] = {}
+        self._made: dict[tuple[str, tuple[int, ...], int], Array] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for name, _ in self._uses))
+
+    def supply(self, model: Model, loader: Loader | None = None) -> Model:
+        """The model with every tensor readable: from `loader` if it has the elements, else as a stand-in."""
+        uses = Uses(model)
+
+        def tensor_for(tensor: Tensor, name: str, graph: Graph) -> Tensor:
+            if not tensor.external and tensor.array() is not None:
+                return tensor
+            try:
+                real = loader(tensor) if loader and tensor.external else None
+            except NanlintError as error:
+                raise NanlintError(f"cannot read the weight `{name}`: {error}") from None
+            data = real if real is not None else self.promise(name, tensor.dtype, tensor.shape, uses, graph)
+            return Tensor(tensor.dtype, tensor.shape, data, name=tensor.name)
+
+        functions = tuple(replace(f, graph=_with_tensors(f.graph, tensor_for)) for f in model.functions)
+        return replace(model, graph=_with_tensors(model.graph, tensor_for), functions=functions)
+
+    def promise(
+        self, name: str, dtype: int, shape: tuple[int, ...], uses: Uses, graph: Graph, inner_name: str = ""
+    ) -> Callable[[], Array]:
+        """Notes that a weight is missing. Its stand-in is made when the result is called."""
+        if (name, shape) not in self._uses:
+            # A stored variance meets its epsilon before it meets the root.
+            added = uses.of(graph, inner_name or name, frozenset({"Add"}))
+            guarded = (use for use in added if needs_positive(use) and use.through.count("Add") == 1)
+            self._uses[name, shape] = [*uses.of(graph, inner_name or name), *guarded]
+        return partial(self._make, name, shape, dtype)
+
+    def _make(self, name: str, shape: tuple[int, ...], dtype: int) -> Array:
+        key = (name, shape, dtype)
+        if key not in self._made:
+            try:
+                reserve(shape, 1)
+            except KernelError as error:
+                raise NanlintError(f"cannot make a stand-in for `{name}`: {error}") from None
+            make = _floats if dtype in dtypes.FLOATS else partial(_others, dtype)
+            values = make(generator_for(self.seed, name), shape, self._uses[name, shape])
+            self._made[key] = converted(np.asarray(values), dtype)
+        return self._made[key]
+
+
+def _floats(generator: np.random.Generator, shape: tuple[int, ...], uses: list[Use]) -> Array:
+    centre, spread = _distribution(shape, uses)
+    # Uniform, because it is bounded, and several times faster to draw than normal.
+    values = np.asarray(generator.random(shape, np.float32))
+    values *= 2 * spread
+    values += centre - spread
+    return values
+
+
+def _distribution(shape: tuple[int, ...], uses: list[Use]) -> tuple[float, float]:
+    """The middle of the values, and how far they lie from it."""
+    slots = {(use.node.op, use.slot) for use in uses}
+    if slots & _QUANTISER_SCALES:
+        return 0.002, 0.001
+    if fan_in := max((_fan_in(shape, use) for use in uses), default=0):
+        # A product then has a third of its operand's variance, so that residual sums grow slowly.
+        return 0.0, 1 / math.sqrt(fan_in)
+    if any(map(needs_positive, uses)):
+        return 1.0, 0.5
+    if slots & _SCALES and not any("Gather" in use.through for use in uses):
+        return 1.0, 0.1
+    return 0.0, 0.1
+
+
+def _fan_in(shape: tuple[int, ...], use: Use) -> int:
+    """How many of the weight's elements are summed into one result, or 0 if the op is no product."""
+    op, attributes = use.node.op, use.node.attributes.values
+    if len(shape) < 2:
+        return math.prod(shape) if op in ("MatMul", "Einsum") else 0
+    if op == "Conv" and use.slot == 1:
+        return math.prod(shape[1:])
+    if op == "ConvTranspose" and use.slot == 1:
+        taps = math.prod(shape[2:]) // math.prod(attributes.get("strides") or [1])
+        return shape[0] // (attributes.get("group") or 1) * max(taps, 1)  # type: ignore[no-any-return]
+    if op in ("MatMul", "Gemm") and use.slot < 2:
+        turned = use.through.count("Transpose") + attributes.get("transB" if use.slot else "transA", 0)
+        return shape[-2] if (use.slot + turned) % 2 else shape[-1]
+    if op in ("LSTM", "GRU", "RNN") and use.slot in (1, 2):
+        return shape[-1]
+    return max(shape[-2:]) if op == "Einsum" else 0
+
+
+def _others(dtype: int, generator: np.random.Generator, shape: tuple[int, ...], uses: list[Use]) -> Array:
+    if dtype == dtypes.STRING:
+        return np.full(shape, "", object)
+    if dtype == dtypes.BOOL:
+        # Stored masks are mostly causal. Any other could hide a whole row.
+        square = len(shape) >= 2 and shape[-1] == shape[-2]
+        return np.tril(np.ones(shape, bool)) if square else np.ones(shape, bool)
+    if dtype in dtypes.INTEGERS and any(use.node.op in _QUANTISED for use in uses):
+        low, high = dtypes.INTEGERS[dtype]
+        return generator.integers(max(low, -127), min(high, 255), shape, np.int16, endpoint=True)
+    # Stored integers are mostly indices, and 0 is valid in any table.
+    return np.full(shape, any(map(needs_positive, uses)), np.int8)
+
+
+def _with_tensors(graph: Graph, tensor_for: Callable[[Tensor, str, Graph], Tensor]) -> Graph:
+    def value_for(value: Value) -> Value:
+        tensor = value.tensor and tensor_for(value.tensor, value.name, graph)
+        return value if tensor is value.tensor else replace(value, tensor=tensor)
+
+    def attribute_for(item: Attribute, node: Node) -> Attribute:
+        if item.ref or item.kind not in ("tensor", "graph"):
+            return item
+        if item.kind == "graph":
+            return item._replace(value=_with_tensors(item.value, tensor_for))
+        return item._replace(value=tensor_for(item.value, next(iter(node.outputs), ""), graph))
+
+    def node_for(node: Node) -> Node:
+        items = tuple(attribute_for(item, node) for item in node.attributes.items)
+        same = all(new.value is old.value for new, old in zip(items, node.attributes.items, strict=True))
+        return node if same else node.replace(attributes=Attributes(items))
+
+    return replace(
+        graph,
+        inputs=Block(map(value_for, graph.inputs), graph.inputs.starts),
+        values=Block(map(value_for, graph.values), graph.values.starts),
+        nodes=Block(map(node_for, graph.nodes), graph.nodes.starts),
+    )
