@@ -1,4 +1,4 @@
-"""The public functions. Each returns the JSON of its command, and raises NanlintError where that exits with 2."""
+"""The public functions. Each returns its command's JSON, or raises NanlintError if the job cannot be done."""
 
 import io
 import os

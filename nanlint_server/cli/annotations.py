@@ -21,7 +21,7 @@ def github(result: Json) -> str:
     """One annotation a line. GitHub shows only the first few of a step, so the worst come first."""
     lines = [
         _command("error", {"title": "nanlint", "file": _relative(failure["file"])}, [failure["message"]])
-        for failure in result["failures"]
+        for failure in result.get("failures", ())
     ]
     for finding in sorted(result["findings"], key=_urgency):
         where = {"line": finding["line"], "endLine": finding["end_line"]}
@@ -70,7 +70,7 @@ def sarif(result: Json, finished: bool) -> Json:
     ]
     notifications = [
         {"level": "error", "message": _message(failure["message"]), "locations": [_location(failure["file"])]}
-        for failure in result["failures"]
+        for failure in result.get("failures", ())
     ]
     run = {
         "tool": {"driver": {"name": "nanlint", "version": __version__, "rules": rules}},

@@ -1,4 +1,4 @@
-"""`nanlint check`: its flags. What they start is imported late, so that `--help` and a typo answer at once."""
+"""`nanlint check`: its flags. The linter is imported late, so that `--help` answers at once."""
 
 import gc
 import os

@@ -107,7 +107,8 @@ def _for_machines(form: str, outcomes: list[Outcome], tally: Tally) -> str:
         key: [item for outcome in outcomes for item in outcome.json.get(key, ())]
         for key in ("findings", "files")
     }
-    result["failures"] = [{"file": each.name, "message": each.failure} for each in outcomes if each.failure]
+    if failures := [{"file": each.name, "message": each.failure} for each in outcomes if each.failure]:
+        result["failures"] = failures
     if form != "json":
         from nanlint_server.cli.annotations import github, sarif
 

@@ -89,4 +89,5 @@ def _by_shared_lines(lines: Lines, edits: list[TextEdit]) -> list[list[TextEdit]
 
 
 def _first_difference(line: str, others: list[str]) -> int:
-    return max((len(os.path.commonprefix([line, other])) for other in (*others[:1], *others[-1:])), default=0)
+    shared = (os.path.commonprefix([line, other]) for other in (*others[:1], *others[-1:]))  # noqa: RUF071
+    return max(map(len, shared), default=0)

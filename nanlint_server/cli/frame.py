@@ -91,12 +91,12 @@ class _Parser(argparse.ArgumentParser):
         # The intermixed parser forgets `--`, after which a file's name may start with a dash.
         parse = self.parse_known_args if "--" in argv else self.parse_known_intermixed_args
         args, unknown = parse(argv)
-        if not unknown:
-            return args
-        if not unknown[0].startswith("-"):
-            self.error(f"unexpected argument `{unknown[0]}`")
-        flag = unknown[0].partition("=")[0]
-        self.error(f"unknown flag `{flag}`{_near(flag, list(self._option_string_actions))}")
+        for word in unknown:
+            if not word.startswith("-"):
+                self.error(f"unexpected argument `{word}`")
+            flag = word.partition("=")[0]
+            self.error(f"unknown flag `{flag}`{_near(flag, list(self._option_string_actions))}")
+        return args
 
     def _check_value(self, action: argparse.Action, value: Any) -> None:
         if action.choices is not None and value not in action.choices:

@@ -97,9 +97,10 @@ class _Page:
 
     def in_full(self, pattern: Pattern) -> list[str]:
         finding = pattern[0]
+        place = self.safe(place_of(self.file, self.report, finding))
         block = [
             self.headline(finding, finding.message),
-            f"{self.margin}{self.paint('-->', 'gutter')} {self.safe(place_of(self.file, self.report, finding))}",
+            f"{self.margin}{self.paint('-->', 'gutter')} {place}",
         ]
         if finding.span:
             block += self.source(finding.span, finding.severity)
@@ -169,7 +170,7 @@ class _Page:
                 rows.append(self.paint(f"... {index - previous - 1:,} more", "dim"))
             step, name = steps[index], names[index]
             line = f"line {self.line_of(step.span):<{digits}}  " if step.span else " " * (digits + 7)
-            row = f"{line if digits else ''}{name}{' ' * (column - width_of(name))}  {self.safe(step.note)}"
+            row = f"{line if digits else '- '}{name}{' ' * (column - width_of(name))}  {self.safe(step.note)}"
             rows.append(self.paint(row.rstrip(), "bold") if step.role == "culprit" else row.rstrip())
         return rows
 

@@ -40,7 +40,7 @@ def find_graphs(paths: Iterable[str]) -> Found:
     if not found.files and not found.failures:
         where = f"{paths[0]} holds" if len(paths) == 1 else "the folders hold"
         found.failures[paths[0]] = (
-            f"{where} no graph ({', '.join(EXTENSIONS)}); a file that .gitignore lists is checked only by name"
+            f"{where} no graph ({', '.join(EXTENSIONS)}); what Git ignores is checked only by name"
         )
     first_names: dict[tuple[str, str], str] = {}
     for file in found.files:
