@@ -23,3 +23,5 @@ TENSOR_BYTES = 2**30
 LIVE_BYTES = 2**31
 # Rounds of one Loop in a run.
 LOOP_ROUNDS = 100_000
+# Entries in an editor's outline of one file.
+SYMBOLS = 20_000

@@ -1,0 +1,92 @@
+"""Lints one document, version after version. Runs on the analysis thread."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from nanlint_server import limits
+from nanlint_server.analysis.walk import Stopped
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.files import wrong_kind
+from nanlint_server.formats.syntax import Parsed, Syntax
+from nanlint_server.formats.weights import Weights
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.source import Span
+from nanlint_server.ir.types import Tensor
+from nanlint_server.lint.linter import Linter
+from nanlint_server.lint.report import Report
+from nanlint_server.lsp.faults import log_fault
+from nanlint_server.rules.findings import Finding
+from nanlint_server.settings.model import Settings
+
+_HEAD = 4096
+
+
+def _version(path: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class HeldWeights:
+    """Looks each tensor up once, so that a keystroke costs no look-up on the disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self._weights = Weights(folder)
+        self._found: dict[object, Array | str | None] = {}
+        self._versions: dict[str, tuple[int, ...]] = {}
+
+    def __call__(self, tensor: Tensor) -> Array | None:
+        external = tensor.external or {}
+        key = tensor.dtype, tensor.shape, *external.items()
+        if key not in self._found:
+            try:
+                path = str(self._weights.path_of(external.get("location", "")))
+                self._versions.setdefault(path, _version(path))
+                self._found[key] = self._weights(tensor)
+            except NanlintError as error:
+                self._found[key] = str(error)
+        found = self._found[key]
+        if isinstance(found, str):
+            raise NanlintError(found)
+        return found
+
+    def changed(self) -> bool:
+        return any(_version(path) != version for path, version in list(self._versions.items()))
+
+
+class Checker:
+    def __init__(self, syntax: Syntax, path: Path | None) -> None:
+        self._syntax = syntax
+        self._path = path
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._linter = Linter()
+        self._weights = HeldWeights(self._path.parent) if self._path else None
+
+    def weights_changed(self) -> bool:
+        return self._weights is not None and self._weights.changed()
+
+    def check(self, text: str, settings: Settings, stop: Callable[[], bool]) -> Report | None:
+        """None if it was stopped. A file that cannot be linted gets a finding that says so."""
+        if len(text) > limits.TEXT_BYTES:
+            return self._refusal(text, f"the file is larger than {limits.TEXT_BYTES // 2**20} MiB, the limit")
+        if kind := wrong_kind(text[:_HEAD], self._syntax):
+            return self._refusal(text, f"this file is {kind}")
+        # Reading the old map of a file that has shrunk would kill the process.
+        if self.weights_changed():
+            self._start_afresh()
+        try:
+            return self._linter.lint(text, self._syntax, settings, self._weights, stop)
+        except Stopped:
+            return None
+        except Exception as error:
+            self._start_afresh()
+            return self._refusal(text, f"the file was not analysed: {log_fault(error)}")
+
+    def _refusal(self, text: str, message: str) -> Report:
+        finding = Finding("not-analysed", "error", Span(0, min(len(text), 1)), "", message)
+        return Report(Parsed(self._syntax, text, ()), (), [finding])

@@ -1,0 +1,152 @@
+"""The server's side of parity and probe: arguments, the child process, progress and results."""
+
+import asyncio
+import json
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from lsprotocol import types
+
+from nanlint_server.engines.options import PARITY_OPTIONS, PROBE_OPTIONS, Progress, choose, read_options
+from nanlint_server.errors import NanlintError
+from nanlint_server.lsp.document import Document, path_of
+from nanlint_server.lsp.jobs import PARITY, PROBE, Job, Outcome
+from nanlint_server.lsp.markup import notice
+from nanlint_server.lsp.session import Session
+
+COMMANDS = {PARITY: (*PARITY_OPTIONS, "other"), PROBE: PROBE_OPTIONS}
+Token = int | str
+
+
+class Commands:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._by_token: dict[Token, asyncio.Task[Any]] = {}
+        self._on_save: dict[str, asyncio.Task[Any]] = {}
+
+    async def execute(self, command: str, arguments: Sequence[Any], token: Token | None) -> Mapping[str, Any]:
+        choose(command, COMMANDS, "command")
+        if not 1 <= len(arguments) <= 2 or not isinstance(arguments[0], str):
+            raise NanlintError(f"`{command}` takes a document's URI, then an optional object of options")
+        document = self._session.documents.get(arguments[0])
+        if not document:
+            raise NanlintError(f"{arguments[0]} is not open")
+        outcome = await self._run(command, document, arguments[1] if arguments[1:] else None, token)
+        self._session.tell(
+            outcome.summary, types.MessageType.Info if outcome.passed else types.MessageType.Warning
+        )
+        return outcome.json
+
+    def cancel(self, token: Token) -> None:
+        if task := self._by_token.get(token):
+            task.cancel()
+
+    def probe_saved(self, document: Document) -> None:
+        """Its findings are shown as diagnostics, and nothing pops up."""
+
+        async def probe() -> None:
+            try:
+                await self._run(PROBE, document, None, None)
+            except NanlintError as error:
+                message = notice(f"probe on save: {error}")
+                self._session.window_log_message(types.LogMessageParams(types.MessageType.Warning, message))
+
+        self.drop_probe(document.uri)
+        self._on_save[document.uri] = asyncio.create_task(probe())
+
+    def drop_probe(self, uri: str) -> None:
+        if task := self._on_save.pop(uri, None):
+            task.cancel()
+
+    async def _run(self, command: str, document: Document, given: object, token: Token | None) -> Outcome:
+        name, text = command.removeprefix("nanlint."), document.text
+        job = _job(command, document, self._session.preferences.server[f"{name}Options"], given)
+        if token is None and self._session.supports("window.work_done_progress"):
+            token = str(uuid.uuid4())
+            # An editor that is slow to agree must not hold the job up.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._session.work_done_progress.create_async(token), 2)
+            self._session.work_done_progress.tokens.pop(token, None)
+        with self._progress(token, f"nanlint {name}") as progress:
+            outcome = await _in_child(job, progress)
+        document.show_results(command, text, outcome.findings)
+        return outcome
+
+    @contextmanager
+    def _progress(self, token: Token | None, title: str) -> Iterator[Progress]:
+        def send(value: object) -> None:
+            if token is not None:
+                self._session.progress(types.ProgressParams(token, value))
+
+        def report(done: int, total: int, label: str) -> None:
+            percentage = min(100 * done // total, 100) if total else None
+            send(types.WorkDoneProgressReport(cancellable=True, message=notice(label), percentage=percentage))
+
+        if token is not None and (task := asyncio.current_task()):
+            self._by_token[token] = task
+        send(types.WorkDoneProgressBegin(title=title, cancellable=True, percentage=0))
+        try:
+            yield report
+        finally:
+            self._by_token = {each: task for each, task in self._by_token.items() if each != token}
+            send(types.WorkDoneProgressEnd())
+
+
+def _job(command: str, document: Document, defaults: Mapping[str, Any], given: object) -> Job:
+    if given not in (None, []) and not isinstance(given, Mapping):
+        raise NanlintError("the options must be an object of names and values")
+    named = {**defaults, **(given if isinstance(given, Mapping) else {})}
+    options = {
+        choose(name.replace("-", "_"), COMMANDS[command], "option"): value for name, value in named.items()
+    }
+    for name in ("other", "inputs", "witness"):
+        if isinstance(options.get(name), str):
+            options[name] = _file(options[name], document)
+    other = options.pop("other", None)
+    if other is not None and not isinstance(other, Path):
+        raise NanlintError("`other` must be a file's path or URI")
+    checked = read_options(options, COMMANDS[command])
+    return Job(
+        command, document.text.string, document.path, document.syntax.name, document.settings, checked, other
+    )
+
+
+def _file(name: str, document: Document) -> Path:
+    """A URI, or a path that counts from the document's folder."""
+    return path_of(name) or (document.path.parent if document.path else Path()) / name
+
+
+async def _in_child(job: Job, progress: Progress) -> Outcome:
+    # The child imports what the server does, and nothing from the folder that it happens to run in.
+    program = sys.executable, "-P", "-c", "from nanlint_server.lsp.jobs import main; main()"
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    pipe = asyncio.subprocess.PIPE
+    try:
+        child = await asyncio.create_subprocess_exec(*program, stdin=pipe, stdout=pipe, env=environment)
+    except OSError as error:
+        raise NanlintError(f"cannot start a process for the job: {error.strerror}") from None
+    try:
+        assert child.stdin and child.stdout
+        child.stdin.write(pickle.dumps(job))
+        while (line := await child.stdout.readline()).endswith(b"]\n"):
+            progress(*json.loads(line))
+        data = await child.stdout.read()
+        try:
+            answer: Outcome | str = pickle.loads(data)
+        except (pickle.UnpicklingError, EOFError):
+            status = await child.wait()
+            cause = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
+            answer = f"the process that ran the graph {cause}"
+    finally:
+        with suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+    if isinstance(answer, str):
+        raise NanlintError(answer)
+    return answer

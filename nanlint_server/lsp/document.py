@@ -1,0 +1,133 @@
+"""An open document: its text, its latest analysis and its diagnostics. Lives on the event loop."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from lsprotocol import types
+from pygls.uris import to_fs_path
+
+from nanlint_server.formats.files import EXTENSIONS, sniff, syntax_for
+from nanlint_server.ir.source import Span
+from nanlint_server.lint.report import Report
+from nanlint_server.lsp.analyst import Analyst
+from nanlint_server.lsp.checker import Checker
+from nanlint_server.lsp.diagnostics import DiagnosticWriter
+from nanlint_server.lsp.text import Text
+from nanlint_server.rules.findings import Finding
+from nanlint_server.settings.model import Settings
+
+
+def path_of(uri: str) -> Path | None:
+    """None for a document that is on no disk."""
+    found = to_fs_path(uri) if uri.startswith("file:") else None
+    return Path(found) if found else None
+
+
+class Drift(NamedTuple):
+    """The part of a text that edits have touched, given by what they left alone at its two ends."""
+
+    head: int
+    tail: int
+
+
+class Document:
+    def __init__(
+        self, item: types.TextDocumentItem, encoding: str, analyst: Analyst, send: Callable[[str], None]
+    ) -> None:
+        self.uri = item.uri
+        self.path = path_of(item.uri)
+        self.version = item.version
+        self.text = Text.of(item.text, encoding)
+        named = EXTENSIONS.get(f".{item.language_id}") if item.language_id != "onnx" else None
+        named = named or syntax_for(unquote(urlsplit(item.uri).path))
+        self.syntax = named if named and named.name != "binary" else sniff(item.text)
+        self.settings = Settings()
+        self.report: Report | None = None
+        self.drift: Drift | None = None  # since the text of `report`
+        self.checker = Checker(self.syntax, self.path)
+        self._results: dict[str, Sequence[Finding]] = {}  # of commands, shown until the next edit
+        self._analyst = analyst
+        self._send = send
+        self._writer = DiagnosticWriter(item.uri)
+        self._wanted: object = None  # stands for the one analysis whose result still counts
+        self._settled = asyncio.Event()
+
+    def change(self, version: int, changes: Sequence[types.TextDocumentContentChangeEvent]) -> None:
+        for change in changes:
+            size = len(self.text.string)
+            is_partial = isinstance(change, types.TextDocumentContentChangePartial)
+            span = self.text.span(change.range) if is_partial else Span(0, size)  # type: ignore[union-attr]
+            head, tail = self.drift or (size, size)
+            self.drift = Drift(min(head, span.start), min(tail, size - span.end))
+            self.text = self.text.replaced(span, change.text)
+        self.version = version
+        self._results.clear()
+        self.analyse()
+
+    def analysed_offset(self, offset: int) -> int | None:
+        """Where a place in the text was in the text of `report`, unless it was edited since."""
+        if self.report is None:
+            return None
+        if self.drift is None or offset < self.drift.head:
+            return offset
+        from_end = len(self.text.string) - offset
+        return len(self.report.parsed.text) - from_end if from_end < self.drift.tail else None
+
+    def analyse(self) -> None:
+        """Starts on the present text, and stops the analysis of any earlier one."""
+        self._wanted = ticket = object()
+        self._settled.clear()
+        loop, string, settings = asyncio.get_running_loop(), self.text.string, self.settings
+
+        def job() -> None:
+            if report := self.checker.check(string, settings, lambda: self._wanted is not ticket):
+                self._analyst.hand_over(loop, lambda: self._finish(ticket, report))
+
+        self._analyst.submit(self.uri, job)
+
+    def _finish(self, ticket: object, report: Report) -> None:
+        if self._wanted is ticket:
+            self.report, self.drift = report, None
+            self._settled.set()
+            self._publish()
+
+    @property
+    def is_settled(self) -> bool:
+        return self._settled.is_set()
+
+    async def settled(self, seconds: float | None = None) -> None:
+        """Waits until the present text is analysed, or the document is closed."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not self.is_settled:
+                    await self._settled.wait()
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = self.report.findings if self.report else []
+        for results in self._results.values():
+            shown = {(finding.rule, finding.span) for finding in found}
+            found = found + [finding for finding in results if (finding.rule, finding.span) not in shown]
+        return found
+
+    def show_results(self, command: str, text: Text, findings: Sequence[Finding]) -> None:
+        """Adds what a command found in `text`, unless that was edited meanwhile."""
+        if text is self.text and self._wanted is not None:
+            self._results[command] = findings
+            if self.is_settled:
+                self._publish()
+
+    def _publish(self) -> None:
+        self._send(self._writer.notification(self.version, self.text, self.findings))
+
+    def close(self) -> None:
+        self._wanted = self.report = None
+        self._results.clear()
+        self._settled.set()
+        # Replaces a waiting analysis, and brings on the collection that frees this document.
+        self._analyst.submit(self.uri, lambda: None)
+        self._publish()

@@ -1,0 +1,1 @@
+"""Editor features. Each is a function from a `View` and a position to the protocol's JSON."""

@@ -1,0 +1,84 @@
+"""Definition, references, highlight and rename."""
+
+import re
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.onnx_text.cursor import STRING, unquote
+from nanlint_server.formats.rlx.statements import is_id
+from nanlint_server.formats.syntax import Names
+from nanlint_server.ir.graph import Model
+from nanlint_server.ir.source import TextEdit
+from nanlint_server.lsp.features.mentions import (
+    Mention,
+    function_at,
+    function_mentions,
+    mentions_of,
+    value_at,
+)
+from nanlint_server.lsp.features.view import View, holds, outward
+from nanlint_server.lsp.text import Json
+
+_READ, _WRITE = 2, 3
+
+
+def _mentions(view: View, offset: int) -> list[Mention]:
+    if named := value_at(view, offset):
+        return mentions_of(view, named.owner, named.mention.name)
+    function = function_at(view, offset)
+    return function_mentions(view, function) if function else []
+
+
+def _locations(view: View, mentions: list[Mention]) -> list[Json]:
+    return [{"uri": view.uri, "range": where} for where in view.text.ranges([each.span for each in mentions])]
+
+
+def definition(view: View, offset: int) -> list[Json]:
+    return _locations(view, [each for each in _mentions(view, offset) if each.defines])
+
+
+def references(view: View, offset: int, with_definition: bool) -> list[Json]:
+    return _locations(view, [each for each in _mentions(view, offset) if with_definition or not each.defines])
+
+
+def highlights(view: View, offset: int) -> list[Json]:
+    mentions = _mentions(view, offset)
+    return [
+        {"range": location["range"], "kind": _WRITE if mention.defines else _READ}
+        for mention, location in zip(mentions, _locations(view, mentions), strict=True)
+    ]
+
+
+def prepare_rename(view: View, offset: int) -> Json | None:
+    here = next((each for each in _mentions(view, offset) if holds(each.span, offset)), None)
+    return {"range": view.text.range(here.span), "placeholder": here.name} if here else None
+
+
+def rename(view: View, offset: int, wish: str) -> Json | None:
+    mentions = _mentions(view, offset)
+    if not mentions:
+        return None
+    name = _valid_name(view, wish)
+    if name != mentions[0].name and name in _taken(view, offset):
+        raise NanlintError(f"the name `{name}` is already in use")
+    return view.workspace_edit([TextEdit(each.span, view.spell(name)) for each in mentions])
+
+
+def _valid_name(view: View, wish: str) -> str:
+    if view.is_rlx:
+        name = "%" + wish.strip().removeprefix("%")
+        if not is_id(name):
+            raise NanlintError('an RLX value is `%` and a number; a name goes in its label, as in `#"bias"`')
+        return name
+    name = unquote(wish) if re.fullmatch(STRING, wish) else wish
+    if not name.strip() or "\n" in name or "\r" in name:
+        raise NanlintError("a name cannot be blank or span lines")
+    return name
+
+
+def _taken(view: View, offset: int) -> set[str]:
+    if named := value_at(view, offset):
+        *_, top = outward(named.owner)
+        return Names([Model(top.graph)]).taken
+    renamed = function_at(view, offset)
+    functions = view.parsed.models[0].functions
+    return {each.graph.name for each in functions if renamed and each.key[::2] == renamed.key[::2]}

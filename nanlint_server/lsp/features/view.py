@@ -1,0 +1,133 @@
+"""What a feature works on: one version of a document, and what lies where in it."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.ir.graph import Block, Graph, Model, Placed, Site
+from nanlint_server.ir.source import Layout, Span, TextEdit
+from nanlint_server.lint.report import Report
+from nanlint_server.lsp.text import Json, Text
+from nanlint_server.ops.facts import Fact
+from nanlint_server.rules.findings import Finding
+
+
+def holds(span: Span | None, offset: int) -> bool:
+    """A cursor just after a word is still on it."""
+    return span is not None and span.start <= offset <= span.end
+
+
+def tops(model: Model) -> list[Placed]:
+    """The main graph and the functions."""
+    return [Placed(model.graph, 0), *(Placed(each.graph, 0, function=each) for each in model.functions)]
+
+
+def subgraphs(place: Placed, index: int) -> list[Placed]:
+    nodes = place.graph.nodes
+    base = nodes.start(index, place.base)
+    return [Placed(graph, base, place, index, place.function) for _, graph in nodes[index].attributes.graphs]
+
+
+def outward(place: Placed) -> Iterator[Placed]:
+    """A graph, then the graphs around it."""
+    around: Placed | None = place
+    while around:
+        yield around
+        around = around.parent
+
+
+def placed(place: Placed, span: Span | None) -> Span | None:
+    """One of a graph's own spans, counted from the start of the file."""
+    return span and span.shifted(place.base or 0)
+
+
+def index_at(place: Placed, block: Block[Any], offset: int) -> int:
+    """The last statement that starts at or before `offset`, or -1."""
+    return bisect_right(block.starts, offset - (place.base or 0)) - 1
+
+
+@dataclass(frozen=True)
+class View:
+    uri: str
+    version: int | None  # None for an editor that takes edits without one
+    text: Text
+    report: Report
+    findings: Sequence[Finding]  # those of the report, and those of commands
+
+    @property
+    def parsed(self) -> Parsed:
+        return self.report.parsed
+
+    @property
+    def is_rlx(self) -> bool:
+        return self.parsed.syntax.name == "rlx"
+
+    def spell(self, name: str) -> str:
+        return self.parsed.syntax.spell_name(name)
+
+    def workspace_edit(self, edits: Sequence[TextEdit]) -> Json:
+        changes = self.text.edits(edits)
+        if self.version is None:
+            return {"changes": {self.uri: changes}}
+        document = {"uri": self.uri, "version": self.version}
+        return {"documentChanges": [{"textDocument": document, "edits": changes}]}
+
+    def blocks(self, graph: Graph) -> tuple[Block[Any], ...]:
+        """The written statements. RLX's type notes only repeat its nodes."""
+        notes = () if self.is_rlx else (graph.values,)
+        return graph.nodes, graph.inputs, graph.outputs, *notes
+
+    def place_at(self, offset: int) -> Placed | None:
+        """The innermost graph there."""
+        place = None
+        choices = [top for model in self.parsed.models for top in tops(model)]
+        while inner := next((each for each in choices if self._encloses(each, offset)), None):
+            place = inner
+            index = index_at(place, place.graph.nodes, offset)
+            choices = subgraphs(place, index) if index >= 0 else []
+        return place
+
+    def _encloses(self, place: Placed, offset: int) -> bool:
+        span = placed(place, place.graph.span)
+        if span and offset >= span.end and not self.parsed.text.endswith("}", 0, span.end):
+            # A graph that is not closed yet goes on through the blank lines after it.
+            return not self.parsed.text[span.end : offset].strip()
+        return span is not None and span.start <= offset < span.end
+
+    def site_at(self, place: Placed, offset: int) -> Site | None:
+        for block in self.blocks(place.graph):
+            if (index := index_at(place, block, offset)) >= 0:
+                site = Site(block[index], block.start(index, place.base))
+                if holds(self.extent(site), offset):
+                    return site
+        return None
+
+    def layout(self, site: Site) -> Layout:
+        return self.parsed.layout(site.item, site.start or 0)
+
+    def extent(self, site: Site) -> Span:
+        return Span(0, self.layout(site).length).shifted(site.start or 0)
+
+    def model_of(self, place: Placed) -> Model:
+        *_, top = outward(place)
+        models = self.parsed.models
+        return next(model for model in models if model.graph is top.graph or top.function in model.functions)
+
+    def opsets(self, place: Placed) -> Mapping[str, int]:
+        return (place.function or self.model_of(place)).opsets
+
+    def tables(self, place: Placed) -> list[Mapping[str, Fact]]:
+        """The facts of a graph's values by name. A function has a table for each call."""
+        scopes = (scope for analysis in self.report.analyses for scope in analysis.scopes)
+        return [scope.facts for scope in scopes if scope.graph is place.graph]
+
+    def type_of(self, fact: Fact) -> str:
+        """Empty where nothing is known."""
+        if not fact.dtype and fact.shape is None:
+            return ""
+        spelled = self.parsed.syntax.spell_type(fact.dtype, fact.shape)
+        for container in reversed(fact.container):
+            spelled = f"{container}({spelled})"
+        return spelled

@@ -1,0 +1,101 @@
+"""Parity and probe, as a child process runs them. A crash or a cancel then costs the server nothing.
+
+The child reads one pickled `Job`. It writes lines of JSON for progress, then an empty line and a pickled
+`Outcome`, or the message of a job that cannot be done.
+"""
+
+import json
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from nanlint_server.engines.options import Options, Progress
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.files import EXTENSIONS
+from nanlint_server.formats.syntax import Syntax
+from nanlint_server.lsp.faults import log_fault
+from nanlint_server.lsp.framing import take_stdout
+from nanlint_server.rules.findings import Finding
+from nanlint_server.settings.model import Settings
+
+PARITY, PROBE = "nanlint.parity", "nanlint.probe"
+
+_PROGRESS_SECONDS = 0.1
+
+
+class Job(NamedTuple):
+    command: str
+    text: str
+    path: Path | None
+    syntax: str
+    settings: Settings
+    options: Options
+    other: Path | None
+
+
+class Outcome(NamedTuple):
+    passed: bool
+    summary: str
+    json: Mapping[str, Any]
+    findings: list[Finding]
+
+
+def _parity(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
+    from nanlint_server.parity.job import parity_text
+    from nanlint_server.parity.text import report_text
+
+    result = parity_text(job.text, job.path, syntax, job.options, job.other, job.settings, progress)
+    findings = [
+        Finding("parity", "warning", each.span, each.value, each.message) for each in result.divergences()
+    ]
+    return Outcome(
+        result.passed, result.summary(), {**result.json(), "report": report_text(result)}, findings
+    )
+
+
+def _probe(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
+    raise NotImplementedError
+
+
+def _exit_with_parent() -> None:
+    """The server holds the pipe open for as long as it lives, even if it is killed."""
+    while os.read(0, 1):
+        pass
+    os._exit(1)
+
+
+def _reporter(out: BinaryIO) -> Progress:
+    last = 0.0
+
+    def report(done: int, total: int, label: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _PROGRESS_SECONDS:
+            last = time.monotonic()
+            out.write(json.dumps([done, total, label[:200]]).encode() + b"\n")
+            out.flush()
+
+    return report
+
+
+def main() -> None:
+    if sys.platform != "win32":
+        os.nice(5)  # typing comes first
+    with os.fdopen(take_stdout(), "wb") as out:
+        job: Job = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        syntax = next(each for each in EXTENSIONS.values() if each.name == job.syntax)
+        answer: Outcome | str
+        try:
+            answer = (_parity if job.command == PARITY else _probe)(job, syntax, _reporter(out))
+        except NanlintError as error:
+            answer = str(error)
+        except MemoryError:
+            answer = "out of memory"
+        except Exception as error:
+            answer = log_fault(error)
+        out.write(b"\n" + pickle.dumps(answer))

@@ -1,0 +1,40 @@
+"""Keeps the user's text plain in Markdown and in notifications."""
+
+import re
+
+from nanlint_server.words import plain
+
+_TICKS = re.compile("`+")
+_SPECIAL = re.compile(r"[\\`*_{}\[\]<>()#+!|~&$:@-]|(?<=www)\.|(?<=\d)\.(?= )")
+_QUOTED = re.compile(r"`([^`]+)`")
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in _TICKS.findall(text))])
+
+
+def escape(text: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", plain(text))
+
+
+def code(text: str) -> str:
+    text = plain(text)
+    ticks, pad = _ticks(text, 1), " " * ("`" in text or not text)
+    return f"{ticks}{pad}{text}{pad}{ticks}"
+
+
+def block(text: str, language: str = "") -> str:
+    text = plain(text)
+    return f"{_ticks(text, 3)}{language}\n{text}\n{_ticks(text, 3)}"
+
+
+def prose(message: str) -> str:
+    """One of our messages. What it has between backticks becomes code, and the rest stays as it reads."""
+    # Two code spans with nothing between them would merge their backticks.
+    parts = _QUOTED.split(message.replace("``", "` `"))
+    return "".join(code(part) if index % 2 else escape(part) for index, part in enumerate(parts))
+
+
+def notice(message: str) -> str:
+    """VS Code makes a link of `[text](command:...)` in a notification."""
+    return plain(message).replace("](", "] (")

@@ -1,0 +1,61 @@
+"""The editor's settings: those of the linter, and those that only a server has."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.settings.model import KEYS, Settings, from_mapping
+from nanlint_server.settings.values import one_of, quoted
+
+_SOURCE = "the editor's settings"
+_DEFAULTS: dict[str, Any] = {
+    "fixOnSave": False,
+    "probeOnSave": False,
+    "inlayHints": True,
+    "codeLens": True,
+    "parityOptions": {},
+    "probeOptions": {},
+}
+
+
+@dataclass(frozen=True)
+class Preferences:
+    lint: Settings = field(default_factory=Settings)
+    server: Mapping[str, Any] = field(default_factory=lambda: _DEFAULTS)
+    messages: tuple[str, ...] = ()  # one for each bad setting
+
+
+def section_of(settings: object) -> object:
+    """Our part of what an editor sends, or None. Some editors name the section and some do not."""
+    if not isinstance(settings, Mapping):
+        return None
+    return settings.get("nanlint", settings if settings.keys() & {*KEYS, *_DEFAULTS} else None)
+
+
+def read_preferences(section: object) -> Preferences:
+    server, messages = dict(_DEFAULTS), []
+    if isinstance(section, Mapping):
+        for key, value in section.items():
+            try:
+                # An editor that is asked for the section also sends the extension's own settings.
+                if (
+                    key not in ("path", "trace", "range")
+                    and one_of(key, (*KEYS, *server), "setting") in server
+                ):
+                    server[key] = _checked(key, value)
+            except NanlintError as error:
+                messages.append(f"{_SOURCE}: {error}")
+        section = {key: value for key, value in section.items() if key in (*KEYS, "range")}
+    lint, more = from_mapping(section, _SOURCE)
+    return Preferences(lint, server, (*messages, *more))
+
+
+def _checked(key: str, value: object) -> object:
+    default = _DEFAULTS[key]
+    if value is None or value == []:  # Lua cannot tell an empty table from an empty list
+        return default
+    if not isinstance(value, type(default)):
+        wanted = "true or false" if isinstance(default, bool) else "a table"
+        raise NanlintError(f"`{key}` must be {wanted}, not {quoted(value)}")
+    return value

@@ -1,0 +1,177 @@
+"""Binds the protocol's requests to the features."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcException
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.lsp.document import Document
+from nanlint_server.lsp.faults import log_fault
+from nanlint_server.lsp.features import actions, annotations, navigation, outline
+from nanlint_server.lsp.features.completion import complete
+from nanlint_server.lsp.features.hover import hover
+from nanlint_server.lsp.features.manual import op_manual
+from nanlint_server.lsp.features.signatures import signature_help
+from nanlint_server.lsp.features.view import View
+from nanlint_server.lsp.session import Session
+from nanlint_server.lsp.text import Json, Text
+from nanlint_server.words import plain
+
+Handler = Callable[[Any], Awaitable[Any]]
+
+# How long a hover waits for a running analysis: where the last one can answer, and where it cannot.
+_HOVER_PATIENCE, _HOVER_LIMIT = 0.1, 2.0
+# These ask about the text before the cursor, so typing on does not spoil them.
+_WHILE_TYPING = (types.CompletionParams, types.SignatureHelpParams)
+
+
+def answer(session: Session, method: str, handler: Handler, options: object = None) -> None:
+    """Registers a request. A job that cannot be done is answered with one line."""
+
+    async def guarded(params: Any) -> Any:
+        try:
+            return await handler(params)
+        except NanlintError as error:
+            raise JsonRpcException(plain(str(error)), types.LSPErrorCodes.RequestFailed) from None
+        except JsonRpcException:
+            raise
+        except Exception as error:
+            raise JsonRpcException(plain(log_fault(error)), types.ErrorCodes.InternalError) from None
+
+    session.feature(method, options)(guarded)
+
+
+class Requests:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def register(self) -> None:
+        for method, (feature, options) in self._features().items():
+            answer(self._session, method, self._on_present_text(feature), options)
+        answer(self._session, types.TEXT_DOCUMENT_HOVER, self._hover)
+        answer(self._session, types.CODE_ACTION_RESOLVE, self._resolve_action)
+        answer(self._session, types.COMPLETION_ITEM_RESOLVE, self._resolve_completion)
+        answer(self._session, types.TEXT_DOCUMENT_WILL_SAVE_WAIT_UNTIL, self._before_save)
+
+    def _features(self) -> dict[str, tuple[Callable[[View, Any], Any], object]]:
+        def at_cursor(feature: Callable[[View, int], Any]) -> Callable[[View, Any], Any]:
+            return lambda view, params: feature(view, view.text.offset(params.position))
+
+        nested = "text_document.document_symbol.hierarchical_document_symbol_support"
+        return {
+            types.TEXT_DOCUMENT_DEFINITION: (at_cursor(navigation.definition), None),
+            types.TEXT_DOCUMENT_DOCUMENT_HIGHLIGHT: (at_cursor(navigation.highlights), None),
+            types.TEXT_DOCUMENT_PREPARE_RENAME: (at_cursor(navigation.prepare_rename), None),
+            types.TEXT_DOCUMENT_REFERENCES: (_references, None),
+            types.TEXT_DOCUMENT_RENAME: (_rename, None),
+            types.TEXT_DOCUMENT_DOCUMENT_SYMBOL: (
+                lambda view, _: outline.symbols(view, self._session.supports(nested, False)),
+                None,
+            ),
+            types.TEXT_DOCUMENT_FOLDING_RANGE: (lambda view, _: outline.folds(view), None),
+            types.TEXT_DOCUMENT_INLAY_HINT: (self._inlay_hints, None),
+            types.TEXT_DOCUMENT_CODE_LENS: (self._lenses, None),
+            types.TEXT_DOCUMENT_COMPLETION: (
+                at_cursor(complete),
+                types.CompletionOptions(trigger_characters=list('(<,"%@:'), resolve_provider=True),
+            ),
+            types.TEXT_DOCUMENT_SIGNATURE_HELP: (
+                at_cursor(signature_help),
+                types.SignatureHelpOptions(trigger_characters=list("(<,"), retrigger_characters=list(")>=")),
+            ),
+            types.TEXT_DOCUMENT_CODE_ACTION: (
+                self._actions,
+                types.CodeActionOptions([actions.QUICK_FIX, actions.FIX_ALL], resolve_provider=True),
+            ),
+        }
+
+    def _on_present_text(self, feature: Callable[[View, Any], Any]) -> Handler:
+        async def handle(params: Any) -> Any:
+            position = params.position if isinstance(params, _WHILE_TYPING) else None
+            view = await self._view(params.text_document.uri, position)
+            # On a thread, so that edits are read meanwhile.
+            return view and await asyncio.to_thread(feature, view, params)
+
+        return handle
+
+    async def _view(self, uri: str, up_to: types.Position | None = None) -> View | None:
+        """Waits for the analysis of the present text, which must not change before `up_to`, or at all."""
+        document = self._session.documents.get(uri)
+        if not document:
+            return None
+        text = document.text
+        await document.settled()
+        kept = up_to and text.string[: text.offset(up_to)]
+        if document.text is not text and (kept is None or not document.text.string.startswith(kept)):
+            raise JsonRpcException("the document has changed", types.LSPErrorCodes.ContentModified)
+        return self._snapshot(document, text)
+
+    def _snapshot(self, document: Document, text: Text) -> View | None:
+        versioned = self._session.supports("workspace.workspace_edit.document_changes")
+        version = document.version if versioned else None
+        return document.report and View(document.uri, version, text, document.report, document.findings)
+
+    async def _hover(self, params: types.HoverParams) -> Json | None:
+        document = self._session.documents.get(params.text_document.uri)
+        if not document:
+            return None
+        text, offset = document.text, document.text.offset(params.position)
+        # Taken first: more edits may come during the wait.
+        view, then = self._snapshot(document, text), document.analysed_offset(offset)
+        await document.settled(_HOVER_LIMIT if then is None else _HOVER_PATIENCE)
+        if document.is_settled and document.text is text:
+            view, then = self._snapshot(document, text), offset
+        if not view or then is None:
+            return {"contents": {"kind": "markdown", "value": "nanlint is still analysing this file."}}
+        found = await asyncio.to_thread(hover, view, then)
+        return found and {
+            "contents": {"kind": "markdown", "value": "\n\n".join(filter(None, found.paragraphs))},
+            "range": text.range(found.span.shifted(offset - then)),
+        }
+
+    def _inlay_hints(self, view: View, params: types.InlayHintParams) -> list[Json]:
+        wanted = self._session.preferences.server["inlayHints"]
+        return annotations.inlay_hints(view, view.text.span(params.range)) if wanted else []
+
+    def _lenses(self, view: View, _: object) -> list[Json]:
+        return annotations.lenses(view) if self._session.preferences.server["codeLens"] else []
+
+    def _actions(self, view: View, params: types.CodeActionParams) -> list[Json]:
+        may_defer = "edit" in self._session.supports(
+            "text_document.code_action.resolve_support.properties", ()
+        )
+        return actions.actions(view, view.text.span(params.range), params.context.only, may_defer)
+
+    async def _resolve_action(self, action: types.CodeAction) -> object:
+        view = await self._view(str(action.data.get("uri"))) if isinstance(action.data, dict) else None
+        if not view:
+            return action
+        edits = await asyncio.to_thread(actions.safe_edits, view)
+        return {"title": action.title, "kind": actions.FIX_ALL, "edit": view.workspace_edit(edits)}
+
+    async def _resolve_completion(self, item: types.CompletionItem) -> types.CompletionItem:
+        if isinstance(item.data, dict) and "opset" in item.data:
+            manual = await asyncio.to_thread(op_manual, item.label, item.data["opset"])
+            item.documentation = types.MarkupContent(types.MarkupKind.Markdown, manual)
+        return item
+
+    async def _before_save(self, params: types.WillSaveTextDocumentParams) -> list[Json]:
+        # An automatic save comes while the user is still typing.
+        if (
+            not self._session.preferences.server["fixOnSave"]
+            or params.reason == types.TextDocumentSaveReason.AfterDelay
+        ):
+            return []
+        view = await self._view(params.text_document.uri)
+        return view.text.edits(await asyncio.to_thread(actions.safe_edits, view)) if view else []
+
+
+def _references(view: View, params: types.ReferenceParams) -> list[Json]:
+    return navigation.references(view, view.text.offset(params.position), params.context.include_declaration)
+
+
+def _rename(view: View, params: types.RenameParams) -> Json | None:
+    return navigation.rename(view, view.text.offset(params.position), params.new_name)

@@ -1,0 +1,110 @@
+"""What the server holds for one editor: its documents and its settings."""
+
+import asyncio
+from functools import cached_property
+from typing import Any
+
+from lsprotocol import types
+from pygls.capabilities import get_capability
+from pygls.lsp.server import LanguageServer
+
+from nanlint_server import __version__
+from nanlint_server.lsp.analyst import Analyst
+from nanlint_server.lsp.document import Document
+from nanlint_server.lsp.faults import log_fault
+from nanlint_server.lsp.markup import notice
+from nanlint_server.lsp.preferences import Preferences
+from nanlint_server.lsp.protocol import Protocol
+from nanlint_server.settings.files import for_file
+from nanlint_server.settings.model import Settings
+
+_POLL_SECONDS = 1.0
+
+
+class Session(LanguageServer):
+    protocol: Protocol
+
+    def __init__(self) -> None:
+        super().__init__("nanlint", __version__, protocol_cls=Protocol)
+        self.analyst = Analyst()
+        self.documents: dict[str, Document] = {}
+        self.preferences = Preferences()
+        self._complaints: set[str] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def supports(self, capability: str, default: Any = None) -> Any:
+        return get_capability(self.client_capabilities, capability, default)
+
+    @cached_property
+    def encoding(self) -> str:
+        return types.PositionEncodingKind(self.workspace.position_encoding).value
+
+    def keep(self, task: asyncio.Task[Any]) -> None:
+        """The loop alone would let a task that nobody awaits be freed."""
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def tell(self, message: str, kind: types.MessageType) -> None:
+        self.window_show_message(types.ShowMessageParams(kind, notice(message)))
+
+    def report_server_error(self, error: Exception, source: Any) -> None:
+        """pygls would show a pop-up for each keystroke."""
+        if source.__name__ != "FeatureRequestError":
+            log_fault(error)
+
+    def open(self, item: types.TextDocumentItem) -> None:
+        self.close(item.uri)
+        document = self.documents[item.uri] = Document(
+            item, self.encoding, self.analyst, self.protocol.send_json
+        )
+        document.settings, messages = self._settings_for(document)
+        document.analyse()
+        self._complain(messages)
+
+    def close(self, uri: str) -> None:
+        if document := self.documents.pop(uri, None):
+            document.close()
+
+    def prefer(self, preferences: Preferences) -> None:
+        old, self.preferences = self.preferences, preferences
+        self.refresh(changed=old.server != preferences.server)
+
+    def refresh(self, changed: bool = False) -> None:
+        """Lints again the documents whose settings or weights changed."""
+        messages = list(self.preferences.messages)
+        for document in self.documents.values():
+            settings, more = self._settings_for(document)
+            messages += more
+            if settings != document.settings or (document.is_settled and document.checker.weights_changed()):
+                document.settings, changed = settings, True
+                document.analyse()
+        self._complaints.intersection_update(messages)
+        self._complain(messages)
+        if changed and self.documents:
+            self._redraw()
+
+    async def watch_files(self) -> None:
+        """Polls, since not every editor watches files, and none does outside its workspace."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                self.refresh()
+            except Exception as error:
+                log_fault(error)
+
+    def _settings_for(self, document: Document) -> tuple[Settings, list[str]]:
+        settings, messages = for_file(document.path) if document.path else (Settings(), [])
+        return settings.merged(self.preferences.lint), messages
+
+    def _complain(self, messages: list[str]) -> None:
+        """Each bad setting is reported once, for as long as it stays bad."""
+        for message in messages:
+            if message not in self._complaints:
+                self._complaints.add(message)
+                self.tell(message, types.MessageType.Warning)
+
+    def _redraw(self) -> None:
+        if self.supports("workspace.inlay_hint.refresh_support"):
+            self.workspace_inlay_hint_refresh(None)
+        if self.supports("workspace.code_lens.refresh_support"):
+            self.workspace_code_lens_refresh(None)
