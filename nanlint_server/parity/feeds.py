@@ -1,0 +1,77 @@
+"""Gives two graphs the same inputs, although they may name or declare them differently."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nanlint_server.engines.given import fit_given
+from nanlint_server.engines.inputs import Inputs
+from nanlint_server.engines.options import Options
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir.graph import Block, Model, Value
+from nanlint_server.parity.sides import Side
+
+
+def _required(model: Model) -> dict[str, Value]:
+    return {v.public_name: v for v in model.graph.inputs if v.name not in model.graph.initializers}
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names[:3]) + ", ..." * (len(names) > 3)
+
+
+def with_inputs_of(first: Side, second: Side) -> tuple[Side, list[str]]:
+    """The second side, with inputs that the first lacks taking its spare ones by position, and what to tell."""
+    known = [{value.public_name for value in side.model.graph.inputs} for side in (first, second)]
+    mine = [name for name in _required(first.model) if name not in known[1]]
+    theirs = [name for name in _required(second.model) if name not in known[0]]
+    if len(mine) != len(theirs):
+        lone = (("first", mine), ("second", theirs))
+        return second, [f"only the {side} graph takes {_listed(names)}" for side, names in lone if names]
+    if not mine:
+        return second, []
+    aliases = dict(zip(theirs, mine, strict=True))
+    graph = second.model.graph
+    inputs = (replace(value, alias=aliases.get(value.public_name, value.alias)) for value in graph.inputs)
+    model = replace(second.model, graph=replace(graph, inputs=Block(inputs, graph.inputs.starts)))
+    return second.with_model(model), [
+        f"inputs were paired by position: {_listed(mine)} with {_listed(theirs)}"
+    ]
+
+
+def fixed_by(first: Model, second: Model) -> dict[str, int]:
+    """The sizes that the second graph fixes for dims that the first leaves open."""
+    theirs = _required(second)
+    return {
+        dim: size
+        for name, value in _required(first).items()
+        if name in theirs and value.type and (other := theirs[name].type)
+        for dim, size in zip(value.type.dims or (), other.dims or (), strict=False)
+        if dim and isinstance(dim, str) and isinstance(size, int) and size >= 0
+    }
+
+
+def feeds_for(side: Side, inputs: Inputs) -> dict[str, Any]:
+    """The inputs in the types that this side declares."""
+    declared = side.model.graph.inputs
+    own = {v.public_name: inputs.feeds[v.public_name] for v in declared if v.public_name in inputs.feeds}
+    try:
+        return fit_given(own, declared, [], {})[0]
+    except NanlintError as error:
+        raise NanlintError(f"{side.file} cannot take the first graph's inputs: {error}") from None
+
+
+def reproducing_flags(options: Options, inputs: Inputs) -> str:
+    words = ["--seed", str(inputs.seed)]
+    if isinstance(options.inputs, Path):
+        words += ["--inputs", str(options.inputs)]
+    for name, size in inputs.dims.items():
+        words += _flag("--dim", f"{name}={size}")
+    for name, (low, high) in options.ranges.items():
+        words += _flag("--range", f"{name}={low!r}:{high!r}")
+    return shlex.join(words)
+
+
+def _flag(flag: str, value: str) -> list[str]:
+    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]

@@ -1,0 +1,175 @@
+"""What a parity job found, and its JSON form."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ir.source import Span
+from nanlint_server.parity.compare import Comparison, badness
+from nanlint_server.parity.sides import Side
+from nanlint_server.parity.tolerances import Tolerance
+from nanlint_server.words import counted
+
+
+@dataclass(eq=False)
+class Row:
+    """One value of the first graph. In a loop, it holds the first round that fails, or else the worst."""
+
+    value: str
+    site: Site | None
+    comparison: Comparison
+    other_site: Site | None = None
+    is_output: bool = False
+    rounds: tuple[int, ...] = ()  # of the loops around it, counted from 0
+    cause: str = ""  # a stored operand that differs
+
+    @property
+    def op(self) -> str:
+        return self.site.item.spelling if self.site and isinstance(self.site.item, Node) else ""
+
+
+@dataclass(eq=False)
+class Outcome:
+    """One comparison of two runs. `rows` are in the order in which their verdicts came."""
+
+    name: str
+    tolerance: Tolerance
+    first: Side
+    second: Side
+    rows: list[Row]
+    only_first: list[str] = field(default_factory=list)
+    only_second: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+
+    @cached_property
+    def first_divergence(self) -> Row | None:
+        return next((row for row in self.rows if not row.comparison), None)
+
+    @cached_property
+    def worst(self) -> Row | None:
+        differing = (row for row in self.rows if row.comparison.bits_different != 0)
+        return max(differing, key=lambda row: badness(row.comparison), default=None)
+
+    @property
+    def passed(self) -> bool:
+        return self.first_divergence is None
+
+    @property
+    def outputs(self) -> list[Row]:
+        return [row for row in self.rows if row.is_output]
+
+    @property
+    def unpaired(self) -> int:
+        return len(self.only_first) + len(self.only_second)
+
+    @property
+    def tells_nothing(self) -> bool:
+        return bool(self.outputs) and all(row.comparison.tells_nothing for row in self.outputs)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.tells_nothing:
+            notes.append("every output is all zero or all NaN on both sides, so this run tells nothing")
+        if shared := [row for row in self.rows if row.comparison.shared_non_finite]:
+            outputs = sum(row.is_output for row in shared)
+            among = f" ({counted(outputs, 'output')})" if outputs else ""
+            notes.append(
+                f"both sides have the same NaN or Inf in {counted(len(shared), 'value')}{among}, "
+                f"from `{shared[0].value}` on; that counts as agreement"
+            )
+        return [*notes, *self.remarks]
+
+    def json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "passed": self.passed,
+            "ops_checked": len(self.rows),
+            "unpaired": self.unpaired,
+            "first_divergence": self.first_divergence and self.first_divergence.value,
+            "worst_op": self.worst and self.worst.value,
+            "file": self.first.file,
+            "tolerance": {key: _strict(value) for key, value in self.tolerance._asdict().items()},
+            "tells_nothing": self.tells_nothing,
+            "only_in_first": self.only_first,
+            "only_in_second": self.only_second,
+            "notes": self.notes,
+            "ops": [self._row_json(row) for row in self.rows],
+        }
+
+    def _row_json(self, row: Row) -> dict[str, Any]:
+        metrics = ("passed", "cosine", "max_abs", "max_abs_index", "max_rel", "bits_different", "total")
+        return {
+            "value": row.value,
+            "line": self.first.line(row.site),
+            **{key: _strict(getattr(row.comparison, key)) for key in metrics},
+            "op": row.op or None,
+            "shape": list(row.comparison.shape),
+            "is_output": row.is_output,
+            "reason": "; ".join(filter(None, (row.comparison.reason, row.cause))) or None,
+        }
+
+
+def _strict(value: object) -> object:
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Divergence(NamedTuple):
+    span: Span | None  # in the first file
+    value: str
+    message: str
+
+
+@dataclass(eq=False)
+class Result:
+    outcomes: list[Outcome]
+    seed: int
+    dims: dict[str, int]
+    generated: list[str]  # the inputs that were made up
+    stand_ins: list[str]  # the weights that were
+    reproduce: str  # the flags that give these inputs again
+    notes: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return all(outcome.passed for outcome in self.outcomes)
+
+    def json(self) -> dict[str, Any]:
+        return {
+            "passed": self.passed,
+            "comparisons": [outcome.json() for outcome in self.outcomes],
+            "seed": self.seed,
+            "dims": self.dims,
+            "generated_inputs": self.generated,
+            "stand_in_weights": self.stand_ins,
+            "notes": self.notes,
+        }
+
+    def summary(self) -> str:
+        """One line."""
+        for outcome in self.outcomes:
+            if row := outcome.first_divergence:
+                line = outcome.first.line(row.site)
+                place = f"`{row.value}`" + f" (line {line})" * bool(line)
+                return f"Parity fails first at {place}, {outcome.name}: {row.comparison.reason}"
+        checked = "; ".join(f"{o.name}, {counted(len(o.rows), 'op')}" for o in self.outcomes)
+        caveats = [
+            *[", with stand-ins for missing weights"] * bool(self.stand_ins),
+            *[", but every output is all zero or NaN, which tells nothing"]
+            * any(outcome.tells_nothing for outcome in self.outcomes),
+        ]
+        return f"Parity holds{''.join(caveats)}: {checked}"
+
+    def divergences(self) -> list[Divergence]:
+        return [
+            Divergence(
+                outcome.first.span(row.site),
+                row.value,
+                f"`{row.value}` is the first op to diverge, {outcome.name}: "
+                + "; ".join(filter(None, (row.comparison.reason, row.comparison.worst_element, row.cause))),
+            )
+            for outcome in self.outcomes
+            if (row := outcome.first_divergence)
+        ]

@@ -1,0 +1,89 @@
+"""Reads the graphs to compare, and refuses one that is not well formed."""
+
+from dataclasses import dataclass, replace
+
+from nanlint_server.engines.stand_ins import StandIns
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.files import Source
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Model, Node, Site
+from nanlint_server.ir.source import Span
+from nanlint_server.ir.types import Tensor
+from nanlint_server.lint.files import lint_source
+from nanlint_server.rules.registry import RULES
+from nanlint_server.settings.model import Settings
+from nanlint_server.words import counted
+
+
+@dataclass(frozen=True)
+class Side:
+    """A model that is ready to run, and the file it came from."""
+
+    file: str
+    parsed: Parsed
+    model: Model
+    missing_weights: int = 0
+    transform: str = ""  # with one, the nodes have no place in the file
+
+    def line(self, site: Site | None) -> int | None:
+        if site is None or site.start is None or self.transform:
+            return None
+        return self.parsed.lines.line_of(site.start) + 1
+
+    def where(self, site: Site | None) -> str:
+        line = self.line(site)
+        return (
+            f"{self.file} after {self.transform}" if self.transform else self.file + f":{line}" * bool(line)
+        )
+
+    def span(self, site: Site | None) -> Span | None:
+        """The statement's op, or else the name that it declares."""
+        if site is None or site.start is None or self.transform:
+            return None
+        layout = self.parsed.layout(site.item, site.start)
+        part = layout.op if isinstance(site.item, Node) else next(iter(layout.outputs), None)
+        return (part or Span(0, layout.length)).shifted(site.start)
+
+    def with_model(self, model: Model) -> "Side":
+        return replace(self, model=model)
+
+
+def read_checked(source: Source) -> tuple[Parsed, list[str]]:
+    """The file, and a message for each of its `nanlint:` comments that has no effect."""
+    structural = frozenset(name for name, rule in RULES.items() if rule.structural)
+    report = lint_source(replace(source, path=None), Settings(select=structural))
+    parsed = report.parsed
+
+    def placed(span: Span | None, where: str) -> str:
+        if span is None or not parsed.text:
+            return f"{source.name}: {where}" if where else source.name
+        return f"{source.name}:{parsed.lines.line_of(span.start) + 1}"
+
+    errors = [found for found in report.findings if found.rule in structural and found.severity == "error"]
+    if errors:
+        first, rest = errors[0], len(errors) - 1
+        more = f" (and {counted(rest, 'more error')}; `nanlint check` lists them)" if rest else ""
+        raise NanlintError(f"{placed(first.span, first.where)}: {first.rule}: {first.message}{more}")
+    if not parsed.models:
+        raise NanlintError(f"{source.name} holds no graph")
+    ignored = [found for found in report.findings if found.rule == "bad-setting"]
+    return parsed, [f"{placed(found.span, found.where)}: {found.message}" for found in ignored]
+
+
+def side_of(source: Source, parsed: Parsed, index: int, stand_ins: StandIns) -> Side:
+    missing = 0
+
+    def load(tensor: Tensor) -> Array | None:
+        nonlocal missing
+        array = source.weights(tensor) if source.weights else None
+        missing += array is None
+        return array
+
+    try:
+        model = stand_ins.supply(parsed.models[index], load)
+    except NanlintError as error:
+        raise NanlintError(f"{source.name}: {error}") from None
+    if not model.graph.outputs:
+        raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to compare")
+    return Side(source.name, parsed, model, missing)

@@ -1,0 +1,179 @@
+"""The report for people. It leads with the first divergence, and fits one screen."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Protocol
+
+from nanlint_server.parity.compare import badness, cosine_text, error_text
+from nanlint_server.parity.result import Outcome, Result, Row
+from nanlint_server.parity.sides import Side
+from nanlint_server.words import counted, plain
+
+_TABLE_ROWS = {False: 8, True: 5}  # by whether the comparison passed
+_OUTPUT_ROWS = 2
+_INDENT = "  "
+
+
+class Paint(Protocol):
+    def __call__(self, text: str, *styles: str) -> str: ...
+
+
+def _unpainted(text: str, *styles: str) -> str:
+    return text
+
+
+def report_text(result: Result, width: int = 120, paint: Paint = _unpainted) -> str:
+    lines: list[str] = []
+    for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed):
+        lines += _headline(outcome, paint)
+        lines += _divergence(outcome, width)
+        lines += _wrapped(_tally(outcome), width)
+        if result.passed or not outcome.passed:
+            lines += _table(outcome, width, paint)
+        for note in outcome.notes:
+            lines += (paint(line, "dim") for line in _wrapped(f"note: {note}", width))
+        lines.append("")
+    for note in result.notes:
+        lines += (paint(line, "yellow") for line in _wrapped(f"note: {note}", width, ""))
+    return "\n".join([*lines, f"Reproduce with {plain(result.reproduce)}"])
+
+
+def _wrapped(text: str, width: int, indent: str = _INDENT) -> list[str]:
+    # Whole words, so that a name or a `file:line` can be copied or clicked.
+    return textwrap.wrap(
+        plain(text),
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent + _INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _headline(outcome: Outcome, paint: Paint) -> Iterator[str]:
+    if row := outcome.first_divergence:
+        rounds = f", in round {'.'.join(map(str, row.rounds))}" if row.rounds else ""
+        op = f" ({row.op}{rounds})" if row.op else ""
+        place = f"{outcome.first.where(row.site)}: first divergence at `{row.value}`{op}"
+        yield f"{paint('FAIL', 'error')} {paint(plain(place), 'bold')}"
+    else:
+        verdict = paint("PASS", "warning") if outcome.tells_nothing else paint("PASS", "bold", "green")
+        yield f"{verdict} {plain(outcome.name)}{', but it tells nothing' * outcome.tells_nothing}"
+
+
+def _statement(side: Side, line: int, width: int) -> str:
+    span = side.parsed.lines.span_of(line - 1)
+    code = plain(side.parsed.text[span.start : min(span.end, span.start + 4 * width)].expandtabs(1).strip())
+    return _shortened(f"{_INDENT}{line} | {code}", width)
+
+
+def _divergence(outcome: Outcome, width: int) -> Iterator[str]:
+    row, first, second = outcome.first_divergence, outcome.first, outcome.second
+    if row is None:
+        return
+    if line := first.line(row.site):
+        yield _statement(first, line, width)
+    other = second.line(row.other_site)
+    if other and (second.parsed is not first.parsed or other != line):
+        yield from _wrapped(f"against {second.where(row.other_site)}", width)
+        yield _statement(second, other, width)
+    element = row.comparison.worst_element
+    yield from _wrapped(row.comparison.reason + f"; {element}" * bool(element), width)
+    yield from _wrapped(row.cause, width)
+    earliest = next(found for found in outcome.rows if found.comparison.bits_different != 0)
+    if earliest is not row:
+        yield from _wrapped(
+            f"the bits first differ, within the tolerance, at {_mention(earliest, first)}", width
+        )
+    if outcome.worst and outcome.worst is not row:
+        yield from _wrapped(f"the worst op is {_mention(outcome.worst, first)}", width)
+
+
+def _mention(row: Row, side: Side) -> str:
+    line = side.line(row.site)
+    return f"`{row.value}`" + f" (line {line})" * bool(line)
+
+
+def _tally(outcome: Outcome) -> str:
+    ops = counted(len(outcome.rows), "op")
+    if outcome.passed:
+        verdict = f"{ops} within {outcome.tolerance}" if outcome.worst else f"{ops} with equal bits"
+        verdict += f", the worst being {_mention(outcome.worst, outcome.first)}" if outcome.worst else ""
+    else:
+        failed = [row for row in outcome.rows if not row.comparison]
+        spoiled = sum(row.is_output for row in failed)
+        outputs = f", {spoiled} of {counted(len(outcome.outputs), 'output')}" if spoiled else ", no output"
+        verdict = (
+            f"{outcome.name}: {len(failed):,} of {ops}{outputs * bool(outcome.outputs)} "
+            f"outside {outcome.tolerance}"
+        )
+    return verdict + f"; {counted(outcome.unpaired, 'value')} unpaired" * bool(outcome.unpaired)
+
+
+def _chosen(outcome: Outcome) -> list[int]:
+    """The rows that tell the story: where the error starts, where it sets new records, and where it ends."""
+    rows, room = outcome.rows, _TABLE_ROWS[outcome.passed]
+    if len(rows) <= room:
+        return list(range(len(rows)))
+    scores = [badness(row.comparison) for row in rows]
+    outputs = sorted((i for i, row in enumerate(rows) if row.is_output), key=scores.__getitem__)
+    chosen = {*outputs[-_OUTPUT_ROWS:], rows.index(outcome.worst or rows[0])}
+    start = next(i for i, row in enumerate(rows) if row.comparison.bits_different != 0)
+    if outcome.first_divergence:
+        first = rows.index(outcome.first_divergence)
+        chosen |= {max(first - 1, 0), first}
+    chosen.add(start)
+    records = [start]
+    for index in range(start, len(rows)):
+        if scores[index] > scores[records[-1]]:
+            records.append(index)
+    later = [i for i in range(start, len(rows)) if rows[i].comparison.bits_different != 0]
+    for pool in (records, later):
+        spare = [index for index in pool if index not in chosen]
+        count = min(room - len(chosen), len(spare))
+        chosen.update(spare[step * len(spare) // count] for step in range(count))
+    return sorted(chosen)
+
+
+def _table(outcome: Outcome, width: int, paint: Paint) -> Iterator[str]:
+    if outcome.worst is None:
+        return
+    chosen = _chosen(outcome)
+    rows = [outcome.rows[index] for index in chosen]
+    cells = [["", "line", "value", "op", "cosine", "max abs", "max rel", "bits differ"]]
+    cells += (_cells(row, outcome) for row in rows)
+    # A binary has no lines, and a narrow terminal no room for every metric.
+    dropped = {1} if not any(line[1] for line in cells[1:]) else set()
+    dropped |= {6, 7} if width < 80 else {6} if width < 100 else set()
+    widths = {i: max(len(line[i]) for line in cells) for i in range(len(cells[0])) if i not in dropped}
+    widths[2] = max(12, min(widths[2], width - sum(size + 2 for size in widths.values()) + widths[2]))
+
+    def laid_out(line: list[str]) -> str:
+        line[2] = line[2] if len(line[2]) <= widths[2] else "..." + line[2][3 - widths[2] :]
+        parts = (line[i].ljust(size) if i in (0, 2, 3) else line[i].rjust(size) for i, size in widths.items())
+        return (_INDENT + "  ".join(parts)).rstrip()
+
+    yield paint(laid_out(cells[0]), "dim")
+    for row, line in zip(rows, cells[1:], strict=True):
+        yield paint(laid_out(line), *(() if row.comparison else ("red",)))
+    if hidden := len(outcome.rows) - len(rows):
+        yield paint(f"{_INDENT}({counted(hidden, 'more op')} in --format json)", "dim")
+
+
+def _cells(row: Row, outcome: Outcome) -> list[str]:
+    found = row.comparison
+    is_measured = found.bits_different is not None
+    return [
+        "ok" if found else "FAIL",
+        str(outcome.first.line(row.site) or ""),
+        plain(row.value) + " (output)" * row.is_output,
+        _shortened(plain(row.op), 18),
+        cosine_text(found.cosine) if is_measured else "-",
+        error_text(found.max_abs),
+        error_text(found.max_rel),
+        f"{found.bits_different}/{found.total}" if is_measured else "-",
+    ]
+
+
+def _shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."

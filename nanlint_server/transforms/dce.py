@@ -1,0 +1,59 @@
+"""Removes the nodes, initializers and functions that no output depends on. Inputs stay."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from nanlint_server.ir.graph import Block, Graph, Model, Node, graphs_of
+from nanlint_server.transforms.editing import Transformed, with_graphs, with_nodes, with_subgraphs
+
+
+def dce(model: Model) -> Transformed:
+    def visit(graph: Graph) -> Graph:
+        nodes = [with_subgraphs(node, visit) for node in graph.nodes]
+        return without_unread(with_nodes(graph, nodes), lambda _: True)
+
+    result = without_orphans(model, with_graphs(model, lambda graph, _: visit(graph)))
+    called = _called(result)
+    result = replace(result, functions=tuple(f for f in result.functions if f.key in called))
+    return Transformed(model, result, _size(model) - _size(result))
+
+
+def without_unread(graph: Graph, may_go: Callable[[str], bool]) -> Graph:
+    """The graph without the unread values that `may_go` allows, and those that only they read."""
+    needed = {value.name for value in graph.outputs}
+    nodes: list[Node] = []
+    for node in reversed(graph.nodes):
+        if any(name in needed or not may_go(name) for name in node.outputs if name):
+            nodes.append(node)
+            needed.update(node.reads())
+    needed.update(value.name for value in graph.inputs)
+    values = (v for v in graph.values if not v.tensor or v.name in needed or not may_go(v.name))
+    return with_nodes(graph, reversed(nodes), values)
+
+
+def without_orphans(original: Model, model: Model) -> Model:
+    """Below IR version 4 every initializer is listed as an input, which alone must not keep it."""
+    graph = model.graph
+    if not graph.initializers or original.defaults():
+        return model
+    read = {name for node in graph.nodes for name in node.reads()} | {value.name for value in graph.outputs}
+    unread = (graph.initializers.keys() & {value.name for value in graph.inputs}) - read
+    inputs, values = (
+        Block(v for v in block if v.name not in unread) for block in (graph.inputs, graph.values)
+    )
+    return replace(model, graph=replace(graph, inputs=inputs, values=values))
+
+
+def _called(model: Model) -> set[tuple[str, str, str]]:
+    bodies = {function.key: function.graph for function in model.functions}
+    pending, called = [model.graph], set()
+    while pending:
+        for graph, *_ in graphs_of(Model(pending.pop())):
+            found = {(node.domain, node.op, node.overload) for node in graph.nodes} & bodies.keys() - called
+            pending += (bodies[key] for key in found)
+            called |= found
+    return called
+
+
+def _size(model: Model) -> int:
+    return sum(len(placed.graph.nodes) for placed in graphs_of(model))

@@ -1,0 +1,132 @@
+"""What transforms share: their result, a walk that rebuilds every graph, and a writer of new nodes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nanlint_server.formats.syntax import Names
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.kernels import STANDARD_DOMAINS
+
+Loader = Callable[[Tensor], Array | None] | None
+Opsets = Mapping[str, int]
+
+_RANDOM_OPS = ("Random", "Bernoulli", "Multinomial", "Dropout")
+
+
+@dataclass(eq=False)
+class Transformed:
+    original: Model
+    model: Model
+    changed: int  # the ops that were rewritten, removed or summarised
+    merged: Mapping[str, str] = field(default_factory=dict)  # values that now go by another's name
+    notes: tuple[str, ...] = ()  # what the user should know, as sentences without a full stop
+
+    @cached_property
+    def values(self) -> dict[str, str]:
+        """The new name of each value of the main graph that is still there."""
+        kept = set(defined_in(self.model.graph))
+        renamed = {name: self.merged.get(name, name) for name in defined_in(self.original.graph)}
+        return {old: new for old, new in renamed.items() if new in kept}
+
+
+def defined_in(graph: Graph) -> list[str]:
+    computed = (name for node in graph.nodes for name in node.outputs if name)
+    return [*(value.name for value in graph.inputs), *graph.initializers, *computed]
+
+
+def version_of(opsets: Opsets) -> int:
+    return opsets.get("") or opsets.get("ai.onnx") or 0
+
+
+def is_standard(node: Node, ops: Iterable[str]) -> bool:
+    return node.op in ops and node.domain in STANDARD_DOMAINS
+
+
+def is_pure(node: Node) -> bool:
+    """Whether the node's results are known to follow from its operands and attributes alone."""
+    is_known = node.domain in (*STANDARD_DOMAINS, "ai.onnx.ml")
+    return is_known and not node.attributes.graphs and not node.op.startswith(_RANDOM_OPS)
+
+
+def elements(tensor: Tensor, weights: Loader) -> Array | None:
+    return weights(tensor) if tensor.external and weights else tensor.array()
+
+
+def with_nodes(graph: Graph, nodes: Iterable[Node], values: Iterable[Value] | None = None) -> Graph:
+    """The graph with another body. Notes on the types of values that are gone go with them."""
+    body = Block(nodes)
+    known = {value.name for value in graph.inputs} | {name for node in body for name in node.outputs}
+    kept = (v for v in (graph.values if values is None else values) if v.tensor or v.name in known)
+    return Graph(graph.name, Block(graph.inputs), Block(graph.outputs), Block(kept), body)
+
+
+def with_subgraphs(node: Node, change: Callable[[Graph], Graph]) -> Node:
+    if not node.attributes.graphs:
+        return node
+    items = [
+        item
+        if item.ref or item.kind not in ("graph", "graphs")
+        else item._replace(
+            value=change(item.value) if item.kind == "graph" else tuple(map(change, item.value))
+        )
+        for item in node.attributes.items
+    ]
+    return node.replace(attributes=Attributes(items))
+
+
+def with_graphs(model: Model, change: Callable[[Graph, Opsets], Graph]) -> Model:
+    """Changes the main graph and each function's body. `change` sees to their subgraphs."""
+    functions = tuple(replace(f, graph=change(f.graph, f.opsets)) for f in model.functions)
+    return replace(model, graph=change(model.graph, model.opsets), functions=functions)
+
+
+def rewrite_nodes(model: Model, rewrite: "Callable[[Node, Graph, Writer], bool]") -> Transformed:
+    """Offers every node, with the graph it is in, to `rewrite`, which may write nodes in its place."""
+    names, changed = Names([model]), 0
+
+    def visit(graph: Graph, opsets: Opsets) -> Graph:
+        nonlocal changed
+        nodes = []
+        for original in graph.nodes:
+            node = with_subgraphs(original, lambda inner: visit(inner, opsets))
+            writer = Writer(names, opsets, node.value)
+            is_rewritten = rewrite(node, graph, writer)
+            changed += is_rewritten
+            nodes += writer.nodes if is_rewritten else [node]
+        return with_nodes(graph, nodes)
+
+    result = with_graphs(model, visit)
+    return Transformed(model, result, changed)
+
+
+class Writer:
+    """Collects new nodes, spelled for one opset. Their results are named after `stem`."""
+
+    def __init__(self, names: Names, opsets: Opsets, stem: str) -> None:
+        self.names = names
+        self.opsets = opsets
+        self.version = version_of(opsets)
+        self.stem = stem
+        self.nodes: list[Node] = []
+
+    def op(self, op: str, *inputs: str, into: str = "", **attributes: Any) -> str:
+        name = into or self.names.fresh(f"{self.stem}_{op.lower()}")
+        self.nodes.append(
+            Node(op, inputs, (name,), Attributes.of(**attributes) if attributes else NO_ATTRIBUTES)
+        )
+        return name
+
+    def constant(self, values: Any, dtype: int = dtypes.INT64) -> str:
+        return self.op("Constant", value=np.asarray(values, dtypes.to_numpy(dtype)))
+
+    def reduce(self, op: str, x: str, axes: Sequence[int]) -> str:
+        if self.version >= (13 if op == "ReduceSum" else 18):
+            return self.op(op, x, self.constant(axes))
+        return self.op(op, x, axes=list(axes))

@@ -1,0 +1,123 @@
+"""Replaces each op whose result is the same for every input with a constant."""
+
+from collections import ChainMap
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+
+from nanlint_server import limits
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import static
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Attributes, Graph, Model, Node
+from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.kernels import KernelError, evaluate
+from nanlint_server.transforms.dce import without_orphans, without_unread
+from nanlint_server.transforms.editing import (
+    Loader,
+    Opsets,
+    Transformed,
+    elements,
+    is_pure,
+    is_standard,
+    with_graphs,
+    with_nodes,
+    with_subgraphs,
+)
+from nanlint_server.transforms.knowledge import Knowledge
+from nanlint_server.transforms.schema import refused_slots
+
+# Constants are read only when an op needs them. None is a value that is not one.
+Constants = ChainMap[str, Callable[[], Array | None] | None]
+
+_CONSTANT = Node("Constant", (), ("",))
+
+
+def fold(model: Model, weights: Loader = None) -> Transformed:
+    folder = _Folder(model, weights)
+    result = with_graphs(model, lambda graph, opsets: folder.graph(graph, opsets, ChainMap()))
+    return Transformed(model, without_orphans(model, result), folder.changed)
+
+
+class _Folder:
+    def __init__(self, model: Model, weights: Loader) -> None:
+        self.model = model
+        self.weights = weights
+        self.knowledge = Knowledge(model)
+        self.changed = 0
+        self.consumed: set[str] = set()  # the operands of folded ops
+
+    def graph(self, graph: Graph, opsets: Opsets, constants: Constants) -> Graph:
+        inputs = {value.name for value in graph.inputs}
+        replaceable = self.model.defaults() if graph is self.model.graph else inputs
+        constants.update(dict.fromkeys(inputs))
+        for name, tensor in graph.initializers.items():
+            constants[name] = None if name in replaceable else partial(elements, tensor, self.weights)
+        nodes = []
+        for node in graph.nodes:
+            if is_standard(node, ("Constant",)) and not node.attributes.has_refs:
+                constants[node.outputs[0]] = cache(partial(self.literal, node, opsets))
+                nodes.append(node)
+            elif results := self.results(node, graph, opsets, constants):
+                self.changed += 1
+                self.consumed.update(node.inputs)
+                for name, tensor in results.items():
+                    constants[name] = tensor.array
+                    nodes.append(Node("Constant", (), (name,), Attributes.of(value=tensor)))
+            else:
+                nodes.append(
+                    with_subgraphs(node, lambda inner: self.graph(inner, opsets, constants.new_child()))
+                )
+        return without_unread(
+            with_nodes(graph, nodes), lambda n: n in self.consumed and bool(constants.get(n))
+        )
+
+    def literal(self, node: Node, opsets: Opsets) -> Array | None:
+        tensor = node.attributes.values.get("value")
+        if tensor is not None:
+            return elements(tensor, self.weights)
+        return _evaluated(node, opsets, [])[0]
+
+    def results(self, node: Node, graph: Graph, opsets: Opsets, constants: Constants) -> dict[str, Tensor]:
+        """The node's results by name, or nothing if it stays."""
+        if not is_pure(node) or node.attributes.has_refs:
+            return {}
+        if all(constants.get(name) for name in node.inputs if name):
+            arrays = self.computed(node, graph, opsets, constants)
+        else:
+            arrays = self.from_shapes(node, graph, constants)
+        results = {name: array for name, array in zip(node.outputs, arrays, strict=False) if name}
+        tensors = {name: Tensor.of(array) for name, array in results.items() if array is not None}
+        fits = all(refused_slots(_CONSTANT, opsets, t.dtype, (), (0,)) == ([], []) for t in tensors.values())
+        return tensors if fits and len(tensors) == len(results) else {}
+
+    def computed(self, node: Node, graph: Graph, opsets: Opsets, constants: Constants) -> list[Array | None]:
+        operands = [read() if (read := constants.get(name)) else None for name in node.inputs]
+        if any(name and array is None for name, array in zip(node.inputs, operands, strict=True)):
+            return []
+        # A result may be as large as the weights it replaces, but a fill must not bloat the file.
+        budget = max(limits.FOLD_ELEMENTS, sum(array.size for array in operands if array is not None))
+        shapes = (static(self.knowledge.fact(graph, name).shape) for name in node.outputs)
+        if any(np.prod(shape, dtype=float) > budget for shape in shapes if shape):
+            return []
+        arrays = _evaluated(node, opsets, operands)
+        return arrays if all(array is None or array.size <= budget for array in arrays) else []
+
+    def from_shapes(self, node: Node, graph: Graph, constants: Constants) -> list[Array | None]:
+        """Sizes are constant where the declared shapes fix them, whatever the tensors hold."""
+        operands = [
+            self.knowledge.fact(graph, name) for name in node.inputs if name and not constants.get(name)
+        ]
+        if node.op not in ("Shape", "Size") and any(fact.items is None for fact in operands):
+            return []
+        facts = [self.knowledge.fact(graph, name) for name in node.outputs]
+        return [fact.value if fact.dtype in dtypes.INTEGERS else None for fact in facts]
+
+
+def _evaluated(node: Node, opsets: Opsets, operands: list[Array | None]) -> list[Array | None]:
+    """None stands for a result that is no tensor, or that cannot be computed."""
+    try:
+        return [x if isinstance(x, np.ndarray) else None for x in evaluate(node, opsets, operands)]
+    except KernelError:
+        return [None]

@@ -1,0 +1,159 @@
+"""Turns every float32 tensor into float16 or bfloat16, by plain rounding: nothing is clamped.
+
+An op that the opset does not define for the narrow type stays in float32, between casts. So do the
+ops on sequences and optionals, whose elements cannot be cast.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nanlint_server import limits
+from nanlint_server.formats.syntax import Names
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.facts import Fact
+from nanlint_server.transforms.editing import (
+    Loader,
+    Transformed,
+    Writer,
+    elements,
+    is_standard,
+    with_nodes,
+    with_subgraphs,
+)
+from nanlint_server.transforms.inline import inline_all, renamed
+from nanlint_server.transforms.knowledge import Knowledge
+from nanlint_server.transforms.opsets import raised
+from nanlint_server.transforms.schema import refused_slots
+from nanlint_server.words import counted
+
+_OPSETS = {dtypes.FLOAT16: 9, dtypes.BFLOAT16: 13}
+_CONTROL_FLOW = ("If", "Loop", "Scan")
+# With one of these attributes, a result's type does not follow the operands'.
+_TYPE_ATTRIBUTES = frozenset({"dtype", "output_dtype", "output_datatype", "output_type"})
+
+
+def halve(model: Model, dtype: int, weights: Loader = None) -> Transformed:
+    newer = raised(inline_all(model), _OPSETS[dtype])
+    halver = _Halver(newer.model, dtype, weights)
+    result = replace(newer.model, graph=halver.graph(newer.model.graph))
+    notes = list(newer.notes)
+    if halver.overflowed:
+        notes.append(
+            f"{counted(len(halver.overflowed), 'constant')} overflowed {dtypes.NAMES[dtype]} to Inf, "
+            f"starting with `{halver.overflowed[0]}`"
+        )
+    return Transformed(model, result, halver.changed, notes=tuple(notes))
+
+
+def _is_float(fact: Fact) -> bool:
+    return fact.dtype == dtypes.FLOAT and not fact.container
+
+
+class _Halver:
+    def __init__(self, model: Model, dtype: int, weights: Loader) -> None:
+        self.opsets = model.opsets
+        self.dtype = dtype
+        self.weights = weights
+        self.knowledge = Knowledge(model)
+        self.names = Names([model])
+        self.changed = 0
+        self.overflowed: list[str] = []
+
+    def graph(self, graph: Graph) -> Graph:
+        inputs, outputs, values = (
+            Block(map(self.value, b)) for b in (graph.inputs, graph.outputs, graph.values)
+        )
+        nodes = Block(new for node in graph.nodes for new in self.node(node, graph))
+        return Graph(graph.name, inputs, outputs, values, nodes)
+
+    def graph_between_casts(self, graph: Graph) -> Graph:
+        """A subgraph whose inputs and outputs stay float32."""
+        inputs, outputs = (
+            [value for value in block if _is_float(self.knowledge.fact(graph, value.name))]
+            for block in (graph.inputs, graph.outputs)
+        )
+        head, tail = (Writer(self.names, self.opsets, graph.name) for _ in range(2))
+        cast = {value.name: head.op("Cast", value.name, to=self.dtype) for value in inputs}
+        narrow = renamed(self.graph(graph), cast)
+        for index, value in enumerate(graph.outputs):
+            if value in outputs:
+                wide = tail.op("Cast", narrow.outputs[index].name, to=dtypes.FLOAT)
+                narrow.outputs[index] = replace(value, name=wide)
+        narrow.inputs = graph.inputs
+        return with_nodes(narrow, [*head.nodes, *narrow.nodes, *tail.nodes])
+
+    def value(self, value: Value) -> Value:
+        declared = value.type
+        if declared and declared.kind == "tensor" and declared.dtype == dtypes.FLOAT:
+            declared = declared._replace(dtype=self.dtype)
+        return replace(value, type=declared, tensor=value.tensor and self.tensor(value.tensor, value.name))
+
+    def tensor(self, tensor: Tensor, name: str) -> Tensor:
+        if tensor.dtype != dtypes.FLOAT:
+            return tensor
+        array = elements(tensor, self.weights)
+        if array is None:
+            # The absent file holds float32 at these offsets, and must not be read as the new type.
+            location = f"{(tensor.external or {}).get('location', '')}.{dtypes.NAMES[self.dtype]}"
+            return Tensor(self.dtype, tensor.shape, external={"location": location}, name=tensor.name)
+        with np.errstate(all="ignore"):
+            narrow = array.astype(dtypes.to_numpy(self.dtype))
+        if np.count_nonzero(np.isinf(narrow)) > np.count_nonzero(np.isinf(array)):
+            self.overflowed.append(name)
+        return Tensor.of(narrow, tensor.name)
+
+    def node(self, node: Node, graph: Graph) -> list[Node]:
+        operands, results = (
+            [self.knowledge.fact(graph, n) for n in names] for names in (node.inputs, node.outputs)
+        )
+        floats = [
+            [slot for slot, fact in enumerate(facts) if _is_float(fact)] for facts in (operands, results)
+        ]
+        self.changed += any(floats)
+        refused = refused_slots(node, self.opsets, self.dtype, floats[0], floats[1])
+        if refused is None:  # an op of another domain, which is left to take the narrow type
+            return [with_subgraphs(node, self.graph)]
+        if is_standard(node, _CONTROL_FLOW) and not any(refused):
+            return [with_subgraphs(node, self.graph)]
+        if not any(floats) and not node.attributes.graphs:
+            return [node]
+        if not any(refused) and (narrow := self.narrowed(node, operands, results)):
+            return [narrow]
+        writer = Writer(self.names, self.opsets, node.value)
+        inputs, outputs = list(node.inputs), list(node.outputs)
+        for slot in floats[0]:
+            known = operands[slot].value
+            # Scales and the like: rounded, they would change the result's shape.
+            if slot in refused[0] and known is not None and known.size <= limits.SMALL_ELEMENTS:
+                inputs[slot] = writer.constant(known, dtypes.FLOAT)
+            else:
+                inputs[slot] = writer.op("Cast", inputs[slot], to=dtypes.FLOAT)
+        for slot in floats[1]:
+            outputs[slot] = self.names.fresh(f"{outputs[slot]}_float")
+        wide = with_subgraphs(node, self.graph_between_casts)
+        writer.nodes.append(wide.replace(inputs=tuple(inputs), outputs=tuple(outputs)))
+        for slot in floats[1]:
+            writer.op("Cast", outputs[slot], into=node.outputs[slot], to=self.dtype)
+        return writer.nodes
+
+    def narrowed(self, node: Node, operands: list[Fact], results: list[Fact]) -> Node | None:
+        """The node working in the narrow type, or None if it would not give its results in that type."""
+        values = node.attributes.values
+        if node.op in ("Constant", "ConstantOfShape") and "sparse_value" not in values:
+            listed = values.get("value_float", values.get("value_floats", [0]))
+            tensor = values.get("value") or Tensor.of(np.array(listed, np.float32))
+            return node.replace(attributes=Attributes.of(value=self.tensor(tensor, node.value)))
+        if node.op == "Cast" and values["to"] == dtypes.FLOAT:
+            items = (a._replace(value=self.dtype) if a.name == "to" else a for a in node.attributes.items)
+            return node.replace(attributes=Attributes(items))
+        is_fixed = (
+            node.op == "BitCast"
+            or node.attributes.graphs
+            or not _TYPE_ATTRIBUTES.isdisjoint(values)
+            or (node.op == "LayerNormalization" and any(node.outputs[1:]))
+            or any(fact.container for fact in (*operands, *results) if fact.container != ("absent",))
+        )
+        return node if any(map(_is_float, operands)) and not is_fixed else None

@@ -1,0 +1,57 @@
+"""Moves a model to a newer opset, for a transform that needs an op or a type which the old one lacks."""
+
+from dataclasses import replace
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.types import Tensor, Type
+from nanlint_server.transforms.editing import Transformed, version_of, with_nodes
+from nanlint_server.transforms.inline import inline_all
+
+# Smaller initializers may be shapes or axes, which the converter reads.
+_LARGE = 256
+
+
+def raised(model: Model, version: int) -> Transformed:
+    """The model itself, if it is at `version` or later."""
+    old = version_of(model.opsets)
+    if not 0 < old < version:
+        return Transformed(model, model, 0)
+    from onnx import version_converter
+
+    from nanlint_server.formats.onnx_binary.proto import from_proto, to_proto
+
+    flat = inline_all(model)
+    graph = flat.graph
+    proto = to_proto(replace(flat, graph=_without_weights(graph), ir_version=max(flat.ir_version, 4)))
+    try:
+        converted = from_proto(version_converter.convert_version(proto, version))
+    except Exception as error:  # the converter raises several unrelated classes
+        cause = str(error).strip().rpartition("failed: ")[2].partition("\n")[0][:200]
+        raise NanlintError(
+            f"this transform needs opset {version}, and ONNX cannot convert the model from {old}: {cause}"
+        ) from None
+    added = [
+        Node("Constant", (), (name,), Attributes.of(value=tensor))
+        for name, tensor in converted.graph.initializers.items()
+        if name not in graph.initializers
+    ]
+    result = replace(flat, graph=with_nodes(graph, [*added, *converted.graph.nodes]), opsets=converted.opsets)
+    return Transformed(model, result, 0, notes=(f"the model was moved from opset {old} to {version}",))
+
+
+def _without_weights(graph: Graph) -> Graph:
+    """Large initializers become inputs, so that the converter does not copy them."""
+
+    def is_large(tensor: Tensor) -> bool:
+        return bool(tensor.external) or tensor.size > _LARGE
+
+    inputs = {value.name: replace(value, tensor=None) for value in graph.inputs if value.type}
+    values = [value for value in graph.values if not value.tensor]
+    for name, tensor in graph.initializers.items():
+        declared = Type(tensor.dtype, tensor.shape)
+        if is_large(tensor):
+            inputs.setdefault(name, Value(name, declared))
+        else:
+            values.append(Value(name, declared, tensor))
+    return Graph(graph.name, Block(inputs.values()), graph.outputs, Block(values), graph.nodes)
