@@ -189,7 +189,7 @@ class _Reader:
         if proto.ref_attr_name:
             return Attribute(name, kind, None, _text(proto.ref_attr_name))
         if not kind:
-            message = f"The attribute `{name}` of `{owner}` has no type and no value"
+            message = f"the attribute `{name}` of `{owner}` has no type and no value"
             self.problems.append(Problem("bad-attribute", None, message, value=owner))
             return None
         stored = getattr(proto, ATTRIBUTE_FIELDS[kind])

@@ -1,0 +1,78 @@
+"""`nanlint convert`: between ONNX binaries and ONNX text."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from nanlint_server.cli.terminal import complain, plain
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.files import Source, read_source
+from nanlint_server.formats.rlx.export import standalone
+from nanlint_server.formats.rlx.syntax import RLX
+from nanlint_server.formats.saving import Notes, check_target, save_model
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.ir.graph import graphs_of
+from nanlint_server.parity.sides import read_checked
+from nanlint_server.transforms import TRANSFORMS, apply
+from nanlint_server.words import counted
+
+_NAMES_SHOWN = 3
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="IN", help="a .onnx, .onnxtxt or .rlx file")
+    parser.add_argument("target", metavar="OUT", help="a .onnx or .onnxtxt file")
+    parser.add_argument(
+        "--transform", choices=TRANSFORMS, metavar="T", help=f"one of {', '.join(TRANSFORMS)}"
+    )
+
+
+def run(args: Namespace) -> int:
+    source, target = read_source(args.source), Path(args.target)
+    check_target(source, target)
+    # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
+    parsed = read_checked(source)[0] if args.transform else _parsed(source)
+    model, notes, summary = parsed.models[0], _left_behind(source, parsed), ""
+    if source.syntax is RLX:
+        model, unwritten = standalone(model)
+        notes |= unwritten
+    if args.transform:
+        done = apply(args.transform, model, source.weights)
+        model, summary = done.model, f", {counted(done.changed, 'op')} changed by {args.transform}"
+    saved = save_model(model, source, target)
+    for note, owners in (notes | saved.notes).items():
+        complain(note + _listed(owners), "warning")
+    nodes = sum(len(placed.graph.nodes) for placed in graphs_of(model))
+    print(plain(f"Wrote {target} ({counted(nodes, 'node')}{summary})"))
+    if saved.weights:
+        print(plain(f"Its weights are in {saved.weights} ({counted(saved.external, 'tensor')})"))
+    return 0
+
+
+def _parsed(source: Source) -> Parsed:
+    parsed = source.parse()
+    if parsed.problems:
+        rule, span, message, *_ = parsed.problems[0]
+        line = f":{parsed.lines.line_of(span.start) + 1}" if span else ""
+        raise NanlintError(f"{source.name}{line}: {rule}: {message} (`nanlint check` lists every error)")
+    return parsed
+
+
+def _left_behind(source: Source, parsed: Parsed) -> Notes:
+    """What the file holds beside the model that was read from it."""
+    if source.binary and source.path and source.path.is_file():
+        from nanlint_server.formats.onnx_binary.extras import extras_of
+        from nanlint_server.formats.onnx_binary.wire import decode_model
+
+        # Decoded again, so that `check` need not keep a second copy of every weight.
+        return extras_of(decode_model(source.path.read_bytes()))
+    notes = {
+        "comments are left out, and with them these settings": [found.text for found in parsed.directives],
+        "the graph after `// EXPECT` is left out": [model.graph.name for model in parsed.models[1:]],
+    }
+    return {note: owners for note, owners in notes.items() if owners}
+
+
+def _listed(owners: list[str]) -> str:
+    names = [f"`{name}`" for name in dict.fromkeys(owners) if name]
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return f": {', '.join(names[:_NAMES_SHOWN])}{more}" if names else ""

@@ -1,0 +1,71 @@
+"""Replaces files so that a full disk, an error or a kill leaves each one whole: the old or the new."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from nanlint_server.errors import NanlintError
+
+
+def write_file(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` when the block ends well. It keeps the mode and the owner.
+
+    A link stays a link, and the file behind it is replaced. Raises NanlintError.
+    """
+    try:
+        old = _writable(path)
+        if old and not stat.S_ISREG(old.st_mode):
+            # A rename would put a file in the place of a pipe, or of /dev/null.
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".nanlint-{os.urandom(6).hex()}.tmp")
+        try:
+            with open(draft, "xb") as file:
+                if old:
+                    _copy_permissions(old, draft)
+                yield file
+                settle(file)
+            os.replace(draft, target)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+    except OSError as error:
+        raise NanlintError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def settle(file: BinaryIO) -> None:
+    """Puts what was written on the disk. A full disk may show only now."""
+    file.flush()
+    if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        os.fsync(file.fileno())
+
+
+def _writable(path: Path) -> os.stat_result | None:
+    try:
+        old = path.stat()
+    except FileNotFoundError:
+        return None
+    # A rename asks only the folder, and `access` lets root write anything.
+    if not old.st_mode & 0o222 or not os.access(path, os.W_OK):
+        raise NanlintError(f"cannot write {path}: it is read-only")
+    return old
+
+
+def _copy_permissions(old: os.stat_result, draft: Path) -> None:
+    if hasattr(os, "chown"):
+        for owner in (-1, old.st_uid):  # anyone may keep the group; only root may keep the owner
+            with suppress(PermissionError):
+                os.chown(draft, owner, old.st_gid)
+    with suppress(PermissionError):  # some file systems have no modes
+        os.chmod(draft, stat.S_IMODE(old.st_mode))

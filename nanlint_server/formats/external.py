@@ -1,0 +1,98 @@
+"""Moves a model's large tensors into one weights file."""
+
+import mmap
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from nanlint_server.formats.raw import to_raw
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Value
+from nanlint_server.ir.types import Tensor
+
+# Gets a tensor and the name of the value that it belongs to.
+Change = Callable[[Tensor, str], Tensor]
+
+# Mapped elements are then aligned for any vector instruction.
+_ALIGNMENT = 64
+_PIECE = 2**24
+
+
+def with_tensors(model: Model, change: Change) -> Model:
+    """The model with `change` applied to each dense tensor, wherever it is."""
+
+    def values(block: Block[Value]) -> Block[Value]:
+        return Block(replace(v, tensor=change(v.tensor, v.name)) if v.tensor else v for v in block)
+
+    def item(kind: str, value: Any, owner: str) -> Any:
+        if kind in ("tensors", "graphs"):
+            return tuple(item(kind[:-1], part, owner) for part in value)
+        return change(value, owner) if kind == "tensor" else graph(value) if kind == "graph" else value
+
+    def attributes(old: Attributes, owner: str) -> Attributes:
+        return Attributes(
+            a if a.ref else Attribute(a.name, a.kind, item(a.kind, a.value, owner)) for a in old.items
+        )
+
+    def graph(old: Graph) -> Graph:
+        inputs, declared = values(old.inputs), values(old.values)
+        nodes = Block(node.replace(attributes=attributes(node.attributes, node.value)) for node in old.nodes)
+        return Graph(old.name, inputs, Block(old.outputs), declared, nodes)
+
+    main = graph(model.graph)
+    functions = tuple(
+        replace(f, graph=graph(f.graph), defaults=attributes(f.defaults, f.graph.name))
+        for f in model.functions
+    )
+    return replace(model, graph=main, functions=functions)
+
+
+class WeightsFile:
+    """The plan of a new weights file. It holds no copy of the elements."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._stored: list[tuple[int, Array, dict[str, str]]] = []
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def add(self, tensor: Tensor, array: Array) -> Tensor:
+        """The reference that stands for the tensor. Its location is filled in by `place`."""
+        offset, raw = self.size + -self.size % _ALIGNMENT, to_raw(array)
+        external = {"location": "", "offset": str(offset), "length": str(raw.size)}
+        self._stored.append((offset, raw, external))
+        self.size = offset + raw.size
+        return Tensor(tensor.dtype, tensor.shape, external=external, name=tensor.name)
+
+    def place(self, model: Path, reserved: Collection[str]) -> Path:
+        """Picks a name beside the model: a free one, or that of a file with just these bytes.
+
+        No file is ever replaced, since any other model may refer to it.
+        """
+        names = (f"{model.name}{f'.{number}' if number > 1 else ''}.data" for number in count(1))
+        paths = (model.with_name(name) for name in names if name not in reserved)
+        path = next(p for p in paths if not p.is_symlink() and (not p.exists() or self._is_in(p)))
+        for *_, external in self._stored:
+            external["location"] = path.name
+        return path
+
+    def write(self, file: BinaryIO) -> None:
+        for offset, piece in self._pieces():
+            file.write(bytes(offset - file.tell()))
+            file.write(piece)
+
+    def _pieces(self) -> Iterator[tuple[int, memoryview]]:
+        for offset, raw, _ in self._stored:
+            for start in range(0, raw.size, _PIECE):
+                yield offset + start, raw[start : start + _PIECE].data
+
+    def _is_in(self, path: Path) -> bool:
+        status = path.stat()
+        # ONNX refuses a weights file that has a second hard link.
+        if not path.is_file() or status.st_size != self.size or status.st_nlink > 1:
+            return False
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return all(content[at : at + len(piece)] == piece.tobytes() for at, piece in self._pieces())

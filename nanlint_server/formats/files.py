@@ -1,0 +1,144 @@
+"""Turns a path, or the bytes of standard input, into something to parse. Every failure is a NanlintError."""
+
+import os
+import stat
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import BinaryIO
+
+from nanlint_server import limits
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats import foreign
+from nanlint_server.formats.atomic import write_file
+from nanlint_server.formats.encoding import Encoding, decode
+from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
+from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.formats.rlx.syntax import RLX
+from nanlint_server.formats.syntax import Parsed, Syntax
+from nanlint_server.formats.weights import Weights
+
+EXTENSIONS: dict[str, Syntax] = {
+    ".onnxtxt": ONNX_TEXT,
+    ".onnxtext": ONNX_TEXT,
+    ".rlx": RLX,
+    ".onnx": ONNX_BINARY,
+}
+_HEAD = 4096
+
+
+@dataclass(eq=False)
+class Source:
+    name: str  # as messages give it
+    path: Path | None  # None for standard input
+    syntax: Syntax
+    text: str = ""  # without a byte-order mark; empty for a binary
+    encoding: Encoding = field(default_factory=Encoding)
+    binary: Parsed | None = None
+
+    def parse(self) -> Parsed:
+        return self.binary or self.syntax.parse(self.text)
+
+    @cached_property
+    def weights(self) -> Weights | None:
+        return Weights(self.path.parent) if self.path else None
+
+    def save(self, text: str) -> None:
+        """Puts `text` in the file's place, in the encoding that the file had."""
+        if self.binary or self.path is None:
+            raise NanlintError(
+                f"{self.name} cannot be edited: convert it first, with `nanlint convert IN OUT.onnxtxt`"
+            )
+        if read_source(self.path).text != self.text:
+            raise NanlintError(f"{self.name} changed after it was read, so it was left as it is")
+        write_file(self.path, self.encoding.encode(text))
+
+
+def syntax_for(path: str | PurePath) -> Syntax | None:
+    """The format that the extension names, in any letter case."""
+    return EXTENSIONS.get(PurePath(path).suffix.lower())
+
+
+def sniff(text: str) -> Syntax:
+    """The format of text that has no extension."""
+    return RLX if foreign.is_rlx(text) else ONNX_TEXT
+
+
+def wrong_kind(text: str, syntax: Syntax) -> str | None:
+    """What the text is, as words that follow "is", if it is plainly not in this syntax."""
+    if syntax is not RLX and foreign.is_rlx(text):
+        return "RLX text; give it the extension .rlx"
+    if syntax is not ONNX_TEXT and foreign.is_onnx_text(text):
+        return "ONNX text; give it the extension .onnxtxt"
+    return foreign.foreign_text(text)
+
+
+def read_source(path: str | os.PathLike[str]) -> Source:
+    """A file in the format of its extension. Under any other extension, the content decides."""
+    name, file = os.fspath(path), Path(path)
+    try:
+        mode = file.stat().st_mode
+        if stat.S_ISDIR(mode):
+            raise NanlintError(f"{name} is a folder, not a file")
+        # A pipe from the shell has no extension. One that a folder holds would never end.
+        if not stat.S_ISREG(mode) and syntax_for(file):
+            raise NanlintError(f"{name} is not a regular file")
+        with file.open("rb") as stream:
+            return read_stream(stream, name, file)
+    except (OSError, ValueError) as error:
+        raise NanlintError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_stream(stream: BinaryIO, name: str = "-", path: Path | None = None) -> Source:
+    """The format is that of `name`'s extension, else of the content. Weights are sought beside `path`."""
+    syntax = syntax_for(name)
+    head = stream.read(_HEAD)
+    if kind := foreign.foreign_binary(head):
+        raise NanlintError(f"{name} is {kind}")
+    if foreign.is_onnx_binary(head):
+        if syntax not in (None, ONNX_BINARY):
+            raise NanlintError(f"{name} is an ONNX binary; give it the extension .onnx")
+        syntax = ONNX_BINARY
+    if syntax is ONNX_BINARY:
+        data = _whole(
+            stream, head, name, limits.BINARY_BYTES, "an ONNX binary, whose weights can be external"
+        )
+        return Source(name, path, syntax, binary=_parse_binary(data, name))
+    text, encoding = _decode(_whole(stream, head, name, limits.TEXT_BYTES, "text"), name)
+    syntax = syntax or sniff(text)
+    if kind := wrong_kind(text, syntax):
+        raise NanlintError(f"{name} is {kind}")
+    if foreign.is_binary_data(text):
+        raise NanlintError(f"{name} is binary data, not text")
+    return Source(name, path, syntax, text, encoding)
+
+
+def _whole(stream: BinaryIO, head: bytes, name: str, limit: int, what: str) -> bytes:
+    too_large = NanlintError(f"{name} is larger than {round(limit / 2**20):,} MiB, the limit for {what}")
+    if stream.seekable() and (size := stream.seek(0, os.SEEK_END)):
+        if size > limit:
+            raise too_large
+        stream.seek(0)
+        return stream.read(size)
+    pieces, size = [head], len(head)
+    while piece := stream.read(2**20):
+        pieces.append(piece)
+        if (size := size + len(piece)) > limit:
+            raise too_large
+    return b"".join(pieces)
+
+
+def _decode(data: bytes, name: str) -> tuple[str, Encoding]:
+    try:
+        return decode(data)
+    except NanlintError as error:
+        raise NanlintError(f"{name}: {error}") from None
+
+
+def _parse_binary(data: bytes, name: str) -> Parsed:
+    if not foreign.is_onnx_binary(data) and (kind := wrong_kind(_decode(data[:_HEAD], name)[0], ONNX_BINARY)):
+        raise NanlintError(f"{name} is {kind}")
+    try:
+        return ONNX_BINARY.read(data)
+    except NanlintError as error:
+        raise NanlintError(f"{name} {error}") from None

@@ -1,0 +1,69 @@
+"""Says what a file is, when it is not what its extension claims."""
+
+import re
+
+_HEAD = 4096
+_GAP = r"(?:\s++|(?:#|//)[^\r\n]*+)*+"
+
+_RLX = re.compile(rf"\ufeff?{_GAP}graph\s*@")
+_ONNX_TEXT = re.compile(rf'\ufeff?{_GAP}(?:<{_GAP}\w+\s*:|(?:\w+|"[^"\n]*")\s*(?:\(|=>))')
+_PROTOBUF_FIELD = re.compile(rf"{_GAP}(?:ir_version|producer_name|opset_import|graph|node)\s*[:{{]")
+_PROTOBUF_MESSAGE = re.compile(rf"\b(?:graph|node|opset_import)\s*:?\s*\{{{_GAP}\w+\s*[:{{]")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_TEXT_KINDS = {
+    r"version https://(?:git-lfs|hawser)\.github\.com/spec/": (
+        "a Git LFS pointer, not the file that it stands for; `git lfs pull` fetches that"
+    ),
+    r"(?:\.\./)*(?:\.git)?/annex/objects/": "a git-annex pointer; `git annex get` fetches the file",
+    r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:': (
+        "JSON; if it holds an ONNX model, `onnx.load(path, format='json')` reads it and `onnx.save` "
+        "writes a .onnx"
+    ),
+    r"(?i)\s*<(?:!doctype html|html[\s>])": "a web page; a download may have saved the page about the model",
+}
+_BINARY_KINDS = {
+    rb"PK\x03\x04": "a zip archive (PyTorch checkpoints and .npz files are such)",
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"\x89HDF": "an HDF5 file",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x1f\x8b": "a gzip archive; unpack it first",
+    rb"GGUF": "a GGUF model",
+    rb"....TFL3": "a TensorFlow Lite model",
+    rb"....ORTM": "a model in onnxruntime's .ort format; use the .onnx that it was made from",
+    rb'....\0\0\0\0\{"': "a safetensors file, which holds weights and no graph",
+}
+# Field 1, the IR version, then the tag of another field of ModelProto.
+_ONNX_BINARY = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")
+
+
+def is_rlx(text: str) -> bool:
+    return _RLX.match(text) is not None
+
+
+def is_onnx_text(text: str) -> bool:
+    return _ONNX_TEXT.match(text) is not None
+
+
+def is_onnx_binary(data: bytes) -> bool:
+    return _ONNX_BINARY.match(data) is not None
+
+
+def is_binary_data(text: str) -> bool:
+    """Whether decoded bytes are too full of control characters to be text with a stray one."""
+    head = text[:_HEAD]
+    return len(_CONTROL.findall(head)) > 2 + len(head) // 20
+
+
+def foreign_text(text: str) -> str | None:
+    """What this text is, as words that follow "is", if it is of a kind that nanlint does not read."""
+    head = text[:_HEAD].removeprefix("\ufeff")
+    if _PROTOBUF_FIELD.match(head) and _PROTOBUF_MESSAGE.search(head):
+        return (
+            "protobuf text, which is another format than ONNX text; `onnx.load(path, format='textproto')` "
+            "reads it and `onnx.save` writes a .onnx"
+        )
+    return next((kind for start, kind in _TEXT_KINDS.items() if re.match(start, head)), None)
+
+
+def foreign_binary(data: bytes) -> str | None:
+    return next((kind for start, kind in _BINARY_KINDS.items() if re.match(start, data, re.DOTALL)), None)

@@ -1,0 +1,62 @@
+"""Finds what a binary holds and the IR does not, so that `convert` can name it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_FIELDS
+
+# Any other field, one that a later ONNX adds included, is an extra. A type that is not listed is kept whole.
+_KEPT = {
+    "ModelProto": {*HEADER_FIELDS, "ir_version", "opset_import", "graph", "functions", "metadata_props"},
+    "GraphProto": {"name", "node", "initializer", "sparse_initializer", "input", "output", "value_info"},
+    "FunctionProto": {
+        "name", "domain", "overload", "doc_string", "input", "output", "attribute", "attribute_proto", "node",
+        "opset_import", "value_info",
+    },
+    "NodeProto": {"name", "op_type", "domain", "overload", "input", "output", "attribute"},
+    "AttributeProto": {*ATTRIBUTE_FIELDS.values(), "name", "type", "ref_attr_name"},
+    "ValueInfoProto": {"name", "type"},
+    "TensorProto": {
+        "name", "dims", "data_type", "raw_data", "float_data", "double_data", "int32_data", "int64_data",
+        "uint64_data", "string_data", "external_data", "data_location",
+    },
+    "TypeProto": {
+        "tensor_type", "sequence_type", "map_type", "optional_type", "sparse_tensor_type", "opaque_type",
+    },
+    "Dimension": {"dim_value", "dim_param"},
+}  # fmt: skip
+_NOUNS = {"ValueInfoProto": "value", "Dimension": "dim"}
+
+
+def extras_of(proto: onnx.ModelProto) -> dict[str, list[str]]:
+    """For each kind of thing that is left out or changed, such as "node `doc_string`", who has it."""
+    found = defaultdict(list)
+    for what, owner in _walk(proto, ""):
+        found[what].append(owner)
+    return dict(found)
+
+
+def _walk(message: Any, owner: str) -> Iterator[tuple[str, str]]:
+    kind = message.DESCRIPTOR.name
+    noun = _NOUNS.get(kind) or kind.removesuffix("Proto").lower()
+    if kind != "AttributeProto":
+        owner = getattr(message, "name", "") or (kind == "NodeProto" and "".join(message.output[:1])) or owner
+    if len(UnknownFieldSet(message)):
+        yield f"{noun} fields that this version of ONNX does not know are left out", str(owner)
+    if kind == "GraphProto":
+        for sparse in message.sparse_initializer:
+            yield "sparse initializers are written out in full", sparse.values.name
+    for field in message.DESCRIPTOR.fields:
+        if kind in _KEPT and field.name not in _KEPT[kind]:
+            value = getattr(message, field.name)
+            if message.HasField(field.name) and value if field.has_presence else len(value):
+                yield f"the {noun} field `{field.name}` is left out", str(owner)
+        elif field.message_type and not field.has_presence:
+            for part in getattr(message, field.name):
+                yield from _walk(part, owner)
+        elif field.message_type and message.HasField(field.name):
+            yield from _walk(getattr(message, field.name), owner)

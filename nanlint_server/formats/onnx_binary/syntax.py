@@ -1,0 +1,37 @@
+"""ONNX binaries as a `Syntax`. They have no text to edit, and messages spell things as ONNX text does."""
+
+from collections.abc import Mapping
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.onnx_text.syntax import OnnxText
+from nanlint_server.formats.syntax import Names, Parsed, Problem
+from nanlint_server.ir.graph import Node, Site, Value
+from nanlint_server.ir.repairs import Repair
+from nanlint_server.ir.source import Layout, TextEdit
+
+
+class OnnxBinary(OnnxText):
+    name = "binary"
+
+    def read(self, data: bytes) -> Parsed:
+        """Raises NanlintError with the words that follow the file's name."""
+        from nanlint_server.formats.onnx_binary.reader import from_proto
+        from nanlint_server.formats.onnx_binary.wire import decode_model
+
+        problems: list[Problem] = []
+        proto = decode_model(data)
+        return Parsed(self, "", (from_proto(proto, problems),), problems)
+
+    def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
+        raise NanlintError("an ONNX binary has no text: convert it first, with `nanlint convert`")
+
+    def lay_out(self, text: str, item: Node | Value, start: int) -> Layout:
+        return Layout(0)
+
+    def edits(
+        self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
+    ) -> list[TextEdit] | None:
+        return None
+
+
+ONNX_BINARY = OnnxBinary()

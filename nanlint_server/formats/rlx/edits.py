@@ -1,0 +1,165 @@
+"""Writes repairs as RLX."""
+
+import base64
+import math
+from bisect import bisect_left
+
+from nanlint_server.formats.raw import to_raw
+from nanlint_server.formats.rlx.builder import Unmodelled
+from nanlint_server.formats.rlx.dtypes import Typed, element_count
+from nanlint_server.formats.rlx.graphs import Reusable
+from nanlint_server.formats.rlx.lowering import build
+from nanlint_server.formats.rlx.scanner import Fault
+from nanlint_server.formats.rlx.writer import Writer, call_text, clamp_call, number_text, payload
+from nanlint_server.formats.syntax import Names, Parsed
+from nanlint_server.ir import dtypes, repairs
+from nanlint_server.ir.graph import Node, Site, Value
+from nanlint_server.ir.source import Span, TextEdit, line_end_of
+
+
+def write_repair(parsed: Parsed, site: Site, repair: repairs.Repair, names: Names) -> list[TextEdit] | None:
+    item, start = site
+    if start is None or item.broken is not None or not isinstance(parsed.reusable, Reusable):
+        return None
+    if isinstance(repair, repairs.ReplaceText):
+        return [TextEdit(repair.span.shifted(start), repair.text)]
+    if isinstance(item, Value):
+        if isinstance(repair, repairs.RenameOperand):
+            return [TextEdit(parsed.layout(item, start).outputs[0].shifted(start), repair.new)]
+        return None
+    try:
+        return _Editor(parsed, parsed.reusable, item, start, names).write(repair)
+    except (Fault, Unmodelled):
+        return None
+
+
+class _Editor:
+    """Edits the statement that a node was lowered from."""
+
+    def __init__(self, parsed: Parsed, state: Reusable, node: Node, start: int, names: Names) -> None:
+        self.parsed, self.node, self.start = parsed, node, start
+        which = max(
+            i for i, body in enumerate(state.bodies) if body.entries and body.entries[0].start <= start
+        )
+        self.body = state.bodies[which]
+        self.index = bisect_left(self.body.entries, start, key=lambda entry: entry.start)
+        _, self.line, self.statement = self.body.entries[self.index]
+        self.writer = Writer(self.body.types, names, state.first_free_id)
+
+    def write(self, repair: repairs.Repair) -> list[TextEdit]:
+        match repair:
+            case repairs.ExpandOperands():
+                stretched = dict.fromkeys(self._written(operand.name) for operand in repair.stretched)
+                expanded = {x.name: self.writer.expanded(x, self.statement.result).name for x in stretched}
+                edits = self._reading(expanded)
+            case repairs.SqueezeOperand():
+                edits = self._squeeze(self._written(repair.operand.name), repair.axes)
+            case repairs.ClampOperand():
+                edits = self._clamp(repair)
+            case repairs.SetLiteral():
+                edits = [self._literal(repair)]
+            case repairs.Rewrite():
+                edits = [self._rewrite(repair)]
+            case repairs.RenameOperand():
+                edits = self._reading({repair.old: repair.new})
+            case _:
+                edits = [self._removal()]
+        return [self._insertion(), *edits] if self.writer.lines else edits
+
+    def _step(self, name: str) -> Node | None:
+        """The node inside this statement that defines an inner value."""
+        return next((node for node in self.body.steps[self.index] if name in node.outputs), None)
+
+    def _written(self, name: str) -> Typed:
+        """The operand in the file that a node's operand is, but for its dtype."""
+        while (step := self._step(name)) and step.op == "Cast":
+            name = step.inputs[0]
+        if name not in self.statement.operands or name not in self.body.types:
+            raise Unmodelled
+        return self.body.types[name]
+
+    def _reading(self, renamed: dict[str, str]) -> list[TextEdit]:
+        return [
+            TextEdit(span.shifted(self.start), renamed[name])
+            for name, span in zip(self.statement.operands, self.statement.layout.inputs, strict=True)
+            if name in renamed
+        ]
+
+    def _insertion(self) -> TextEdit:
+        """The new lines go above the statement's comments, which may be settings for it."""
+        text, lines = self.parsed.text, self.parsed.lines
+        line = lines.line_of(self.start)
+        indent = text[lines.starts[line] : self.start]
+        while line and text[slice(*lines.span_of(line - 1))].lstrip().startswith("//"):
+            line -= 1
+        at, line_end = lines.starts[line], line_end_of(text)
+        return TextEdit(Span(at, at), "".join(indent + new + line_end for new in self.writer.lines))
+
+    def _removal(self) -> TextEdit:
+        lines = self.parsed.lines
+        line = lines.line_of(self.start)
+        end = lines.starts[line + 1] if line + 1 < len(lines.starts) else len(self.parsed.text)
+        return TextEdit(Span(lines.starts[line], end), "")
+
+    def _clamp(self, repair: repairs.ClampOperand) -> list[TextEdit]:
+        name, low, high = repair.operand.name, repair.low, repair.high
+        if (step := self._step(name)) and step.op == "Sqrt":  # inside Rsqrt
+            smallest = dtypes.FLOATS[repair.operand.dtype].smallest_normal
+            name, low, high = step.inputs[0], max((low or 0) ** 2, smallest), None
+        x = self._written(name)
+        # The bounds of a Clamp are f32, whatever it clamps.
+        f32 = dtypes.FLOATS[dtypes.FLOAT]
+        low, high = (
+            bound and math.copysign(min(max(abs(bound), f32.smallest_normal), f32.largest), bound)
+            for bound in (low, high)
+        )
+        return self._reading({x.name: self.writer.add(clamp_call(x, low, high), x).name})
+
+    def _literal(self, repair: repairs.SetLiteral) -> TextEdit:
+        span, values = self.parsed.layout(self.node, self.start).data, repair.values()
+        if span is None:
+            raise Unmodelled
+        if self.statement.payload.op != "Constant":
+            text = number_text(values.item())
+        elif self.line.startswith("b64", span.start):
+            text = f'b64"{base64.b64encode(to_raw(values).tobytes()).decode()}"'
+        else:
+            text = f"[{','.join(map(str, to_raw(values).tolist()))}]"
+        return TextEdit(span.shifted(self.start), text)
+
+    def _rewrite(self, rewrite: repairs.Rewrite) -> TextEdit:
+        if self.node.is_inner:
+            raise Unmodelled
+        call, declared = self.writer.rewritten(rewrite), self.statement.result
+        result = self.writer.type_of(call)
+        if (
+            result.dims != declared.dims
+            and not element_count(result.dims) == element_count(declared.dims) == 1
+        ):
+            raise Unmodelled
+        layout = self.statement.layout
+        after_equals = len(self.line) - len(self.line.partition("=")[2].lstrip())
+        end = len(self.line[: self.line.rindex(":", 0, layout.type and layout.type.start)].rstrip())
+        return TextEdit(Span(after_equals, end).shifted(self.start), call_text(call))
+
+    def _squeeze(self, x: Typed, axes: tuple[int, ...]) -> list[TextEdit]:
+        """The result gets another shape, so each statement that it reaches is declared anew."""
+        dropped = {axis % len(x.dims) for axis in axes}
+        dims = tuple(size for axis, size in enumerate(x.dims) if axis not in dropped)
+        sizes = [size if isinstance(size, int) else -1 for size in dims]
+        if sizes.count(-1) > 1:
+            raise Unmodelled
+        squeezed = self.writer.add((payload("Reshape", new_shape=sizes), [x]), x._replace(dims=dims))
+        edits = self._reading({x.name: squeezed.name})
+        changed: dict[str, Typed] = {}
+        for start, line, statement in self.body.entries[self.index :]:
+            new = {x.name: squeezed} if start == self.start else changed
+            if any(name in new for name in statement.operands):
+                operands = [new.get(name) or self.body.types.get(name) for name in statement.operands]
+                result = build(line, statement, operands, {})[1]._replace(name=statement.result.name)
+                if None in result.dims:
+                    raise Unmodelled
+                if result != statement.result and statement.layout.type:
+                    changed[result.name] = result
+                    edits.append(TextEdit(statement.layout.type.shifted(start), result.type_text))
+        return edits

@@ -1,0 +1,102 @@
+"""Takes the fields out of a payload, each with the type that its op wants."""
+
+from collections.abc import Callable, Collection
+from difflib import get_close_matches
+from typing import Any
+
+from nanlint_server.formats.rlx.scanner import Fault, not_one_of
+from nanlint_server.formats.rlx.statements import Statement, word_span
+from nanlint_server.ir.source import Span, TextEdit
+
+_LARGEST = 2**62
+
+
+def is_integer(value: Any, least: int = 0) -> bool:
+    return type(value) is int and least <= value < _LARGEST
+
+
+def is_number(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and abs(value) < 1e300)
+
+
+class Fields:
+    """Each reader raises Fault. Fields that the op does not know are ignored, as upstream ignores them."""
+
+    def __init__(self, line: str, statement: Statement, known: Collection[str]) -> None:
+        self.line = line
+        self.payload = statement.payload
+        self.known = known
+        self.values: dict[str, Any] = self.payload.body if isinstance(self.payload.body, dict) else {}
+
+    def span(self, *path: str) -> Span:
+        """The value that these keys lead to, or the nearest one around it."""
+        place = self.payload.places.get((self.payload.op, *path))
+        return place.value if place else self.span(*path[:-1])
+
+    def fault(self, name: str, complaint: str) -> Fault:
+        return Fault("bad-attribute", self.span(name), f"`{name}` of `{self.payload.op}` {complaint}")
+
+    def has(self, name: str) -> bool:
+        return self.values.get(name) is not None
+
+    def get(self, name: str, fits: Callable[[Any], bool], wanted: str) -> Any:
+        if name not in self.values:
+            raise self._missing(name, wanted)
+        if not fits(self.values[name]):
+            raise self.fault(name, f"must be {wanted}")
+        return self.values[name]
+
+    def integer(self, name: str, least: int = 0) -> int:
+        return int(self.get(name, lambda value: is_integer(value, least), f"an integer of at least {least}"))
+
+    def signed(self, name: str) -> int:
+        return int(self.get(name, lambda value: is_integer(value, -_LARGEST), "an integer"))
+
+    def integers(self, name: str, least: int = 0) -> tuple[int, ...]:
+        def fits(value: Any) -> bool:
+            return isinstance(value, list) and all(is_integer(item, least) for item in value)
+
+        return tuple(self.get(name, fits, f"a list of integers of at least {least}"))
+
+    def number(self, name: str) -> float:
+        return float(self.get(name, is_number, "a number"))
+
+    def flag(self, name: str) -> bool:
+        return bool(self.get(name, lambda value: type(value) is bool, "`true` or `false`"))
+
+    def axis(self, rank: int, signed: bool = False) -> int:
+        axis = self.signed("axis") if signed else self.integer("axis")
+        if not -rank <= axis < rank:
+            raise self.fault("axis", f"is {axis}, but the operand has rank {rank}")
+        return axis % rank
+
+    def choice(self, name: str, choices: Collection[str]) -> str:
+        word = self.get(name, lambda value: isinstance(value, str), f"one of {', '.join(choices)}")
+        return self._among(word, choices, self.span(name), f"a valid `{name}`")
+
+    def variant(self, choices: Collection[str]) -> str:
+        """The one word that is the whole body, as in `Binary(Div)`."""
+        op, body = self.payload.op, self.payload.body
+        if not isinstance(body, str):
+            example = f'{{"{op}":"{next(iter(choices))}"}}'
+            raise Fault("bad-attribute", self.span(), f"`{op}` needs a variant, as in `{example}`")
+        return self._among(body, choices, self.span(), f"a variant of `{op}`")
+
+    def inside(self, name: str, variant: str) -> Any:
+        """What a field such as `{"SlidingWindow":8}` holds, or None if it is another variant."""
+        value = self.values.get(name)
+        return value.get(variant) if isinstance(value, dict) and len(value) == 1 else None
+
+    def _among(self, word: str, choices: Collection[str], span: Span, what: str) -> str:
+        if word not in choices:
+            raise not_one_of("bad-attribute", word_span(self.line, span), word, choices, what)
+        return word
+
+    def _missing(self, name: str, wanted: str) -> Fault:
+        op, places = self.payload.op, self.payload.places
+        message = f"`{op}` needs the field `{name}`, {wanted}"
+        for stray in get_close_matches(name, [key for key in self.values if key not in self.known], n=1):
+            if place := places.get((op, stray)):
+                fix = f"Change to `{name}`", TextEdit(place.key, name)
+                return Fault("bad-attribute", place.key, message, f"did you mean `{name}`?", fix)
+        return Fault("bad-attribute", places[op,].key, message)

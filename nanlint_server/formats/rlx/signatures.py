@@ -1,0 +1,27 @@
+"""The ops that nanlint models, as completion and hover show them."""
+
+from typing import NamedTuple
+
+from nanlint_server.formats.rlx.ops import OPS
+from nanlint_server.formats.rlx.ops.elementwise import ACTIVATIONS, BINARIES, COMPARISONS
+
+_VARIANTS = {"Activation": ACTIVATIONS, "Binary": BINARIES, "Compare": COMPARISONS}
+
+
+class Signature(NamedTuple):
+    name: str
+    payload: str  # a valid one, to insert
+    operands: tuple[str, ...]  # an optional one is in brackets, and "..." stands for any number more
+    summary: str
+
+
+# By spelling: an element-wise op goes under its variant.
+SIGNATURES = {
+    variant: Signature(variant, f'{{"{name}":"{variant}"}}', OPS[name].operands, summary)
+    for name, variants in _VARIANTS.items()
+    for variant, summary in variants.items()
+} | {
+    name: Signature(name, f'{{"{name}":{op.example}}}' if op.example else name, op.operands, op.summary)
+    for name, op in OPS.items()
+    if name not in _VARIANTS
+}

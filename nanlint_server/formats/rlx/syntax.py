@@ -1,0 +1,65 @@
+"""RLX text as a `Syntax`."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from nanlint_server.formats.rlx.dtypes import dtype_text, type_text
+from nanlint_server.formats.rlx.edits import write_repair
+from nanlint_server.formats.rlx.graphs import GraphReader, Line, Reusable
+from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
+from nanlint_server.ir.dims import Dim
+from nanlint_server.ir.graph import Node, Site, Value
+from nanlint_server.ir.repairs import Repair
+from nanlint_server.ir.source import Layout, Span, TextEdit
+
+_EXPECT = "// EXPECT"
+_DIRECTIVE = re.compile(r"//[ \t]*nanlint:(.*)")
+
+
+class Rlx(Syntax):
+    name = "rlx"
+    comment = "//"
+    trailing_comments = False
+
+    def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
+        # For each graph, its lines and the place to report that it has none.
+        sections: list[tuple[list[Line], Span]] = [([], Span(0, min(len(text), 1)))]
+        directives = []
+        end = 1 if text.startswith("\ufeff") else 0
+        for whole in text[end:].replace("\r", "\n").split("\n"):
+            line = whole.lstrip()
+            end += len(whole) + 1
+            start, line = end - 1 - len(line), line.rstrip()
+            if not line.startswith("//"):
+                if line:
+                    sections[-1][0].append(Line(start, line))
+            elif line == _EXPECT and len(sections) == 1:
+                sections.append(([], Span(start, start + len(line))))
+            elif found := _DIRECTIVE.match(line):
+                directives.append(
+                    Directive(Span(start, start + len(line)), found.group(1).strip(), alone=True)
+                )
+        old = previous and previous.reusable
+        reader = GraphReader(old if isinstance(old, Reusable) else Reusable())
+        models = tuple(reader.model(*section) for section in sections)
+        return Parsed(self, text, models, reader.problems, directives, reader.kept, reader.unread)
+
+    def lay_out(self, text: str, item: Node | Value, start: int) -> Layout:
+        return item.layout or Layout(0)
+
+    def spell_name(self, name: str) -> str:
+        return name
+
+    def spell_dtype(self, dtype: int) -> str:
+        return dtype_text(dtype)
+
+    def spell_type(self, dtype: int, shape: Iterable[Dim | str | None] | None) -> str:
+        return type_text(dtype, shape)
+
+    def edits(
+        self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
+    ) -> list[TextEdit] | None:
+        return write_repair(parsed, site, repair, names)
+
+
+RLX = Rlx()

@@ -1,0 +1,139 @@
+"""Weights that a model keeps in other files. They are memory-mapped, and only from the model's folder."""
+
+import mmap
+import os
+import stat
+import sys
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+from nanlint_server import limits
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.foreign import foreign_text
+from nanlint_server.formats.raw import byte_count, from_raw
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.types import Tensor
+
+# A smaller file is read: a map holds a descriptor, and some models have a file for each tensor.
+_WORTH_MAPPING = 2**18
+
+
+class _Opened(NamedTuple):
+    version: tuple[int, ...]
+    content: bytes | mmap.mmap
+    arrays: dict[tuple[int, int, tuple[int, ...]], Array]
+
+
+class Weights:
+    """Call it with an external tensor. While a file is unchanged, each call gives the same array object."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(os.path.realpath(folder))
+        self.sought: set[Path] = set()  # present or not: the files that a watcher must watch
+        self._opened: dict[Path, _Opened] = {}
+
+    def __call__(self, tensor: Tensor) -> Array | None:
+        """The read-only elements, or None if their file is absent. Raises NanlintError for a bad one."""
+        if not tensor.external:
+            return tensor.array()
+        location = tensor.external.get("location", "")
+        path = self.path_of(location)
+        self.sought.add(path)
+        try:
+            opened = self._open(path, location)
+        except (FileNotFoundError, NotADirectoryError):
+            self._opened.pop(path, None)
+            return None
+        except OSError as error:
+            raise NanlintError(f"cannot read the weights file `{location}`: {error.strerror}") from None
+        if len(tensor.shape) > limits.RANK:
+            return None
+        offset = _checked_offset(tensor, tensor.external, opened.content)
+        key = (offset, tensor.dtype, tensor.shape)
+        if key not in opened.arrays:
+            try:
+                opened.arrays[key] = from_raw(opened.content, tensor.dtype, tensor.shape, offset)
+            except ValueError:  # no elements, but other sizes that multiply past 2**63
+                return None
+        return opened.arrays[key]
+
+    def path_of(self, location: str) -> Path:
+        """The file that a location names, which may be absent. Nothing is opened to decide."""
+        if not location:
+            raise NanlintError("the external data has no `location`")
+        if location.startswith(("/", "\\")) or PureWindowsPath(location).is_absolute():
+            raise NanlintError(
+                f"the weights path `{location}` is absolute; it must be relative to the model's folder"
+            )
+        if os.path.normpath(location.replace("\\", "/")).split(os.sep)[0] == "..":
+            raise NanlintError(f"the weights path `{location}` leaves the model's folder through `..`")
+        try:
+            path = Path(os.path.realpath(self.folder / location))
+        except ValueError:
+            raise NanlintError(f"the weights path {location!a} is not a valid file name") from None
+        if not path.is_relative_to(self.folder):
+            raise NanlintError(
+                f"the weights path `{location}` leaves the model's folder through a symbolic link; "
+                "copy the file into the folder"
+            )
+        return path
+
+    def _open(self, path: Path, location: str) -> _Opened:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise NanlintError(f"the weights path `{location}` is not a regular file")
+        version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        opened = self._opened.get(path)
+        if opened is None or opened.version != version:
+            content = path.read_bytes() if status.st_size < _WORTH_MAPPING else _mapped(path)
+            opened = self._opened[path] = _Opened(version, content, {})
+        return opened
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        _make_room_for(file.fileno())
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _make_room_for(descriptor: int) -> None:
+    """Raises the soft limit on open files as it comes near. It is 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < 2 * descriptor:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(
+                    resource.RLIMIT_NOFILE, (min(2 * soft, hard) if hard > 0 else 2 * soft, hard)
+                )
+
+
+def _number(external: dict[str, str], key: str, default: int) -> int:
+    text = external.get(key, "").strip() or str(default)
+    if not (text.isascii() and text.isdigit() and len(text) < 40):
+        raise NanlintError(f"the `{key}` of the external data is `{text[:40]}`, not a count of bytes")
+    return int(text)
+
+
+def _checked_offset(tensor: Tensor, external: dict[str, str], content: bytes | mmap.mmap) -> int:
+    if tensor.dtype not in dtypes.BITS or min(tensor.shape, default=0) < 0:
+        raise NanlintError("external data needs a numeric type and sizes that are not negative")
+    location, needed = external["location"], byte_count(tensor.dtype, tensor.shape)
+    if len(content) < 1024 and (kind := foreign_text(content[:].decode("latin-1"))):
+        raise NanlintError(f"the weights file `{location}` is {kind}")
+    offset = _number(external, "offset", 0)
+    # onnxruntime reads a length of 0 as one that is left out.
+    if (length := _number(external, "length", 0)) and length != needed:
+        raise NanlintError(
+            f"the external data is {'shorter' if length < needed else 'longer'} than declared: its `length` "
+            f"is {length:,} bytes, but the shape needs {needed:,}"
+        )
+    if offset + needed > len(content):
+        raise NanlintError(
+            f"the weights file `{location}` is shorter than declared: it has {len(content):,} bytes, but "
+            f"{needed:,} are needed from offset {offset:,}"
+        )
+    return offset
