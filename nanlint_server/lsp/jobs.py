@@ -10,7 +10,7 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,9 +18,11 @@ from nanlint_server.engines.options import Options, Progress
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import EXTENSIONS
 from nanlint_server.formats.syntax import Syntax
+from nanlint_server.ir.source import Span, TextEdit, apply_edits
+from nanlint_server.lint.report import Report
 from nanlint_server.lsp.faults import log_fault
 from nanlint_server.lsp.framing import take_stdout
-from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.settings.model import Settings
 
 PARITY, PROBE = "nanlint.parity", "nanlint.probe"
@@ -59,7 +61,21 @@ def _parity(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
 
 
 def _probe(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
-    raise NotImplementedError
+    from nanlint_server.probe.job import probe_text
+    from nanlint_server.probe.text import report_text
+
+    result = probe_text(job.text, job.path, syntax, job.options, job.settings, progress)
+    findings = [each._replace(fixes=tuple(_written(result.report, each))) for each in result.findings]
+    return Outcome(not findings, result.summary(), {**result.json(), "report": report_text(result)}, findings)
+
+
+def _written(report: Report, finding: Finding) -> Iterator[Fix]:
+    """A finding's fixes as plain edits, since its statements stay in this process."""
+    for fix in finding.fixes:
+        if edits := report.edits(fix):
+            span = Span(min(edit.span.start for edit in edits), max(edit.span.end for edit in edits))
+            new = apply_edits(report.parsed.text[: span.end], edits)[span.start :]
+            yield Fix(fix.title, fix.safety, None, TextEdit(span, new))
 
 
 def _exit_with_parent() -> None:
