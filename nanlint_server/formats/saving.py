@@ -118,7 +118,7 @@ def _has_nan_payload(array: Array) -> bool:
         return False
     parts = np.ascontiguousarray(array).reshape(-1).view(array.real.dtype)
     nans = np.abs(parts[np.isnan(parts)])
-    return nans.tobytes() != np.full_like(nans, np.nan).tobytes()
+    return bool(nans.tobytes() != np.full_like(nans, np.nan).tobytes())
 
 
 def _attributes(model: Model) -> Iterator[tuple[Attribute, str, bool]]:

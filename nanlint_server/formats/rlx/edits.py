@@ -7,9 +7,9 @@ from bisect import bisect_left
 from nanlint_server.formats.raw import to_raw
 from nanlint_server.formats.rlx.builder import Unmodelled
 from nanlint_server.formats.rlx.dtypes import Typed, element_count
-from nanlint_server.formats.rlx.graphs import Reusable
 from nanlint_server.formats.rlx.lowering import build
 from nanlint_server.formats.rlx.scanner import Fault
+from nanlint_server.formats.rlx.state import Reusable
 from nanlint_server.formats.rlx.writer import Writer, call_text, clamp_call, number_text, payload
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir import dtypes, repairs
@@ -66,13 +66,9 @@ class _Editor:
                 edits = [self._removal()]
         return [self._insertion(), *edits] if self.writer.lines else edits
 
-    def _step(self, name: str) -> Node | None:
-        """The node inside this statement that defines an inner value."""
-        return next((node for node in self.body.steps[self.index] if name in node.outputs), None)
-
     def _written(self, name: str) -> Typed:
         """The operand in the file that a node's operand is, but for its dtype."""
-        while (step := self._step(name)) and step.op == "Cast":
+        while (step := self.body.steps.get(name)) and step.op == "Cast":
             name = step.inputs[0]
         if name not in self.statement.operands or name not in self.body.types:
             raise Unmodelled
@@ -103,7 +99,7 @@ class _Editor:
 
     def _clamp(self, repair: repairs.ClampOperand) -> list[TextEdit]:
         name, low, high = repair.operand.name, repair.low, repair.high
-        if (step := self._step(name)) and step.op == "Sqrt":  # inside Rsqrt
+        if (step := self.body.steps.get(name)) and step.op == "Sqrt":  # inside Rsqrt
             smallest = dtypes.FLOATS[repair.operand.dtype].smallest_normal
             name, low, high = step.inputs[0], max((low or 0) ** 2, smallest), None
         x = self._written(name)

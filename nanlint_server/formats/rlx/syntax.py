@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from nanlint_server.formats.rlx.dtypes import dtype_text, type_text
 from nanlint_server.formats.rlx.edits import write_repair
-from nanlint_server.formats.rlx.graphs import GraphReader, Line, Reusable
+from nanlint_server.formats.rlx.graphs import FileReader
+from nanlint_server.formats.rlx.state import Line, Reusable
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.graph import Node, Site, Value
@@ -32,7 +33,7 @@ class Rlx(Syntax):
             start, line = end - 1 - len(line), line.rstrip()
             if not line.startswith("//"):
                 if line:
-                    sections[-1][0].append(Line(start, line))
+                    sections[-1][0].append((start, line))
             elif line == _EXPECT and len(sections) == 1:
                 sections.append(([], Span(start, start + len(line))))
             elif found := _DIRECTIVE.match(line):
@@ -40,7 +41,7 @@ class Rlx(Syntax):
                     Directive(Span(start, start + len(line)), found.group(1).strip(), alone=True)
                 )
         old = previous and previous.reusable
-        reader = GraphReader(old if isinstance(old, Reusable) else Reusable())
+        reader = FileReader(old if isinstance(old, Reusable) else Reusable())
         models = tuple(reader.model(*section) for section in sections)
         return Parsed(self, text, models, reader.problems, directives, reader.kept, reader.unread)
 
