@@ -85,9 +85,8 @@ def ending(tally: Tally, fixing: str, stream: TextIO) -> str:
     if tally.comment_marks:
         mark = next(iter(tally.comment_marks)) if len(tally.comment_marks) == 1 else ""
         comment = f" or add `{mark} nanlint: ignore-file {_BROADCAST}`" if mark else ""
-        lines.append(
-            f"If you ship only on onnxruntime, which needs no Expand,\n  pass `--ignore {_BROADCAST}`{comment}."
-        )
+        lines.append("If you ship only on onnxruntime, which needs no Expand,")
+        lines.append(f"  pass `--ignore {_BROADCAST}`{comment}.")
     if gaps := _gaps(tally):
         separator = "\n  " if len(gaps) > 1 else " "
         listed = "".join(separator + printable(gap, stream) for gap in gaps)
