@@ -37,6 +37,7 @@ class Frame(NamedTuple):
     opsets: Mapping[str, int]
     base: int | None = 0
     path: tuple[tuple[int, str, int], ...] = ()
+    parent: "Frame | None" = None
 
 
 # A node, whichever round it runs in: its frame's path without the rounds, and its index.
@@ -101,8 +102,8 @@ def output_names(graph: Graph) -> tuple[str, ...]:
     return tuple(value.name for value in graph.outputs)
 
 
-def bound_inputs(graph: Graph, feeds: Feeds) -> dict[str, Any]:
-    """The feeds by their names in the graph, each float in its declared width."""
+def bound_inputs(graph: Graph, feeds: Feeds, retype: Mapping[int, int] = {}) -> dict[str, Any]:
+    """The feeds by their names in the graph, each float in its declared width or that width's substitute."""
     bound = {}
     for value in graph.inputs:
         if value.public_name in feeds:
@@ -110,7 +111,7 @@ def bound_inputs(graph: Graph, feeds: Feeds) -> dict[str, Any]:
             if isinstance(fed, np.ndarray | np.generic):
                 fed = np.asarray(fed, order="C")
                 if value.type and value.type.dtype in dtypes.FLOATS and is_float(fed):
-                    fed = converted(fed, value.type.dtype)
+                    fed = converted(fed, retype.get(value.type.dtype, value.type.dtype))
             bound[value.name] = fed
         elif value.name not in graph.initializers:
             raise RunError(f"no value was given for the input `{value.public_name}`")

@@ -68,8 +68,10 @@ def make_inputs(
     if options.inputs is None:
         return maker.made_up(options.dims)
     given = load_npz(options.inputs) if isinstance(options.inputs, Path) else options.inputs
-    feeds, sizes = fit_given(given, inputs, [v for v in maker.needed if not v.is_weight], options.dims)
-    absent = [value for value in maker.needed if value.public_name not in feeds]
+    stored = {name for model in models for name in model.graph.initializers}
+    required = [value for value in maker.needed if not value.is_weight and value.name not in stored]
+    feeds, sizes = fit_given(given, inputs, required, options.dims)
+    absent = [value for value in maker.needed if value.is_weight and value.public_name not in feeds]
     return Inputs(feeds | maker.weights(absent, next(dims.choices(absent, sizes))), sizes, options.seed)
 
 
@@ -99,7 +101,8 @@ class _Maker:
         for model in models:
             uses = Uses(model)
             for value in model.graph.inputs:
-                if value.name not in model.graph.initializers:
+                # A range asks for an input to be varied, even one that has a default.
+                if value.name not in model.graph.initializers or value.public_name in ranges:
                     self.owners.setdefault(value.public_name, (value, model, uses))
         self.needed = [value for value, *_ in self.owners.values()]
 

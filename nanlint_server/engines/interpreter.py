@@ -27,9 +27,9 @@ from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Attribute, Attributes, Function, Graph, Model, Node
 from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.families import ELEMENTWISE_BROADCAST
 from nanlint_server.ops.kernels import STANDARD_DOMAINS, KernelError, evaluate
 from nanlint_server.ops.kernels.call import Call, NoKernel, TooLarge, reserve_joint, version_in
-from nanlint_server.ops.schemas import ELEMENTWISE_BROADCAST
 
 Caller = tuple[Node, Function] | None
 
@@ -48,7 +48,9 @@ class NumpyEngine(Engine):
     def trace(
         self, model: Model, feeds: Feeds, nested: bool = False, only: Collection[str] | None = None
     ) -> Trace:
-        values = {name: self.retyped(fed) for name, fed in bound_inputs(model.graph, feeds).items()}
+        values = {
+            name: self.retyped(fed) for name, fed in bound_inputs(model.graph, feeds, self.retype).items()
+        }
         run = _Run(self, model, nested, whole=only is None)
         return run.graph(Frame(model.graph, model.opsets), values, only)
 
@@ -196,7 +198,7 @@ class _Run:
         if sum(not label for _, label, _ in frame.path) >= limits.CALL_DEPTH:
             raise KernelError(f"calls nest more than {limits.CALL_DEPTH} deep, which is the limit")
         body = function.graph
-        inner = Frame(body, {**frame.opsets, **function.opsets}, 0, (*frame.path, (index, "", 0)))
+        inner = Frame(body, {**frame.opsets, **function.opsets}, 0, (*frame.path, (index, "", 0)), frame)
         values = {
             value.name: operands[i] if i < len(operands) else None for i, value in enumerate(body.inputs)
         }
@@ -211,7 +213,7 @@ class _Run:
             values = {name: outer[name] if name in outer else stored[name] for name in graph.free_names}
             values.update(zip((value.name for value in graph.inputs), given, strict=False))
             base = frame.graph.nodes.start(index, frame.base)
-            inner = Frame(graph, frame.opsets, base, (*frame.path, (index, attribute, round_)))
+            inner = Frame(graph, frame.opsets, base, (*frame.path, (index, attribute, round_)), frame)
             return self.inner(inner, values, caller)
 
         try:

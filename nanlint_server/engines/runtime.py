@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnx.helper import make_attribute
 
 from nanlint_server import limits
 from nanlint_server.engines.base import (
@@ -29,8 +30,10 @@ from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.formats.raw import byte_count, from_raw, to_raw
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Block, Graph, Model, Value
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor, Type
+from nanlint_server.ops.families import RANDOM
+from nanlint_server.ops.kernels.creation import seed_of
 
 # A trace exposes this many nodes in one session, and fewer once their results prove large.
 _SLICE_NODES = 64
@@ -96,7 +99,10 @@ class RuntimeEngine(Engine):
             return {}
         graph, large = _part_of(model.graph, tasks, values, wanted, whole)
         # Below version 4 every initializer must be an input too.
-        data = to_proto(replace(model, graph=graph, ir_version=max(model.ir_version, 4))).SerializeToString()
+        proto = to_proto(replace(model, graph=graph, ir_version=max(model.ir_version, 4)))
+        for holder in (proto.graph, *proto.functions):
+            _seed_random_ops(holder.node)
+        data = proto.SerializeToString()
         fed = {value.name: values[value.name] for value in graph.inputs}
         try:
             weights = [_to_runtime(array) for array in large.values()]
@@ -113,6 +119,8 @@ class RuntimeEngine(Engine):
         cause = " ".join(_SOURCE_PLACE.sub("", _PREAMBLE.sub("", text)).split())[:400]
         if re.search("Available memory of|Failed to allocate|bad_alloc|[Ii]nteger overflow", text):
             cause = f"its tensors are past the memory limit of {limits.LIVE_BYTES / 2**30:g} GiB"
+        if limit := re.search(r"support for domain (\S+) is till opset (\d+)", text):
+            cause = f"it supports `{limit[1]}` only up to opset {limit[2]}"
         named = (int(found[1]) for found in _FAILED_NODE.finditer(text))
         mentioned = (task.index for task in tasks if f":{task.node.op}(" in text)
         index = next(named, next(mentioned, None))
@@ -165,6 +173,16 @@ def _part_of(
         inner = {name for node in nodes for name in node.outputs}.difference(wanted)
         part.values.extend(value for value in graph.values if value.name in inner and not value.tensor)
     return part, large
+
+
+def _seed_random_ops(nodes: Any) -> None:
+    """Without a seed, two sessions of one graph would draw different values."""
+    for node in nodes:
+        for attribute in node.attribute:
+            _seed_random_ops(attribute.g.node)
+        if node.op_type in RANDOM and all(attribute.name != "seed" for attribute in node.attribute):
+            seed = seed_of(Node(node.op_type, (), tuple(node.output)))
+            node.attribute.append(make_attribute("seed", float(seed)))
 
 
 def _type_of(value: Any, declared: Type | None, whole: bool) -> Type:

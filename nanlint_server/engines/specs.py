@@ -75,7 +75,10 @@ class Spec(NamedTuple):
             return self.fitted(mask)
         if not self.is_float:
             return self.fitted(generator.uniform(self.low - 0.5, self.high + 0.5, self.shape))
-        if self.basis in ("declared", "index") and max(-self.low, self.high) < dtypes.FLOATS[self.dtype].largest:
+        if (
+            self.basis in ("declared", "index")
+            and max(-self.low, self.high) < dtypes.FLOATS[self.dtype].largest
+        ):
             return self.fitted(self.between(generator.random(self.shape)))
         normal = generator.standard_normal(self.shape)
         if self.basis == "declared" and not self.low < -1 < 1 < self.high:

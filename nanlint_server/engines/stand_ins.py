@@ -15,12 +15,12 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.families import NORMS
 from nanlint_server.ops.kernels.call import KernelError, reserve
 
 Loader = Callable[[Tensor], Array | None]
 
-_NORMS = ("LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization")
-_SCALES = {("Mul", 0), ("Mul", 1), ("BatchNormalization", 1), *((op, 1) for op in _NORMS)}
+_SCALES = {("Mul", 0), ("Mul", 1), ("BatchNormalization", 1), *((op, 1) for op in NORMS)}
 _QUANTISER_SCALES = {
     ("DequantizeLinear", 1), ("QuantizeLinear", 1),
     *((op, slot) for op in ("QLinearMatMul", "QLinearConv") for slot in (1, 4, 6)),

@@ -14,7 +14,9 @@ from nanlint_server.ops.kernels import (  # noqa: F401 (importing a family regis
     linear,
     movement,
     norms,
+    recurrent,
     reductions,
+    resizing,
     sequences,
     windows,
 )

@@ -148,7 +148,11 @@ def softmax(call: Call, x: Array) -> Any:
         return result.reshape(shape)
     shifted = x - x.max(axis, keepdims=True)
     if call.node.op == "LogSoftmax":
-        shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+        # The peak's own 1 is left out of the sum, where it would round the small terms away.
+        others = np.exp(shifted)
+        np.put_along_axis(others, shifted.argmax(axis, keepdims=True), 0, axis)
+        # A peak that is not finite leaves NaN in its own place only, and must spoil its row.
+        shifted -= np.log1p(others.sum(axis, keepdims=True)) + shifted.max(axis, keepdims=True)
     else:
         np.exp(shifted, out=shifted)
         shifted /= shifted.sum(axis, keepdims=True)

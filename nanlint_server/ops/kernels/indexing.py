@@ -57,7 +57,7 @@ def gather_nd(call: Call, x: Array, indices: Array) -> Any:
 
 @kernel("Scatter", "ScatterElements", "ScatterND")
 def scatter(call: Call, x: Array, indices: Array, updates: Array) -> Any:
-    if call.node.op == "ScatterND" and not indices.shape[-1]:
+    if call.get("reduction") == "mean" or (call.node.op == "ScatterND" and not indices.shape[-1]):
         raise NotCovered
     index = _nd_index(x, indices, 0) if call.node.op == "ScatterND" else _element_index(call, x, indices)
     result = x.copy()

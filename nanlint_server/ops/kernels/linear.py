@@ -26,9 +26,9 @@ def matmul(call: Call, a: Array, b: Array) -> Any:
 
 @kernel("Gemm", wide=True)
 def gemm(call: Call, a: Array, b: Array, c: Array | None = None) -> Any:
-    if a.ndim != 2 or b.ndim != 2:
+    if (a.ndim != 2 and call.version < 29) or b.ndim != 2:
         raise KernelError(f"it needs two matrices, not {shape_text(a.shape)} and {shape_text(b.shape)}")
-    result = matmul(call, a.T if call.get("transA") else a, b.T if call.get("transB") else b)
+    result = matmul(call, a.mT if call.get("transA") and a.ndim > 1 else a, b.T if call.get("transB") else b)
     alpha, beta = call.get("alpha", 1.0), call.get("beta", 1.0)
     if alpha != 1:
         result = result * alpha

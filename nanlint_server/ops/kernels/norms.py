@@ -6,7 +6,7 @@ import numpy as np
 
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.kernels.call import Call, axis_of, kernel, widen
+from nanlint_server.ops.kernels.call import Call, axis_of, kernel, reserve, widen
 
 
 def _mean(x: Array, axes: tuple[int, ...]) -> Any:
@@ -83,3 +83,12 @@ def lp_norm(call: Call, x: Array) -> Any:
     else:
         norm = np.sqrt((x * x).sum(axis, keepdims=True))
     return np.where(norm == 0, 0, x / norm)
+
+
+@kernel("LRN", wide=True)
+def local_response_norm(call: Call, x: Array) -> Any:
+    size = call.need("size")
+    reserve([len(x), x.shape[1] + size, *x.shape[2:]], x.itemsize)
+    squares = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2))
+    near = np.lib.stride_tricks.sliding_window_view(squares, size, 1).sum(-1)
+    return x / (call.get("bias", 1.0) + call.get("alpha", 1e-4) / size * near) ** call.get("beta", 0.75)

@@ -38,7 +38,11 @@ def _evaluator(node: Node, opsets: tuple[tuple[str, int], ...], signature: Signa
         ],
         [helper.make_empty_tensor_value_info(name) for name in outputs if name],
     )
-    return ReferenceEvaluator(graph, opsets={"" if name == "ai.onnx" else name: v for name, v in opsets})
+    versions = {"" if name == "ai.onnx" else name: version for name, version in opsets}
+    if node.op == "DequantizeLinear":
+        # The reference starts at this version, which only adds types to the earlier ones.
+        versions[""] = max(versions.get("", 0), 19)
+    return ReferenceEvaluator(graph, opsets=versions)
 
 
 def by_reference(node: Node, opsets: Mapping[str, int], inputs: Sequence[Any]) -> list[Any]:

@@ -150,3 +150,21 @@ def average_pool(call: Call, x: Array) -> Any:
 def lp_pool(call: Call, x: Array) -> Any:
     axes, p = _axes(call, x.shape[2:], call.need("kernel_shape")), call.get("p", 2)
     return reduce(np.add, _taps(_padded(abs(x) ** p, axes, 0), axes)) ** (1 / p)
+
+
+@kernel("MaxRoiPool", wide=True)
+def max_roi_pool(call: Call, x: Array, regions: Array) -> Any:
+    def part(first: int, last: int, index: int, count: int) -> slice:
+        size = max(last - first + 1, 1)
+        return slice(max(first + index * size // count, 0), max(first - (index + 1) * size // -count, 0))
+
+    rows, columns = call.need("pooled_shape")
+    result = np.zeros(reserve([len(regions), x.shape[1], rows, columns], x.itemsize), x.dtype)
+    scaled = regions[:, 1:] * call.get("spatial_scale", 1.0)
+    corners = np.trunc(scaled + np.copysign(0.5, scaled)).astype(int).tolist()
+    for out, image, (left, top, right, bottom) in zip(result, regions[:, 0], corners, strict=True):
+        for row, column in np.ndindex(rows, columns):
+            cell = x[int(image), :, part(top, bottom, row, rows), part(left, right, column, columns)]
+            if cell.size:
+                out[:, row, column] = cell.max((1, 2))
+    return result
