@@ -25,3 +25,8 @@ LIVE_BYTES = 2**31
 LOOP_ROUNDS = 100_000
 # Entries in an editor's outline of one file.
 SYMBOLS = 20_000
+# Origins of NaN or Inf that are followed through one value.
+ORIGINS = 8
+# Findings of one rule that come with a path, and the statements listed on one after its culprit.
+PATHS = 50
+PATH_STEPS = 40

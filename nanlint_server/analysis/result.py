@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Site
 from nanlint_server.ir.types import Tensor
-from nanlint_server.ops.facts import Fact
-
-if TYPE_CHECKING:
-    from nanlint_server.ops.step import Event, Step
+from nanlint_server.ops.facts import UNKNOWN, Fact
+from nanlint_server.ops.step import Event, Step
+from nanlint_server.ops.use import Setting
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,14 @@ class Assumptions:
     precision: int = 0  # the dtype that every float32 is treated as, or 0
     # Gives an external tensor's elements, or None when they are missing. May raise NanlintError.
     weights: Callable[[Tensor], Array | None] | None = None
+
+
+class Noticed(NamedTuple):
+    """An event, and the statement that it is about."""
+
+    site: Site
+    position: int  # of the node in its graph; -1 for a declaration
+    event: Event
 
 
 @dataclass(eq=False)
@@ -34,9 +41,10 @@ class Scope:
     holder: int = 0  # the index there of the node that holds or calls it
     function: Function | None = None  # set on the body and on its subgraphs
     taken: bool = True  # False in a branch that is proven never to run
+    precision: int = 0  # as in `Assumptions`
     facts: dict[str, Fact] = field(default_factory=dict)
-    steps: "list[Step]" = field(default_factory=list)  # one for each node
-    events: "list[tuple[Site, Event]]" = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)  # one for each node
+    events: list[Noticed] = field(default_factory=list)
     children: "list[Scope]" = field(default_factory=list)
 
     def site(self, index: int) -> Site:
@@ -60,6 +68,14 @@ class Scope:
             if value.tensor or block is self.graph.inputs
         }
 
+    @cached_property
+    def readers(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for index, node in enumerate(self.graph.nodes):
+            for name in node.reads():
+                found.setdefault(name, []).append(index)
+        return found
+
     def definition(self, name: str) -> "tuple[Scope, Site] | None":
         """The statement that defines a name seen from here."""
         if name in self.declarations:
@@ -67,6 +83,13 @@ class Scope:
         if name in self.producers:
             return self, self.site(self.producers[name])
         return self.parent.definition(name) if self.parent and not self.is_call else None
+
+    def fact(self, name: str) -> Fact:
+        return self.facts.get(name, UNKNOWN)
+
+    def rounding(self, name: str) -> int:
+        """The type that a value is rounded to."""
+        return Setting(self.opsets, self.precision).effective(self.fact(name).dtype)
 
     def producer(self, name: str) -> Node | None:
         found = self.definition(name)

@@ -83,3 +83,14 @@ def apply_edits(text: str, edits: Iterable[TextEdit]) -> str:
         pieces += [text[done : span.start], replacement]
         done = span.end
     return "".join([*pieces, text[done:]])
+
+
+def line_start(text: str, offset: int) -> int:
+    start = text.rfind("\n", 0, offset) + 1
+    return max(start, text.rfind("\r", start, offset) + 1)
+
+
+def line_end(text: str, offset: int) -> int:
+    """Where the line ends, before its line break."""
+    found = LINE_BREAK.search(text, offset)
+    return found.start() if found else len(text)

@@ -19,6 +19,13 @@ class Type(NamedTuple):
     element: "Type | None" = None
     opaque: tuple[str, str] = ("", "")  # domain and name
 
+    def unwrapped(self) -> "tuple[Type, tuple[str, ...]]":
+        """The tensor type inside, and the kinds around it from the outside in."""
+        if self.kind == "tensor":
+            return self, ()
+        inner, kinds = (self.element or Type()).unwrapped()
+        return inner, (self.kind, *kinds)
+
 
 class Tensor:
     """A literal or a weight. Its elements are decoded on first use."""

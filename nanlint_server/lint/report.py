@@ -26,4 +26,10 @@ class Report:
         if fix.site is None or fix.site.start is None:
             return None
         names = names or Names(self.parsed.models)
-        return self.parsed.syntax.edits(self.parsed, fix.site, fix.repair, fix.opsets, names)
+        edits = []
+        for site in (fix.site, *fix.also):
+            found = self.parsed.syntax.edits(self.parsed, site, fix.repair, fix.opsets, names)
+            if found is None:
+                return None
+            edits += found
+        return edits

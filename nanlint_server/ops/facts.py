@@ -14,6 +14,7 @@ NAN, POS_INF, NEG_INF, POSITIVE, NEGATIVE, ZERO = 1, 2, 4, 8, 16, 32
 INF = POS_INF | NEG_INF
 NON_FINITE = NAN | INF
 FINITE = POSITIVE | NEGATIVE | ZERO
+ANY_CLASS = FINITE | NON_FINITE
 
 
 class Origin(NamedTuple):
@@ -55,14 +56,19 @@ class Bounds(NamedTuple):
 
 
 ANYTHING = Bounds()
+# No number at all: the bounds of an empty tensor, and with `nan` set, of one that is all NaN.
+NOTHING = Bounds(math.inf, -math.inf, False)
 
 
 class Relation(NamedTuple):
-    """How a value was computed from `subject`, where a later op can use that."""
+    """How a value was computed from `subject`, where a later op can use that.
 
-    kind: Literal["is_nan", "is_inf", "not_nan", "not_inf", "peak"]
+    A test is true exactly where the subject is in `classes`. A peak is the subject's maximum along axes.
+    """
+
+    kind: Literal["test", "peak"]
     subject: str
-    classes: int = 0  # the classes that a test looks for
+    classes: int = 0
 
 
 class Fact:
@@ -71,11 +77,12 @@ class Fact:
     `value` holds a constant. `fill` is set instead for a tensor of one repeated element whose shape
     is symbolic or too large to hold. `items` holds the elements of a small integer tensor, some of
     them symbols or unknown. A sequence or an optional has `container` set and describes its element.
+    `clean`, where known, bounds the elements that no taint spoils.
     """
 
     __slots__ = (
-        "__weakref__", "bounds", "container", "dtype", "fill", "items", "relation", "shape", "taints",
-        "value",
+        "__weakref__", "bounds", "clean", "container", "dtype", "fill", "items", "relation", "shape",
+        "taints", "value",
     )  # fmt: skip
 
     dtype: int
@@ -87,6 +94,7 @@ class Fact:
     taints: tuple[Taint, ...]
     relation: Relation | None
     container: tuple[str, ...]
+    clean: Bounds | None
 
     @property
     def is_constant(self) -> bool:
@@ -122,15 +130,18 @@ def fact(
     taints: tuple[Taint, ...] = (),
     relation: Relation | None = None,
     container: tuple[str, ...] = (),
+    clean: Bounds | None = None,
 ) -> Fact:
     """The one object that stands for this knowledge."""
     spoiled = tuple(taint.key for taint in taints) if taints else ()
-    key = (dtype, shape, _array_key(value), _array_key(fill), items, bounds, spoiled, relation, container)
+    arrays = _array_key(value), _array_key(fill)
+    key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean)
     found = _interned.get(key)
     if found is None:
         found = _interned[key] = Fact()
         found.dtype, found.shape, found.value, found.fill, found.items = dtype, shape, value, fill, items
         found.bounds, found.taints, found.relation, found.container = bounds, taints, relation, container
+        found.clean = clean
     return found
 
 

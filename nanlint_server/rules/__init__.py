@@ -1,0 +1,1 @@
+"""Turns facts into findings. Each rule is one module, and its docstring is its manual page."""

@@ -21,6 +21,7 @@ class Fix(NamedTuple):
     site: Site | None  # None with a plain text edit
     repair: Repair | TextEdit
     opsets: Mapping[str, int] = {}
+    also: tuple[Site, ...] = ()  # other statements that get the same repair
 
 
 class PathStep(NamedTuple):

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from nanlint_server.analysis.broadcasts import read_by_modulo
+from nanlint_server.ops.broadcasts import read_by_modulo
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.graph import Graph, Model, Node
-from nanlint_server.ops.facts import Fact
 from nanlint_server.ops.schemas import ELEMENTWISE_BROADCAST
 from nanlint_server.transforms.editing import Transformed, Writer, is_standard, rewrite_nodes
 from nanlint_server.transforms.knowledge import Knowledge
@@ -32,7 +31,7 @@ def _legalize(model: Model) -> Transformed:
         if node.lowering and (node.lowering.fused or node.is_inner):
             return False
         cases = knowledge.cases(graph, (*operands, node.outputs[0]))
-        risky = [name for i, name in enumerate(operands) if not all(_is_safe(c[i], c[-1]) for c in cases)]
+        risky = [name for i, name in enumerate(operands) if not all(read_by_modulo(c[i].shape, c[-1].shape) == "right" for c in cases)]
         if not risky:
             return False
         targets = {static(case[-1].shape) for case in cases}
@@ -49,11 +48,3 @@ def _legalize(model: Model) -> Transformed:
         return True
 
     return rewrite_nodes(model, rewrite)
-
-
-def _is_safe(operand: Fact, result: Fact) -> bool:
-    if operand.shape is not None and all(dim == 1 for dim in operand.shape):
-        return True
-    if operand.shape is None or result.shape is None:
-        return False
-    return read_by_modulo(operand.shape, result.shape) == "right"

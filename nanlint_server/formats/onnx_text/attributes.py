@@ -59,7 +59,9 @@ class AttributeReader:
             return Attribute(name, *self._item(declared))
         if cursor.take("]"):
             if not declared.endswith("s"):
-                raise ParseError(Span(start, cursor.end), f"an empty list needs a type, as in `{name}: ints = []`")
+                raise ParseError(
+                    Span(start, cursor.end), f"an empty list needs a type, as in `{name}: ints = []`"
+                )
             return Attribute(name, declared, ())
         kind = declared.removesuffix("s")
         items = []

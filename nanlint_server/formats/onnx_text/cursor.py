@@ -151,4 +151,4 @@ def to_integer(token: str) -> int:
 def unclosed_string(text: str, quote: int) -> ParseError:
     line_end = text.find("\n", quote, quote + 80)
     end = line_end if line_end >= 0 else min(len(text), quote + 80)
-    return ParseError(Span(quote, quote + len(text[quote:end].rstrip())), "this string has no closing `\"`")
+    return ParseError(Span(quote, quote + len(text[quote:end].rstrip())), 'this string has no closing `"`')

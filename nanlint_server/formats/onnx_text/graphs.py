@@ -63,7 +63,9 @@ class GraphReader:
         start = self.cursor.pos
         name = self.cursor.optional_name()
         if name is None:
-            raise self.cursor.unexpected_start("a graph, as in `g (float[2] x) => (float[2] y) { y = Relu(x) }`")
+            raise self.cursor.unexpected_start(
+                "a graph, as in `g (float[2] x) => (float[2] y) { y = Relu(x) }`"
+            )
         graph.name = name
         graph.name_span = Span(start, self.cursor.end).shifted(-self.base)
 
@@ -139,11 +141,15 @@ class GraphReader:
     def broken_node(self, error: ParseError, start: int) -> Node:
         cursor = self.cursor
         problem = self.report(error, start)
-        end, resume = recovery.next_statement(cursor.text, start, problem.span.start if problem.span else start)
+        end, resume = recovery.next_statement(
+            cursor.text, start, problem.span.start if problem.span else start
+        )
         if problem.span and problem.span.start >= resume:
             # The parser took the start of the next statement for the rest of this one.
             last = Span(start, max(end, start + 1))
-            cursor.problems[-1] = Problem("syntax", last, "this node is incomplete", "a node reads `y = Op(x)`")
+            cursor.problems[-1] = Problem(
+                "syntax", last, "this node is incomplete", "a node reads `y = Op(x)`"
+            )
         statement = cursor.text[start:end]
         outputs = recovery.outputs_of(statement)
         if not outputs or "\n" in statement or statement.count("(") > 1:

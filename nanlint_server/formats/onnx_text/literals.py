@@ -118,7 +118,9 @@ def _elements(tokens: list[str], dtype: int, span: Span) -> Array:
     if dtype in _DECIMAL:
         values = decimals(tokens, _DECIMAL[dtype])
         if too_large := overflows(tokens, values):
-            raise ParseError(span, f"`{too_large[:40]}` is too large for {name}", "write `inf` if you mean it")
+            raise ParseError(
+                span, f"`{too_large[:40]}` is too large for {name}", "write `inf` if you mean it"
+            )
         return values
     if _NOT_INTEGER.search("".join(tokens)):
         raise _not_integers([token.strip() for token in tokens], dtype, span)

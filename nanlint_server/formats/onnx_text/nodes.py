@@ -63,7 +63,13 @@ def read_node(cursor: Cursor, shared: SharedAttributes, read_graph: Callable[[],
     if attributes is NO_ATTRIBUTES:
         attributes = _attributes(reader, shared)
     layout = Layout(
-        cursor.end - start, output_spans, op_span, input_spans, operands, tuple(reader.layouts), data=reader.data
+        cursor.end - start,
+        output_spans,
+        op_span,
+        input_spans,
+        operands,
+        tuple(reader.layouts),
+        data=reader.data,
     )
     return Node(parts[-1], inputs, outputs, attributes, name, ".".join(parts[:-1]), overload, layout)
 

@@ -24,7 +24,9 @@ _ENTRY_OR_END = {
     ">": re.compile(rf"{_NEXT_ENTRY}|(?P<end>>{SPACE}\{{|(?<=\n)[ \t]*+\{{)"),
 }
 _BODY_START = re.compile(rf"(?:[)>]{SPACE}|\n[ \t]*+)(\{{)")
-_GRAPH_START = re.compile(rf"^(?:<{SPACE}{WORD}{SPACE}:|[ \t]*+{_NAME}[ \t]*+(?:<[^\n>]*+>[ \t]*+)?\([^\n]*=>)", re.M)
+_GRAPH_START = re.compile(
+    rf"^(?:<{SPACE}{WORD}{SPACE}:|[ \t]*+{_NAME}[ \t]*+(?:<[^\n>]*+>[ \t]*+)?\([^\n]*=>)", re.M
+)
 
 
 def _after_space(text: str, pos: int) -> int:

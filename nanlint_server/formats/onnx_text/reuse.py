@@ -59,7 +59,9 @@ class Reuse:
             return pos
         moved = old_base + shift - base
         block += old[first:last]
-        block.starts += [start + moved for start in old.starts[first:last]] if moved else old.starts[first:last]
+        block.starts += (
+            [start + moved for start in old.starts[first:last]] if moved else old.starts[first:last]
+        )
         return old.starts[last] + old_base + shift
 
     def _find(self, role: str, pos: int) -> tuple[Block[Any], int, int] | None:

@@ -85,7 +85,9 @@ def tensor_shape(declared: Type | None, span: Span) -> tuple[int, tuple[int, ...
     """The dtype and shape of a type that is followed by data."""
     if declared is None or declared.kind != "tensor":
         raise ParseError(span, "data needs a tensor type before it, such as `float[2]`")
-    shape = None if declared.dims is None else static(d if isinstance(d, int) else None for d in declared.dims)
+    shape = (
+        None if declared.dims is None else static(d if isinstance(d, int) else None for d in declared.dims)
+    )
     if shape is None:
         raise ParseError(span, "a tensor with data needs a number for each size")
     return declared.dtype, shape
@@ -118,4 +120,6 @@ def read_value(cursor: Cursor, with_data: bool) -> Value:
         data_start = cursor.pos
         tensor = read_tensor(cursor, dtype, shape, name)
         data_span = Span(min(data_start, cursor.end) - start, cursor.end - start)
-    return Value(name, declared, tensor, Layout(cursor.end - start, (name_span,), type=type_span, data=data_span))
+    return Value(
+        name, declared, tensor, Layout(cursor.end - start, (name_span,), type=type_span, data=data_span)
+    )

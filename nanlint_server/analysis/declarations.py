@@ -1,0 +1,133 @@
+"""Puts a graph's declarations into its scope, and holds computed values to their declared types."""
+
+from collections.abc import Sequence
+
+from nanlint_server.analysis import declared
+from nanlint_server.analysis.memo import Memo
+from nanlint_server.analysis.result import Assumptions, Noticed, Scope
+from nanlint_server.ir.graph import Block, Model, Node, Site, Value
+from nanlint_server.ir.types import Tensor, Type
+from nanlint_server.ops.facts import UNKNOWN, Fact, Origin
+from nanlint_server.ops.step import Event, Refusal, Step
+from nanlint_server.ops.use import Setting
+
+
+class Declarations:
+    def __init__(self, model: Model, assumptions: Assumptions, memo: Memo) -> None:
+        self.assumptions = assumptions
+        self.defaults = model.defaults()
+        stated = (value.type.unwrapped()[0].dims or () for value in model.graph.inputs if value.type)
+        self.named = frozenset(dim for sizes in stated for dim in sizes if isinstance(dim, str))
+        self.tensors = memo.table(("tensors", assumptions.precision, assumptions.weights))
+        self.notes = memo.table(("notes", self.named))
+        self.steps: list[Step] = []
+
+    def stored(self, tensor: Tensor, origin: Origin, setting: Setting) -> Step:
+        # By place, so that an entry which is parsed again does not have its weights scanned again.
+        key = (
+            (tensor.dtype, tensor.shape, *tensor.external.items(), origin)
+            if tensor.external
+            else (tensor, origin)
+        )
+        step = self.tensors.get(key)
+        if step is None:
+            step = self.tensors[key] = declared.tensor_step(tensor, origin, self.assumptions, setting)
+        self.steps.append(step)
+        return step
+
+    def declare(self, scope: Scope, given: Sequence[Fact] | None, setting: Setting) -> dict[str, Value]:
+        """Defines the inputs and initializers. Returns the declarations of computed values, by name."""
+        graph, initializers = scope.graph, {}
+        for block in (graph.inputs, graph.values):
+            for index, value in [(index, value) for index, value in enumerate(block) if value.tensor]:
+                if value.name in initializers:
+                    _notice(
+                        scope,
+                        block,
+                        index,
+                        [Refusal("redefined-value", f"`{value.name}` is already defined")],
+                    )
+                elif value.tensor:
+                    step = self.stored(value.tensor, Origin(scope.id, value.name), setting)
+                    initializers[value.name], scope.facts[value.name] = step, step.results[0]
+                    if step.events:
+                        _notice(scope, block, index, step.events)
+        seen = set()
+        for index, value in enumerate(graph.inputs):
+            events: Sequence[Event] = ()
+            if value.name in seen:
+                events = [Refusal("redefined-value", f"`{value.name}` is already defined")]
+            elif given is not None and value.name and (index < len(given) or value.name not in initializers):
+                scope.facts[value.name], events = self._passed(
+                    value, given[index] if index < len(given) else None
+                )
+            elif value.name and (value.name in self.defaults or value.name not in initializers):
+                step = declared.input_step(value, initializers.get(value.name), self.assumptions, setting)
+                scope.facts[value.name], events = step.results[0], step.events
+            seen.update([value.name] if value.name else [])
+            _notice(scope, graph.inputs, index, events)
+        return {
+            value.name: value for value in (*graph.values, *graph.outputs) if value.type and not value.tensor
+        }
+
+    def _passed(self, value: Value, known: Fact | None) -> tuple[Fact, list[Event]]:
+        """An input of a subgraph or a function. Exporters declare the sizes of one round or call there."""
+        if value.type is None:
+            return known or UNKNOWN, []
+        stated = value.type if known is None or value.type.dims == () else value.type._replace(dims=None)
+        refusal = declared.conflict(value.name, known or UNKNOWN, stated._replace(dims=None))
+        if refusal and known and known.container == stated.unwrapped()[1]:
+            return declared.disputed(known, stated), [refusal]
+        return declared.refined(value.name, known or UNKNOWN, stated, self.named), []
+
+    def noted(self, scope: Scope, node: Node, name: str, known: Fact, note: Value) -> Fact:
+        """A result of the node just walked, in the light of its declared type."""
+        step = self.notes.get((known, note))
+        if step is None:
+            step = self.notes[known, note] = self._checked(node, name, known, note.type or Type())
+        self.steps.append(step)
+        for refusal in step.events:
+            if isinstance(refusal, Refusal):
+                index, event = len(scope.steps) - 1, refusal._replace(output=node.outputs.index(name))
+                scope.events.append(Noticed(scope.site(index), index, event))
+        return step.results[0]
+
+    def _checked(self, node: Node, name: str, known: Fact, stated: Type) -> Step:
+        refusal = declared.conflict(name, known, stated)
+        if refusal is None:
+            return Step((), (declared.refined(name, known, stated, self.named),))
+        # RLX's reader has checked its own declarations, by RLX's rules.
+        if node.lowering:
+            return Step((), (known,))
+        return Step((), (declared.disputed(known, stated),), (refusal,))
+
+    def finish(self, scope: Scope) -> None:
+        """Checks a graph's outputs, and that a subgraph does not take over an outer name."""
+        graph = scope.graph
+        inputs = {value.name for value in graph.inputs}
+        for index, (name, stated) in enumerate((value.name, value.type) for value in graph.outputs):
+            refusal = None
+            if name not in scope.facts:
+                refusal = Refusal("undefined-value", f"the output `{name}` is not defined")
+            elif name and scope.parent and not scope.is_call and name in graph.free_names:
+                message = f"a subgraph cannot return the outer value `{name}` itself"
+                refusal = Refusal("undefined-value", message, hint="pass it through `Identity`")
+            elif stated and name in inputs:
+                refusal = declared.conflict(name, scope.facts[name], stated)
+            _notice(scope, graph.outputs, index, [refusal] if refusal else [])
+        outer = scope
+        while outer.parent and not outer.is_call:
+            outer = outer.parent
+            for name in sorted((scope.facts.keys() & outer.facts.keys()).difference(graph.free_names)):
+                if name in scope.producers:
+                    index = scope.producers[name]
+                    message = f"`{name}` is already defined outside this subgraph"
+                    refusal = Refusal(
+                        "redefined-value", message, output=graph.nodes[index].outputs.index(name)
+                    )
+                    scope.events.append(Noticed(scope.site(index), index, refusal))
+
+
+def _notice(scope: Scope, block: Block[Value], index: int, events: Sequence[Event]) -> None:
+    site = Site(block[index], block.start(index, scope.base))
+    scope.events += [Noticed(site, -1, event) for event in events]

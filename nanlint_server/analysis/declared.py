@@ -1,0 +1,139 @@
+"""Facts from what a file declares: inputs, initializers and notes of types."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from nanlint_server import limits
+from nanlint_server.analysis.result import Assumptions
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir.dims import Dim, Shape, Source, shape_text
+from nanlint_server.ir.graph import Value
+from nanlint_server.ir.types import DeclaredDim, Tensor, Type
+from nanlint_server.ops.bounds.intervals import finite_of, fitted, hull, of_dtype, within
+from nanlint_server.ops.facts import UNKNOWN, Bounds, Fact, Origin, fact
+from nanlint_server.ops.literals import literal
+from nanlint_server.ops.shapes.registry import differ
+from nanlint_server.ops.step import Event, Failure, Refusal, Skipped, SpellDtype, Step
+from nanlint_server.ops.taints.cells import loose
+from nanlint_server.ops.use import Setting
+
+
+def _size(dim: DeclaredDim) -> int | None:
+    """Exporters write -1 for a size that they do not know."""
+    return dim if isinstance(dim, int) and dim >= 0 else None
+
+
+def _too_deep(name: str, rank: int) -> Step:
+    message = f"`{name}` has rank {rank}, past the limit of {limits.RANK}"
+    return Step((), (UNKNOWN,), (Failure("not-analysed", message),))
+
+
+def input_step(value: Value, default: Step | None, assumptions: Assumptions, setting: Setting) -> Step:
+    """An input of the main graph. `default` is its initializer, which a caller may replace."""
+    if value.type is None:
+        refusal = Refusal(
+            "type-mismatch", f"the input `{value.name}` has no type", hint="write it as in `float[N,3] x`"
+        )
+        return Step((), (UNKNOWN,), (refusal,))
+    declared, container = value.type.unwrapped()
+    if len(declared.dims or ()) > limits.RANK:
+        return _too_deep(value.name, len(declared.dims or ()))
+    shape = declared.dims and tuple(
+        dims.symbol(dim) if isinstance(dim, str) and dim
+        else size if (size := _size(dim)) is not None
+        else dims.symbol(f"{value.name}\0{axis}", text="?")
+        for axis, dim in enumerate(declared.dims)
+    )  # fmt: skip
+    bounds = input_bounds(setting.effective(declared.dtype), assumptions.ranges.get(value.public_name))
+    stored = default.results[0] if default else UNKNOWN
+    bounds = hull([bounds, stored.bounds]) if default else bounds
+    found = fact(
+        declared.dtype, shape, bounds=bounds, taints=tuple(map(loose, stored.taints)), container=container
+    )
+    return Step((), (found,))
+
+
+def input_bounds(dtype: int, stated: tuple[float, float] | None) -> Bounds:
+    whole = finite_of(dtype)
+    if stated is None or not whole.finite:
+        return whole
+    low, high, _ = within(Bounds(*stated, False), whole.low, whole.high)
+    if dtype in dtypes.INTEGERS:
+        low, high = math.ceil(low), math.floor(high)
+        return Bounds(low, high, False) if low <= high else whole
+    return fitted(Bounds(low, high, False), dtype) if dtype in dtypes.ARITHMETIC_FLOATS else whole
+
+
+def tensor_step(tensor: Tensor, origin: Origin, assumptions: Assumptions, setting: Setting) -> Step:
+    """An initializer, or a Constant whose elements are in another file."""
+    if len(tensor.shape) > limits.RANK:
+        return _too_deep(origin.name, len(tensor.shape))
+    events: list[Event] = []
+    values = None
+    try:
+        values = assumptions.weights(tensor) if tensor.external and assumptions.weights else tensor.array()
+        if values is None and tensor.external:
+            events.append(Skipped("weights"))
+    except NanlintError as error:
+        events.append(Failure("bad-weights", f"the weights of `{origin.name}` cannot be read: {error}"))
+    shape = tensor.shape if min(tensor.shape, default=0) >= 0 else None
+    with np.errstate(all="ignore"):
+        found, born = literal(tensor.dtype, shape, values, origin, setting)
+    return Step((), (found,), (*events, *born))
+
+
+def conflict(name: str, known: Fact, stated: Type) -> Refusal | None:
+    """Where a declared type contradicts the inferred one."""
+    declared, container = stated.unwrapped()
+    if known.dtype and declared.dtype and (known.dtype, known.container) != (declared.dtype, container):
+
+        def message(spell: SpellDtype) -> str:
+            texts = [
+                "".join(f"{kind}(" for kind in kinds) + spell(dtype) + ")" * len(kinds)
+                for dtype, kinds in ((declared.dtype, container), (known.dtype, known.container))
+            ]
+            return f"`{name}` is declared as {texts[0]}, but it is {texts[1]}"
+
+        return Refusal("type-mismatch", message)
+    if known.shape is None or declared.dims is None or container:
+        return None
+    if len(known.shape) != len(declared.dims) or any(map(differ, known.shape, map(_size, declared.dims))):
+        text = f"`{name}` is declared with the shape {shape_text(declared.dims)}, but it has {shape_text(known.shape)}"
+        return Refusal("shape-mismatch", text)
+    return None
+
+
+def disputed(known: Fact, stated: Type) -> Fact:
+    """What is left of a fact that its declaration contradicts. Either may be the mistake."""
+    dtype = known.dtype if known.dtype == stated.unwrapped()[0].dtype else dtypes.UNDEFINED
+    return fact(dtype, bounds=of_dtype(dtype), taints=tuple(map(loose, known.taints)))
+
+
+def refined(name: str, known: Fact, stated: Type, named: Collection[str]) -> Fact:
+    """A fact with its gaps filled from a declaration. `named` holds the names of the inputs' dims."""
+    declared, container = stated.unwrapped()
+
+    def size(axis: int, dim: DeclaredDim) -> Dim:
+        inferred = None if known.shape is None else known.shape[axis]
+        if inferred is not None and dims.source_of(inferred) is not Source.UNKNOWN:
+            return inferred
+        if isinstance(dim, str) and dim in named:
+            return dims.symbol(dim)
+        if (number := _size(dim)) is not None:
+            return number
+        return inferred or dims.symbol(
+            f"{name}\0{axis}", Source.UNKNOWN, dim if isinstance(dim, str) else "?"
+        )
+
+    shape: Shape | None = known.shape
+    usable = declared.dims is not None and len(declared.dims) <= limits.RANK and not known.is_constant
+    if usable and declared.dims is not None and (shape is None or len(shape) == len(declared.dims)):
+        shape = tuple(size(axis, dim) for axis, dim in enumerate(declared.dims))
+    if known.dtype:
+        return known if shape == known.shape else known.replace(shape=shape)
+    return known.replace(
+        dtype=declared.dtype, shape=shape, bounds=of_dtype(declared.dtype), container=container
+    )

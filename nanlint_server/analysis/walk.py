@@ -1,0 +1,226 @@
+"""The forward walk. An op whose operands were seen before costs one lookup."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from nanlint_server import limits
+from nanlint_server.analysis.calls import Functions, bound_nodes
+from nanlint_server.analysis.control import control_flow, outputs_of
+from nanlint_server.analysis.declarations import Declarations
+from nanlint_server.analysis.memo import Memo, Table
+from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
+from nanlint_server.faults import own_fault
+from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node
+from nanlint_server.ops.facts import ABSENT, UNKNOWN, Fact, Origin, fact
+from nanlint_server.ops.infer import check_domain, infer, unknown_results
+from nanlint_server.ops.schemas import latest_opset
+from nanlint_server.ops.step import Event, Failure, Refusal, Refused, Step
+from nanlint_server.ops.taints import limited
+from nanlint_server.ops.use import Setting, Use
+
+Arguments = Mapping[str, Attribute] | None  # the attributes of the call that a function body runs in
+
+
+class Stopped(Exception):
+    """The caller no longer wants the result."""
+
+
+def analyze(
+    model: Model,
+    assumptions: Assumptions | None = None,
+    memo: Memo | None = None,
+    stop: Callable[[], bool] | None = None,
+) -> Analysis:
+    with np.errstate(all="ignore"):
+        return Walk(model, assumptions or Assumptions(), memo or Memo(), stop).run()
+
+
+def opsets_of(declared: Mapping[str, int], outer: Mapping[str, int]) -> dict[str, int]:
+    """Where the standard domain is missing, a rule says so once and the walk goes on."""
+    return {**declared, "": declared.get("") or declared.get("ai.onnx") or outer.get("") or latest_opset()}
+
+
+class Walk:
+    def __init__(
+        self, model: Model, assumptions: Assumptions, memo: Memo, stop: Callable[[], bool] | None
+    ) -> None:
+        self.model = model
+        self.assumptions = assumptions
+        self.memo = memo
+        self.stop = stop
+        self.functions = Functions(model)
+        self.declarations = Declarations(model, assumptions, memo)
+        self.walked: list[list[Step]] = [self.declarations.steps]
+        self.seen: set[Graph] = set()
+        self.repeated = 0  # nodes walked more than once
+        self.folded = 0
+        self.depth = 0
+
+    def run(self) -> Analysis:
+        root = Scope(self.model.graph, 0, opsets_of(self.model.opsets, {}))
+        self.walk(root, None, None)
+        uncalled = []
+        for number, function in enumerate(self.model.functions):
+            if function.graph not in self.seen:
+                opsets = opsets_of(function.opsets, root.opsets)
+                uncalled.append(
+                    Scope(function.graph, 0, opsets, f"\0{number}", function=function, taken=False)
+                )
+                with self.functions.running(function):
+                    self.walk(uncalled[-1], (), None)
+        self.memo.trim(self.walked)
+        return Analysis(self.model, self.assumptions, root, uncalled)
+
+    def context(self, scope: Scope) -> tuple[Setting, Table]:
+        setting = Setting(scope.opsets, self.assumptions.precision, self.folded < limits.FOLD_TOTAL)
+        return setting, self.memo.table((tuple(scope.opsets.items()), setting[1:], self.functions.keys))
+
+    def walk(self, scope: Scope, inputs: Sequence[Fact] | None, arguments: Arguments) -> None:
+        """Fills in a scope. `inputs` is None for the main graph, which declares its own."""
+        graph, facts, steps = scope.graph, scope.facts, scope.steps
+        self.repeated += len(graph.nodes) + 1 if graph in self.seen else 0
+        self.seen.add(graph)
+        self.walked.append(steps)
+        setting, table = self.context(scope)
+        facts[""], scope.precision = ABSENT, setting.precision
+        notes = self.declarations.declare(scope, inputs, setting)
+        known, remembered, record, noted = facts.get, table.get, steps.append, self.declarations.noted
+        for node in graph.nodes if arguments is None else bound_nodes(graph, arguments):
+            key = (node.key, *map(known, node.inputs))
+            step = remembered(key) or self.compute(scope, node, key, setting, table, arguments)
+            record(step)
+            result = step.only
+            if result is not None and (name := node.outputs[0]) not in facts:
+                facts[name] = noted(scope, node, name, result, notes[name]) if name in notes else result
+                continue
+            self.settle(scope, node, step)
+            for name in node.outputs:
+                if name in notes:
+                    facts[name] = noted(scope, node, name, facts[name], notes[name])
+            if setting.may_fold and self.folded >= limits.FOLD_TOTAL:
+                setting, table = self.context(scope)
+                remembered = table.get
+        self.declarations.finish(scope)
+
+    def settle(self, scope: Scope, node: Node, step: Step) -> None:
+        """Records a step that has more to it than one new value."""
+        index, events = len(scope.steps) - 1, list(step.events)
+        self.folded += step.cost
+        for slot, (name, result) in enumerate(zip(node.outputs, step.results, strict=True)):
+            if name and name in scope.facts and node.broken is None:
+                events.append(Refusal("redefined-value", f"`{name}` is already defined", output=slot))
+                # Later readers may mean either value.
+                result = result if result is scope.facts[name] else UNKNOWN
+            if name:
+                scope.facts[name] = result
+        if events:
+            site = scope.site(index)
+            scope.events += [Noticed(site, index, event) for event in events]
+
+    def compute(
+        self,
+        scope: Scope,
+        node: Node,
+        key: tuple[object, ...],
+        setting: Setting,
+        table: Table,
+        arguments: Arguments,
+    ) -> Step:
+        own_key = (key, scope.id, node.inputs, node.outputs)
+        if step := table.get(own_key):
+            return step
+        if self.stop and self.stop():
+            raise Stopped
+        operands = tuple(map(scope.fact, node.inputs))
+        if node.broken is not None:
+            return Step(operands, (UNKNOWN,) * len(node.outputs))
+        function = self.functions.called_by(node, scope.opsets)
+        tensor = (
+            node.attributes.values.get("value") if node.op == "Constant" and len(node.outputs) == 1 else None
+        )
+        try:
+            if function or node.attributes.graphs:
+                step = self.descend(scope, Use(node, operands, setting, scope.id), function, arguments)
+            elif tensor is not None and getattr(tensor, "external", None):
+                return self.declarations.stored(tensor, Origin(scope.id, node.outputs[0]), setting)
+            else:
+                step = infer(node, operands, setting, scope.id)
+        except Stopped:
+            raise
+        except Exception as error:
+            failure = Failure("not-analysed", own_fault(f"the analysis of `{node.spelling}`", error))
+            step = Step(operands, (UNKNOWN,) * len(node.outputs), (failure,))
+        if None in key:
+            step = _with_undefined(step, node, scope)
+        if not function and not node.attributes.graphs:
+            table[own_key if step.specific else key] = step
+        return step
+
+    def descend(self, scope: Scope, use: Use, function: Function | None, arguments: Arguments) -> Step:
+        """The step of a node that calls a function or holds subgraphs."""
+        operands, index = use.operands, len(scope.steps)
+        children: dict[Graph, Scope] = {}
+
+        def enter(attribute: str, graph: Graph, inputs: Sequence[Fact], taken: bool = True) -> Scope:
+            base = scope.graph.nodes.start(index, scope.base)
+            name = f"{scope.id}/{use.origin().name}.{attribute}"
+            child = children[graph] = Scope(
+                graph, base, scope.opsets, name, scope, index, scope.function, scope.taken and taken
+            )
+            for free in graph.free_names:
+                if outer := scope.facts.get(free):
+                    # A branch that never runs may well not fit the shapes that rule it out.
+                    child.facts[free] = outer if taken else fact(outer.dtype, container=outer.container)
+            self.walk(child, inputs, arguments)
+            return child
+
+        self.depth += 1
+        try:
+            if self.repeated > limits.EXPANDED_NODES or self.depth > limits.CALL_DEPTH + limits.NESTING:
+                results = self.give_up(
+                    use, f"calls and loops expand past the limit of {limits.EXPANDED_NODES:,} nodes"
+                )
+            elif function:
+                results = self.call(scope, use, function, children)
+            else:
+                results = control_flow(use, enter)
+        finally:
+            self.depth -= 1
+        scope.children += children.values()
+        results = [
+            known.replace(taints=limited(list(known.taints), use.events)) if known.taints else known
+            for known in results
+        ]
+        return Step(operands, tuple(results), tuple(use.events))
+
+    def give_up(self, use: Use, message: str) -> list[Fact]:
+        use.events.append(Failure("not-analysed", f"`{use.node.spelling}` was not analysed: {message}"))
+        return unknown_results(use)
+
+    def call(self, scope: Scope, use: Use, function: Function, children: dict[Graph, Scope]) -> list[Fact]:
+        try:
+            check_domain(use)
+            arguments = self.functions.arguments(use.node, function)
+        except Refused as refused:
+            use.events += refused.refusals
+            return unknown_results(use)
+        if len(self.functions.stack) >= limits.CALL_DEPTH:
+            return self.give_up(use, f"calls nest past the limit of {limits.CALL_DEPTH}")
+        opsets, name = opsets_of(function.opsets, scope.opsets), f"{scope.id}/{use.origin().name}"
+        body = children[function.graph] = Scope(
+            function.graph, 0, opsets, name, scope, len(scope.steps), function, scope.taken
+        )
+        with self.functions.running(function):
+            self.walk(body, [*use.operands, *[ABSENT] * len(function.graph.inputs)], arguments)
+        return outputs_of(body)[: len(use.dtypes)]
+
+
+def _with_undefined(step: Step, node: Node, scope: Scope) -> Step:
+    missing = {
+        name: index for index, name in reversed(list(enumerate(node.inputs))) if name not in scope.facts
+    }
+    events: list[Event] = [
+        Refusal("undefined-value", f"`{name}` is not defined", index) for name, index in missing.items()
+    ]
+    return Step(step.operands, step.results, (*events, *step.events), specific=True)

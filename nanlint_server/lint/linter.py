@@ -1,0 +1,149 @@
+"""Lints one document. The server, the command line and the Python API all come through here."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+from nanlint_server import limits
+from nanlint_server.analysis.memo import Memo
+from nanlint_server.analysis.result import Assumptions
+from nanlint_server.analysis.walk import analyze
+from nanlint_server.faults import own_fault
+from nanlint_server.formats.syntax import Parsed, Syntax
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Graph
+from nanlint_server.ir.source import Span
+from nanlint_server.ir.types import Tensor
+from nanlint_server.lint.comments import Comments, read_comments
+from nanlint_server.lint.report import Report
+from nanlint_server.ops.step import Skipped, Stretch
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.registry import RULES
+from nanlint_server.rules.review import Review
+from nanlint_server.rules.syntax import from_reader
+from nanlint_server.settings.model import Settings
+
+Weights = Callable[[Tensor], Array | None] | None
+Stop = Callable[[], bool] | None
+
+_RANK = {"error": 0, "warning": 1, "hint": 2}
+
+
+def settings_with_comments(parsed: Parsed, settings: Settings) -> Settings:
+    return settings.merged(read_comments(parsed).settings)
+
+
+class Linter:
+    """Remembers the last text and its analysis, so that the next edit costs little."""
+
+    def __init__(self) -> None:
+        self._parsed: Parsed | None = None
+        self._memo = Memo()
+
+    def lint(
+        self, text: str, syntax: Syntax, settings: Settings, weights: Weights = None, stop: Stop = None
+    ) -> Report:
+        previous = self._parsed if self._parsed and self._parsed.syntax is syntax else None
+        self._parsed = previous if previous and previous.text == text else syntax.parse(text, previous)
+        return self.lint_parsed(self._parsed, settings, weights, stop)
+
+    def lint_parsed(
+        self, parsed: Parsed, settings: Settings, weights: Weights = None, stop: Stop = None
+    ) -> Report:
+        comments = read_comments(parsed)
+        settings = settings.merged(comments.settings)
+        assumptions = Assumptions(settings.ranges, dtypes.PRECISIONS.get(settings.precision, 0), weights)
+        report = Report(
+            parsed, tuple(analyze(model, assumptions, self._memo, stop) for model in parsed.models), []
+        )
+        findings = [*from_reader(parsed), *comments.findings]
+        for analysis in report.analyses:
+            review = Review(parsed, analysis)
+            findings += _run_rules(review, settings)
+            _count(report, review)
+        report.findings = _capped(
+            sorted(_chosen(findings, settings, comments), key=lambda f: f.span or (0, 0))
+        )
+        return report
+
+
+def _run_rules(review: Review, settings: Settings) -> list[Finding]:
+    findings: list[Finding] = []
+    for rule in RULES.values():
+        if rule.check and settings.severity_of(rule.name, rule.severity):
+            try:
+                findings.extend(rule.check(review))
+            except Exception as error:
+                span = review.analysis.model.graph.name_span
+                findings.append(
+                    Finding("not-analysed", "error", span, "", own_fault(f"the rule `{rule.name}`", error))
+                )
+    return findings
+
+
+def _chosen(findings: Iterable[Finding], settings: Settings, comments: Comments) -> Iterator[Finding]:
+    """The findings that the settings keep. A function that is called many times gets each once, at its worst."""
+    worst: dict[tuple[str, Span | None, str, str], Finding] = {}
+    for finding in findings:
+        key = (
+            finding.rule,
+            finding.span,
+            finding.where,
+            finding.value if finding.statement or finding.where else finding.message,
+        )
+        if key not in worst or _RANK[finding.severity] < _RANK[worst[key].severity]:
+            worst[key] = finding
+    for finding in worst.values():
+        severity = settings.severity_of(finding.rule, finding.severity)
+        if severity and not comments.silences(finding):
+            yield finding if severity == finding.severity else finding._replace(severity=severity)
+
+
+def _capped(findings: list[Finding]) -> list[Finding]:
+    """The most severe findings up to the limit, then one for each rule that had more."""
+    if len(findings) <= limits.FINDINGS:
+        return findings
+    order = sorted(range(len(findings)), key=lambda index: _RANK[findings[index].severity])
+    rest = [findings[index] for index in order[limits.FINDINGS :]]
+    firsts, counts = (
+        {finding.rule: finding for finding in reversed(rest)},
+        Counter(finding.rule for finding in rest),
+    )
+    note = f"not listed, past the limit of {limits.FINDINGS:,} findings in a file"
+    notes = [
+        Finding(
+            rule,
+            first.severity,
+            first.span,
+            first.value,
+            f"{counts[rule]:,} more of this rule are {note}",
+            where=first.where,
+        )
+        for rule, first in firsts.items()
+    ]
+    return sorted(
+        [findings[index] for index in order[: limits.FINDINGS]] + notes, key=lambda f: f.span or (0, 0)
+    )
+
+
+def _count(report: Report, review: Review) -> None:
+    """Adds what was not analysed. A statement counts once, however often its function is called."""
+    graphs: Iterable[Graph] = {scope.graph for scope in review.analysis.scopes}
+    if review.syntax.name == "rlx":
+        report.nodes += sum(
+            len(graph.inputs) + sum(not node.is_inner for node in graph.nodes) for graph in graphs
+        )
+    else:
+        report.nodes += sum(len(graph.nodes) for graph in graphs)
+    for what, name in {site.item: event for _, site, _, event in review.events(Skipped)}.values():
+        if what == "op":
+            report.unknown_ops[name] = report.unknown_ops.get(name, 0) + 1
+        report.missing_weights += what == "weights"
+        report.unfolded += what == "fold"
+    report.undecided_broadcasts += len(
+        {
+            site.item
+            for scope, site, _, (verdicts,) in review.events(Stretch)
+            if scope.taken and "undecided" in verdicts and "wrong" not in verdicts
+        }
+    )

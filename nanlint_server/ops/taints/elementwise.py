@@ -1,0 +1,187 @@
+"""Where NaN and Inf go in elementwise ops. The tables come from running each op's kernel on samples."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, reduce
+
+import numpy as np
+
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Node
+from nanlint_server.ops.bounds.intervals import classes_of, point
+from nanlint_server.ops.facts import (
+    ABSENT,
+    ANY_CLASS,
+    FINITE,
+    INF,
+    NAN,
+    NON_FINITE,
+    Fact,
+    Origin,
+    Taint,
+)
+from nanlint_server.ops.families import CASTS, COMPARISONS
+from nanlint_server.ops.kernels import evaluate
+from nanlint_server.ops.relations import branch_classes
+from nanlint_server.ops.taints.cells import (
+    UNSPOILED,
+    cells_of,
+    classify,
+    compressed,
+    fit_together,
+    from_cells,
+    is_set,
+    loose,
+    spoiled,
+    summary,
+)
+from nanlint_server.ops.use import Use
+
+_SAMPLES = np.array([np.nan, np.inf, -np.inf, 0.5, 1, 2, 3, -0.5, -1, -2, -3, 0.0, -0.0], np.float32)
+_SETS = np.arange(ANY_CLASS + 1, dtype=np.uint8)
+_PAIRWISE = {"Sum": "Add", "Mean": "Add"}
+
+
+@lru_cache(maxsize=256)
+def class_table(op: str, attributes: Attributes, count: int) -> Array:
+    """The classes of an op's result, indexed by a set of classes for each operand."""
+    operands = np.meshgrid(*[_SAMPLES] * count, indexing="ij")
+    node = Node(op, ("a", "b")[:count], ("y",), attributes)
+    table = classify(evaluate(node, {}, operands)[0])
+    member = is_set(_SETS[:, None], classify(_SAMPLES))
+    for _ in range(count):
+        # Replaces the first sample axis with a set axis at the end.
+        table = np.bitwise_or.reduce(np.moveaxis(table, 0, -1)[..., None, :] * member, -1)
+    return table
+
+
+def origins_of(operands: Sequence[Fact]) -> list[Origin]:
+    return list(dict.fromkeys(taint.origin for operand in operands for taint in operand.taints))
+
+
+def taint_in(operand: Fact, origin: Origin) -> Taint | None:
+    return next((taint for taint in operand.taints if taint.origin == origin), None)
+
+
+def _other_classes(operand: Fact, origin: Origin) -> Array:
+    """What an operand's elements are where `origin` does not spoil them.
+
+    Another fault counts as an ordinary number, so that each is judged on its own. So does an overflow.
+    """
+    others = [taint for taint in operand.taints if taint.origin != origin]
+    kept = 0
+    for taint in others:
+        kept |= taint.kinds & INF if taint.origin.intended or not origin.intended else 0
+    values = operand.value if operand.fill is None else operand.fill
+    if values is None or operand.dtype not in dtypes.FLOATS:
+        finite = classes_of(operand.clean or operand.bounds) & FINITE
+        return np.array((finite or FINITE) | kept, np.uint8)
+    classes = compressed(classify(values))
+    return np.where(is_set(classes, FINITE | kept), classes, UNSPOILED)
+
+
+# One operand, for one origin: the classes of its spoiled elements, and those of the others.
+Split = tuple[Array, Array]
+
+
+def _split(operand: Fact, origin: Origin) -> Split:
+    cells, others = cells_of(taint_in(operand, origin)), _other_classes(operand, origin)
+    if not fit_together([cells, others]):
+        others = summary(others)
+    return cells & NON_FINITE, others * is_set(cells, FINITE)
+
+
+def _combined(table: Array, a: Split, b: Split) -> Split:
+    if not fit_together([*a, *b]):
+        a, b = (summary(a[0]), summary(a[1])), (summary(b[0]), summary(b[1]))
+    result = table[a[0], b[0] | b[1]] | table[a[1], b[0]]
+    untouched = is_set(a[1], ANY_CLASS) & is_set(b[1], ANY_CLASS)
+    return result & NON_FINITE, np.where(untouched | is_set(result, FINITE), UNSPOILED, 0).astype(np.uint8)
+
+
+def _arithmetic(use: Use, origin: Origin, parts: list[Split]) -> Array:
+    if use.op == "Clip":
+        result = parts[0]
+        for index, op in ((1, "Max"), (2, "Min")):
+            limit = use.get("min" if index == 1 else "max", 0.0 if use.version < 11 else None)
+            if use[index] is not ABSENT:
+                result = _combined(class_table(op, NO_ATTRIBUTES, 2), result, parts[index])
+            elif limit is not None:
+                bound = np.array(0, np.uint8), np.array(classes_of(point(limit)), np.uint8)
+                result = _combined(class_table(op, NO_ATTRIBUTES, 2), result, bound)
+    elif len(parts) == 1 and use.op not in ("Sum", "Mean", "Max", "Min"):
+        moved = class_table(use.op, use.node.attributes, 1)[parts[0][0]]
+        result = moved & NON_FINITE, moved & FINITE | parts[0][1]
+    else:
+        table = class_table(_PAIRWISE.get(use.op, use.op), use.node.attributes, 2)
+        result = reduce(lambda a, b: _combined(table, a, b), parts)
+    return spoiled(result[0] | result[1])
+
+
+def _selected(use: Use, origin: Origin) -> Taint | None:
+    condition = use[0].value if use[0].fill is None else use[0].fill
+    taints = [taint_in(use[index], origin) for index in (1, 2)]
+    sides = [cells_of(taint) for taint in taints]
+    kept = [branch_classes(use, index) | FINITE for index in (1, 2)]
+    if use[0].bounds.low == use[0].bounds.high:
+        chosen = 0 if use[0].bounds.low else 1
+        return taints[chosen]
+    if condition is not None and fit_together([condition := compressed(condition), *sides]):
+        cells = np.where(condition, sides[0], sides[1])
+    else:
+        if not fit_together(sides):
+            sides = [summary(side) for side in sides]
+        # A test that is known to fail on this origin's classes lets them through the other side for certain.
+        for index, taint in enumerate(taints):
+            if taint and kept[index] != ANY_CLASS and taint.kinds & kept[index] == taint.kinds:
+                return taint if not taints[1 - index] else loose(taint, taint.some and NON_FINITE, NON_FINITE)
+        cells = sides[0] & kept[0] | sides[1] & kept[1]
+        cells = cells if kept == [ANY_CLASS] * 2 else cells | UNSPOILED
+    if taint := taint_in(use[0], origin):
+        return loose(taint)
+    return from_cells(origin, cells)
+
+
+def _may_differ(use: Use) -> bool:
+    """Whether backends disagree on what this op does with a NaN."""
+    if use.op == "Clip":
+        return any(taint.kinds & NAN for operand in use.operands[1:] for taint in operand.taints)
+    return use.op in ("Max", "Min") and use.node.lowering is not None
+
+
+def through_elementwise(use: Use) -> Iterator[Taint | None]:
+    op, target = use.op, use.dtypes[0]
+    if op in COMPARISONS or op in ("IsNaN", "IsInf") or (op in CASTS and target == dtypes.BOOL):
+        return
+    operands = use.operands[:1] if op in CASTS else use.operands
+    for origin in origins_of(operands):
+        taints = [taint_in(operand, origin) for operand in operands]
+        if op == "Where":
+            yield _selected(use, origin)
+        elif op in CASTS and target in dtypes.ARITHMETIC_FLOATS:
+            yield taints[0]
+        elif op in CASTS or target not in dtypes.FLOATS or use.version < 7 and len(operands) > 1:
+            # An integer made from a NaN or Inf is garbage. It is followed, but proves nothing.
+            parts = [cells_of(taint) for taint in taints if taint]
+            usable = fit_together(parts) and use.version >= 7
+            yield from_cells(
+                origin, reduce(np.bitwise_or, parts if usable else map(summary, parts)) | UNSPOILED
+            )
+        else:
+            yield _computed(use, origin, taints)
+
+
+def _computed(use: Use, origin: Origin, taints: list[Taint | None]) -> Taint | None:
+    parts = [_split(operand, origin) for operand in use.operands]
+    cells = _arithmetic(use, origin, parts)
+    if _may_differ(use) and any(taint and taint.kinds & NAN for taint in taints):
+        return from_cells(origin, cells | UNSPOILED)
+    some = 0
+    for index, taint in enumerate(taints):
+        if taint and taint.some and taint.cells is None or taint and taint.some and not cells.ndim:
+            # One element is known to be spoiled, but not which: it may meet anything in the other operands.
+            anywhere = [(summary(bad), summary(rest)) for bad, rest in parts]
+            anywhere[index] = np.array(taint.some, np.uint8), np.array(0, np.uint8)
+            found = int(_arithmetic(use, origin, anywhere))
+            some = some or (0 if found & FINITE else found)
+    return from_cells(origin, cells, some)

@@ -1,0 +1,54 @@
+"""An op with a runtime operand gives NaN or Inf for every input.
+
+Typical cases are `x / 0`, a mask built as `(1 - mask) * -inf`, a softmax row that a constant mask hides
+entirely, and a stored variance below 0. Declared ranges count: with `range x -2 -1`, `Sqrt(x)` is one.
+A division by a runtime value is silent; `nanlint probe` looks for an input that breaks it.
+
+It is an error where the result is proven to reach an output, a warning where it may, and a hint where
+it is proven dropped. The fix depends on the op: a finite mask value, or a floor on the operand.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.analysis.result import Scope
+from nanlint_server.ir import dtypes
+from nanlint_server.ops.bounds.intervals import magnitude
+from nanlint_server.rules.births import Case, cases, ending, extent, operand_values
+from nanlint_server.rules.describe import kinds_text
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.review import Review
+from nanlint_server.rules.stable_forms import remedy
+
+_MASK_STEPS = ("Sub", "Cast", "Unsqueeze", "Expand", "Reshape", "Identity")
+
+
+def _is_mask(scope: Scope, name: str, depth: int = 6) -> bool:
+    """Whether a factor is made of zeros and ones, so that 0 is a value it really takes."""
+    known = scope.fact(name)
+    if known.is_constant or known.taints:
+        return False
+    if known.dtype in dtypes.INTEGERS or magnitude(known.bounds) == 1:
+        return True
+    node = scope.producer(name) if depth else None
+    return bool(
+        node and node.op in _MASK_STEPS and any(_is_mask(scope, source, depth - 1) for source in node.inputs)
+    )
+
+
+def _is_idiom(case: Case) -> bool:
+    """An intended Inf times a runtime scale stays as it is, unless the scale happens to be 0."""
+    node = case.scope.graph.nodes[case.position]
+    return (
+        case.birth.tentative
+        and case.fate.verdict != "reaches"
+        and not any(_is_mask(case.scope, n) for n in node.inputs)
+    )
+
+
+def check(review: Review) -> Iterator[Finding]:
+    for case in cases(review, "always"):
+        op = case.scope.graph.nodes[case.position].spelling
+        message = f"`{op}` gives {kinds_text(case.birth.kinds)} for every input{extent(case.birth)}"
+        message += operand_values(case) + ending(case)
+        severity = "hint" if _is_idiom(case) else case.severity
+        yield case.finding("always-non-finite", severity, message, *remedy(case.scope, case.position))

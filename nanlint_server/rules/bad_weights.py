@@ -1,0 +1,16 @@
+"""A weights file is there but cannot be used.
+
+It is shorter than the tensor, or its path is absolute, leaves the model's folder or goes through a link.
+Nothing outside the folder is opened. The tensor is treated as unknown and finite, and `nanlint check`
+exits with status 2. A weights file that is simply absent is no error.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.not_analysed import failures
+from nanlint_server.rules.review import Review
+
+
+def check(review: Review) -> Iterator[Finding]:
+    return failures(review, "bad-weights")

@@ -1,0 +1,114 @@
+"""What the NaN and Inf rules share: one finding on the culprit, rated by where its result goes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nanlint_server import limits
+from nanlint_server.analysis.result import Scope
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ops.facts import Fact
+from nanlint_server.ops.families import ELEMENTWISE
+from nanlint_server.ops.step import Birth
+from nanlint_server.rules.describe import bounds_text, index_text, kinds_text, number_text
+from nanlint_server.rules.findings import Finding, Fix, Severity
+from nanlint_server.rules.provenance import Fate, fates, path_of
+from nanlint_server.rules.review import Part, Review, shown
+
+
+class Case(NamedTuple):
+    review: Review
+    scope: Scope
+    site: Site
+    position: int
+    birth: Birth
+    fate: Fate
+    traced: bool  # whether its path is worked out: each one takes a walk through the graph
+
+    @property
+    def severity(self) -> Severity:
+        return self.fate.severity(self.birth.origin.intended)
+
+    def finding(
+        self, rule: str, severity: Severity, message: str, hint: str, fixes: tuple[Fix, ...]
+    ) -> Finding:
+        review, site, birth = self.review, self.site, self.birth
+        quiet = severity == "hint" and birth.origin.intended
+        path = path_of(review, self.scope, site, birth, self.fate) if self.traced and not quiet else ()
+        part: Part = "call" if getattr(site.item, "inputs", None) else "literal"
+        span = review.span(site, part)
+        return review.finding(
+            rule, severity, self.scope, site, span, message, hint=hint, path=path, fixes=fixes
+        )
+
+
+def cases(review: Review, cause: str) -> Iterator[Case]:
+    born = [row for row in review.events(Birth) if row[3].cause == cause]
+    ends = fates(review) if born else {}
+    traced = 0
+    for scope, site, index, birth in born:
+        fate = ends.get(birth.origin, Fate("dropped"))
+        traced += fate.severity(birth.origin.intended) != "hint"
+        yield Case(review, scope, site, index, birth, fate, traced <= limits.PATHS)
+
+
+def extent(birth: Birth) -> str:
+    """Where the bad elements are and how many, as in " at [1,0] (2 of 6 elements)"."""
+    if not birth.index:
+        return ""
+    if birth.bad is None or birth.total is None:
+        return f" at {index_text(birth.index)}"
+    if birth.bad < birth.total:
+        return f" at {index_text(birth.index)} ({birth.bad:,} of {birth.total:,} elements)"
+    return f" at {index_text(birth.index)} ({f'all {birth.total:,} elements' if birth.total > 1 else 'every element'})"
+
+
+def ending(case: Case) -> str:
+    verdict, output = case.fate
+    if verdict == "reaches":
+        return (
+            "; it is an output" if output == case.site.item.value else f"; it reaches the output `{output}`"
+        )
+    if verdict == "undecided":
+        return f"; it may reach the output `{output}`" if output else ""
+    return "; no output is affected" if case.review.is_whole else ""
+
+
+def _element(known: Fact, index: tuple[int, ...] | None) -> str:
+    """What an operand is where an elementwise op's result has this index."""
+    values = known.value if known.fill is None else known.fill
+    if values is not None and values.size and (index is not None or values.size == 1):
+        at = zip((index or ())[::-1], values.shape[::-1], strict=False)
+        return number_text(values.item(*(min(i, size - 1) for i, size in reversed(list(at)))))
+    sure = [taint.some for taint in known.taints if taint.some]
+    return kinds_text(sure[0]) if sure else bounds_text(known.bounds, known.dtype)
+
+
+def operand_values(case: Case) -> str:
+    """The operands at the first bad element, as in ", where `n` is 0"."""
+    node, index = case.site.item, case.birth.index
+    if not isinstance(node, Node):
+        return ""
+    operands = {name: case.scope.fact(name) for name in node.inputs if name}
+    parts = []
+    for name, known in operands.items():
+        label = shown(case.scope, name)
+        if node.op in ELEMENTWISE:
+            text = _element(known, index)
+            parts += [f"{label} is {text}"] if text else [f"{label} may be 0"] * case.birth.tentative
+        elif node.op == "BatchNormalization" and not known.taints:
+            if name == node.inputs[4] and index and len(index) > 1:
+                epsilon = number_text(np.float32(node.attributes.values.get("epsilon", 1e-5)))
+                parts.append(
+                    f"the variance {label} is {_element(known, index[1:2])} and epsilon is {epsilon}"
+                )
+        elif node.op.endswith("Softmax") and known.taints:
+            masked = kinds_text(known.taints[0].kinds) == "-Inf"
+            parts.append(f"that row of {label} is all -Inf" if masked else f"that row of {label} holds Inf")
+        elif known.taints:
+            parts.append(f"{label} holds {kinds_text(known.taints[0].kinds)}")
+        elif known.dtype in dtypes.FLOATS and (text := bounds_text(known.bounds, known.dtype)):
+            parts.append(f"{label} is {text}")
+    return ", where " + " and ".join(parts[:4]) if parts else ""

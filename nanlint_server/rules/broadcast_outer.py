@@ -1,0 +1,58 @@
+"""Two operands of different rank are both stretched along the same size.
+
+`[N,1]` against `[N]` gives `[N,N]`: every pair instead of every row. A loss computed so still runs, and
+is wrong. Comparing positions from a `Range` this way is how masks are built, and is left to
+`broadcast-needs-expand`.
+
+The fix squeezes the column. If every pair is meant, a second fix says so with `Expand`.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.ir.dims import shape_text
+from nanlint_server.ir.repairs import SqueezeOperand
+from nanlint_server.ops.step import Stretch
+from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.review import Review, shown
+from nanlint_server.rules.stretches import expansion, operands_of, outer_size, result_shape
+
+
+def check(review: Review) -> Iterator[Finding]:
+    for scope, site, index, (verdicts,) in review.events(Stretch):
+        if "wrong" not in verdicts or not scope.taken or (size := outer_size(scope, index)) is None:
+            continue
+        operands, result = operands_of(scope, index), result_shape(scope, index)
+        flat, column = sorted(operands, key=lambda operand: len(operand.shape or ()))
+        ones = [axis for axis, length in enumerate(column.shape or ()) if length == 1]
+        axes = tuple(ones[-(len(column.shape or ()) - len(flat.shape or ())) :])
+        name = shown(scope, column.name)
+        fixes = [
+            Fix(
+                f"Squeeze {name} (changes the result)",
+                "unsafe",
+                site,
+                SqueezeOperand(column, axes),
+                scope.opsets,
+            )
+        ]
+        stretched = [
+            operand for operand, verdict in zip(operands, verdicts, strict=True) if verdict == "wrong"
+        ]
+        fixes.append(
+            Fix(
+                "Keep every pair, with `Expand`",
+                "guess",
+                site,
+                expansion(scope, index, stretched),
+                scope.opsets,
+            )
+        )
+        sides = " against ".join(
+            f"{shown(scope, operand.name)} {shape_text(operand.shape)}" for operand in operands
+        )
+        yield review.finding(
+            "broadcast-outer", "warning", scope, site, review.span(site, "call"),
+            f"{sides} gives {shape_text(result)}: every pair along {size}, not one result for each",
+            hint=f"squeeze {name} or unsqueeze {shown(scope, flat.name)}, so that the ranks agree",
+            fixes=tuple(fixes), group=" against ".join(shape_text(operand.shape) for operand in operands),
+        )  # fmt: skip

@@ -1,0 +1,81 @@
+"""Facts in words, for messages and hovers."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nanlint_server.formats.syntax import Syntax
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.bounds.intervals import finite_of, is_empty, magnitude
+from nanlint_server.ops.facts import INF, NAN, NEG_INF, POS_INF, Bounds, Fact
+
+_LISTED = 12
+
+
+def kinds_text(kinds: int) -> str:
+    inf = {POS_INF: "+Inf", NEG_INF: "-Inf", INF: "Inf"}.get(kinds & INF)
+    return " or ".join(filter(None, ["NaN" if kinds & NAN else "", inf]))
+
+
+def number_text(value: object) -> str:
+    if isinstance(value, str | bytes):
+        return repr(value[:40])
+    if isinstance(value, int | complex):
+        return str(value).lower()
+    number = float(value)  # type: ignore[arg-type]
+    if not math.isfinite(number):
+        return "NaN" if math.isnan(number) else "+Inf" if number > 0 else "-Inf"
+    with np.errstate(over="ignore"):
+        short = np.float32(number)
+    return str(short).removesuffix(".0") if float(short) == number else f"{number:.8g}"
+
+
+def index_text(index: Sequence[int]) -> str:
+    return "[" + ",".join(map(str, index)) + "]"
+
+
+def bounds_text(bounds: Bounds, dtype: int) -> str:
+    """What the bounds say beyond the type itself, as in "between 0 and 1". Often nothing."""
+    whole, (low, high, _) = finite_of(dtype), bounds
+    if low >= high:
+        return number_text(low) if low == high else ""
+    ends = [end if isinstance(end, int) else float(f"{end:.5g}") for end in (low, high)]
+    below, above = (
+        low > whole.low and low > -(2**61),
+        high < whole.high and (high < 2**61 or dtype in dtypes.FLOATS),
+    )
+    if below and above:
+        return f"between {number_text(ends[0])} and {number_text(ends[1])}"
+    return f"at least {number_text(ends[0])}" if below else f"at most {number_text(ends[1])}" if above else ""
+
+
+def _elements(values: Array) -> str:
+    listed = ", ".join(map(number_text, values.flat[:_LISTED].tolist()))
+    return listed if not values.ndim else f"[{listed}{', ...' * (values.size > _LISTED)}]"
+
+
+def describe_fact(known: Fact, syntax: Syntax) -> list[str]:
+    lines = []
+    if known.value is not None:
+        lines.append(f"value: {_elements(known.value)}")
+    elif known.fill is not None:
+        lines.append(f"every element is {_elements(known.fill)}")
+    elif known.items is not None:
+        listed = ", ".join("?" if item is None else str(item) for item in known.items)
+        lines.append(f"value: {listed if known.shape == () else f'[{listed}]'}")
+    if not lines or (known.value is not None and known.value.size > _LISTED):
+        text = bounds_text(known.bounds, known.dtype) if known.dtype != dtypes.BOOL else ""
+        lines += [f"bounds: {text}"] if text else []
+    for taint in known.taints:
+        verb = "holds" if taint.some else "may hold" if known.dtype in dtypes.FLOATS else "may be made from"
+        lines.append(f"{verb} {kinds_text(taint.some or taint.kinds)} from `{taint.origin.name}`")
+    if known.dtype in dtypes.FLOATS and not known.taints and not is_empty(known.bounds):
+        if known.bounds.finite:
+            lines.append("proven finite")
+        elif not known.bounds.nan or magnitude(known.bounds) < math.inf:
+            lines.append(
+                "never Inf; NaN is not ruled out" if known.bounds.nan else "never NaN; Inf is not ruled out"
+            )
+    return lines

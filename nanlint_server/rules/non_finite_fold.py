@@ -1,0 +1,25 @@
+"""An op on finite constants gives NaN or Inf.
+
+Constants are folded in their own type, so the rule covers `1 / 0`, `Log(0)` and `Sqrt(-1)`, and also a
+product or a `Cast` that overflows a half float.
+
+It is an error where the result is proven to reach an output, a warning where it may, and a hint where
+it is proven dropped, as when a `Where` selects it away. Ops that only pass it on are the finding's
+path, not findings of their own. The fix guards the operand.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.rules.births import cases, ending, extent, operand_values
+from nanlint_server.rules.describe import kinds_text
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.review import Review
+from nanlint_server.rules.stable_forms import remedy
+
+
+def check(review: Review) -> Iterator[Finding]:
+    for case in cases(review, "fold"):
+        op = case.scope.graph.nodes[case.position].spelling
+        message = f"`{op}` of constants gives {kinds_text(case.birth.kinds)}{extent(case.birth)}"
+        message += operand_values(case) + ending(case)
+        yield case.finding("non-finite-fold", case.severity, message, *remedy(case.scope, case.position))

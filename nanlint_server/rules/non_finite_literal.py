@@ -1,0 +1,46 @@
+"""A literal or a weight holds NaN or Inf.
+
+An Inf is usually meant: a mask, a bound of `Clip`, padding before a pool. It is an error only where it
+is proven to reach an output, and a hint otherwise. A NaN is an error where it is proven to reach an
+output, a warning where it may, and a hint where it is dropped.
+
+Weights in other files are scanned when they are present. The fix writes the largest finite value of
+the type for Inf, and 0 for NaN.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Node
+from nanlint_server.ops.facts import NAN
+from nanlint_server.rules.births import cases, ending, extent
+from nanlint_server.rules.describe import kinds_text
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.literal_fixes import made_finite
+from nanlint_server.rules.review import Review
+
+
+def check(review: Review) -> Iterator[Finding]:
+    for case in cases(review, "literal"):
+        item, birth, severity = case.site.item, case.birth, case.severity
+        if isinstance(item, Node) and item.is_inner and severity == "hint":
+            continue
+        message = f"`{item.value}` holds {kinds_text(birth.kinds)}{extent(birth)}"
+        if not birth.origin.intended:
+            hint, title = (
+                "a stored NaN usually comes from diverged training or a bad conversion",
+                "Write 0 for NaN",
+            )
+        elif severity == "error":
+            hint, title = "use a large finite value, or drop it before the output", ""
+        else:
+            hint, title = "this is usual for a mask, a bound or padding", ""
+        if severity != "hint" or case.fate.verdict == "dropped":
+            message += ending(case)
+        dtype = case.scope.rounding(birth.origin.name)
+        largest = dtypes.FLOATS.get(dtype, dtypes.FLOATS[dtypes.FLOAT]).largest
+        if not birth.kinds & NAN:
+            title = f"Use the largest finite {review.syntax.spell_dtype(dtype)}"
+        yield case.finding(
+            "non-finite-literal", severity, message, hint, made_finite(case.scope, case.site, title, largest)
+        )

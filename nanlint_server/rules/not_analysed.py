@@ -1,0 +1,22 @@
+"""Part of the file was not checked, because it is past a limit or met a bug in nanlint.
+
+The rest is still checked. `nanlint check` exits with status 2, so the file never reads as clean.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.ops.step import Failure
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.review import Review
+
+
+def failures(review: Review, rule: str) -> Iterator[Finding]:
+    for scope, site, index, failure in review.events(Failure):
+        if failure.rule == rule:
+            yield review.finding(
+                rule, "error", scope, site, review.span(site, "name" if index < 0 else "op"), failure.message
+            )
+
+
+def check(review: Review) -> Iterator[Finding]:
+    return failures(review, "not-analysed")

@@ -1,0 +1,45 @@
+"""A finite constant is Inf at the declared precision.
+
+With `precision f16` or `bf16`, every float32 is linted as if it had that type. float16 ends at 65504,
+so a mask value of `-3.4e38` or a large stored variance becomes Inf. It is a warning even where the
+output stays finite, since `x / Inf` is a wrong 0. A bound of `Clip`, or a constant that no output
+depends on, is a hint.
+
+The fix clamps the constant to the type.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.ir import dtypes
+from nanlint_server.rules.births import Case, cases, ending, extent
+from nanlint_server.rules.describe import kinds_text, number_text
+from nanlint_server.rules.findings import Finding, Severity
+from nanlint_server.rules.literal_fixes import made_finite
+from nanlint_server.rules.review import Review
+
+
+def _is_harmless(case: Case) -> bool:
+    name, nodes = case.birth.origin.name, case.scope.graph.nodes
+    readers = (nodes[index] for index in case.scope.readers.get(name, ()))
+    only_bounds = all(
+        node.op in ("Min", "Max") or (node.op == "Clip" and node.inputs[0] != name) for node in readers
+    )
+    return case.fate.verdict == "dropped" and (only_bounds or not case.scope.taken)
+
+
+def check(review: Review) -> Iterator[Finding]:
+    precision = review.analysis.assumptions.precision
+    for case in cases(review, "precision"):
+        birth, largest = case.birth, dtypes.FLOATS[precision].largest
+        spelled = review.syntax.spell_dtype(precision)
+        before = (
+            birth.before if birth.before is not None and (birth.index or birth.before.size == 1) else None
+        )
+        first = None if before is None else before.item(*(birth.index if before.ndim else ()) or ())
+        message = f"`{case.site.item.value}` holds {'a value' if first is None else number_text(first)}{extent(birth)}"
+        message += f", which is {kinds_text(birth.kinds)} in {spelled}"
+        message += ending(case) if case.fate.verdict == "reaches" else ""
+        hint = f"{spelled} ends at {number_text(largest)}: clamp the constant, or keep this part in float32"
+        fixes = made_finite(case.scope, case.site, f"Clamp it to the range of {spelled}", largest)
+        severity: Severity = "hint" if _is_harmless(case) else "warning"
+        yield case.finding("precision-overflow", severity, message, hint, fixes)

@@ -1,0 +1,137 @@
+"""Where a NaN or Inf ends up, and the statements on its way."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from nanlint_server import limits
+from nanlint_server.analysis.result import Scope
+from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ops.facts import Fact, Origin, Taint
+from nanlint_server.ops.step import Birth, Lost
+from nanlint_server.rules.describe import kinds_text, number_text
+from nanlint_server.rules.findings import PathStep, Severity
+from nanlint_server.rules.review import Review
+
+_CAUSES = 6
+
+
+class Fate(NamedTuple):
+    verdict: Literal["reaches", "undecided", "dropped"]
+    output: str = ""
+
+    def severity(self, intended: bool) -> Severity:
+        if self.verdict == "reaches":
+            return "error"
+        return "warning" if self.verdict == "undecided" and not intended else "hint"
+
+
+class Place(NamedTuple):
+    scope: Scope
+    site: Site
+    name: str
+
+
+def taint_of(known: Fact, origin: Origin) -> Taint | None:
+    return next((taint for taint in known.taints if taint.origin == origin), None)
+
+
+def fates(review: Review) -> dict[Origin, Fate]:
+    """For every origin that is not proven dropped."""
+    root = review.analysis.root
+    found = {origin: Fate("undecided") for *_, lost in review.events(Lost) for origin in lost.origins}
+    for value in reversed(root.graph.outputs):
+        for taint in root.fact(value.name).taints:
+            if taint.some or found.get(taint.origin, Fate("dropped")).verdict != "reaches":
+                found[taint.origin] = Fate("reaches" if taint.some else "undecided", value.name)
+    return found
+
+
+def trail(scope: Scope, name: str, origin: Origin) -> Iterator[Place]:
+    """From a value back to where its NaN or Inf is born, by the shortest hops."""
+    seen = set()
+    while (found := scope.definition(name)) and (found[0], name) not in seen:
+        scope, site = found
+        seen.add((scope, name))
+        node = site.item
+        if not isinstance(node, Node) and origin[:2] != (scope.id, name) and scope.parent:
+            scope, node = scope.parent, scope.parent.graph.nodes[scope.holder]
+        else:
+            yield Place(scope, site, name)
+            if not isinstance(node, Node) or (origin.scope == scope.id and origin.name in node.outputs):
+                return
+        following = _spoiled_operand(scope, node, origin)
+        if following is None:
+            return
+        scope, name = following
+
+
+def _spoiled_operand(scope: Scope, node: Node, origin: Origin) -> tuple[Scope, str] | None:
+    choices = [(scope, name) for name in node.reads()]
+    for child in scope.children if node.attributes.graphs or node.domain else ():
+        if scope.graph.nodes[child.holder] is node:
+            choices += [(child, value.name) for value in child.graph.outputs]
+    spoiled = [
+        (owner, name, taint) for owner, name in choices if (taint := taint_of(owner.fact(name), origin))
+    ]
+    if not spoiled:
+        return None
+    return min(spoiled, key=lambda c: (not c[2].some, c[0] is not scope, c[0].producers.get(c[1], -1)))[:2]
+
+
+def _causes(scope: Scope, node: Node) -> list[Place]:
+    """The constants and the intended Infs that a culprit's operands come from, the furthest first."""
+    places: dict[tuple[Scope, str], Place] = {}
+    pending = [(scope, name) for name in node.inputs]
+    for owner, name in pending:
+        known, found = owner.fact(name), owner.definition(name)
+        meant = [taint.origin for taint in known.taints if taint.origin.intended and taint.some]
+        if meant:
+            steps = list(trail(owner, name, meant[0]))
+            places.update(((place.scope, place.name), place) for place in steps[: _CAUSES - 1] + steps[-1:])
+        elif found and known.is_constant and len(places) < _CAUSES and (found[0], name) not in places:
+            places[found[0], name] = Place(*found, name)
+            pending += [(found[0], source) for source in getattr(found[1].item, "inputs", ())]
+    return sorted(
+        reversed(places.values()), key=lambda p: (p.site.start or 0, p.scope.producers.get(p.name, -1))
+    )
+
+
+def _note(place: Place) -> str:
+    known = place.scope.fact(place.name)
+    if known.is_constant and known.bounds.low == known.bounds.high and not known.bounds.nan:
+        return f"is {number_text(known.bounds.low)}"
+    if known.taints:
+        return f"holds {kinds_text(known.taints[0].some or known.taints[0].kinds)}"
+    return "holds 0" if known.value is not None and not known.value.all() else "is a constant"
+
+
+def path_of(review: Review, scope: Scope, site: Site, birth: Birth, fate: Fate) -> tuple[PathStep, ...]:
+    item = site.item
+    causes = _causes(scope, item) if isinstance(item, Node) else []
+    steps = [
+        PathStep(p.site.item.value, review.span(p.site, "name"), "cause", _note(p))
+        for p in causes
+        if _named(p)
+    ]
+    verb = "holds" if birth.cause == "literal" else "gives"
+    steps.append(
+        PathStep(item.value, review.span(site, "name"), "culprit", f"{verb} {kinds_text(birth.kinds)}")
+    )
+    places = list(trail(review.analysis.root, fate.output, birth.origin))[::-1] if fate.output else []
+    carriers = [place for place in places if _named(place) and place.site.item.value != item.value]
+    if len(carriers) > limits.PATH_STEPS:
+        del carriers[limits.PATH_STEPS // 2 : -limits.PATH_STEPS // 2]
+    for place in carriers:
+        span, node = review.span(place.site, "name"), place.site.item
+        if place is places[-1]:
+            note = "is spoiled" if fate.verdict == "reaches" else "may be spoiled"
+            steps.append(PathStep(place.name, span, "output", f"this output {note}"))
+        else:
+            steps.append(
+                PathStep(place.name, span, "carrier", f"`{getattr(node, 'spelling', '')}` passes it on")
+            )
+    return tuple(steps)
+
+
+def _named(place: Place) -> bool:
+    return not (isinstance(place.site.item, Node) and place.site.item.is_inner)

@@ -1,0 +1,16 @@
+"""A name is defined twice.
+
+Every value has one definition, and the nodes of a subgraph may not reuse a name from around it.
+Give the second one a new name.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.refusals import all_refused
+from nanlint_server.rules.review import Review
+
+
+def check(review: Review) -> Iterator[Finding]:
+    for finding in all_refused(review, "redefined-value"):
+        yield finding._replace(hint="a value is defined once: give this one a new name")

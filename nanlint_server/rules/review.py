@@ -1,0 +1,117 @@
+"""What a rule looks at: one analysed graph, and where its statements are."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+from nanlint_server.analysis.result import Analysis, Scope
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ir.source import Span
+from nanlint_server.ops.step import Refusal
+from nanlint_server.rules.findings import Finding, Severity
+
+E = TypeVar("E")
+Part = Literal["statement", "name", "op", "call", "literal"]
+
+# A longer literal is pointed at by its name.
+_SHORT_LITERAL = 60
+
+
+class Review:
+    def __init__(self, parsed: Parsed, analysis: Analysis) -> None:
+        self.parsed = parsed
+        self.syntax = parsed.syntax
+        self.analysis = analysis
+        self._events: dict[type, list[tuple[Scope, Site, int, Any]]] = defaultdict(list)
+        for scope in analysis.scopes:
+            for site, index, event in scope.events:
+                self._events[type(event)].append((scope, site, index, event))
+
+    def events(self, kind: type[E]) -> list[tuple[Scope, Site, int, E]]:
+        """Each with its scope, its statement and the node's index, which is -1 for a declaration."""
+        return self._events[kind]
+
+    def refusals(self, rule: str) -> Iterator[tuple[Scope, Site, int, Refusal]]:
+        return (row for row in self.events(Refusal) if row[3].rule == rule)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """False while some statement does not parse or some name leads nowhere."""
+        broken = any(problem.rule == "syntax" for problem in self.parsed.problems)
+        return (
+            not broken
+            and not any(self.refusals("undefined-value"))
+            and not any(self.refusals("redefined-value"))
+        )
+
+    def span(self, site: Site, part: Part = "statement") -> Span | None:
+        if site.start is None:
+            return None
+        layout = self.parsed.layout(site.item, site.start)
+        found = Span(0, layout.length)
+        if part == "name" and layout.outputs:
+            found = next((span for span in layout.outputs if span.end > span.start), found)
+        elif part == "literal" and layout.data and layout.data.end - layout.data.start <= _SHORT_LITERAL:
+            found = layout.data if layout.data.end == layout.length or layout.op else found
+        elif part == "literal":
+            return self.span(site, "name")
+        elif part != "statement" and layout.op and layout.op.end > layout.op.start:
+            plain = part == "call" and isinstance(site.item, Node) and not site.item.attributes.graphs
+            found = Span(layout.op.start, layout.operands.end) if plain and layout.operands else layout.op
+        return found.shifted(site.start)
+
+    def operand_span(self, site: Site, index: int) -> Span | None:
+        node = site.item
+        if site.start is None or not isinstance(node, Node):
+            return None
+        spans = self.parsed.layout(node, site.start).inputs
+        written = node.lowering.operands if node.lowering else node.inputs
+        if node.lowering and index < len(node.inputs):
+            index = written.index(node.inputs[index]) if node.inputs[index] in written else len(spans)
+        if index < len(spans) and spans[index].end > spans[index].start:
+            return spans[index].shifted(site.start)
+        return self.span(site, "op")
+
+    def finding(
+        self,
+        rule: str,
+        severity: Severity,
+        scope: Scope,
+        site: Site,
+        span: Span | None,
+        message: str,
+        **more: Any,
+    ) -> Finding:
+        where = _in_words(scope, site) if site.start is None else ""
+        return Finding(
+            rule, severity, span, site.item.value, message, where=where, statement=self.span(site), **more
+        )
+
+
+def shown(scope: Scope, name: str) -> str:
+    """A value's name in a message. A step inside a lowered statement goes by the value that it stands for."""
+    while (node := scope.producer(name) if "." in name and name[0] == "%" else None) and node.is_inner:
+        if not node.inputs:
+            return f"a constant of `{node.spelling}`"
+        name = node.inputs[0]
+    return f"`{name}`"
+
+
+def _in_words(scope: Scope, site: Site) -> str:
+    item = site.item
+    if isinstance(item, Node):
+        words = (
+            f"node `{item.name}` ({item.op})"
+            if item.name
+            else f"the {item.op} node that gives `{item.value}`"
+        )
+    else:
+        words = f"{'initializer' if item.tensor else 'value'} `{item.name}`"
+    while scope.parent and not scope.is_call:
+        holder = scope.parent.graph.nodes[scope.holder]
+        attribute = next((name for name, graph in holder.attributes.graphs if graph is scope.graph), "")
+        words += f", in subgraph `{scope.graph.name}` (`{attribute}` of {holder.op} `{holder.name or holder.value}`)"
+        scope = scope.parent
+    return words + (f", in function `{scope.graph.name}`" if scope.is_call else "")

@@ -1,0 +1,15 @@
+"""Shapes do not fit the op, or a value does not have the shape declared for it.
+
+Only fixed sizes are compared. `[batch,3]` against `[4,3]` is silent, since a batch of 1 or 4 would run.
+A branch that is proven never to run is not held to the shapes around it.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.refusals import all_refused
+from nanlint_server.rules.review import Review
+
+
+def check(review: Review) -> Iterator[Finding]:
+    return all_refused(review, "shape-mismatch")

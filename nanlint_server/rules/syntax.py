@@ -1,0 +1,20 @@
+"""The text does not parse.
+
+A broken statement costs that statement alone: the rest of the file is still checked, and the values
+that it was to define raise no further errors.
+
+Half floats are written as integer bit patterns, so `float16 {1.0}` is an error. The fix writes
+`float16 {15360}`.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.rules.findings import Finding, Fix
+
+
+def from_reader(parsed: Parsed) -> Iterator[Finding]:
+    """Every fault that reading found. A few belong to the other structural rules."""
+    for rule, span, message, hint, value, fix in parsed.problems:
+        fixes = (Fix(fix[0], "safe", None, fix[1]),) if fix else ()
+        yield Finding(rule, "error", span, value, message, hint, fixes=fixes)

@@ -1,0 +1,14 @@
+"""An operand has a type that its op does not take, or a value is not of the type declared for it.
+
+ONNX converts nothing by itself: adding a `float` to a `float16` needs a `Cast`.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.refusals import all_refused
+from nanlint_server.rules.review import Review
+
+
+def check(review: Review) -> Iterator[Finding]:
+    return all_refused(review, "type-mismatch")

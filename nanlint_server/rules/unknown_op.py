@@ -1,0 +1,82 @@
+"""The file's opset has no op of this name, or the op's domain is not imported.
+
+The op may be misspelt, newer than the opset or removed from it. The fix offers the nearest name.
+
+An op from another imported domain is no error, nor is an RLX op that nanlint does not model. Its result
+is an unknown value, and the report counts it.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.ir.graph import Node
+from nanlint_server.ir.source import Span, TextEdit, line_end_of
+from nanlint_server.ops.schemas import latest_opset, ops_at, versions_of
+from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.refusals import refused, with_guess
+from nanlint_server.rules.review import Review
+from nanlint_server.rules.spelling import nearest
+
+_SUGGESTIONS = 12
+# What the fix for a missing header writes: an opset that current runtimes all load.
+_HEADER = '<ir_version: 10, opset_import: ["" : 21]>'
+
+
+def check(review: Review) -> Iterator[Finding]:
+    yield from _missing_import(review)
+    guesses: dict[str, str | None] = {}
+    domains = set()
+    for scope, site, index, refusal in review.refusals("unknown-op"):
+        finding, node, opset = refused(review, scope, site, index, refusal), site.item, scope.opsets[""]
+        if not isinstance(node, Node):
+            continue
+        if node.domain not in scope.opsets and node.domain != "ai.onnx":
+            if (scope.function, node.domain) not in domains and not _header_is_broken(review):
+                yield finding
+            domains.add((scope.function, node.domain))
+        elif node.domain:
+            yield finding
+        elif versions := versions_of(node.op):
+            usable = [schema.since for schema in versions if schema.since > opset and not schema.deprecated]
+            gone = max((schema.since for schema in versions if schema.since <= opset), default=0)
+            yield finding._replace(
+                hint=f"it needs opset {usable[0]} or later" if usable else f"opset {gone} removed it"
+            )
+        else:
+            if node.op not in guesses and len(guesses) < _SUGGESTIONS:
+                guesses[node.op] = nearest(node.op, ops_at(min(opset, latest_opset())))
+            guess = guesses.get(node.op)
+            yield with_guess(finding, site, guess, guess, finding.span) if guess else finding
+
+
+def _header_is_broken(review: Review) -> bool:
+    return any("opset_import" in text or "ir_version" in text for text in review.parsed.unread)
+
+
+def _missing_import(review: Review) -> Iterator[Finding]:
+    """One finding for a header that lacks the standard opset or the IR version, not one for each node."""
+    model, text = review.analysis.model, review.parsed.text
+    graph, imported = model.graph, model.opsets.keys() & {"", "ai.onnx"}
+    if (imported and model.ir_version) or review.syntax.name == "rlx" or review.parsed.unread:
+        return
+    if not imported and any(node.op and not node.domain for node in graph.nodes):
+        message = 'the standard ops are not imported: `opset_import` has no entry for the domain `""`'
+    elif not model.ir_version and graph.nodes:
+        message = "the header has no `ir_version`"
+    else:
+        return
+    fixes: tuple[Fix, ...] = ()
+    if graph.span and not (model.opsets or model.ir_version or model.header):
+        edit = TextEdit(Span(graph.span.start, graph.span.start), _HEADER + line_end_of(text))
+        message, fixes = (
+            "the model has no header, so it imports no ops",
+            (Fix("Add a header", "guess", None, edit),),
+        )
+    yield Finding(
+        "unknown-op",
+        "error",
+        graph.name_span,
+        graph.name,
+        message,
+        f"start the file with `{_HEADER}`",
+        fixes=fixes,
+    )

@@ -1,0 +1,69 @@
+"""No output depends on a node.
+
+Editors show it faded. The fix, on the last node of a dead chain, removes it with the nodes that only
+it reads. The rule is silent while the file has a syntax error or an undefined name.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from nanlint_server.analysis.result import Scope
+from nanlint_server.ir.graph import Graph
+from nanlint_server.ir.repairs import Remove
+from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.review import Review
+
+
+def dead_nodes(graph: Graph) -> list[int]:
+    """The indexes of the nodes that no output depends on, the last first."""
+    live, dead = {value.name for value in graph.outputs}, []
+    unread, mark = live.isdisjoint, live.update
+    index = len(graph.nodes)
+    for node in reversed(graph.nodes):
+        index -= 1
+        if unread(node.outputs) or ("" in node.outputs and unread(filter(None, node.outputs))):
+            dead.append(index)
+        else:
+            mark(node.reads() if node.attributes.graphs else node.inputs)
+    return dead
+
+
+def check(review: Review) -> Iterator[Finding]:
+    if review.is_whole:
+        for scope in {scope.graph: scope for scope in review.analysis.scopes}.values():
+            # A graph with no outputs yet is being written.
+            if scope.graph.outputs:
+                yield from _in_scope(review, scope)
+
+
+def _in_scope(review: Review, scope: Scope) -> Iterator[Finding]:
+    nodes, dead = scope.graph.nodes, dead_nodes(scope.graph)
+    makers = {name: index for index in dead for name in nodes[index].outputs if name}
+    sources = {index: {makers[name] for name in nodes[index].reads() if name in makers} for index in dead}
+    readers = Counter(source for found in sources.values() for source in found)
+    for index in dead:
+        if nodes[index].is_inner:
+            continue
+        site, fixes = scope.site(index), []
+        if not readers[index]:
+            others = [
+                scope.site(other) for other in _only_for(index, sources, readers) if not nodes[other].is_inner
+            ]
+            title = (
+                f"Remove this node and the {len(others)} that only it reads" if others else "Remove this node"
+            )
+            fixes.append(Fix(title, "safe", site, Remove(), scope.opsets, tuple(others)))
+        message = f"no output depends on `{nodes[index].value}`"
+        span = review.span(site, "name" if nodes[index].attributes.graphs else "statement")
+        yield review.finding("unused-value", "hint", scope, site, span, message, fixes=tuple(fixes))
+
+
+def _only_for(last: int, sources: dict[int, set[int]], readers: Counter[int]) -> list[int]:
+    gone: Counter[int] = Counter()
+    found = [last]
+    for index in found:
+        for source in sources[index]:
+            gone[source] += 1
+            if gone[source] == readers[source]:
+                found.append(source)
+    return found[1:]
