@@ -5,7 +5,7 @@ import gc
 import threading
 from collections.abc import Callable
 
-from nanlint_server.lsp.faults import log_fault
+from nanlint_server.faults import own_fault
 
 _IDLE_SECONDS = 2.0
 # Jobs between collections of each generation, for an editor that is never idle.
@@ -61,5 +61,5 @@ class Analyst:
             if job:
                 job()
         except Exception as error:
-            log_fault(error)
+            own_fault("an analysis", error)
         return job is not None

@@ -7,6 +7,7 @@ from pathlib import Path
 from nanlint_server import limits
 from nanlint_server.analysis.walk import Stopped
 from nanlint_server.errors import NanlintError
+from nanlint_server.faults import own_fault
 from nanlint_server.formats.files import wrong_kind
 from nanlint_server.formats.syntax import Parsed, Syntax
 from nanlint_server.formats.weights import Weights
@@ -15,7 +16,6 @@ from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
-from nanlint_server.lsp.faults import log_fault
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
 
@@ -85,7 +85,7 @@ class Checker:
             return None
         except Exception as error:
             self._start_afresh()
-            return self._refusal(text, f"the file was not analysed: {log_fault(error)}")
+            return self._refusal(text, own_fault("the analysis of this file", error))
 
     def _refusal(self, text: str, message: str) -> Report:
         finding = Finding("not-analysed", "error", Span(0, min(len(text), 1)), "", message)

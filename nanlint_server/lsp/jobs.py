@@ -5,6 +5,7 @@ The child reads one pickled `Job`. It writes lines of JSON for progress, then an
 """
 
 import json
+import logging
 import os
 import pickle
 import sys
@@ -16,11 +17,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 from nanlint_server.engines.options import Options, Progress
 from nanlint_server.errors import NanlintError
+from nanlint_server.faults import own_fault
 from nanlint_server.formats.files import EXTENSIONS
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.source import Span, TextEdit, apply_edits
 from nanlint_server.lint.report import Report
-from nanlint_server.lsp.faults import log_fault
 from nanlint_server.lsp.framing import take_stdout
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.settings.model import Settings
@@ -99,6 +100,7 @@ def _reporter(out: BinaryIO) -> Progress:
 
 
 def main() -> None:
+    logging.basicConfig(format="nanlint: %(message)s")
     if sys.platform != "win32":
         os.nice(5)  # typing comes first
     with os.fdopen(take_stdout(), "wb") as out:
@@ -113,5 +115,5 @@ def main() -> None:
         except MemoryError:
             answer = "out of memory"
         except Exception as error:
-            answer = log_fault(error)
+            answer = own_fault(job.command, error)
         out.write(b"\n" + pickle.dumps(answer))

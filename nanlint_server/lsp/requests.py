@@ -8,8 +8,8 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.faults import own_fault
 from nanlint_server.lsp.document import Document
-from nanlint_server.lsp.faults import log_fault
 from nanlint_server.lsp.features import actions, annotations, navigation, outline
 from nanlint_server.lsp.features.completion import complete
 from nanlint_server.lsp.features.hover import hover
@@ -22,8 +22,9 @@ from nanlint_server.words import plain
 
 Handler = Callable[[Any], Awaitable[Any]]
 
-# How long a hover waits for a running analysis: where the last one can answer, and where it cannot.
-_HOVER_PATIENCE, _HOVER_LIMIT = 0.1, 2.0
+# How long a hover waits for a running analysis. It waits longer where the last analysis cannot answer,
+# if the file is small enough for the next one to end soon.
+_HOVER_SECONDS, _PATIENT_SECONDS, _SMALL_FILE = 0.1, 2.0, 100_000
 # These ask about the text before the cursor, so typing on does not spoil them.
 _WHILE_TYPING = (types.CompletionParams, types.SignatureHelpParams)
 
@@ -39,7 +40,7 @@ def answer(session: Session, method: str, handler: Handler, options: object = No
         except JsonRpcException:
             raise
         except Exception as error:
-            raise JsonRpcException(plain(log_fault(error)), types.ErrorCodes.InternalError) from None
+            raise JsonRpcException(plain(own_fault(method, error)), types.ErrorCodes.InternalError) from None
 
     session.feature(method, options)(guarded)
 
@@ -104,7 +105,7 @@ class Requests:
             return None
         text = document.text
         await document.settled()
-        kept = up_to and text.string[: text.offset(up_to)]
+        kept = text.string[: text.offset(up_to)] if up_to else None
         if document.text is not text and (kept is None or not document.text.string.startswith(kept)):
             raise JsonRpcException("the document has changed", types.LSPErrorCodes.ContentModified)
         return self._snapshot(document, text)
@@ -112,7 +113,8 @@ class Requests:
     def _snapshot(self, document: Document, text: Text) -> View | None:
         versioned = self._session.supports("workspace.workspace_edit.document_changes")
         version = document.version if versioned else None
-        return document.report and View(document.uri, version, text, document.report, document.findings)
+        report = document.report
+        return View(document.uri, version, text, report, document.findings) if report else None
 
     async def _hover(self, params: types.HoverParams) -> Json | None:
         document = self._session.documents.get(params.text_document.uri)
@@ -121,7 +123,8 @@ class Requests:
         text, offset = document.text, document.text.offset(params.position)
         # Taken first: more edits may come during the wait.
         view, then = self._snapshot(document, text), document.analysed_offset(offset)
-        await document.settled(_HOVER_LIMIT if then is None else _HOVER_PATIENCE)
+        is_patient = then is None and len(text.string) < _SMALL_FILE
+        await document.settled(_PATIENT_SECONDS if is_patient else _HOVER_SECONDS)
         if document.is_settled and document.text is text:
             view, then = self._snapshot(document, text), offset
         if not view or then is None:

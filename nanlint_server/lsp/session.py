@@ -1,17 +1,17 @@
 """What the server holds for one editor: its documents and its settings."""
 
 import asyncio
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from lsprotocol import types
-from pygls.capabilities import get_capability
+from pygls.exceptions import FeatureRequestError
 from pygls.lsp.server import LanguageServer
 
 from nanlint_server import __version__
+from nanlint_server.faults import own_fault
 from nanlint_server.lsp.analyst import Analyst
 from nanlint_server.lsp.document import Document
-from nanlint_server.lsp.faults import log_fault
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.preferences import Preferences
 from nanlint_server.lsp.protocol import Protocol
@@ -33,7 +33,10 @@ class Session(LanguageServer):
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def supports(self, capability: str, default: Any = None) -> Any:
-        return get_capability(self.client_capabilities, capability, default)
+        found = reduce(
+            lambda part, name: getattr(part, name, None), capability.split("."), self.client_capabilities
+        )
+        return default if found is None else found
 
     @cached_property
     def encoding(self) -> str:
@@ -49,8 +52,8 @@ class Session(LanguageServer):
 
     def report_server_error(self, error: Exception, source: Any) -> None:
         """pygls would show a pop-up for each keystroke."""
-        if source.__name__ != "FeatureRequestError":
-            log_fault(error)
+        if source is not FeatureRequestError:
+            own_fault("a notification", error)
 
     def open(self, item: types.TextDocumentItem) -> None:
         self.close(item.uri)
@@ -90,7 +93,7 @@ class Session(LanguageServer):
             try:
                 self.refresh()
             except Exception as error:
-                log_fault(error)
+                own_fault("watching the settings files", error)
 
     def _settings_for(self, document: Document) -> tuple[Settings, list[str]]:
         settings, messages = for_file(document.path) if document.path else (Settings(), [])

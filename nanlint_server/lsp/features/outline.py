@@ -8,11 +8,15 @@ from typing import NamedTuple
 from lsprotocol.types import SymbolKind
 
 from nanlint_server import limits
-from nanlint_server.ir.graph import Node, Placed, Site, Value, graphs_of
+from nanlint_server.ir.graph import Placed, Site, Value, graphs_of
 from nanlint_server.ir.source import Span
+from nanlint_server.lsp.features.mentions import mentions_in
 from nanlint_server.lsp.features.view import View, placed, subgraphs, tops
 from nanlint_server.lsp.text import Json
 from nanlint_server.words import plain
+
+# A node that was read without a layout has one output and no escapes, and ends with its operands.
+_PLAIN_NODE = re.compile(r'(?:\[(?:"[^"]*+"|\w++)\] *+)?("[^"]*+"|\w++)(?:"[^"]*+"|[^")]++)*+\)')
 
 
 class _Symbol(NamedTuple):
@@ -48,20 +52,17 @@ def _graph(view: View, place: Placed, detail: str, depth: int) -> Iterator[_Symb
     if not span:
         return
     name_span = placed(place, graph.name_span) or Span(span.start, span.start)
-    kind, detail = (
-        (SymbolKind.Function, place.function.domain)
-        if place.function and not depth
-        else (SymbolKind.Module, detail)
-    )
+    kind = SymbolKind.Module
+    if place.function and not place.parent:
+        kind, detail = SymbolKind.Function, place.function.domain
     yield _Symbol(graph.name, detail, kind, span, name_span, depth)
     for block in (graph.inputs, graph.values):
         for index, value in enumerate(block):
             if value.name and (value.tensor or block is graph.inputs):
                 yield _declared(view, value, block.start(index, place.base) or 0, depth + 1)
-    nodes = graph.nodes
-    for index, node in enumerate(nodes):
+    for index, node in enumerate(graph.nodes):
         if node.value and not node.is_inner:
-            yield _computed(view, node, nodes.start(index, place.base) or 0, depth + 1)
+            yield _computed(view, place, index, depth + 1)
             if node.attributes.graphs:
                 for (role, _), inner in zip(node.attributes.graphs, subgraphs(place, index), strict=True):
                     yield from _graph(view, inner, role, depth + 2)
@@ -76,19 +77,17 @@ def _declared(view: View, value: Value, start: int, depth: int) -> _Symbol:
     return _Symbol(f"{value.name} {value.alias}", detail, kind, view.extent(site), name_span, depth)
 
 
-def _computed(view: View, node: Node, start: int, depth: int) -> _Symbol:
-    text, name = view.parsed.text, node.value
-    if node.layout:
-        end = start + node.layout.length
-        name_span = next(iter(node.layout.outputs), Span(0, 0)).shifted(start)
+def _computed(view: View, place: Placed, index: int, depth: int) -> _Symbol:
+    node, start = place.graph.nodes[index], place.graph.nodes.start(index, place.base) or 0
+    if not node.layout and (found := _PLAIN_NODE.match(view.parsed.text, start)):
+        span, name_span = Span(*found.span()), Span(*found.span(1))
     else:
-        # A node without a layout has one output, lies on one line, and ends with its operands.
-        equals = text.find("=", text.find(name, start) + len(name))
-        at = text.rfind(name, start, equals)
-        name_span, end = Span(at, at + len(name)), text.find(")", equals) + 1
+        site = Site(node, start)
+        names = (each.span for each in mentions_in(view, place.graph, site) if each.defines)
+        span, name_span = view.extent(site), next(names, Span(start, start))
     kind = SymbolKind.Constant if node.op == "Constant" else SymbolKind.Variable
     label = node.lowering.label if node.lowering else ""
-    return _Symbol(f"{name} {label}", node.spelling, kind, Span(start, end), name_span, depth)
+    return _Symbol(f"{node.value} {label}", node.spelling, kind, span, name_span, depth)
 
 
 def folds(view: View) -> list[Json]:

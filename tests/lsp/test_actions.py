@@ -1,0 +1,71 @@
+"""Quick fixes, suppressions and fix-all."""
+
+import onnx.checker
+import onnx.parser
+import pytest
+from support import editing
+from support.editing import case, codes
+from support.lsp_client import Client
+
+FIX_ALL = "source.fixAll.nanlint"
+MIXED = editing.onnx(
+    "  a = Add(x, c)  # 😋 stays\n  b = Mul(a, c)\n  log = Log(zero)\n  y = Add(b, log)",
+    inputs="float[2,3] x, float[2,1] c",
+    values="float zero = {0}",
+)
+
+
+def only_warning(document):
+    (warning,) = document.diagnostics()
+    return warning
+
+
+@pytest.mark.parametrize("name", ["gate_over_middle_axis", "rlx_broadcast_channel"])
+@pytest.mark.parametrize("title", ["Expand", "on this line", "in this file"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_each_action_clears_its_finding(opened, name, title, line_end):
+    document = opened(case(name).replace("\n", line_end))
+    warning = only_warning(document)
+    (action,) = (
+        each for each in document.actions(warning["range"], only=["quickfix"]) if title in each["title"]
+    )
+    assert action["diagnostics"] == [warning]
+    assert action["isPreferred"] == (title == "Expand")
+    document.apply(action["edit"])
+    assert document.diagnostics() == []
+    assert document.text.count("\n") == document.text.count(line_end)
+
+
+def test_fixes_are_offered_anywhere_on_the_line_and_nowhere_else(opened):
+    document = opened(case("gate_over_middle_axis"))
+    start = document.text.index("  gated =")
+    assert document.actions(document.range(start, start), only=["quickfix"])
+    assert document.actions(document.range(0, 0), only=["quickfix"]) == []
+
+
+def test_an_unsafe_fix_says_so_and_is_not_preferred(opened):
+    document = opened(MIXED)
+    (error,) = (each for each in document.diagnostics() if each["severity"] == 1)
+    fix = document.actions(error["range"])[0]
+    assert "unsafe" in fix["title"].lower() or "changes" in fix["title"]
+    assert not fix["isPreferred"]
+
+
+@pytest.mark.parametrize("kind", ["source", "source.fixAll", FIX_ALL])
+def test_fix_all_applies_only_the_safe_fixes(opened, kind):
+    document = opened(MIXED)
+    (action,) = document.actions(document.range(0, 0), only=[kind])
+    document.apply(action["edit"])
+    assert codes(document.diagnostics()) == ["non-finite-fold"]
+    assert "# 😋 stays" in document.text
+    onnx.checker.check_model(onnx.parser.parse_model(document.text), full_check=True)
+
+
+def test_fix_all_is_written_only_when_it_is_chosen(tmp_path):
+    capabilities = {"textDocument": {"codeAction": {"resolveSupport": {"properties": ["edit"]}}}}
+    with Client(capabilities=capabilities) as client:
+        document = client.open(tmp_path / "g.onnxtxt", MIXED)
+        (action,) = document.actions(document.range(0, 0))
+        assert "edit" not in action
+        document.apply(client.request("codeAction/resolve", action)["edit"])
+        assert codes(document.diagnostics()) == ["non-finite-fold"]

@@ -1,0 +1,155 @@
+"""`nanlint.parity` and `nanlint.probe`, and the processes that run them."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support.editing import case, codes, onnx
+from support.lsp_client import Client, ServerError
+
+PARITY, PROBE = "nanlint.parity", "nanlint.probe"
+CANCELLED, FAILED = -32800, -32803
+
+# Minutes of work, in little memory.
+ENDLESS = onnx(
+    """  y = Loop (rounds, "", x) <
+  body = step (int64 i, bool go, float[1500,1500] a) => (bool on, float[1500,1500] b) {
+    on = Identity(go)
+    square = MatMul(a, a)
+    b = Tanh(square)
+  }>""",
+    inputs="float[1500,1500] x",
+    outputs="float[1500,1500] y",
+    values="int64 rounds = {90000}",
+)
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def status_of(pid):
+    """The state and the parent of a process."""
+    try:
+        state, parent, *_ = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return "gone", 0
+    return state, int(parent)
+
+
+def children(client):
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return [pid for pid in pids if status_of(pid)[1] == client.process.pid]
+
+
+def start_endless(document):
+    request = document.start(PARITY, {"against": "modulo"}, workDoneToken="job")
+    (child,) = eventually(lambda: children(document.client))
+    return request, child
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("gate_over_middle_axis", "gated"), ("rlx_broadcast_channel", "%2")]
+)
+def test_the_diverging_op_is_a_diagnostic_until_the_next_edit(client, opened, name, value):
+    document = opened(case(name))  # never saved
+    document.diagnostics()
+    result = document.execute(PARITY, {"against": "modulo"})
+    assert result["passed"] is False
+    assert value in str(result["comparisons"][0]["first_divergence"])
+    assert value in result["report"]
+    assert value in client.notification("window/showMessage")["message"]
+    kinds = [each["value"]["kind"] for each in client.received("$/progress")]
+    assert (kinds[0], kinds[-1]) == ("begin", "end")
+
+    warning, divergence = document.next_diagnostics()
+    assert divergence["code"] == "parity"
+    assert divergence["range"]["start"]["line"] == warning["range"]["start"]["line"]
+    document.replace(0, 0, "\n")
+    assert codes(document.diagnostics()) == ["broadcast-needs-expand"]
+
+
+def test_parity_against_another_file_beside_the_document(opened, tmp_path):
+    (tmp_path / "other é.onnxtxt").write_text(onnx("  y = Abs(x)"))
+    document = opened(onnx("  n = Neg(x)\n  y = Max(x, n)"))
+    assert document.execute(PARITY, {"other": "other é.onnxtxt"})["passed"] is True
+
+
+def test_probe_gives_a_diagnostic_with_a_fix(opened):
+    document = opened(case("log_of_softmax"))
+    document.diagnostics()
+    (finding,) = document.execute(PROBE, {"budget": 20})["findings"]
+    assert (finding["rule"], finding["line"]) == ("reachable-non-finite", 14)
+    (warning,) = document.next_diagnostics()
+    document.apply(document.actions(warning["range"])[0]["edit"])
+    assert "LogSoftmax" in document.text
+    assert "reachable-non-finite" not in codes(document.diagnostics())
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "words"),
+    [
+        ("nanlint.party", None, "did you mean `nanlint.parity`?"),
+        (PARITY, {"tolerence": "loose"}, "did you mean `tolerance`?"),
+        (PARITY, {"other": 5}, "`other` must be"),
+        (PARITY, "loose", "must be an object"),
+        (PROBE, {"budget": -1}, "`budget` must be"),
+        (PARITY, None, "missing"),
+    ],
+)
+def test_a_job_that_cannot_be_done_names_the_cause(opened, command, options, words):
+    with pytest.raises(ServerError) as caught:
+        opened(onnx("  y = Relu(missing)")).execute(command, options)
+    assert caught.value.code == FAILED
+    assert words in str(caught.value)
+
+
+@on_linux
+@pytest.mark.parametrize("how", ["request", "progress"])
+def test_typing_stays_live_and_a_cancel_ends_the_child(client, opened, how):
+    document = opened(ENDLESS)
+    request, _ = start_endless(document)
+    document.substitute("Tanh", "Tanhh")
+    assert codes(document.diagnostics()) == ["unknown-op"]
+    if how == "request":
+        client.notify("$/cancelRequest", {"id": request})
+    else:
+        client.notify("window/workDoneProgress/cancel", {"token": "job"})
+    with pytest.raises(ServerError) as caught:
+        client.result(request)
+    assert caught.value.code == CANCELLED
+    assert client.received("$/progress")[-1] == {"token": "job", "value": {"kind": "end"}}
+    assert children(client) == []
+
+
+@on_linux
+def test_a_crash_of_the_child_costs_only_that_command(client, opened):
+    document = opened(ENDLESS)
+    request, child = start_endless(document)
+    os.kill(child, signal.SIGKILL)
+    with pytest.raises(ServerError, match="signal 9"):
+        client.result(request)
+    assert document.request("hover", document.text.index("square"))
+
+
+@on_linux
+@pytest.mark.parametrize(
+    "end", [Client.stop, lambda client: client.process.stdin.close(), lambda client: client.process.kill()]
+)
+def test_no_child_outlives_the_server(tmp_path, end):
+    with Client() as client:
+        _, child = start_endless(client.open(tmp_path / "g.onnxtxt", ENDLESS))
+        client.notification("$/progress", lambda params: params["value"]["kind"] == "report")
+        end(client)
+        client.process.wait(60)
+        assert eventually(lambda: status_of(child)[0] in ("gone", "Z"))
+        assert client.errors() == ""
