@@ -22,7 +22,7 @@ def _listed(names: list[str]) -> str:
 
 
 def with_inputs_of(first: Side, second: Side) -> tuple[Side, list[str]]:
-    """The second side, with inputs that the first lacks taking its spare ones by position, and what to tell."""
+    """The second side, whose inputs of other names take the first's by position, and notes on that."""
     known = [{value.public_name for value in side.model.graph.inputs} for side in (first, second)]
     mine = [name for name in _required(first.model) if name not in known[1]]
     theirs = [name for name in _required(second.model) if name not in known[0]]

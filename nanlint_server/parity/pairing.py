@@ -49,7 +49,7 @@ def pair(first: Graph, second: Graph, renamed: Mapping[str, str], numbered: bool
 
 
 def pair_outputs(first: Graph, second: Graph, numbered: bool) -> list[int | None]:
-    """By name. An output whose name the other graph does not know at all was renamed, and goes by position."""
+    """By name. An output whose name the other graph lacks altogether goes by position."""
     if numbered:
         return [index if index < len(second.outputs) else None for index in range(len(first.outputs))]
     places = {value.name: index for index, value in enumerate(second.outputs)}

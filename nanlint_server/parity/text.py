@@ -102,11 +102,11 @@ def _tally(outcome: Outcome) -> str:
     else:
         failed = [row for row in outcome.rows if not row.comparison]
         spoiled = sum(row.is_output for row in failed)
-        outputs = f", {spoiled} of {counted(len(outcome.outputs), 'output')}" if spoiled else ", no output"
-        verdict = (
-            f"{outcome.name}: {len(failed):,} of {ops}{outputs * bool(outcome.outputs)} "
-            f"outside {outcome.tolerance}"
-        )
+        verdict = f"{outcome.name}: {len(failed):,} of {ops} outside {outcome.tolerance}"
+        if outcome.outputs:
+            verdict += (
+                f", {counted(spoiled, 'output')} among them" if spoiled else "; the outputs are within it"
+            )
     return verdict + f"; {counted(outcome.unpaired, 'value')} unpaired" * bool(outcome.unpaired)
 
 

@@ -12,12 +12,11 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.families import RANDOM
 from nanlint_server.ops.kernels import STANDARD_DOMAINS
 
 Loader = Callable[[Tensor], Array | None] | None
 Opsets = Mapping[str, int]
-
-_RANDOM_OPS = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 @dataclass(eq=False)
@@ -52,7 +51,7 @@ def is_standard(node: Node, ops: Iterable[str]) -> bool:
 def is_pure(node: Node) -> bool:
     """Whether the node's results are known to follow from its operands and attributes alone."""
     is_known = node.domain in (*STANDARD_DOMAINS, "ai.onnx.ml")
-    return is_known and not node.attributes.graphs and not node.op.startswith(_RANDOM_OPS)
+    return is_known and not node.attributes.graphs and node.op not in RANDOM and node.op != "Dropout"
 
 
 def elements(tensor: Tensor, weights: Loader) -> Array | None:

@@ -18,6 +18,7 @@ from nanlint_server.transforms.editing import (
     Loader,
     Opsets,
     Transformed,
+    defined_in,
     elements,
     is_pure,
     is_standard,
@@ -46,7 +47,6 @@ class _Folder:
         self.weights = weights
         self.knowledge = Knowledge(model)
         self.changed = 0
-        self.consumed: set[str] = set()  # the operands of folded ops
 
     def graph(self, graph: Graph, opsets: Opsets, constants: Constants) -> Graph:
         inputs = {value.name for value in graph.inputs}
@@ -61,7 +61,6 @@ class _Folder:
                 nodes.append(node)
             elif results := self.results(node, graph, opsets, constants):
                 self.changed += 1
-                self.consumed.update(node.inputs)
                 for name, tensor in results.items():
                     constants[name] = tensor.array
                     nodes.append(Node("Constant", (), (name,), Attributes.of(value=tensor)))
@@ -69,9 +68,9 @@ class _Folder:
                 nodes.append(
                     with_subgraphs(node, lambda inner: self.graph(inner, opsets, constants.new_child()))
                 )
-        return without_unread(
-            with_nodes(graph, nodes), lambda n: n in self.consumed and bool(constants.get(n))
-        )
+        # What only folded ops read goes with them. What was dead before is left to `dce`.
+        was_live = set(defined_in(without_unread(graph, lambda _: True)))
+        return without_unread(with_nodes(graph, nodes), was_live.__contains__)
 
     def literal(self, node: Node, opsets: Opsets) -> Array | None:
         tensor = node.attributes.values.get("value")

@@ -12,7 +12,7 @@ from nanlint_server import limits
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
-from nanlint_server.ir.types import Tensor
+from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.facts import Fact
 from nanlint_server.transforms.editing import (
     Loader,
@@ -39,7 +39,18 @@ def halve(model: Model, dtype: int, weights: Loader = None) -> Transformed:
     newer = raised(inline_all(model), _OPSETS[dtype])
     halver = _Halver(newer.model, dtype, weights)
     result = replace(newer.model, graph=halver.graph(newer.model.graph))
+    if dtype == dtypes.BFLOAT16 and 0 < result.ir_version < 4:
+        # bfloat16 came with version 4, where an initializer among the inputs is no longer a constant.
+        graph = result.graph
+        stored = (Value(name, Type(t.dtype, t.shape), t) for name, t in graph.initializers.items())
+        values = Block([*stored, *(value for value in graph.values if not value.tensor)])
+        inputs = Block(value for value in graph.inputs if value.name not in graph.initializers)
+        result = replace(result, graph=replace(graph, inputs=inputs, values=values), ir_version=4)
     notes = list(newer.notes)
+    if halver.untyped:
+        notes.append(
+            f"{counted(len(halver.untyped), 'value')} of unknown type, such as `{halver.untyped[0]}`, got no Cast"
+        )
     if halver.overflowed:
         notes.append(
             f"{counted(len(halver.overflowed), 'constant')} overflowed {dtypes.NAMES[dtype]} to Inf, "
@@ -61,6 +72,7 @@ class _Halver:
         self.names = Names([model])
         self.changed = 0
         self.overflowed: list[str] = []
+        self.untyped: list[str] = []
 
     def graph(self, graph: Graph) -> Graph:
         inputs, outputs, values = (
@@ -113,6 +125,7 @@ class _Halver:
             [slot for slot, fact in enumerate(facts) if _is_float(fact)] for facts in (operands, results)
         ]
         self.changed += any(floats)
+        self.untyped += (n for n, fact in zip(node.outputs, results, strict=True) if n and not fact.dtype)
         refused = refused_slots(node, self.opsets, self.dtype, floats[0], floats[1])
         if refused is None:  # an op of another domain, which is left to take the narrow type
             return [with_subgraphs(node, self.graph)]

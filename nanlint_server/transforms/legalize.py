@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from nanlint_server.ops.broadcasts import read_by_modulo
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.graph import Graph, Model, Node
+from nanlint_server.ops.broadcasts import read_by_modulo
 from nanlint_server.ops.schemas import ELEMENTWISE_BROADCAST
 from nanlint_server.transforms.editing import Transformed, Writer, is_standard, rewrite_nodes
 from nanlint_server.transforms.knowledge import Knowledge
@@ -31,7 +31,11 @@ def _legalize(model: Model) -> Transformed:
         if node.lowering and (node.lowering.fused or node.is_inner):
             return False
         cases = knowledge.cases(graph, (*operands, node.outputs[0]))
-        risky = [name for i, name in enumerate(operands) if not all(read_by_modulo(c[i].shape, c[-1].shape) == "right" for c in cases)]
+        risky = [
+            name
+            for i, name in enumerate(operands)
+            if not all(read_by_modulo(c[i].shape, c[-1].shape) == "right" for c in cases)
+        ]
         if not risky:
             return False
         targets = {static(case[-1].shape) for case in cases}

@@ -15,7 +15,10 @@ _LARGE = 256
 def raised(model: Model, version: int) -> Transformed:
     """The model itself, if it is at `version` or later."""
     old = version_of(model.opsets)
-    if not 0 < old < version:
+    if not old:  # the main graph has only ops of other domains
+        used = max([version, *(version_of(function.opsets) for function in model.functions)])
+        return Transformed(model, replace(model, opsets={**model.opsets, "": used}), 0)
+    if old >= version:
         return Transformed(model, model, 0)
     from onnx import version_converter
 

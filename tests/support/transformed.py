@@ -1,20 +1,18 @@
-"""Reads, checks and runs the models in the tests of transforms, without the code under test."""
+"""Reads, checks and runs the models in the tests of transforms."""
+
+from dataclasses import replace
 
 import numpy as np
 import onnx
 
 from nanlint_server.engines.registry import get_engine
-from nanlint_server.formats.onnx_binary.proto import from_proto, to_proto
+from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.ir.graph import graphs_of
+from support.running import model_of
 
 
-def header(opset=20):
-    return f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
-
-
-def model_of(text, opset=20):
-    """A valid model. The text may leave out its header."""
-    model = from_proto(onnx.parser.parse_model(text if text.lstrip()[0] == "<" else header(opset) + text))
+def valid_model(body, opset=20):
+    model = replace(model_of(body, opset), ir_version=3 if opset < 9 else 10)
     check(model)
     return model
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.transformed import assert_same_bits, check, model_of, ops_of, outputs_of
+from support.transformed import assert_same_bits, check, ops_of, outputs_of, valid_model
 
 from nanlint_server.engines.inputs import make_inputs
 from nanlint_server.engines.options import Options
@@ -38,7 +38,7 @@ GRAPHS = {
           y = local.Outer <k = 0.5> (x, q)
           z, , same = local.Gate (x, p, q)
         }}
-        {FUNCTION} Outer <k> (a, b) => (c) {{ c = local.Gate <k: float = @k> (a, b, b) }}
+        {FUNCTION} Outer <k> (a, b) => (c) {{ c, d, e = local.Gate <k: float = @k> (a, b, b) }}
         {FUNCTION} Gate <k: float = 2.0> (a, b, through) => (c, m, through_out) {{
           k = Constant <value_float: float = @k> ()
           half = Constant <value_float = 0.5> ()
@@ -57,7 +57,6 @@ GRAPHS = {
           y = LogSoftmax <axis = 1> (d)
         }""",
     "opset 7": """
-        <ir_version: 3, opset_import: ["" : 7]>
         g (float[2,3,4] x, float[3,1] w, float[1] k, float[1] unread) => (float[2,3,4] y)
           <float[3,1] w = {1, 2, 3}, float[1] k = {2}, float[1] unread = {0}> {
           v = Mul(w, k)
@@ -65,7 +64,6 @@ GRAPHS = {
           y = Softmax(s)
         }""",
     "opset 11": """
-        <ir_version: 6, opset_import: ["" : 11]>
         g (float[2,3,3,3] x) => (float[2,3,9,9] y)
           <float[0] roi = {}, float[4] scales = {1, 1, 3.0001, 3.0001}, float[3] c = {1, 2, 3}> {
           n = InstanceNormalization(x, c, c)
@@ -82,6 +80,10 @@ GRAPHS = {
 }
 
 
+def example(name):
+    return valid_model(GRAPHS[name], int(name.removeprefix("opset ")) if name.startswith("opset") else 20)
+
+
 def feeds_for(model):
     return make_inputs([model], Options(), StandIns()).feeds
 
@@ -89,7 +91,7 @@ def feeds_for(model):
 @pytest.mark.parametrize("name", TRANSFORMS)
 @pytest.mark.parametrize("graph", GRAPHS)
 def test_the_result_is_valid_and_computes_the_same(graph, name):
-    model = model_of(GRAPHS[graph])
+    model = example(graph)
     untouched, feeds = to_proto(model), feeds_for(model)
     result = apply(name, model).model
     check(result)
@@ -113,7 +115,7 @@ def test_the_result_is_valid_and_computes_the_same(graph, name):
         ("loop", "fold", 1),
         ("loop", "dce", 2),
         ("loop", "decompose", 1),
-        ("functions", "legalize", 3),
+        ("functions", "legalize", 2),
         ("functions", "fold", 1),
         ("functions", "cse", 1),
         ("functions", "dce", 1),
@@ -123,15 +125,15 @@ def test_the_result_is_valid_and_computes_the_same(graph, name):
     ],
 )
 def test_transforms_reach_into_subgraphs_and_functions(graph, name, changed):
-    assert apply(name, model_of(GRAPHS[graph])).changed == changed
+    assert apply(name, example(graph)).changed == changed
 
 
 def test_inlining_keeps_the_bits_and_names_values_after_their_call():
-    model = model_of(GRAPHS["functions"])
+    model = example("functions")
     flat, feeds = inline(model), feeds_for(model)
     check(flat)
     assert not flat.functions
-    assert {"y/m", "z/n", "y", "z"} <= {node.value for node in flat.graph.nodes}
+    assert {"y/d", "z/n", "y", "z"} <= {node.value for node in flat.graph.nodes}
     assert_same_bits(outputs_of(model, feeds), outputs_of(flat, feeds))
 
 
@@ -139,7 +141,7 @@ def test_inlining_keeps_the_bits_and_names_values_after_their_call():
     ("shape", "expands"), [("[4,8]", 0), ("[8]", 0), ("[1,1]", 0), ("", 0), ("[1,8]", 1), ("[4,1]", 1)]
 )
 def test_legalize_expands_only_what_needs_it(shape, expands):
-    model = model_of(f"g (float[4,8] x, float{shape} b) => (float[4,8] y) {{ y = Add(x, b) }}")
+    model = valid_model(f"g (float[4,8] x, float{shape} b) => (float[4,8] y) {{ y = Add(x, b) }}")
     done = apply("legalize", model)
     assert ops_of(done.model).count("Expand") == expands
     assert done.values == {"x": "x", "b": "b", "y": "y"}
@@ -147,7 +149,7 @@ def test_legalize_expands_only_what_needs_it(shape, expands):
 
 
 def test_fold_takes_fixed_shapes_and_leaves_defaults_random_ops_and_large_fills():
-    model = model_of("""
+    model = valid_model("""
         g (float[N,6] x, float[1] default = {2}) => (int64 width, float[1] a, float[1] b, float[4096,4096] c)
           <int64 one = {1}, float[1] k = {1}, int64[2] large = {4096, 4096}> {
           s = Shape(x)
@@ -162,7 +164,7 @@ def test_fold_takes_fixed_shapes_and_leaves_defaults_random_ops_and_large_fills(
 
 
 def test_fold_reads_external_weights_only_when_they_are_there():
-    model = model_of("g () => (float[2] y) <float[2] w = {0, 0}> { y = Neg(w) }")
+    model = valid_model("g () => (float[2] y) <float[2] w = {0, 0}> { y = Neg(w) }")
     model.graph.values[0].tensor.__init__(dtypes.FLOAT, (2,), external={"location": "w.data"})
     assert apply("fold", model, lambda _: None).changed == 0
     folded = apply("fold", model, lambda _: np.array([1, 2], np.float32)).model
@@ -173,7 +175,7 @@ def test_fold_reads_external_weights_only_when_they_are_there():
 def test_cse_tells_apart_signed_zeros_attributes_and_random_draws():
     done = apply(
         "cse",
-        model_of("""
+        valid_model("""
         g (float[2] x) => (float[2] y) <float p = {0}, float q = {-0}, float r = {0}> {
           a = Div(x, p)  b = Div(x, q)  c = Div(x, r)
           d = LeakyRelu <alpha = 0.0> (x)  e = LeakyRelu <alpha = -0.0> (x)
@@ -186,7 +188,7 @@ def test_cse_tells_apart_signed_zeros_attributes_and_random_draws():
 
 
 def test_stats_appends_the_minimum_maximum_and_mean():
-    model = model_of("g (float16[3] x) => (float16[3] y) { i = Shape(x) y = Neg(x) }")
+    model = valid_model("g (float16[3] x) => (float16[3] y) { i = Shape(x) y = Neg(x) }")
     result = apply("stats", model).model
     assert [value.name for value in result.graph.outputs] == ["y", "y_min", "y_max", "y_mean"]
     found = outputs_of(result, {"x": np.array([60000, 60000, -30000], np.float16)}, "onnxruntime")
@@ -194,27 +196,29 @@ def test_stats_appends_the_minimum_maximum_and_mean():
 
 
 def test_expose_makes_an_output_of_every_op():
-    result = apply("expose", model_of(GRAPHS["sequences"])).model
-    assert [(v.name, v.type.kind) for v in result.graph.outputs] == [
-        ("y", "tensor"),
-        ("s", "seq"),
-        ("t", "seq"),
-    ]
+    model = valid_model("""
+        g (float[N,3] x) => (float[?,3] y) {
+          n = Neg(x)  s = SequenceConstruct(x, n)  y = ConcatFromSequence <axis = 0> (s)
+        }""")
+    result = apply("expose", model).model
+    check(result)
+    assert [value.name for value in result.graph.outputs] == ["y", "n", "s"]
 
 
 def test_halving_rounds_and_says_what_overflowed():
-    done = apply("f16", model_of("g (float[2] x) => (float[2] y) <float big = {1e9}> { y = Add(x, big) }"))
+    done = apply("f16", valid_model("g (float[2] x) => (float[2] y) <float big = {1e9}> { y = Add(x, big) }"))
     assert done.model.graph.initializers["big"].array() == np.float16("inf")
     assert done.notes == ("1 constant overflowed float16 to Inf, starting with `big`",)
 
 
 def test_halving_keeps_the_scales_that_decide_a_shape():
-    model = model_of("""
-        g (float[1,1,1,3000] x) => (float[1,1,1,1000] y) <float[4] s = {1, 1, 1, 0.33334}> { y = Resize(x, , s) }
+    model = valid_model("""
+        g (float[1,1,1,3000] x) => (float[1,1,1,1000] y)
+          <float[4] s = {1, 1, 1, 0.33334}> { y = Resize(x, , s) }
         """)
     assert outputs_of(apply("f16", model).model, feeds_for(model))[0].shape == (1, 1, 1, 1000)
 
 
 def test_an_unknown_transform_is_refused():
     with pytest.raises(NanlintError, match="unknown transform `fuse`"):
-        apply("fuse", model_of(GRAPHS["dynamic"]))
+        apply("fuse", example("dynamic"))
