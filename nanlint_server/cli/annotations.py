@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from nanlint_server import __version__
-from nanlint_server.cli.text_report import SEVERITIES
+from nanlint_server.cli.text_report import BROADCAST_RULE, SEVERITIES
 from nanlint_server.rules.registry import RULES
 from nanlint_server.words import plain
 
@@ -33,7 +33,7 @@ def github(result: Json) -> str:
 
 
 def _urgency(finding: Json) -> tuple[int, bool]:
-    return SEVERITIES.index(finding["severity"]), finding["rule"] == "broadcast-needs-expand"
+    return SEVERITIES.index(finding["severity"]), finding["rule"] == BROADCAST_RULE
 
 
 def _command(level: str, properties: Json, paragraphs: list[str]) -> str:

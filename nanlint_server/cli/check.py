@@ -88,13 +88,12 @@ def _request(args: Namespace) -> "Request":
     settings = from_caller(
         {"--select": args.select, "--ignore": args.ignore}, flags.ranges(args), args.precision or ""
     )
-    fixing = "diff" if args.diff else "fix" if args.fix else ""
     return Request(
         tuple(args.paths or ["."]),
         settings,
         args.format,
         args.fail_on,
-        fixing,
+        "diff" if args.diff else "fix" if args.fix else "",
         args.unsafe_fixes,
         args.stdin_filename,
     )

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from typing import TextIO
 
 from nanlint_server.cli.terminal import Paint, printable
-from nanlint_server.cli.text_report import SEVERITIES
+from nanlint_server.cli.text_report import BROADCAST_RULE, SEVERITIES
 from nanlint_server.formats.syntax import Names
 from nanlint_server.lint.files import UNFINISHED_RULES
 from nanlint_server.lint.report import Report
 from nanlint_server.words import counted
 
-_BROADCAST = "broadcast-needs-expand"
 _NAMED_OPS = 4
 
 
@@ -50,7 +49,7 @@ def tally_of(report: Report) -> Tally:
     for finding in report.findings:
         if finding.severity == "hint":
             continue
-        if finding.rule == _BROADCAST:
+        if finding.rule == BROADCAST_RULE:
             tally.comment_marks.add("" if is_binary else report.parsed.syntax.comment)
         for fix in finding.fixes:
             offer = "binary" if is_binary else fix.safety
@@ -84,9 +83,9 @@ def ending(tally: Tally, fixing: str, stream: TextIO) -> str:
         lines.append("To apply fixes to a binary, convert it first: `nanlint convert IN.onnx OUT.onnxtxt`.")
     if tally.comment_marks:
         mark = next(iter(tally.comment_marks)) if len(tally.comment_marks) == 1 else ""
-        comment = f" or add `{mark} nanlint: ignore-file {_BROADCAST}`" if mark else ""
+        comment = f" or add `{mark} nanlint: ignore-file {BROADCAST_RULE}`" if mark else ""
         lines.append("If you ship only on onnxruntime, which needs no Expand,")
-        lines.append(f"  pass `--ignore {_BROADCAST}`{comment}.")
+        lines.append(f"  pass `--ignore {BROADCAST_RULE}`{comment}.")
     if gaps := _gaps(tally):
         separator = "\n  " if len(gaps) > 1 else " "
         listed = "".join(separator + printable(gap, stream) for gap in gaps)
@@ -111,9 +110,9 @@ def _gaps(tally: Tally) -> list[str]:
         (counts["unread"], "file", "that could not be checked"),
         (counts["unfinished"], "file", "in part (see the `not-analysed` or `bad-weights` error)"),
         (counts["broken"], "file", "in part, where the syntax is broken"),
-        (ops.total(), "node", f"with an unknown op ({named})"),
+        (ops.total(), "node", f"of an op that nanlint does not model ({named})"),
         (counts["undecided"], "broadcast", "with shapes that could not be decided"),
         (counts["unfolded"], "op", "on constants, past the folding budget"),
-        (counts["missing"], "weight", "whose file is missing (assumed finite)"),
+        (counts["missing"], "weight", "with no data file (assumed finite)"),
     ]
     return [f"{counted(count, noun)} {words}" for count, noun, words in gaps if count]

@@ -16,14 +16,17 @@ from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
 from nanlint_server.words import counted
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "hint")
+BROADCAST_RULE = "broadcast-needs-expand"
 
 # Of one rule's patterns in one file: how many are shown in full, and how many more get a row.
-_IN_FULL = {"error": 10, "warning": 3}
+_ERRORS_IN_FULL = 10
+_WARNINGS_IN_FULL = 3
 _ROWS = {"error": 100, "warning": 8}
 _LISTED_LINES = 8
 _PATH_STEPS = 7
 _NAME_COLUMN = 44
 _FIX_LINES = 8
+_FIX_FOCUS = 16  # characters of a change that stay in view when its line is cut
 
 Pattern = list[Finding]
 
@@ -31,7 +34,7 @@ Pattern = list[Finding]
 def render(file: str, report: Report, stream: TextIO | None = None, fix_flags: bool = True) -> str:
     """Every finding of a report, for `stream` (standard output). Each block ends in a blank line.
 
-    With `fix_flags`, a fix names the flags of `check` that apply it.
+    With `fix_flags`, a safe fix names the flag of `check` that applies it.
     """
     page = _Page(file, report, stream or sys.stdout, fix_flags)
     return "".join("\n".join(block) + "\n\n" for block in page.blocks())
@@ -77,23 +80,22 @@ class _Page:
         return " " * len(str(len(self.report.parsed.lines.starts)))
 
     def blocks(self) -> Iterator[list[str]]:
-        for severity in SEVERITIES[:2]:
-            findings = [finding for finding in self.report.findings if finding.severity == severity]
-            order = {id(finding): index for index, finding in enumerate(findings)}
-            in_full: list[Pattern] = []
-            tables = []
-            for patterns in _patterns_by_rule(findings):
-                # Beside a table, one example says what its rows mean.
-                count = _IN_FULL[severity]
-                count = 1 if severity == "warning" and len(patterns) > count else count
-                in_full += patterns[:count]
-                tables += [patterns[count:]] if patterns[count:] else []
-            # Thousands of nodes may want an Expand, and none of them matters as much as one NaN.
-            in_full.sort(key=lambda each: (each[0].rule == "broadcast-needs-expand", order[id(each[0])]))
-            yield from map(self.in_full, in_full)
-            yield from map(self.table, tables)
-        if hints := [finding for finding in self.report.findings if finding.severity == "hint"]:
-            yield [line for patterns in _patterns_by_rule(hints) for line in self.hints(patterns)]
+        errors, warnings, hints = (
+            _patterns_by_rule(finding for finding in self.report.findings if finding.severity == severity)
+            for severity in SEVERITIES
+        )
+        first_errors = [pattern for patterns in errors for pattern in patterns[:_ERRORS_IN_FULL]]
+        yield from map(self.in_full, sorted(first_errors, key=lambda pattern: pattern[0].span or (0, 0)))
+        yield from (self.table(rest) for patterns in errors if (rest := patterns[_ERRORS_IN_FULL:]))
+        # Thousands of nodes may want an Expand, and none of them matters as much as one NaN.
+        for patterns in sorted(warnings, key=lambda patterns: patterns[0][0].rule == BROADCAST_RULE):
+            if len(patterns) <= _WARNINGS_IN_FULL:
+                yield from map(self.in_full, patterns)
+            else:
+                yield self.in_full(patterns[0])
+                yield self.table(sorted(patterns[1:], key=len, reverse=True))
+        if hints:
+            yield [line for patterns in hints for line in self.hints(patterns)]
 
     def in_full(self, pattern: Pattern) -> list[str]:
         finding = pattern[0]
@@ -118,8 +120,6 @@ class _Page:
 
     def table(self, patterns: list[Pattern]) -> list[str]:
         first = patterns[0][0]
-        if first.severity == "warning":
-            patterns = sorted(patterns, key=len, reverse=True)
         total = sum(map(len, patterns))
         shown, left = patterns[: _ROWS[first.severity]], patterns[_ROWS[first.severity] :]
         summary = f"{total:,} more in {self.file}"
@@ -175,11 +175,10 @@ class _Page:
         return rows
 
     def fix(self, fix: Fix, edits: list[TextEdit]) -> list[str]:
-        how = {"safe": " (--fix)", "unsafe": " (--fix --unsafe-fixes)", "guess": ""}[fix.safety]
-        block = self.prose("fix", fix.title + how * self.fix_flags)
+        block = self.prose("fix", fix.title + " (--fix)" * (self.fix_flags and fix.safety == "safe"))
         changes = changed_lines(self.report.parsed.lines, edits)
         for sign, number, text, focus in islice(changes, _FIX_LINES):
-            marked = Span(focus, min(focus + self.width // 3, len(text)))
+            marked = Span(focus, min(focus + _FIX_FOCUS, len(text)))
             shown = excerpt(text, marked, self.width - len(self.margin) - 3, self.stream).text
             gutter = self.paint(f"{number if sign == '-' else '':>{len(self.margin)}}", "gutter")
             block.append(f"{gutter} {self.paint(f'{sign} {shown}', 'red' if sign == '-' else 'green')}")

@@ -60,7 +60,7 @@ class _Session:
         return not old or old.version != version or old.weights != _versions(old.outcome.weights)
 
     def _check(self, file: str, version: object) -> _Watched:
-        linter = self.linters[file] = self.linters.pop(file, None) or Linter()
+        linter = self.linters[file] = self.linters.pop(file, Linter())
         if len(self.linters) > _KEPT_LINTERS:
             del self.linters[next(iter(self.linters))]
         outcome = check_file(self.request, file, linter)

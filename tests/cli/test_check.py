@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from nanlint_server.rules.registry import RULES
 from support.command import finish, nanlint, start, write_binary, write_graph
+
+from nanlint_server.rules.registry import RULES
 
 BROKEN, WARNED, CLEAN = "attention_mask.onnxtxt", "channel_gate.onnxtxt", "classifier.onnxtxt"
 EXPAND = "broadcast-needs-expand"
@@ -99,7 +100,7 @@ def test_bad_weights_mean_that_the_job_was_not_done():
     os.remove("m.data")
     ran = nanlint("check", "m.onnx")
     assert ran.status == 0
-    assert "1 weight whose file is missing" in ran.out
+    assert "1 weight with no data file" in ran.out
 
 
 @pytest.mark.parametrize("name", [BROKEN, "frozen_norm.rlx", "attention_mask.onnx"])
