@@ -100,8 +100,8 @@ class RuntimeEngine(Engine):
         graph, large = _part_of(model.graph, tasks, values, wanted, whole)
         # Below version 4 every initializer must be an input too.
         proto = to_proto(replace(model, graph=graph, ir_version=max(model.ir_version, 4)))
-        for holder in (proto.graph, *proto.functions):
-            _seed_random_ops(holder.node)
+        for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
+            _seed_random_ops(nodes)
         data = proto.SerializeToString()
         fed = {value.name: values[value.name] for value in graph.inputs}
         try:

@@ -119,7 +119,7 @@ def _fan_in(shape: tuple[int, ...], use: Use) -> int:
         return math.prod(shape[1:])
     if op == "ConvTranspose" and use.slot == 1:
         taps = math.prod(shape[2:]) // math.prod(attributes.get("strides") or [1])
-        return shape[0] // (attributes.get("group") or 1) * max(taps, 1)  # type: ignore[no-any-return]
+        return shape[0] // (attributes.get("group") or 1) * max(taps, 1)
     if op in ("MatMul", "Gemm") and use.slot < 2:
         turned = use.through.count("Transpose") + attributes.get("transB" if use.slot else "transA", 0)
         return shape[-2] if (use.slot + turned) % 2 else shape[-1]

@@ -21,7 +21,8 @@ g (float[2,3] x) => (float[2,3] total, float[4,2,3] rows, float[2,3] x, float ha
 <int64 trips = {4}, bool go = {1}, float half = {0.5}, int64 two = {2}>
 {
   doubled = Add(x, x)
-  total, rows = Loop <body = b (int64 i, bool c, float[2,3] sum) => (bool still, float[2,3] next, float[2,3] row) {
+  total, rows = Loop <body = b (int64 i, bool c, float[2,3] sum)
+      => (bool still, float[2,3] next, float[2,3] row) {
     still = Identity(c)
     early = Less(i, two)
     row = If <
@@ -90,7 +91,8 @@ def test_only_the_fused_engine_fuses():
 
 
 def test_retyping_reaches_weights_constants_and_casts():
-    model = model_of("""g (float[1] x) => (float[1] a, float[1] b, float[1] c) <float big = {1e5}, int64[1] n = {70000}>
+    model = model_of("""g (float[1] x) => (float[1] a, float[1] b, float[1] c)
+        <float big = {1e5}, int64[1] n = {70000}>
         { a = Mul(x, big) k = Constant <value_float = 1e5> () b = Mul(x, k) c = Cast <to = 1> (n) }""")
     results = NumpyEngine({dtypes.FLOAT: dtypes.FLOAT16}).run(model, {"x": np.array([1e-2], np.float32)})
     assert [(result.item(), result.dtype) for result in results] == [(np.inf, np.float16)] * 3
@@ -138,7 +140,7 @@ def test_a_huge_tensor_is_refused(name):
 def test_too_much_alive_at_once_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "LIVE_BYTES", 2 * X.nbytes)
     wide = model_of("g (float[2,3] x) => (y) { a = Neg(x) b = Abs(x) c = Relu(x) y = Sum(a, b, c) }")
-    with pytest.raises(RunError, match="`Relu`.*alive at once"):
+    with pytest.raises(RunError, match=r"`Relu`.*alive at once"):
         get_engine("numpy").run(wide, {"x": X})
     assert get_engine("numpy").run(chain(50), {"v0": X})[0].tolist() == X.tolist()
 

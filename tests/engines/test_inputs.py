@@ -42,7 +42,8 @@ def test_open_dims_get_distinct_sizes_above_one():
         "g (float[?,4] a, float[?,4] b) => (y) { y = Add(a, b) }",
         "g (float[n,4] a, float[m,4] b) => (y) { y = Add(a, b) }",
         "g (float[n,4] a) => (y) <int64[2] s = {2, 2}> { y = Reshape(a, s) }",
-        'g (float[2,p] a, float[2,s] b, float[2,"p + s"] c) => (y) { j = Concat <axis = 1> (a, b) y = Add(j, c) }',
+        """g (float[2,p] a, float[2,s] b, float[2,"p + s"] c) => (y)
+           { j = Concat <axis = 1> (a, b) y = Add(j, c) }""",
     ],
 )
 def test_sizes_are_found_that_the_graph_runs_with(body):
@@ -149,7 +150,8 @@ def test_real_weights_are_used_where_present():
 def test_a_stand_in_variance_is_positive():
     stored = ", ".join(f'float[64] {name} = ["location": "absent"]' for name in ("s", "b", "m", "v", "w"))
     body = f"""g (float[2,64] x) => (y, z) <{stored}, float eps = {{1e-5}}> {{
-        y = BatchNormalization(x, s, b, m, v)  guarded = Add(w, eps)  root = Sqrt(guarded)  z = Div(x, root) }}"""
+        y = BatchNormalization(x, s, b, m, v)  guarded = Add(w, eps)
+        root = Sqrt(guarded)  z = Div(x, root) }}"""
     assert all(np.isfinite(result).all() for result in outputs(body))
 
 

@@ -16,11 +16,13 @@ def recurrent(op, gates, attributes, directions=2):
         g (float[5,3,2] x, float[{directions},{4 * gates},2] w, float[{directions},{4 * gates},4] r,
            float[{directions},{8 * gates}] b, float[{directions},3,4] h{extra}) => (y, last)
         <int32[3] lengths = {{5, 2, 3}}>
-        {{ y, last = {op} <hidden_size = 4, {attributes}> (x, w, r, b, lengths, h{", c, p" * bool(extra)}) }}"""
+        {{ y, last = {op} <hidden_size = 4, {attributes}>
+             (x, w, r, b, lengths, h{", c, p" * bool(extra)}) }}"""
 
 
 def resized(attributes, scales):
-    return f'g (float[1,2,6,8] x) => (y) <float[4] s = {{1, 1, {scales}}}> {{ y = Resize <{attributes}> (x, "", s) }}'
+    return f"""g (float[1,2,6,8] x) => (y) <float[4] s = {{1, 1, {scales}}}>
+        {{ y = Resize <{attributes}> (x, "", s) }}"""
 
 
 BOTH = 'direction = "bidirectional"'
@@ -29,9 +31,10 @@ GRAPHS = [
     (20, recurrent("LSTM", 4, 'direction = "reverse", clip = 0.5, input_forget = 1', 1)),
     (20, recurrent("GRU", 3, BOTH)),
     (20, recurrent("GRU", 3, f"{BOTH}, linear_before_reset = 1")),
-    (20, recurrent("GRU", 3, 'activations = ["HardSigmoid", "Relu"], activation_alpha = [0.3], activation_beta = [0.4]', 1)),
+    (20, recurrent("GRU", 3, 'activations = ["HardSigmoid", "Relu"], '
+                             "activation_alpha = [0.3], activation_beta = [0.4]", 1)),
     (20, recurrent("RNN", 1, f'{BOTH}, activations = ["Relu", "Sigmoid"]')),
-    (20, resized('mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"', "2, 3")),
+    (20, resized('coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"', "2, 3")),
     (20, resized('mode = "linear", coordinate_transformation_mode = "align_corners"', "2, 1.5")),
     (20, resized('mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel"', "0.5, 0.75")),
     (20, resized('mode = "cubic"', "1.5, 2")),
@@ -46,7 +49,8 @@ GRAPHS = [
     (11, "g (float[2,3,4] x) => (y, z) { y = Softmax(x) z = LogSoftmax <axis = 1> (x) }"),
     (11, "g (float[2,3,4] x) => (y) { y = ReduceSum <axes = [1], keepdims = 0> (x) }"),
     (9, "g (float[4,5] x) => (y) { y = Slice <starts = [1], ends = [-1], axes = [1]> (x) }"),
-    (20, "g (float[2,4,7] x, float[4,3,4] w) => (y) { y = ConvTranspose <group = 2, strides = [2], pads = [1, 1]> (x, w) }"),
+    (20, """g (float[2,4,7] x, float[4,3,4] w) => (y)
+            { y = ConvTranspose <group = 2, strides = [2], pads = [1, 1]> (x, w) }"""),
     (20, """g (float[2,4,9,9] x, float[6,2,3,2] w, float[6] b) => (y)
             { y = Conv <group = 2, strides = [2, 1], dilations = [1, 2], pads = [1, 0, 2, 1]> (x, w, b) }"""),
 ]  # fmt: skip

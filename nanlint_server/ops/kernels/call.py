@@ -110,6 +110,12 @@ def reserve_joint(*operands: Array) -> tuple[int, ...]:
     return reserve(joint_shape(*(x.shape for x in operands)), operands[-1].itemsize)
 
 
+def part_of(x: Array, *index: Any) -> Array:
+    """`x[index]`. NumPy's types do not cover an index whose length is not fixed."""
+    part: Array = x[index]
+    return part
+
+
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise KernelError(f"axis {axis} is outside a tensor of rank {rank}")

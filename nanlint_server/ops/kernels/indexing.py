@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.kernels.call import Call, KernelError, NotCovered, axis_of, kernel, reserve
+from nanlint_server.ops.kernels.call import Call, KernelError, NotCovered, axis_of, kernel, part_of, reserve
 
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -24,14 +24,14 @@ def gather(call: Call, x: Array, indices: Array) -> Any:
     axis = axis_of(call.get("axis", 0), x.ndim)
     shape = reserve(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.itemsize)
     # With flat indices the result is an array even where one object is picked.
-    return x[(*[slice(None)] * axis, _checked(indices, x.shape[axis]).reshape(-1))].reshape(shape)
+    return part_of(x, *[slice(None)] * axis, _checked(indices, x.shape[axis]).reshape(-1)).reshape(shape)
 
 
 def _element_index(call: Call, x: Array, indices: Array) -> tuple[Array, ...]:
     if indices.ndim != x.ndim:
         raise KernelError(f"the indices have rank {indices.ndim} and the data rank {x.ndim}")
     axis = axis_of(call.get("axis", 0), x.ndim)
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = _checked(indices, x.shape[axis])
     return tuple(index)
 
@@ -52,7 +52,7 @@ def gather_nd(call: Call, x: Array, indices: Array) -> Any:
     if not indices.shape[-1]:
         raise NotCovered
     reserve(indices.shape[:-1] + x.shape[batch + indices.shape[-1] :], x.itemsize)
-    return x[(*_nd_index(x, indices, batch), ...)]
+    return part_of(x, *_nd_index(x, indices, batch), ...)
 
 
 @kernel("Scatter", "ScatterElements", "ScatterND")

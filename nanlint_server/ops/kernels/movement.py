@@ -14,6 +14,7 @@ from nanlint_server.ops.kernels.call import (
     axis_of,
     joint_shape,
     kernel,
+    part_of,
     reserve,
 )
 
@@ -103,7 +104,7 @@ def slice_(call: Call, x: Array, *operands: Array | None) -> Any:
         size = x.shape[axis_of(axis, x.ndim)]
         # Going backwards from before the first element, Python takes nothing and ONNX takes that element.
         index[axis] = slice(max(start, -size), end, step)
-    return x[(*index, ...)]
+    return part_of(x, *index, ...)
 
 
 @kernel("Expand")
@@ -133,13 +134,13 @@ def pad(
         pairs[axis] = (amounts[i], amounts[i + len(padded)])
     sides = list(zip(x.shape, pairs, strict=True))
     shape = reserve([size + before + after for size, (before, after) in sides], x.itemsize)
-    kept = x[
-        (*(slice(max(-before, 0), max(size + min(after, 0), 0)) for size, (before, after) in sides), ...)
-    ]
+    kept = part_of(
+        x, *(slice(max(-before, 0), max(size + min(after, 0), 0)) for size, (before, after) in sides), ...
+    )
     widths = [(max(before, 0), max(after, 0)) for before, after in pairs]
     mode = call.get("mode", "constant")
     if mode != "constant":
-        return np.pad(kept, widths, {name: name for name in ("reflect", "edge", "wrap")}[mode])  # type: ignore[call-overload]
+        return np.pad(kept, widths, {name: name for name in ("reflect", "edge", "wrap")}[mode])
     result = np.empty(shape, x.dtype)
     if value is not None and value.size:
         result[...] = value.reshape(())

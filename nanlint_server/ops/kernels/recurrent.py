@@ -18,7 +18,7 @@ _TAKES_ALPHA = ("LeakyRelu", "ThresholdedRelu", "Elu", *_TAKES_BETA)
 
 
 class _Cell(NamedTuple):
-    """One direction's parameters. `step` takes the projected input and the state, and gives the next state."""
+    """One direction's parameters. `step` takes the projected input and a state, and gives the next."""
 
     call: Call
     weight: Array

@@ -80,7 +80,8 @@ def resize(call: Call, x: Array, *operands: Any) -> Any:
     if old:
         first = (1, 1, call.get("height_scale"), call.get("width_scale"))
         operands = (None, operands[0] if operands else call.get("scales", first))
-    region, scales, counts = (*operands, None, None, None)[:3]
+    given: list[Any] = [*operands, None, None, None]
+    region, scales, counts = given[:3]
     axes = [axis_of(axis, x.ndim) for axis in call.get("axes") or range(x.ndim)]
     scales, counts = _plan(call, [x.shape[axis] for axis in axes], scales, counts)
     wanted = dict(zip(axes, counts, strict=True))

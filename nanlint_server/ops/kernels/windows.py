@@ -9,7 +9,7 @@ import numpy as np
 
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.kernels.call import Call, KernelError, NotCovered, kernel, reserve
+from nanlint_server.ops.kernels.call import Call, KernelError, NotCovered, kernel, part_of, reserve
 
 
 class Axis(NamedTuple):
@@ -69,13 +69,14 @@ def _padded(x: Array, axes: list[Axis], fill: Any) -> Array:
 def _taps(x: Array, axes: list[Axis]) -> Iterator[Array]:
     """For each position in the window, a view of the elements that it meets."""
     for tap in np.ndindex(*(axis.taps for axis in axes)):
-        yield x[
+        yield part_of(
+            x,
             ...,
             *(
                 slice(t * a.dilation, t * a.dilation + (a.count - 1) * a.stride + 1, a.stride)
                 for t, a in zip(tap, axes, strict=True)
             ),
-        ]
+        )
 
 
 def _biased(result: Array, bias: Array | None) -> Array:
@@ -121,7 +122,7 @@ def conv_transpose(call: Call, x: Array, weight: Array, bias: Array | None = Non
     for view, tap in zip(_taps(result, axes), np.ascontiguousarray(filters), strict=True):
         view += (tap @ flat).reshape(view.shape)
     crop = (slice(axis.before, axis.before + size) for axis, size in zip(axes, sizes, strict=True))
-    return _biased(result[..., *crop], bias)
+    return _biased(part_of(result, ..., *crop), bias)
 
 
 @kernel("MaxPool", wide=True)

@@ -1,0 +1,59 @@
+"""`nanlint probe`."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+
+from nanlint_server.cli import flags
+from nanlint_server.cli.failures import INTERRUPTED
+from nanlint_server.cli.terminal import Paint, ProgressBar, columns, complain
+from nanlint_server.cli.text_report import concise_line, render
+from nanlint_server.engines.options import PROBE_OPTIONS, read_options
+from nanlint_server.formats.files import read_source, read_stream
+from nanlint_server.probe.budget import DEFAULT_SECONDS
+from nanlint_server.probe.job import probe_source
+from nanlint_server.probe.result import Result
+from nanlint_server.probe.text import ending_lines, witness_lines
+
+_IN_FULL = 10
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="the graph (- is stdin)")
+    add("--inputs", metavar="F.npz", help="run on these inputs instead of searching")
+    add("--witness", metavar="OUT.npz", help="write the input that shows the first finding")
+    budget = f"search for up to this long (default: one pass, of {DEFAULT_SECONDS:g} s at most)"
+    add("--budget", metavar="SECONDS", type=float, help=budget)
+    flags.add_range(parser)
+    flags.add_precision(parser)
+    flags.add_dim(parser)
+    add("--seed", metavar="N", type=int, help="for the search and for missing weights (default: 0)")
+    add("--format", choices=("text", "json"), default="text")
+
+
+def run(args: Namespace) -> int:
+    given = vars(args) | {"ranges": flags.ranges(args), "dims": flags.dims(args)}
+    options = read_options({name: given[name] for name in PROBE_OPTIONS}, PROBE_OPTIONS)
+    source = read_stream(sys.stdin.buffer) if args.file == "-" else read_source(args.file)
+    with ProgressBar() as progress:
+        result = probe_source(source, options, progress=progress, survive_interrupt=True)
+    for warning in result.warnings:
+        complain(warning, "warning")
+    if args.format == "json":
+        print(json.dumps(result.json(), indent=2, allow_nan=False))
+    else:
+        _print(result)
+    return INTERRUPTED if result.ending == "interrupted" else int(bool(result.findings))
+
+
+def _print(result: Result) -> None:
+    width = columns(sys.stdout)
+    for finding, witness in zip(result.findings[:_IN_FULL], result.witnesses, strict=False):
+        print(render(result.file, replace(result.report, findings=[finding]), fix_flags=False).rstrip("\n"))
+        print(*(f"  {line}" for line in witness_lines(witness, width - 2)), "", sep="\n")
+    for finding in result.findings[_IN_FULL:]:
+        print(concise_line(result.file, result.report, finding, sys.stdout))
+    summary, *rest = ending_lines(result, width)
+    print(Paint()(summary, "bold"), *rest, sep="\n")

@@ -1,0 +1,246 @@
+"""The probe job, as the command line, the server and the Python API run it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from nanlint_server.analysis.result import Assumptions
+from nanlint_server.analysis.walk import analyze
+from nanlint_server.engines.base import RunError, bound_inputs
+from nanlint_server.engines.inputs import Inputs, make_inputs
+from nanlint_server.engines.options import Options, Progress
+from nanlint_server.engines.stand_ins import StandIns
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.files import Source, read_source
+from nanlint_server.formats.syntax import Syntax
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Node, Site, graphs_of
+from nanlint_server.lint.comments import read_comments
+from nanlint_server.lint.report import Report
+from nanlint_server.parity.feeds import reproducing_flags
+from nanlint_server.parity.sides import read_checked, side_of
+from nanlint_server.probe.budget import Budget, OutOfTime
+from nanlint_server.probe.climb import Space
+from nanlint_server.probe.findings import RULE, finding_of, with_echoes
+from nanlint_server.probe.judge import Fault, Judge
+from nanlint_server.probe.result import Ending, Result, RiskyOp, Verdict, Witness
+from nanlint_server.probe.risks import scopes_by_path
+from nanlint_server.probe.search import Search, statement_of
+from nanlint_server.probe.witnesses import check_destination, write_witnesses
+from nanlint_server.settings.files import for_file
+from nanlint_server.settings.model import Settings
+from nanlint_server.words import counted
+
+# A dim of 1 leaves a variance no freedom, and a long one makes a sum overflow.
+_OTHER_SIZES = (1, 256)
+_RESIZED_DIMS = 4
+_QUICK_RUN = 0.05  # seconds; a slower graph is not tried at the long size
+
+
+def probe_file(path: Path, options: Options | None = None, progress: Progress | None = None) -> Result:
+    return probe_source(read_source(path), options, None, progress)
+
+
+def probe_text(
+    text: str,
+    path: Path | None,
+    syntax: Syntax,
+    options: Options | None = None,
+    settings: Settings | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """For text that may not be saved. `path` names it, and its folder holds the weights."""
+    return probe_source(Source(str(path or "untitled"), path, syntax, text), options, settings, progress)
+
+
+def probe_source(
+    source: Source,
+    options: Options | None = None,
+    settings: Settings | None = None,
+    progress: Progress | None = None,
+    survive_interrupt: bool = False,
+) -> Result:
+    """Without `settings`, those of the nearest settings file apply.
+
+    With `survive_interrupt`, Ctrl-C during the search ends it, and the result holds what was found.
+    """
+    job = _Job(source, options or Options(), settings, progress or (lambda done, total, label: None))
+    try:
+        job.prepare()
+    except OutOfTime:
+        raise job.too_slow() from None
+    ending: Ending = "finished"
+    try:
+        job.run()
+    except OutOfTime:
+        ending = "budget" if job.budget.spent >= job.budget.seconds else "finished"
+    except KeyboardInterrupt:
+        if not survive_interrupt:
+            raise
+        ending = "interrupted"
+    except RunError as error:
+        raise job.placed(error) from error
+    search = job.search
+    if not (search.runs or search.faults or ending == "interrupted"):
+        raise job.placed(search.refusal) if search.refusal else job.too_slow()
+    return job.result(ending)
+
+
+class _Job:
+    def __init__(
+        self, source: Source, options: Options, settings: Settings | None, progress: Progress
+    ) -> None:
+        self.source = source
+        self.options = options
+        self.progress = progress
+        self.searches = options.inputs is None
+        self.budget = Budget(options.budget, self.searches)
+        if options.witness:
+            check_destination(options.witness)
+        self.warnings: list[str] = []
+        if settings is None:
+            settings, self.warnings = for_file(source.path) if source.path else (Settings(), [])
+        progress(0, 1, "reading")
+        parsed, ignored = read_checked(source)
+        if not parsed.models[0].graph.outputs:
+            raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to probe")
+        self.warnings += ignored
+        self.comments = read_comments(parsed)
+        self.settings = settings.merged(self.comments.settings)
+        self.ranges = {**self.settings.ranges, **options.ranges}
+        self.precision = options.precision or self.settings.precision
+        self.half = dtypes.PRECISIONS.get(self.precision, 0)
+        self.stand_ins = StandIns(options.seed)
+        self.side = side_of(source, parsed, 0, self.stand_ins)
+        self.judge = Judge(self.side.model, self.half, self.budget.tick)
+
+    def prepare(self) -> None:
+        self.progress(0, 1, "choosing inputs")
+        self.inputs = self.inputs_at(self.options)
+        # A length's range moves with the sizes, so nothing is proven from it.
+        assumed = {s.name: (s.low, s.high) for s in self.inputs.specs if s.basis not in ("length", "type")}
+        assumptions = Assumptions({**self.ranges, **assumed}, self.half, self.source.weights)
+        self.analysis = analyze(self.side.parsed.models[0], assumptions)
+        self.search = Search(self.judge, self.analysis, self.budget, self.options.seed, self.progress)
+
+    def inputs_at(self, options: Options) -> Inputs:
+        inputs = make_inputs([self.side.model], options, self.stand_ins, self.ranges, self.budget.tick)
+        if not self.half:
+            return inputs
+        specs = (
+            spec.within(spec.low, spec.high, spec.basis, self.half)._replace(dtype=self.half)
+            if spec.dtype == dtypes.FLOAT
+            else spec
+            for spec in inputs.specs
+        )
+        return replace(inputs, specs=tuple(specs))
+
+    def run(self) -> None:
+        if self.searches:
+            self.search.explore(_space(self.inputs), self.inputs.feeds, self.resized)
+        else:
+            self.search.run_given(
+                {name: self.judge.engine.retyped(x) for name, x in self.inputs.feeds.items()}
+            )
+
+    def resized(self) -> Iterator[Space]:
+        sizes = self.inputs.dims
+        free = [name for name in sizes if name not in self.options.dims][:_RESIZED_DIMS]
+        quick = self.search.quickest < _QUICK_RUN
+        for size in _OTHER_SIZES[: 1 + quick]:
+            for name in free:
+                try:
+                    yield _space(self.inputs_at(replace(self.options, dims={**sizes, name: size})))
+                except NanlintError:
+                    continue  # too large
+
+    def placed(self, error: RunError) -> NanlintError:
+        return NanlintError(f"{self.side.where(error.site)}: {error}")
+
+    def too_slow(self) -> NanlintError:
+        return NanlintError(
+            f"{self.source.name}: the budget of {self.budget.seconds:g} s ran out before the graph had "
+            "run once; raise `--budget`, or set smaller sizes with `--dim`"
+        )
+
+    def result(self, ending: Ending) -> Result:
+        parsed = self.side.parsed
+        scopes = scopes_by_path(self.analysis.root)
+        severity = self.settings.severity_of(RULE, "warning")
+        faults = sorted(self.search.faults.values(), key=lambda fault: fault.birth.site.start or 0)
+        stand_ins = self.stand_ins.names
+        pairs = [
+            (finding_of(fault, echoes, self.side, scopes, severity or "warning", bool(stand_ins)), fault)
+            for fault, echoes in with_echoes(faults)
+        ]
+        kept = [pair for pair in pairs if severity and not self.comments.silences(pair[0])]
+        by_input = {id(fault.feeds): self.witness(fault) for _, fault in kept}
+        witnesses = [by_input[id(fault.feeds)] for _, fault in kept]
+        if self.options.witness:
+            write_witnesses(self.options.witness, witnesses)
+        nodes = sum(
+            not node.is_inner for placed in graphs_of(parsed.models[0]) for node in placed.graph.nodes
+        )
+        return Result(
+            self.source.name,
+            Report(parsed, (self.analysis,), [finding for finding, _ in kept], nodes),
+            witnesses,
+            self.risky_ops(faults),
+            self.inputs,
+            self.searches,
+            self.precision,
+            stand_ins,
+            self.search.runs,
+            self.budget.spent,
+            ending,
+            reproducing_flags(self.options, replace(self.inputs, dims=dict(self.options.dims)))
+            + (f" --precision {self.options.precision}" if self.options.precision else ""),
+            list(self.notes(len(pairs) - len(kept), bool(kept))),
+            self.warnings,
+        )
+
+    def witness(self, fault: Fault) -> Witness:
+        graph = self.side.model.graph
+        bound = bound_inputs(graph, fault.feeds)
+        feeds = {value.public_name: bound[value.name] for value in graph.inputs if value.name in bound}
+        return Witness(feeds, frozenset(self.stand_ins.names))
+
+    def risky_ops(self, faults: list[Fault]) -> list[RiskyOp]:
+        """One for each statement, with the worst verdict of its nodes and calls."""
+        rated: list[tuple[Site, Verdict]] = [
+            *((r.scope.site(r.place[1]), "proven_safe") for r in self.search.risks if r.safe),
+            *((r.scope.site(r.place[1]), "undecided") for r in self.search.risks if r.listed and not r.safe),
+            *((fault.birth.site, "shown_to_fail") for fault in faults),
+        ]
+        ops = {
+            statement_of(site): RiskyOp(
+                site.item.value,
+                site.item.spelling if isinstance(site.item, Node) else "value",
+                self.side.line(site),
+                verdict,
+            )
+            for site, verdict in rated
+        }
+        return sorted(ops.values(), key=lambda op: op.line or 0)
+
+    def notes(self, ignored: int, found: bool) -> Iterator[str]:
+        if self.precision:
+            yield f"every float32 was run as {self.precision}"
+        if names := self.stand_ins.names:
+            missing = counted(len(names), "missing weight")
+            yield f"stand-in weights replace {missing}; the real ones may behave otherwise"
+        if self.search.refusal:
+            refused = counted(self.search.refused, "input")
+            yield f"the graph did not run on {refused}; the first time, {self.placed(self.search.refusal)}"
+        if ignored:
+            yield f"settings or comments hide {counted(ignored, 'finding')}"
+        if self.options.witness and not found:
+            yield f"there is no witness, so {self.options.witness} was not written"
+        if len(self.side.parsed.models) > 1:
+            yield "the graph after `// EXPECT` was not run"
+
+
+def _space(inputs: Inputs) -> Space:
+    return Space(
+        inputs.specs, {name: fed for name, fed in inputs.feeds.items() if name not in inputs.generated}
+    )

@@ -1,0 +1,130 @@
+"""Runs a graph on one input, and says which statements are to blame for what is wrong with its outputs."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nanlint_server.engines.base import Feeds, Frame, RunError, Step, converted, output_names
+from nanlint_server.engines.interpreter import NumpyEngine
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Model
+from nanlint_server.probe.origins import WIDE, Birth, Origins, Sample, Trail
+
+# A finite output is wrong when it is off by more than this share of the float64 value, plus a floor that
+# depends on the type that overflowed. The floor forgives 0 for 1e-5, as in `1 / (1 + Exp(12))` in half.
+_WRONG_SHARE = 0.01
+_HALF_FLOOR = 1e-2
+_FLOAT_FLOOR = 1e-4
+
+
+class Fault(NamedTuple):
+    birth: Birth
+    trail: Trail
+    output: int
+    sample: Sample  # of the output
+    feeds: Feeds
+    expected: float | None = None  # what float64 gives, where an overflow vanished into a finite value
+
+
+class Judge:
+    """`tick` is called after every op, and may raise to end a run."""
+
+    def __init__(self, model: Model, precision: int, tick: Callable[[], None]) -> None:
+        self.model = model
+        self.engine = NumpyEngine({dtypes.FLOAT: precision} if precision else None)
+        self.tick = tick
+        self._wide = NumpyEngine(WIDE)
+
+    def faults(self, feeds: Feeds, watch: Callable[[Step], None] | None = None) -> Iterator[Fault]:
+        """Raises RunError if the graph does not run on this input."""
+        origins = Origins(self.engine)
+
+        def see(step: Step) -> None:
+            origins.see(step)
+            if watch:
+                watch(step)
+
+        outputs = self._run(self.engine, feeds, see)
+        shown = set()
+        for birth, trail, output, sample in origins.spoiled(
+            Frame(self.model.graph, self.model.opsets), outputs
+        ):
+            shown.add(birth)
+            yield Fault(birth, trail, output, sample, feeds)
+        if vanished := [birth for birth in origins.births if birth.overflows and birth not in shown]:
+            try:
+                yield from self._harmful(vanished, feeds, outputs)
+            except RunError:
+                return  # without a float64 run nothing is shown
+
+    def _run(self, engine: NumpyEngine, feeds: Feeds, see: Callable[[Step], None]) -> list[Any]:
+        trace = engine.trace(self.model, feeds, nested=True, only=output_names(self.model.graph))
+        while True:
+            try:
+                see(next(trace))
+            except StopIteration as end:
+                outputs: list[Any] = end.value
+                return outputs
+            self.tick()
+
+    def _harmful(self, births: list[Birth], feeds: Feeds, outputs: list[Any]) -> Iterator[Fault]:
+        """The overflows that change an output.
+
+        Rounding alone can also part a run from the float64 one. So each overflow is put into a float64 run
+        by itself, and must change the same elements there.
+        """
+        exact = self._run(self._wide, feeds, lambda _: None)
+        for birth in births:
+            floor = _FLOAT_FLOOR if birth.sample.dtype == dtypes.FLOAT else _HALF_FLOOR
+            wrong = [_differing(ours, right, floor) for ours, right in zip(outputs, exact, strict=True)]
+            if not any(cells.any() for cells in wrong):
+                continue
+            carriers = _Injection(birth)
+            injected = self._run(self._wide, feeds, carriers.see)
+            for position, cells in enumerate(wrong):
+                blamed: Any = cells.any() and cells & _differing(injected[position], exact[position], floor)
+                if np.any(blamed) and (blamed := blamed & np.isfinite(outputs[position])).any():
+                    sample = Sample.of(outputs[position], blamed)
+                    yield Fault(
+                        birth, carriers.trail, position, sample, feeds, float(exact[position][sample.index])
+                    )
+                    break
+
+
+class _Injection:
+    """Puts one overflow into a float64 run, and follows it to the op where it vanishes."""
+
+    def __init__(self, birth: Birth) -> None:
+        self.birth = birth
+        self.trail = Trail(birth.site)
+        self._carrier: Any = None
+
+    def see(self, step: Step) -> None:
+        result: Any = step.results[0] if step.results else None
+        if step.place == self.birth.place:
+            overflow = self.birth.overflows.get(step.frame.path)
+            if overflow is not None and overflow.shape == np.shape(result):
+                step.results[0] = np.where(overflow != 0, overflow, result)
+                if self.trail.before is None:
+                    self._carrier = step.results[0]
+        elif self._reads_carrier(step):
+            self.trail = Trail(step.site, self.trail)
+            self._carrier = result if _is_number(result) and np.isinf(result).any() else None
+
+    def _reads_carrier(self, step: Step) -> bool:
+        reads = self._carrier is not None and any(operand is self._carrier for operand in step.operands)
+        return reads and step.node.op not in ("Shape", "Size")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "Oc"
+
+
+def _differing(found: Any, right: Any, floor: float) -> Array:
+    if not (_is_number(found) and _is_number(right) and found.shape == right.shape):
+        return np.array(False)
+    found, right = converted(found, dtypes.DOUBLE), converted(right, dtypes.DOUBLE)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.isfinite(right) & ~(abs(found - right) <= floor + _WRONG_SHARE * abs(right)))

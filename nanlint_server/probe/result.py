@@ -1,0 +1,130 @@
+"""What a probe found, as data."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from nanlint_server.engines.base import converted, is_float
+from nanlint_server.engines.inputs import Inputs
+from nanlint_server.ir import dtypes
+from nanlint_server.lint.json_form import check_json
+from nanlint_server.lint.report import Report
+from nanlint_server.rules.describe import number_text
+from nanlint_server.rules.findings import Finding
+from nanlint_server.words import counted, plain
+
+Verdict = Literal["proven_safe", "shown_to_fail", "undecided"]
+VERDICTS: tuple[Verdict, ...] = ("proven_safe", "shown_to_fail", "undecided")
+Ending = Literal["finished", "budget", "interrupted"]
+
+# An input up to this size is written out in the JSON.
+_INLINE_ELEMENTS = 1024
+
+
+class RiskyOp(NamedTuple):
+    value: str
+    op: str
+    line: int | None
+    verdict: Verdict
+
+
+@dataclass
+class Witness:
+    """The input that shows a finding, in the types that the graph declares."""
+
+    feeds: dict[str, Any]
+    stand_ins: frozenset[str]  # the names among `feeds` that stand in for weights
+    file: Path | None = None
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {name: fed for name, fed in self.feeds.items() if name not in self.stand_ins}
+
+
+@dataclass(eq=False)
+class Result:
+    file: str
+    report: Report  # with the probe's findings alone
+    witnesses: list[Witness]  # one for each finding
+    risky_ops: list[RiskyOp]
+    inputs: Inputs
+    searched: bool  # False when the inputs were given
+    precision: str
+    stand_ins: list[str]
+    runs: int
+    seconds: float
+    ending: Ending
+    reproduce: str  # flags
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # settings that have no effect
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.report.findings
+
+    def with_verdict(self, verdict: Verdict) -> list[RiskyOp]:
+        return [op for op in self.risky_ops if op.verdict == verdict]
+
+    def summary(self) -> str:
+        tried = f"in {counted(self.runs, 'run')}" if self.searched else "on the given inputs"
+        ending = {"finished": "", "budget": " (the budget ran out)", "interrupted": " (interrupted)"}[
+            self.ending
+        ]
+        if not self.findings:
+            undecided = len(self.with_verdict("undecided"))
+            left = f"; {counted(undecided, 'risky op')} undecided" if undecided else ""
+            return f"No NaN or Inf reached an output {tried}{ending}{left}"
+        first = f"{'the first ' * (len(self.findings) > 1)}at `{plain(self.findings[0].value)}`"
+        return f"Found {counted(len(self.findings), 'fault')} {tried}{ending}, {first}"
+
+    def json(self) -> dict[str, Any]:
+        result: dict[str, Any] = check_json([(self.file, self.report)])
+        for finding, witness in zip(result["findings"], self.witnesses, strict=True):
+            finding["witness"] = {
+                "file": witness.file and str(witness.file),
+                "inputs": {name: _values(fed) for name, fed in witness.inputs.items()},
+                "stand_in_weights": bool(self.stand_ins),
+            }
+        result["probe"] = {
+            **{
+                verdict: [
+                    {"value": op.value, "op": op.op, "line": op.line} for op in self.with_verdict(verdict)
+                ]
+                for verdict in VERDICTS
+            },
+            "ranges": {s.name: {"low": s.low, "high": s.high, "basis": s.basis} for s in self.inputs.specs},
+            "dims": self.inputs.dims,
+            "seed": self.inputs.seed,
+            "precision": self.precision or None,
+            "stand_in_weights": len(self.stand_ins),
+            "runs": self.runs,
+            "seconds": round(self.seconds, 2),
+            "ending": self.ending,
+            "notes": [*self.warnings, *self.notes],
+        }
+        return result
+
+
+def as_numbers(array: dtypes.Array) -> dtypes.Array:
+    """The values in a type that Python has."""
+    if is_float(array):
+        return converted(array, dtypes.DOUBLE)
+    return array.astype(np.int64) if array.dtype.kind == "V" else array
+
+
+def _values(fed: Any) -> Any:
+    """Nested lists, or None for an input that is large or that JSON cannot hold."""
+    if isinstance(fed, list):
+        return [_values(item) for item in fed]
+    if not isinstance(fed, np.ndarray) or fed.size > _INLINE_ELEMENTS or fed.dtype.kind == "c":
+        return None
+    return _strict(as_numbers(fed).tolist())
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    return number_text(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,159 @@
+"""The order of the search: a typical input, structured ones, the guided search, then other sizes."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+
+from nanlint_server.analysis.result import Analysis
+from nanlint_server.engines.base import Feeds, Place, RunError, Step, Unsupported
+from nanlint_server.engines.options import Progress
+from nanlint_server.engines.specs import Spec
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Site
+from nanlint_server.ops.kernels import TooLarge
+from nanlint_server.probe.budget import Budget
+from nanlint_server.probe.climb import Climb, Space
+from nanlint_server.probe.goals import Goal, Reading, goals_of
+from nanlint_server.probe.judge import Fault, Judge
+from nanlint_server.probe.patterns import Point, mixture, structured, valid
+from nanlint_server.probe.risks import HAZARDS, landmarks_of, risks_of
+
+_STARTS = 5
+_RESIZED_POINTS = 30
+
+
+def statement_of(site: Site) -> object:
+    """The same for every call of a function, and for the nodes that one RLX statement becomes."""
+    return site.start, site.item.value
+
+
+class Search:
+    """What it has found stays readable when `budget` or Ctrl-C ends it."""
+
+    def __init__(
+        self, judge: Judge, analysis: Analysis, budget: Budget, seed: int, progress: Progress
+    ) -> None:
+        self.risks = list(risks_of(analysis))
+        self.landmarks = landmarks_of(analysis)
+        self.judge = judge
+        self.budget = budget
+        self.progress = progress
+        self.generator = np.random.default_rng(seed)
+        self.open = {risk.place: risk for risk in self.risks if not risk.safe}
+        self.goals = {place: goals_of(risk) for place, risk in self.open.items()}
+        self.faults: dict[object, Fault] = {}
+        self.runs = 0
+        self.quickest = math.inf  # seconds for one run
+        self.refusal: RunError | None = None  # the first
+        self.refused = 0
+        self._total = len(self.open)
+        self._seen: set[bytes] = set()
+        self._leads: dict[Goal, tuple[Reading, Point]] = {}
+
+    def run_given(self, feeds: Feeds) -> None:
+        self._judge(feeds)
+
+    def explore(self, space: Space, typical: Feeds, resized: Callable[[], Iterable[Space]]) -> None:
+        """One pass. With a budget that the user chose, passes go on until there is a finding."""
+        start = tuple(_start(spec, typical[spec.name]) for spec in space.specs)
+        self._attempt(space, start, lead=True)
+        if self.refusal and isinstance(self.refusal.__cause__, TooLarge):
+            raise self.refusal
+        for turn in count():
+            before = self.runs + self.refused
+            points = structured(space.specs, start, self.landmarks, self.generator)
+            # On a slow graph the guided search still gets its share of the time.
+            self._sweep(space, points, until=self.budget.left / 2, lead=True)
+            self._guided(space, from_leads=turn == 0)
+            self._sweep(space, points)
+            for other in resized() if space.specs else ():
+                base = mixture(other.specs, self.generator)
+                self._sweep(other, islice(structured(other.specs, base, (), self.generator), _RESIZED_POINTS))
+            exhausted = self.runs + self.refused == before
+            if self.faults or exhausted or not (self.open and self.runs and self.budget.asked):
+                return
+
+    def _sweep(self, space: Space, points: Iterator[Point], until: float = 0, lead: bool = False) -> None:
+        for point in points:
+            self._report("structured inputs")
+            self._attempt(space, point, lead)
+            if self.budget.left < until:
+                return
+
+    def _guided(self, space: Space, from_leads: bool) -> None:
+        def urgency(goal: Goal) -> tuple[bool, bool]:
+            return not self._leads[goal][0].near, self.open[goal.place].node.op not in HAZARDS
+
+        # An op that no run has reached, such as one in a rare branch, gives no distance to follow.
+        goals = sorted((goal for goal in self._leads if goal.place in self.open), key=urgency)
+        for turn in range(_STARTS if space.specs else 0):
+            worthwhile = []
+            for done, goal in enumerate(goals):
+                if goal.place not in self.open:
+                    continue
+                self._report(f"guided search, `{self.open[goal.place].node.value}`", done / len(goals))
+                start = (
+                    self._leads[goal][1] if from_leads and not turn else mixture(space.specs, self.generator)
+                )
+
+                def confirm(point: Point, place: Place = goal.place) -> bool:
+                    self._attempt(space, point)
+                    return place not in self.open
+
+                near = Climb(self.judge, space, goal, self.generator, confirm).run(start)
+                # The best structured input may be a dead end, such as all zeros.
+                if near or not turn:
+                    worthwhile.append(goal)
+            goals = worthwhile
+
+    def _report(self, label: str, share: float = 0) -> None:
+        self.progress(round(share * self._total), self._total, label)
+
+    def _attempt(self, space: Space, point: Point, lead: bool = False) -> None:
+        digest = hashlib.blake2b(digest_size=16)
+        for array in point:
+            digest.update(repr(array.shape).encode() + (b"" if array.dtype == object else array.tobytes()))
+        if digest.digest() in self._seen:
+            self.budget.tick()
+            return
+        self._seen.add(digest.digest())
+
+        def watch(step: Step) -> None:
+            for goal in self.goals.get(step.place, ()):
+                reading = goal.read(step)._replace(handles=())
+                if goal not in self._leads or reading.distance < self._leads[goal][0].distance:
+                    self._leads[goal] = reading, point
+
+        try:
+            self._judge(space.feeds(point), watch if lead else None)
+        except Unsupported:
+            raise
+        except RunError as error:
+            self.refused += 1
+            self.refusal = self.refusal or error.with_traceback(None)
+
+    def _judge(self, feeds: Feeds, watch: Callable[[Step], None] | None = None) -> None:
+        began = self.budget.spent
+        for fault in self.judge.faults(feeds, watch):
+            key = statement_of(fault.birth.site)
+            known = self.faults.get(key)
+            if known is None:
+                self.budget.found_one()
+            # A NaN or Inf in the output is the plainer witness.
+            if known is None or (known.expected is not None and fault.expected is None):
+                self.faults[key] = fault
+            if fault.birth.place:
+                self.open.pop(fault.birth.place, None)
+                self.goals.pop(fault.birth.place, None)
+        self.runs += 1
+        self.quickest = min(self.quickest, self.budget.spent - began)
+        self.budget.ran_once()
+
+
+def _start(spec: Spec, fed: Any) -> Array:
+    array: Array = fed[0] if spec.is_sequence else fed
+    return valid(spec, array) if spec.is_float else array

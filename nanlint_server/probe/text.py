@@ -1,0 +1,112 @@
+"""The plain-text parts of a probe's report."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nanlint_server.engines.specs import Spec
+from nanlint_server.ir.dims import shape_text
+from nanlint_server.probe.result import VERDICTS, Result, RiskyOp, Witness, as_numbers
+from nanlint_server.rules.describe import number_text
+from nanlint_server.words import counted, plain
+
+_SHOWN_ELEMENTS = 16
+_SHOWN_INPUTS = 8
+_NAMED_OPS = 6
+_BASES = {
+    "declared": "declared",
+    "type": "its type",
+    "index": "valid indices",
+    "mask": "assumed to be a mask",
+    "length": "assumed to be a length",
+    "assumed": "assumed",
+}
+
+
+def report_text(result: Result, width: int = 120) -> str:
+    """The whole report, for a place that cannot show source lines."""
+    lines = []
+    for finding, witness in zip(result.findings, result.witnesses, strict=True):
+        line = f":{result.report.parsed.lines.line_of(finding.span.start) + 1}" if finding.span else ""
+        lines += _wrapped(f"{result.file}{line}: {finding.message}", width)
+        lines += _wrapped(f"help: {finding.hint}", width, 2) if finding.hint else []
+        lines += [*(f"  {row}" for row in witness_lines(witness, width - 2)), ""]
+    return "\n".join([*lines, *ending_lines(result, width)])
+
+
+def witness_lines(witness: Witness, width: int) -> list[str]:
+    inputs = list(witness.inputs.items())
+    lines = [
+        plain(f"witness: {witness.file}")
+        if witness.file
+        else "witness:"
+        if inputs
+        else "witness: no input is needed"
+    ]
+    for name, fed in inputs[:_SHOWN_INPUTS]:
+        lines += _wrapped(f"{name} {_described(fed)}", width, 2)
+    if len(inputs) > _SHOWN_INPUTS:
+        lines.append(f"  and {counted(len(inputs) - _SHOWN_INPUTS, 'more input')}")
+    return lines
+
+
+def ending_lines(result: Result, width: int) -> Iterator[str]:
+    """The summary, the risky ops by verdict, and what was assumed."""
+    yield from _wrapped(result.summary(), width)
+    for verdict in VERDICTS:
+        ops = result.with_verdict(verdict)
+        label = f"{verdict.replace('_', ' ')}:"
+        yield from _wrapped(f"{label:<14} {len(ops):,}{_listed(ops)}", width, 2)
+    if specs := result.inputs.specs:
+        yield from _wrapped(f"{'ranges:':<14} {'; '.join(map(_range, specs))}", width, 2)
+    if sizes := result.inputs.dims:
+        yield from _wrapped(
+            f"{'sizes:':<14} {', '.join(f'{name}={n}' for name, n in sizes.items())}", width, 2
+        )
+    for note in result.notes:
+        yield from _wrapped(f"note: {note}", width)
+    yield plain(f"Reproduce with {result.reproduce}")
+
+
+def _wrapped(text: str, width: int, indent: int = 0) -> list[str]:
+    margin = " " * indent
+    return textwrap.wrap(
+        plain(text),
+        width,
+        initial_indent=margin,
+        subsequent_indent=margin + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _listed(ops: list[RiskyOp]) -> str:
+    if len(ops) > _NAMED_OPS:
+        return f" ({', '.join(f'{count} {op}' for op, count in Counter(op.op for op in ops).most_common())})"
+    named = (f"{op.op} on line {op.line}" if op.line else f"{op.op} `{op.value}`" for op in ops)
+    return f" ({', '.join(named)})" if ops else ""
+
+
+def _range(spec: Spec) -> str:
+    ends = (number_text(end) if spec.is_float else str(int(end)) for end in (spec.low, spec.high))
+    return f"{spec.name} {' to '.join(ends)} ({_BASES[spec.basis]})"
+
+
+def _described(fed: Any) -> str:
+    if not isinstance(fed, np.ndarray):
+        return f"is a sequence of {len(fed)}" if isinstance(fed, list) else "is not a tensor"
+    if fed.size <= _SHOWN_ELEMENTS:
+        return f"= {_nested(fed)}"
+    shape = shape_text(fed.shape)
+    if fed.dtype.kind in "Oc":
+        return f"has shape {shape}"
+    low, high = (number_text(float(end)) for end in (as_numbers(fed).min(), as_numbers(fed).max()))
+    return f"has shape {shape}, " + (f"all {low}" if low == high else f"from {low} to {high}")
+
+
+def _nested(array: Any) -> str:
+    # NumPy prints the fewest digits that tell a value from its neighbours, so a witness can be typed back in.
+    return f"[{', '.join(map(_nested, array))}]" if np.ndim(array) else str(array).lower()
