@@ -3,8 +3,7 @@
 import random
 
 import pytest
-from support.files import CASES
-from support.rlx import STATEMENTS, graph, graph_of, one_op
+from support.rlx import SEEDS, STATEMENTS, graph, graph_of, mutated, one_op
 
 from nanlint_server import limits
 from nanlint_server.formats.rlx.syntax import RLX
@@ -34,7 +33,7 @@ def test_all_that_upstream_accepts():
     ]
     assert [value.name for value in body.outputs] == ["%7", "%2", "%2"]
     assert body.nodes[0].lowering[:4] == ("Neg", "%2", ("%7",), "minus")
-    assert text[slice(*body.nodes[0].layout.op.shifted(body.nodes.starts[0]))] == "Neg"
+    assert text[slice(*body.nodes[0].layout.op.shifted(body.nodes.starts[0]))] == '{ "Activation" : "Neg" }'
 
 
 @pytest.mark.parametrize(
@@ -161,21 +160,6 @@ def outline(parsed):
                 items.append((start, repr(item)))
     assert all(0 <= span.start <= span.end <= len(parsed.text) for span in spans if span)
     return parsed.problems, spans, items
-
-
-SEEDS = [path.read_text() for path in sorted(CASES.glob("*.rlx"))] + [graph_of(*s) for s in STATEMENTS]
-PIECES = [
-    *'{}[]()",:%?#\\-.019 \t\r\n', "\u2028", "😀", "\0", "//", "// EXPECT\n", "return ", "graph @", "inf", "nan",
-    "null", "none", "true", "1e999", "9" * 18, "9" * 5000, "-1", "?0", "[]", "{}", "%0, ", "f16", "bool", "c64",
-]  # fmt: skip
-
-
-def mutated(text, rng):
-    start = rng.randrange(len(text) + 1)
-    other = rng.choice(SEEDS)
-    at = rng.randrange(len(other))
-    piece = rng.choice(["", rng.choice(PIECES), rng.choice(PIECES), other[at : at + rng.randrange(40)]])
-    return text[:start] + piece + text[start + rng.choice([0, 1, 1, 3, 20]) :]
 
 
 def test_every_prefix_parses_with_spans_inside_the_text():

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nanlint_server.formats.rlx.dtypes import type_text
 from nanlint_server.ir import dtypes
+from support.files import CASES
 
 
 def graph(*lines):
@@ -83,7 +84,8 @@ _POOL = '"kernel_size":[2,2],"stride":[2,1],"padding":[1,0]'
 _erf = np.vectorize(math.erf)
 
 _ACTIVATIONS = {
-    "Relu": lambda x: np.maximum(x, 0), "Sigmoid": sigmoid, "Tanh": np.tanh, "Exp": np.exp, "Neg": np.negative,
+    "Relu": lambda x: np.maximum(x, 0), "Sigmoid": sigmoid, "Tanh": np.tanh, "Exp": np.exp,
+    "Neg": np.negative,
     "Abs": np.abs, "Sin": np.sin, "Cos": np.cos, "Tan": np.tan, "Atan": np.arctan, "Floor": np.floor,
     "Ceil": np.ceil, "Sign": np.sign, "Erf": _erf, "Softplus": lambda x: np.logaddexp(x, 0),
     "Softsign": lambda x: x / (1 + abs(x)), "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
@@ -226,3 +228,19 @@ STATEMENTS = [
 
 def graph_of(payload, operands, result):
     return one_op(payload, map(declared, operands), declared(result))
+
+
+SEEDS = [path.read_text() for path in sorted(CASES.glob("*.rlx"))] + [graph_of(*s) for s in STATEMENTS]
+PIECES = [
+    *'{}[]()",:%?#\\-.019 \t\r\n', "\u2028", "😀", "\0", "//", "// EXPECT\n", "return ", "graph @",
+    "inf", "nan", "null", "none", "true", "1e999", "9" * 18, "9" * 5000, "-1", "?0", "[]", "{}",
+    "%0, ", "f16", "bool", "c64",
+]  # fmt: skip
+
+
+def mutated(text, rng):
+    start = rng.randrange(len(text) + 1)
+    other = rng.choice(SEEDS)
+    at = rng.randrange(len(other))
+    piece = rng.choice(["", rng.choice(PIECES), rng.choice(PIECES), other[at : at + rng.randrange(40)]])
+    return text[:start] + piece + text[start + rng.choice([0, 1, 1, 3, 20]) :]

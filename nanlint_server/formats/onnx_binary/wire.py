@@ -7,6 +7,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.foreign import is_onnx_binary
 
 _VARINT, _LENGTH_PREFIXED = 0, 2
+_FIRST_TAG = b"\x08"
 
 
 def decode_model(data: bytes) -> onnx.ModelProto:
@@ -20,11 +21,15 @@ def decode_model(data: bytes) -> onnx.ModelProto:
         raise NanlintError(_cause(data, str(error))) from None
     if not proto.HasField("graph"):
         raise NanlintError("holds no graph: it is truncated, or it is not an ONNX model")
+    if proto.ir_version >= 3 and not proto.opset_import:
+        raise NanlintError(
+            "has no `opset_import`: it is truncated after its graph, or was written without one"
+        )
     return proto
 
 
 def _cause(data: bytes, complaint: str) -> str:
-    if not is_onnx_binary(data):
+    if not is_onnx_binary(data) and data != _FIRST_TAG:
         return "is not an ONNX model: it does not decode as protobuf"
     if "depth" in complaint.lower():
         return "nests subgraphs or types more deeply than protobuf can decode"

@@ -100,8 +100,7 @@ class _Editor:
     def _clamp(self, repair: repairs.ClampOperand) -> list[TextEdit]:
         name, low, high = repair.operand.name, repair.low, repair.high
         if (step := self.body.steps.get(name)) and step.op == "Sqrt":  # inside Rsqrt
-            smallest = dtypes.FLOATS[repair.operand.dtype].smallest_normal
-            name, low, high = step.inputs[0], max((low or 0) ** 2, smallest), None
+            name = step.inputs[0]
         x = self._written(name)
         # The bounds of a Clamp are f32, whatever it clamps.
         f32 = dtypes.FLOATS[dtypes.FLOAT]
@@ -133,10 +132,11 @@ class _Editor:
             and not element_count(result.dims) == element_count(declared.dims) == 1
         ):
             raise Unmodelled
-        layout = self.statement.layout
-        after_equals = len(self.line) - len(self.line.partition("=")[2].lstrip())
-        end = len(self.line[: self.line.rindex(":", 0, layout.type and layout.type.start)].rstrip())
-        return TextEdit(Span(after_equals, end).shifted(self.start), call_text(call))
+        span = self.statement.payload.span
+        return TextEdit(
+            Span(span.start, (self.statement.layout.operands or span).end).shifted(self.start),
+            call_text(call),
+        )
 
     def _squeeze(self, x: Typed, axes: tuple[int, ...]) -> list[TextEdit]:
         """The result gets another shape, so each statement that it reaches is declared anew."""

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from nanlint_server.formats.rlx.scanner import Fault, not_one_of
-from nanlint_server.formats.rlx.statements import Statement, word_span
+from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.ir.source import Span, TextEdit
 
 _LARGEST = 2**62
@@ -17,6 +17,13 @@ def is_integer(value: Any, least: int = 0) -> bool:
 
 def is_number(value: Any) -> bool:
     return type(value) is float or (type(value) is int and abs(value) < 1e300)
+
+
+def _word_span(line: str, span: Span) -> Span:
+    """A variant's name, without the quotes or blanks around it."""
+    text = line[span.start : span.end]
+    start = span.end - len(text.lstrip('" \t'))
+    return Span(start, start + len(text.strip('" \t,')))
 
 
 class Fields:
@@ -89,7 +96,7 @@ class Fields:
 
     def _among(self, word: str, choices: Collection[str], span: Span, what: str) -> str:
         if word not in choices:
-            raise not_one_of("bad-attribute", word_span(self.line, span), word, choices, what)
+            raise not_one_of("bad-attribute", _word_span(self.line, span), word, choices, what)
         return word
 
     def _missing(self, name: str, wanted: str) -> Fault:

@@ -38,7 +38,7 @@ class Payload(NamedTuple):
     op: str
     body: Any
     places: dict[Path, Place]  # by the keys that lead there, the op first
-    is_json: bool
+    span: Span
 
 
 def read_payload(scanner: Scanner) -> Payload:
@@ -49,11 +49,11 @@ def read_payload(scanner: Scanner) -> Payload:
     span = Span(start, scanner.at)
     if isinstance(value, str):
         name = Span(start + is_json, scanner.at - is_json)
-        return Payload(value, None, {(value,): Place(name, span)}, is_json)
+        return Payload(value, None, {(value,): Place(name, span)}, span)
     if len(value) != 1:
         raise Fault("syntax", span, f"a payload names one op, but this one has {len(value)} keys")
     ((op, body),) = value.items()
-    return Payload(op, body, reader.places, is_json)
+    return Payload(op, body, reader.places, span)
 
 
 def read_json(scanner: Scanner) -> Any:

@@ -71,7 +71,7 @@ def parse_node(line: str) -> Statement:
     result = Typed(id_of(name), dims=_dims(scanner), dtype=_dtype(scanner))
     type_span = Span(type_start, scanner.at)
     label = _label(scanner)
-    spelling, op_span = _spelling(payload, line)
+    op_span = payload.places[payload.op,].key if payload.op == "Constant" else payload.span
     fields = tuple(
         AttributeLayout(path[1], *place) for path, place in payload.places.items() if len(path) == 2
     )
@@ -87,21 +87,12 @@ def parse_node(line: str) -> Statement:
             (field.value_span for field in fields if (payload.op, field.name) == ("Constant", "data")), None
         ),
     )
-    return Statement(result, payload, tuple(map(id_of, operands)), label, layout, spelling)
+    return Statement(result, payload, tuple(map(id_of, operands)), label, layout, _spelling(payload))
 
 
-def word_span(line: str, span: Span) -> Span:
-    """A variant's name, without the quotes or blanks around it."""
-    text = line[span.start : span.end]
-    start = span.end - len(text.lstrip('" \t'))
-    return Span(start, start + len(text.strip('" \t,')))
-
-
-def _spelling(payload: Payload, line: str) -> tuple[str, Span]:
-    place = payload.places[payload.op,]
-    if payload.op in ("Activation", "Binary", "Compare") and isinstance(payload.body, str) and payload.body:
-        return payload.body, word_span(line, place.value)
-    return payload.op, place.key
+def _spelling(payload: Payload) -> str:
+    has_variant = payload.op in ("Activation", "Binary", "Compare") and isinstance(payload.body, str)
+    return (has_variant and payload.body) or payload.op
 
 
 def _ids(scanner: Scanner) -> list[re.Match[str]]:

@@ -1,12 +1,9 @@
-"""RLX text as a `Syntax`."""
+"""RLX text as a `Syntax`. The reader is imported on first use, so that checking ONNX does not pay for it."""
 
 import re
 from collections.abc import Iterable, Mapping
 
 from nanlint_server.formats.rlx.dtypes import dtype_text, type_text
-from nanlint_server.formats.rlx.edits import write_repair
-from nanlint_server.formats.rlx.graphs import FileReader
-from nanlint_server.formats.rlx.state import Line, Reusable
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.graph import Node, Site, Value
@@ -23,6 +20,9 @@ class Rlx(Syntax):
     trailing_comments = False
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
+        from nanlint_server.formats.rlx.graphs import FileReader
+        from nanlint_server.formats.rlx.state import Line, Reusable
+
         # For each graph, its lines and the place to report that it has none.
         sections: list[tuple[list[Line], Span]] = [([], Span(0, min(len(text), 1)))]
         directives = []
@@ -60,6 +60,8 @@ class Rlx(Syntax):
     def edits(
         self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
     ) -> list[TextEdit] | None:
+        from nanlint_server.formats.rlx.edits import write_repair
+
         return write_repair(parsed, site, repair, names)
 
 
