@@ -107,4 +107,6 @@ def _rare_collections() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # or the next allocation would start that scan
+        gc.unfreeze()
         gc.set_threshold(*usual)

@@ -33,7 +33,7 @@ def check_once(request: Request, workers: int) -> int:
 def _check_and_collect(request: Request, file: str) -> Outcome:
     """The automatic collector is all but off, and an analysis has cycles that hold its weights."""
     outcome = check_file(request, file)
-    gc.collect(0)
+    gc.collect(1)
     return outcome
 
 

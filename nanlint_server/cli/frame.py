@@ -1,6 +1,8 @@
 """Chooses the command, and turns however it ends into an exit status and at most one line."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -27,6 +29,9 @@ _STATUSES = "exit status: 0 clean, 1 findings or failed parity, 2 the job could 
 
 def main(argv: Sequence[str] | None = None) -> int:
     _prepare_streams()
+    if argv is None:
+        # Python's last collection would free a large analysis piece by piece, just before the system does.
+        atexit.register(gc.freeze)
     try:
         try:
             return _dispatch(list(sys.argv[1:] if argv is None else argv))

@@ -30,7 +30,7 @@ def test_try_repo(folder, tmp_path_factory):
 
     done = subprocess.run(
         [sys.executable, "-m", "pre_commit", "try-repo", hooks, "--all-files", "--color", "never"],
-        env=environment(PRE_COMMIT_HOME=str(tmp_path_factory.mktemp("home"))),
+        env=environment(PRE_COMMIT_HOME=str(tmp_path_factory.mktemp("home")), PIP_COMPILE="false"),
         capture_output=True,
         text=True,
     )

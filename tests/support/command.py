@@ -1,10 +1,12 @@
 """Runs the `nanlint` command, and compares what it prints with snapshots."""
 
+import atexit
 import io
 import json
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +16,9 @@ from nanlint_server.cli import main
 
 COMMAND = [sys.executable, "-m", "nanlint_server"]
 UPDATING = bool(os.environ.get("NANLINT_UPDATE_SNAPSHOTS"))
+# Where bytecode may not be written, each process would spend a second compiling NumPy.
+_BYTECODE = tempfile.TemporaryDirectory()
+atexit.register(_BYTECODE.cleanup)
 
 
 class Ran(NamedTuple):
@@ -40,8 +45,9 @@ def _not_json(word):
 
 def environment(**extra):
     """This process's, without what would change the look of a report."""
-    looks = ("NO_COLOR", "FORCE_COLOR", "COLUMNS", "PYTHONUNBUFFERED")
-    return {name: value for name, value in os.environ.items() if name not in looks} | extra
+    dropped = ("NO_COLOR", "FORCE_COLOR", "COLUMNS", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if name not in dropped}
+    return kept | ({"PYTHONPYCACHEPREFIX": _BYTECODE.name} if sys.dont_write_bytecode else {}) | extra
 
 
 def nanlint(*args, stdin=b"", **variables):
