@@ -213,6 +213,8 @@ def _measured(a: Array, b: Array, tolerance: Tolerance) -> Comparison:
     found = measure(a.ravel(), b.ravel())
     index = found.max_abs_index
     reason = _breach(found, tolerance, a.size)
+    if reason.startswith("max abs"):
+        reason += _rounding_remark(a, b, found)
     return Comparison(
         not reason,
         tolerance,
@@ -253,6 +255,15 @@ def _breach(found: Metrics, tolerance: Tolerance, total: int) -> str:
         if bound is not None and error > bound:
             breaches.append(f"{name} {_apart(error, bound, 3)} is above {bound:.12g}")
     return ", and ".join(breaches)
+
+
+def _rounding_remark(a: Array, b: Array, found: Metrics) -> str:
+    """A fixed bound on the error can be finer than the type is at large values."""
+    dtype = dtypes.from_numpy(min(a.dtype, b.dtype, key=lambda kind: kind.itemsize))
+    if dtype not in dtypes.ARITHMETIC_FLOATS:
+        return ""
+    step = dtypes.FLOATS[dtype].epsilon * abs(float(a.flat[found.max_abs_index]))
+    return f", though only the last bits of a {dtypes.NAMES[dtype]} that large" * (found.max_abs <= 4 * step)
 
 
 def _apart(value: float, bound: float, digits: int) -> str:

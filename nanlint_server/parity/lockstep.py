@@ -46,7 +46,7 @@ def compare_runs(plan: Plan, on_node: Callable[[int], None]) -> Outcome:
     first, second = plan.first.side, plan.second.side
     if not (plan.first.engine.fuses or plan.second.engine.fuses):
         return _Lockstep(plan).outcome(on_node)
-    values = []
+    values: list[list[Any]] = []
     for run in (plan.first, plan.second):
         on_node(len(values) * len(first.model.graph.nodes) // 2)
         with _placing_errors(run.side):

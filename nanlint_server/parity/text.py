@@ -27,6 +27,8 @@ def report_text(result: Result, width: int = 120, paint: Paint = _unpainted) -> 
     for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed):
         lines += _headline(outcome, paint)
         lines += _divergence(outcome, width)
+        if not outcome.passed:
+            lines += ["", *_wrapped(f"{outcome.name}:", width)]
         lines += _wrapped(_tally(outcome), width)
         if result.passed or not outcome.passed:
             lines += _table(outcome, width, paint)
@@ -95,18 +97,18 @@ def _mention(row: Row, side: Side) -> str:
 
 
 def _tally(outcome: Outcome) -> str:
-    ops = counted(len(outcome.rows), "op")
+    only_outputs = len(outcome.outputs) == len(outcome.rows)
+    ops = counted(len(outcome.rows), "output" if only_outputs else "op")
     if outcome.passed:
         verdict = f"{ops} within {outcome.tolerance}" if outcome.worst else f"{ops} with equal bits"
-        verdict += f", the worst being {_mention(outcome.worst, outcome.first)}" if outcome.worst else ""
+        if outcome.worst and len(outcome.rows) > 1:
+            verdict += f", the worst being {_mention(outcome.worst, outcome.first)}"
     else:
         failed = [row for row in outcome.rows if not row.comparison]
         spoiled = sum(row.is_output for row in failed)
-        verdict = f"{outcome.name}: {len(failed):,} of {ops} outside {outcome.tolerance}"
-        if outcome.outputs:
-            verdict += (
-                f", {counted(spoiled, 'output')} among them" if spoiled else "; the outputs are within it"
-            )
+        verdict = f"{len(failed):,} of {ops} outside {outcome.tolerance}"
+        if outcome.outputs and not only_outputs:
+            verdict += f", {counted(spoiled, 'output')} among them" if spoiled else "; the outputs pass"
     return verdict + f"; {counted(outcome.unpaired, 'value')} unpaired" * bool(outcome.unpaired)
 
 

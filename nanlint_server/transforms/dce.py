@@ -46,7 +46,8 @@ def without_orphans(original: Model, model: Model) -> Model:
 
 def _called(model: Model) -> set[tuple[str, str, str]]:
     bodies = {function.key: function.graph for function in model.functions}
-    pending, called = [model.graph], set()
+    pending = [model.graph]
+    called: set[tuple[str, str, str]] = set()
     while pending:
         for graph, *_ in graphs_of(Model(pending.pop())):
             found = {(node.domain, node.op, node.overload) for node in graph.nodes} & bodies.keys() - called

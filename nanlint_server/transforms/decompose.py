@@ -64,7 +64,7 @@ def _attention(node: Node, facts: list[Fact], writer: Writer) -> bool:
     from nanlint_server.formats.onnx_binary.proto import from_proto, node_to_proto, type_to_proto
 
     types = [
-        type_to_proto(Type(fact.dtype, fact.shape and (None,) * len(fact.shape)))
+        type_to_proto(Type(fact.dtype, None if fact.shape is None else (None,) * len(fact.shape)))
         if name
         else onnx.TypeProto()
         for name, fact in zip(node.inputs, facts, strict=True)

@@ -48,9 +48,8 @@ def halve(model: Model, dtype: int, weights: Loader = None) -> Transformed:
         result = replace(result, graph=replace(graph, inputs=inputs, values=values), ir_version=4)
     notes = list(newer.notes)
     if halver.untyped:
-        notes.append(
-            f"{counted(len(halver.untyped), 'value')} of unknown type, such as `{halver.untyped[0]}`, got no Cast"
-        )
+        count = counted(len(halver.untyped), "value")
+        notes.append(f"{count} of unknown type, starting with `{halver.untyped[0]}`, got no Cast")
     if halver.overflowed:
         notes.append(
             f"{counted(len(halver.overflowed), 'constant')} overflowed {dtypes.NAMES[dtype]} to Inf, "

@@ -39,7 +39,7 @@ def _legalize(model: Model) -> Transformed:
         if not risky:
             return False
         targets = {static(case[-1].shape) for case in cases}
-        fixed = writer.constant(*targets) if len(targets) == 1 and None not in targets else ""
+        fixed = writer.constant(targets.pop()) if len(targets) == 1 and None not in targets else ""
         expanded = {}
         for name in risky:
             # Expand broadcasts both ways, so the other operands' shapes lead to the result's.

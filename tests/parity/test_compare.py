@@ -62,6 +62,12 @@ def test_cosine_thresholds(angle, passing):
     assert [name for name in PRESETS if compare(a, b, name)] == PRESETS[4 - passing :]
 
 
+def test_an_error_at_the_limit_of_the_type_is_called_one():
+    a, b = np.array([3.121, 1], np.float16), np.array([3.12, 1], np.float16)
+    assert compare(a, b, "loose").reason.endswith("only the last bits of a float16 that large")
+    assert compare(f32(*a), f32(*b), "loose").reason == "max abs 0.00195 is above 0.001"
+
+
 def test_thresholds_override_the_preset():
     a, b = f32(100, 1), f32(100.5, 1)
     assert not compare(a, b)
