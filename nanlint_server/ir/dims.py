@@ -147,7 +147,9 @@ def _key(dim: Dim) -> str:
 def _applied(function: str, arguments: Shape, least: float, most: float) -> Sym:
     source = max(map(source_of, arguments))
     texts = [str(argument) for argument in arguments]
-    text = "?" if source is Source.UNKNOWN else f"{function}({','.join(texts)})"
+    # Sizes that broadcast together are equal wherever none is 1, so one name stands for all.
+    text = min(texts, key=len) if function == "either" else f"{function}({','.join(texts)})"
+    text = "?" if source is Source.UNKNOWN else text
     if len(text) > _LONGEST or sum(len(_key(argument)) for argument in arguments) > 8 * _LONGEST:
         raise TooComplex
     key = f"{function}({','.join(map(_key, arguments))})"

@@ -60,7 +60,9 @@ def _run(use: Use, inputs: list[Array | None]) -> list[Array] | None:
 
 
 def _is_defined(use: Use) -> bool:
-    """False for a cast to an integer type that cannot hold the value: backends differ there."""
+    """False where backends differ: a cast to an integer that cannot hold the value, or a pool past its pads."""
+    if use.op == "AveragePool":
+        return not (use.get("ceil_mode") and use.get("count_include_pad"))
     target, (low, high, nan) = use.dtypes[0], use[0].bounds
     if use.op not in CASTS or use[0].dtype not in dtypes.FLOATS or target not in dtypes.INTEGERS:
         return True

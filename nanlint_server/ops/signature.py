@@ -67,7 +67,9 @@ def _slots(node: Node, names: Sequence[str], parameters: Sequence[Parameter], no
         return
     for index, name in enumerate(names):
         parameter = _parameter(parameters, index)
-        if not name and (parameter.option == "single" or (variadic and parameter.homogeneous)):
+        if not name and (
+            parameter.option == "single" or (parameter.option == "variadic" and parameter.homogeneous)
+        ):
             message = f"the {noun} `{parameter.name}` of `{node.spelling}` cannot be left out"
             yield Refusal("bad-operands", message)
 

@@ -34,8 +34,10 @@ class Birth(NamedTuple):
     index: tuple[int, ...] | None = None
     bad: int | None = None
     total: int | None = None
+    everywhere: bool = False  # every element is bad, though their number is not known
     # It takes over an intended Inf that only some inputs turn into NaN.
     tentative: bool = False
+    replaces: tuple[Origin, ...] = ()  # the intended Infs that it takes over
     before: Array | None = None  # for "precision", the values as they were
 
 

@@ -39,8 +39,12 @@ class Case(NamedTuple):
         path = path_of(review, self.scope, site, birth, self.fate) if self.traced and not quiet else ()
         part: Part = "call" if getattr(site.item, "inputs", None) else "literal"
         span = review.span(site, part)
+        # Layers repeat a fault. Errors are each shown in full.
+        group = f"{kinds_text(birth.kinds)} from {getattr(site.item, 'spelling', 'an initializer')}" * (
+            severity != "error"
+        )
         return review.finding(
-            rule, severity, self.scope, site, span, message, hint=hint, path=path, fixes=fixes
+            rule, severity, self.scope, site, span, message, hint=hint, path=path, fixes=fixes, group=group
         )
 
 
@@ -59,17 +63,19 @@ def extent(birth: Birth) -> str:
     if not birth.index:
         return ""
     if birth.bad is None or birth.total is None:
-        return f" at {index_text(birth.index)}"
+        return f" at {index_text(birth.index)}" + " (every element)" * birth.everywhere
     if birth.bad < birth.total:
         return f" at {index_text(birth.index)} ({birth.bad:,} of {birth.total:,} elements)"
-    return f" at {index_text(birth.index)} ({f'all {birth.total:,} elements' if birth.total > 1 else 'every element'})"
+    return f" at {index_text(birth.index)}" + f" (all {birth.total:,} elements)" * (birth.total > 1)
 
 
 def ending(case: Case) -> str:
     verdict, output = case.fate
     if verdict == "reaches":
         return (
-            "; it is an output" if output == case.site.item.value else f"; it reaches the output `{output}`"
+            f"; `{output}` is an output"
+            if output == case.site.item.value
+            else f"; it reaches the output `{output}`"
         )
     if verdict == "undecided":
         return f"; it may reach the output `{output}`" if output else ""
@@ -87,7 +93,7 @@ def _element(known: Fact, index: tuple[int, ...] | None) -> str:
 
 
 def operand_values(case: Case) -> str:
-    """The operands at the first bad element, as in ", where `n` is 0"."""
+    """The operands at the first bad element, as in ": `n` is 0"."""
     node, index = case.site.item, case.birth.index
     if not isinstance(node, Node):
         return ""
@@ -111,4 +117,4 @@ def operand_values(case: Case) -> str:
             parts.append(f"{label} holds {kinds_text(known.taints[0].kinds)}")
         elif known.dtype in dtypes.FLOATS and (text := bounds_text(known.bounds, known.dtype)):
             parts.append(f"{label} is {text}")
-    return ", where " + " and ".join(parts[:4]) if parts else ""
+    return ": " + " and ".join(parts[:4]) if parts else ""

@@ -32,7 +32,8 @@ def rewritten(scope: Scope, site: Site, title: str, change: Callable[[Array], Ar
 
     def values() -> Array:
         old = np.asarray(read())
-        return np.asarray(change(old.astype(np.float64))).astype(old.dtype)
+        with np.errstate(all="ignore"):
+            return np.asarray(change(old.astype(np.float64))).astype(old.dtype)
 
     return (Fix(f"{title} (changes the result)", "unsafe", site, SetLiteral(values), scope.opsets),)
 

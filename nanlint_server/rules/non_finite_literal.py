@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
 from nanlint_server.ops.facts import NAN
+from nanlint_server.ops.step import Birth
 from nanlint_server.rules.births import cases, ending, extent
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
@@ -21,9 +22,12 @@ from nanlint_server.rules.review import Review
 
 
 def check(review: Review) -> Iterator[Finding]:
+    blamed_elsewhere = {origin for *_, birth in review.events(Birth) for origin in birth.replaces}
     for case in cases(review, "literal"):
         item, birth, severity = case.site.item, case.birth, case.severity
-        if isinstance(item, Node) and item.is_inner and severity == "hint":
+        if severity == "hint" and (
+            birth.origin in blamed_elsewhere or (isinstance(item, Node) and item.is_inner)
+        ):
             continue
         message = f"`{item.value}` holds {kinds_text(birth.kinds)}{extent(birth)}"
         if not birth.origin.intended:
@@ -35,7 +39,10 @@ def check(review: Review) -> Iterator[Finding]:
             hint, title = "use a large finite value, or drop it before the output", ""
         else:
             hint, title = "this is usual for a mask, a bound or padding", ""
-        if severity != "hint" or case.fate.verdict == "dropped":
+        if severity == "hint" and case.fate.verdict == "undecided":
+            message += "; whether that is harmless depends on the input"
+            hint = "a mask is fine unless it hides a whole row or meets a 0: `nanlint probe` looks for such an input"
+        else:
             message += ending(case)
         dtype = case.scope.rounding(birth.origin.name)
         largest = dtypes.FLOATS.get(dtype, dtypes.FLOATS[dtypes.FLOAT]).largest

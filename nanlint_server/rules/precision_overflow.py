@@ -39,7 +39,7 @@ def check(review: Review) -> Iterator[Finding]:
         message = f"`{case.site.item.value}` holds {'a value' if first is None else number_text(first)}{extent(birth)}"
         message += f", which is {kinds_text(birth.kinds)} in {spelled}"
         message += ending(case) if case.fate.verdict == "reaches" else ""
-        hint = f"{spelled} ends at {number_text(largest)}: clamp the constant, or keep this part in float32"
+        hint = f"{spelled} ends at {number_text(largest)}: clamp the constant, or keep this part in {review.syntax.spell_dtype(dtypes.FLOAT)}"
         fixes = made_finite(case.scope, case.site, f"Clamp it to the range of {spelled}", largest)
         severity: Severity = "hint" if _is_harmless(case) else "warning"
         yield case.finding("precision-overflow", severity, message, hint, fixes)

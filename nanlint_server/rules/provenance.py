@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from nanlint_server import limits
 from nanlint_server.analysis.result import Scope
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ops.facts import Fact, Origin, Taint
 from nanlint_server.ops.step import Birth, Lost
@@ -81,7 +82,9 @@ def _spoiled_operand(scope: Scope, node: Node, origin: Origin) -> tuple[Scope, s
 def _causes(scope: Scope, node: Node) -> list[Place]:
     """The constants and the intended Infs that a culprit's operands come from, the furthest first."""
     places: dict[tuple[Scope, str], Place] = {}
-    pending = [(scope, name) for name in node.inputs]
+    pending = [
+        (scope, name) for name in (node.inputs[4:] if node.op == "BatchNormalization" else node.inputs)
+    ]
     for owner, name in pending:
         known, found = owner.fact(name), owner.definition(name)
         meant = [taint.origin for taint in known.taints if taint.origin.intended and taint.some]
@@ -92,7 +95,7 @@ def _causes(scope: Scope, node: Node) -> list[Place]:
             places[found[0], name] = Place(*found, name)
             pending += [(found[0], source) for source in getattr(found[1].item, "inputs", ())]
     return sorted(
-        reversed(places.values()), key=lambda p: (p.site.start or 0, p.scope.producers.get(p.name, -1))
+        reversed(places.values()), key=lambda p: (p.scope is scope, p.scope.producers.get(p.name, -1))
     )
 
 
@@ -102,6 +105,13 @@ def _note(place: Place) -> str:
         return f"is {number_text(known.bounds.low)}"
     if known.taints:
         return f"holds {kinds_text(known.taints[0].some or known.taints[0].kinds)}"
+    if (
+        known.bounds.low < 0
+        and known.dtype in dtypes.FLOATS
+        and known.value is not None
+        and known.value.all()
+    ):
+        return f"holds {number_text(known.bounds.low)}"
     return "holds 0" if known.value is not None and not known.value.all() else "is a constant"
 
 

@@ -10,6 +10,7 @@ from nanlint_server.ir.graph import NO_ATTRIBUTES, Node
 from nanlint_server.ir.repairs import ClampOperand, Operand, Rewrite
 from nanlint_server.ops.bounds.intervals import has_zero, point
 from nanlint_server.ops.facts import Fact
+from nanlint_server.ops.families import FLOAT_UNARY
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import Fix
 from nanlint_server.rules.literal_fixes import made_finite
@@ -56,9 +57,12 @@ class _Culprit(NamedTuple):
         name, known = self.node.inputs[index], self.operand(index)
         if known.dtype not in dtypes.ARITHMETIC_FLOATS:
             return ()
+        # RLX guards the operand of `Rsqrt`, which lowers to a root and a reciprocal.
+        inner = self.scope.producer(name)
+        said = low * low if low and inner and inner.is_inner and inner.op == "Sqrt" else low
         ends = [
             f"{word} {number_text(end)}"
-            for word, end in (("at least", low), ("at most", high))
+            for word, end in (("at least", said), ("at most", high))
             if end is not None
         ]
         title = f"Keep {shown(self.scope, name)} {' and '.join(ends)} {_CHANGES}"
@@ -79,7 +83,7 @@ def remedy(scope: Scope, index: int) -> Remedy:
     op = culprit.node.op
     if not culprit.node.inputs or not culprit.node.outputs:
         return "", ()
-    if found := _finite_mask(culprit):
+    if op not in FLOAT_UNARY and (found := _finite_mask(culprit)):
         return found
     if op in _DOMAINS:
         return f"`{op}` is only defined on part of the line: clip its operand", culprit.clamp(
@@ -96,7 +100,12 @@ def _finite_mask(culprit: _Culprit) -> Remedy | None:
                 # Half of the range leaves room for the scores that are added to it.
                 limit = dtypes.FLOATS[culprit.rounding].largest / 2
                 scope, site, source = places[-1]
-                fixes = made_finite(scope, site, f"Use a finite mask value in {shown(scope, source)}", limit)
+                fixes = made_finite(
+                    scope,
+                    site,
+                    f"Use a finite mask value in {shown(scope, source)}: {limit:.5g} in size",
+                    limit,
+                )
                 if culprit.node.op == "Mul":
                     return "0 times Inf is NaN: use a finite mask value, or select with `Where`", fixes
                 if culprit.node.op.endswith("Softmax"):
@@ -114,7 +123,10 @@ def _divisor(culprit: _Culprit) -> Remedy:
     name, bounds, floor = node.inputs[index], culprit.operand(index).bounds, culprit.floor
     if not has_zero(bounds):
         return _OVERFLOW, ()
-    hint, fixes = "keep the divisor away from 0, with `Max(divisor, epsilon)`", culprit.clamp(index, floor)
+    hint, fixes = (
+        f"keep {shown(culprit.scope, name)} away from 0: give it a small floor",
+        culprit.clamp(index, floor),
+    )
     if bounds.low >= 0:
         return hint, fixes
     # A floor would also change every negative divisor.
@@ -148,7 +160,7 @@ def _log(culprit: _Culprit) -> Remedy:
             "Use `LogSoftmax`", Rewrite("LogSoftmax", source.inputs, source.attributes, dtype)
         )
         return "small probabilities round to 0: `LogSoftmax` never forms them", fused + guard
-    return "`Log` needs an operand above 0: raise it with `Max(x, epsilon)`", guard
+    return "`Log` needs an operand above 0: give it a small floor", guard
 
 
 def _exp(culprit: _Culprit) -> Remedy:
@@ -166,7 +178,7 @@ def _exp(culprit: _Culprit) -> Remedy:
 def _sqrt(culprit: _Culprit) -> Remedy:
     name = culprit.node.outputs[0]
     divides = any(r.node.op in ("Div", "Reciprocal") and r.node.inputs[-1] == name for r in culprit.readers())
-    hint = "`Sqrt` of a negative number is NaN: raise the operand with `Max`"
+    hint = "`Sqrt` of a negative number is NaN: give the operand a floor"
     return hint, culprit.clamp(0, culprit.floor if divides else 0.0)
 
 
@@ -176,7 +188,7 @@ def _pow(culprit: _Culprit) -> Remedy:
         return "0 to a negative power is Inf: keep the base above 0", culprit.clamp(0, culprit.floor)
     if base.low < 0 and not (exponent.low == exponent.high and exponent.low % 1 == 0):
         low = culprit.floor if exponent.low < 0 else 0.0
-        return "a negative base has no fractional power: raise it with `Max`, or take `Abs`", culprit.clamp(
+        return "a negative base has no fractional power: give it a floor, or take `Abs`", culprit.clamp(
             0, low
         )
     return _OVERFLOW, ()

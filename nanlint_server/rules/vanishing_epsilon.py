@@ -95,9 +95,9 @@ def check(review: Review) -> Iterator[Finding]:
         guard, protected = (scope.graph.nodes[index] for index in found)
         spelled, safe = review.syntax.spell_dtype(dtype), dtypes.FLOATS[dtype].smallest_normal
         state = f"is {number_text(value)}, which is 0 in {spelled}" if value else f"is 0 in {spelled}"
-        message = f"the guard {shown(scope, name)} {state}, so the `{protected.spelling}` of `{protected.value}` can meet 0"
+        message = f"the guard {shown(scope, name)} {state}, so the `{protected.spelling}` that gives `{protected.value}` can meet 0"
         notes = [
-            (site, "culprit", "is 0"),
+            (site, "culprit", f"is 0 in {spelled}"),
             (scope.site(found[0]), "carrier", f"`{guard.spelling}` guards nothing"),
         ]
         notes.append((scope.site(found[1]), "carrier", f"`{protected.spelling}` can meet 0"))
@@ -106,7 +106,8 @@ def check(review: Review) -> Iterator[Finding]:
         yield review.finding(
             "vanishing-epsilon", "warning", scope, site,
             review.span(site, "call" if getattr(item, "inputs", None) else "literal"), message,
-            hint=f"use at least {number_text(safe)}, or keep this part in float32",
+            hint=f"use at least {number_text(safe)}, or keep this part in {review.syntax.spell_dtype(dtypes.FLOAT)}",
+            group=f"a guard that is 0 in {spelled}",
             path=tuple(PathStep(at.item.value, review.span(at, "name"), role, note) for at, role, note in notes),  # type: ignore[arg-type]
             fixes=rewritten(*source, title, lambda values, safe=safe: np.maximum(values, safe)) if source else (),  # type: ignore[misc]
         )  # fmt: skip

@@ -88,8 +88,10 @@ class GraphReader:
         block: Block[Value] = Block()
         done = cursor.take(closer)
         while not done and not self.gave_up():
-            if self.reuse and not is_function:
-                cursor.move(self.reuse.extend(block, role, cursor.pos, self.base))
+            reused = (
+                self.reuse.extend(block, role, cursor.pos, self.base) if self.reuse and not is_function else 0
+            )
+            cursor.move(reused or cursor.pos)
             start, problems = cursor.pos, len(cursor.problems)
             try:
                 value = read_value(cursor, with_data=role != "outputs" and not is_function)

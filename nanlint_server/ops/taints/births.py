@@ -11,7 +11,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.bounds.intervals import classes_of
 from nanlint_server.ops.facts import FINITE, INF, NAN, NON_FINITE, ZERO, Bounds, Fact, Origin, Taint
 from nanlint_server.ops.families import FLOAT_UNARY, MOVES
-from nanlint_server.ops.step import Birth, Lost
+from nanlint_server.ops.step import Birth
 from nanlint_server.ops.taints.cells import (
     UNSPOILED,
     aligned,
@@ -45,7 +45,7 @@ def birth_of(taint: Taint, cause: Cause, shape: Shape | None, marked: Array | No
     index = tuple(map(int, np.unravel_index(marked.argmax(), marked.shape)))
     sizes = dims.static(shape)
     if sizes is None:
-        return Birth(taint.origin, cause, kinds, index, *((1, 1) if marked.all() else (None, None)))
+        return Birth(taint.origin, cause, kinds, index, everywhere=bool(marked.all()))
     total = math.prod(sizes)
     return Birth(taint.origin, cause, kinds, index, int(marked.sum()) * total // marked.size, total)
 
@@ -54,7 +54,7 @@ def reassigned(use: Use, taints: list[Taint], shape: Shape | None, folded: bool)
     """Makes this op the origin of each intended Inf that it turns into NaN."""
     if use.op in MOVES or use.op == "Where":
         return taints
-    own, kept, sure = [], [], False
+    own, kept, taken, sure = [], [], [], False
     for taint in taints:
         before = [t for operand in use.operands for t in operand.taints if t.origin == taint.origin]
         cells = cells_of(taint)
@@ -67,13 +67,13 @@ def reassigned(use: Use, taints: list[Taint], shape: Shape | None, folded: bool)
         ):
             own.append(Taint(use.origin(), taint.kinds, taint.some, taint.cells))
             sure = sure or turned
-            use.events.append(Lost((taint.origin,)))
+            taken.append(taint.origin)
         else:
             kept.append(taint)
     for taint in merged(own):
         cells = cells_of(taint)
         birth = birth_of(taint, "fold" if folded else "always", shape, certain(cells) & is_set(cells, NAN))
-        use.events.append(birth._replace(tentative=not sure))
+        use.events.append(birth._replace(tentative=not sure, replaces=tuple(taken)))
         kept.append(taint)
     return kept
 
