@@ -1,20 +1,19 @@
 """`nanlint probe`."""
 
 import json
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from nanlint_server.cli import flags
 from nanlint_server.cli.failures import INTERRUPTED
 from nanlint_server.cli.terminal import Paint, ProgressBar, columns, complain
-from nanlint_server.cli.text_report import concise_line, render
-from nanlint_server.engines.options import PROBE_OPTIONS, read_options
-from nanlint_server.formats.files import read_source, read_stream
 from nanlint_server.probe.budget import DEFAULT_SECONDS
-from nanlint_server.probe.job import probe_source
-from nanlint_server.probe.result import Result
-from nanlint_server.probe.text import ending_lines, witness_lines
+
+if TYPE_CHECKING:
+    from nanlint_server.probe.result import Result
 
 _IN_FULL = 10
 
@@ -34,6 +33,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    # A search is many small products. On a busy machine OpenBLAS's threads wait for each other at every one.
+    # NumPy reads this as it loads, so the imports come after.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from nanlint_server.engines.options import PROBE_OPTIONS, read_options
+    from nanlint_server.formats.files import read_source, read_stream
+    from nanlint_server.probe.job import probe_source
+
     given = vars(args) | {"ranges": flags.ranges(args), "dims": flags.dims(args)}
     options = read_options({name: given[name] for name in PROBE_OPTIONS}, PROBE_OPTIONS)
     source = read_stream(sys.stdin.buffer) if args.file == "-" else read_source(args.file)
@@ -48,7 +54,10 @@ def run(args: Namespace) -> int:
     return INTERRUPTED if result.ending == "interrupted" else int(bool(result.findings))
 
 
-def _print(result: Result) -> None:
+def _print(result: "Result") -> None:
+    from nanlint_server.cli.text_report import concise_line, render
+    from nanlint_server.probe.text import ending_lines, witness_lines
+
     width = columns(sys.stdout)
     for finding, witness in zip(result.findings[:_IN_FULL], result.witnesses, strict=False):
         print(render(result.file, replace(result.report, findings=[finding]), fix_flags=False).rstrip("\n"))

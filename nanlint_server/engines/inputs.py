@@ -48,11 +48,12 @@ def make_inputs(
     stand_ins: StandIns,
     ranges: Ranges | None = None,
     on_step: Callable[[], None] = lambda: None,
+    try_sizes: bool = True,
 ) -> Inputs:
     """Inputs that suit all of `models`, which `stand_ins` has supplied.
 
     `ranges` takes the place of those in `options`. Finding valid sizes and indices may take a run, in which
-    `on_step` is called after each op.
+    `on_step` is called after each op. Without `try_sizes`, the first choice of sizes is taken untried.
     """
     inputs = [value for model in models for value in model.graph.inputs]
     for name in options.ranges:
@@ -66,7 +67,7 @@ def make_inputs(
             "dim",
         )
     if options.inputs is None:
-        return maker.made_up(options.dims)
+        return maker.made_up(options.dims, try_sizes)
     given = load_npz(options.inputs) if isinstance(options.inputs, Path) else options.inputs
     stored = {name for model in models for name in model.graph.initializers}
     required = [value for value in maker.needed if not value.is_weight and value.name not in stored]
@@ -119,14 +120,14 @@ class _Maker:
             found[name] = self.stand_ins.promise(name, dtype, shape, uses, model.graph, value.name)()
         return found
 
-    def made_up(self, pinned: Mapping[str, int]) -> Inputs:
+    def made_up(self, pinned: Mapping[str, int], try_sizes: bool) -> Inputs:
         """Inputs at the first sizes that the graph runs with. If there are none, the real run says why."""
         candidates = list(dims.choices(self.needed, pinned))
         first = None
         for sizes in candidates:
             inputs = self.at(sizes)
             first = first or inputs
-            if len(candidates) == 1:
+            if len(candidates) == 1 or not try_sizes:
                 break
             try:
                 for _ in self.steps(inputs.feeds):

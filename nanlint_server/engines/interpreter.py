@@ -25,21 +25,39 @@ from nanlint_server.engines.base import (
 from nanlint_server.engines.control import CONTROL
 from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Attributes, Function, Graph, Model, Node
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.families import ELEMENTWISE_BROADCAST
 from nanlint_server.ops.kernels import STANDARD_DOMAINS, KernelError, evaluate
-from nanlint_server.ops.kernels.call import Call, NoKernel, TooLarge, reserve_joint, version_in
+from nanlint_server.ops.kernels.call import (
+    Call,
+    NoKernel,
+    TooLarge,
+    is_half,
+    reserve_joint,
+    version_in,
+    widen,
+)
 
 Caller = tuple[Node, Function] | None
 
+_PRODUCTS = frozenset({"MatMul", "Gemm", "Conv"})
+_WIDENED_BYTES = 2**29
+
 
 class NumpyEngine(Engine):
-    """`retype` maps a float dtype to the one that takes its place in every value."""
+    """`retype` maps a float dtype to the one that takes its place in every value.
+
+    An engine that `repeats` one model keeps its half-precision matrices as float32, since widening them
+    takes longer than the products do.
+    """
 
     name = "numpy"
 
-    def __init__(self, retype: Mapping[int, int] | None = None) -> None:
+    def __init__(self, retype: Mapping[int, int] | None = None, repeats: bool = False) -> None:
+        self._room = _WIDENED_BYTES if repeats else 0
+        self._weights: dict[int, list[Array]] = {}  # by identity: a half weight, then its wide copy
         self.retype = retype or {}
         self._schedules: WeakKeyDictionary[Graph, dict[frozenset[str] | None, list[Task]]]
         self._schedules = WeakKeyDictionary()
@@ -56,6 +74,11 @@ class NumpyEngine(Engine):
 
     def compute(self, node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
         """The results of an op that runs no subgraph."""
+        if node.op in _PRODUCTS and len(operands) > 1 and (forms := self._weights.get(id(operands[1]))):
+            if len(forms) == 1 and 2 * forms[0].nbytes <= self._room:
+                forms.append(widen(forms[0]))
+                self._room -= forms[1].nbytes
+            operands = [operands[0], forms[-1], *operands[2:]]
         if not self.retype:
             return evaluate(node, opsets, operands)
         if node.op == "Cast" and (target := self.retype.get(node.attributes.values.get("to", 0))):
@@ -81,6 +104,8 @@ class NumpyEngine(Engine):
         # A widened copy of every weight could take four times the model's memory.
         if array is not stored and (array.nbytes <= stored.nbytes or array.size <= limits.SMALL_ELEMENTS):
             self._retyped[tensor] = array
+        if self._room and is_half(array):
+            self._weights.setdefault(id(array), [array])
         return array
 
     def tasks(self, graph: Graph, only: Collection[str] | None) -> list[Task]:

@@ -3,9 +3,10 @@
 import math
 import time
 
-DEFAULT_SECONDS = 15.0
+DEFAULT_SECONDS = 20.0
 # A probe that has not run the graph once has shown nothing, so its first run gets this much more.
 _GRACE = 2.0
+_DEFAULT_GRACE = 100.0
 
 
 class OutOfTime(Exception):
@@ -20,7 +21,7 @@ class Budget:
         self._searches = searches
         self.seconds = asked or (DEFAULT_SECONDS if searches else math.inf)
         self._start = time.monotonic()
-        self._end = self.seconds + _GRACE
+        self._end = self.seconds + (_GRACE if asked else _DEFAULT_GRACE)
 
     @property
     def spent(self) -> float:
@@ -40,4 +41,4 @@ class Budget:
     def found_one(self) -> None:
         """Someone has a fault to mend, so further ones are sought only for a while."""
         if self._searches:
-            self._end = min(self.seconds, self.spent + max(1.0, self.spent, (self.asked or 0) / 4))
+            self._end = min(self.seconds, self.spent + max(min(max(self.spent, 1), 4), (self.asked or 0) / 4))

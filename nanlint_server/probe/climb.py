@@ -81,7 +81,7 @@ class Climb:
         taped = 0
         try:
             for step in self.judge.engine.trace(self.judge.model, self.space.feeds(point), True, self.wanted):
-                self.judge.tick()
+                self.judge.admit(step)
                 taped += bytes_of(step.results)
                 if taped <= _TAPE_BYTES:
                     tape.append(step)

@@ -85,7 +85,8 @@ def _event(birth: Birth, side: Side) -> str:
     kind = number_text(sample.value)
     if not isinstance(item, Node) or (_is_literal(birth.site) and not item.is_inner):
         name = f"`{item.value}`" if isinstance(item, Node) else f"`{item.public_name}`"
-        return f"{'the input ' * _is_input(birth.site)}{name} holds {kind}{_extent(sample)}"
+        narrowed = f" as {side.parsed.syntax.spell_dtype(sample.dtype)}" if birth.overflows else ""
+        return f"{'the input ' * _is_input(birth.site)}{name} holds {kind}{narrowed}{_extent(sample)}"
     if birth.overflows and not math.isnan(sample.value):
         text = f"`{item.spelling}` overflows {side.parsed.syntax.spell_dtype(sample.dtype)} to {kind}"
     else:

@@ -82,7 +82,9 @@ def probe_source(
         raise job.placed(error) from error
     search = job.search
     if not (search.runs or search.faults or ending == "interrupted"):
-        raise job.placed(search.refusal) if search.refusal else job.too_slow()
+        if search.refusal is None:
+            raise job.too_slow()
+        raise NanlintError(f"{job.placed(search.refusal)}; no made-up input ran, so give one with `--inputs`")
     return job.result(ending)
 
 
@@ -114,17 +116,19 @@ class _Job:
         self.side = side_of(source, parsed, 0, self.stand_ins)
         self.judge = Judge(self.side.model, self.half, self.budget.tick)
 
-    def prepare(self) -> None:
+    def prepare(self, try_sizes: bool = False) -> None:
         self.progress(0, 1, "choosing inputs")
-        self.inputs = self.inputs_at(self.options)
+        self.inputs = self.inputs_at(self.options, try_sizes)
         # A length's range moves with the sizes, so nothing is proven from it.
         assumed = {s.name: (s.low, s.high) for s in self.inputs.specs if s.basis not in ("length", "type")}
         assumptions = Assumptions({**self.ranges, **assumed}, self.half, self.source.weights)
         self.analysis = analyze(self.side.parsed.models[0], assumptions)
         self.search = Search(self.judge, self.analysis, self.budget, self.options.seed, self.progress)
 
-    def inputs_at(self, options: Options) -> Inputs:
-        inputs = make_inputs([self.side.model], options, self.stand_ins, self.ranges, self.budget.tick)
+    def inputs_at(self, options: Options, try_sizes: bool = False) -> Inputs:
+        inputs = make_inputs(
+            [self.side.model], options, self.stand_ins, self.ranges, self.budget.tick, try_sizes
+        )
         if not self.half:
             return inputs
         specs = (
@@ -136,12 +140,17 @@ class _Job:
         return replace(inputs, specs=tuple(specs))
 
     def run(self) -> None:
-        if self.searches:
-            self.search.explore(_space(self.inputs), self.inputs.feeds, self.resized)
-        else:
+        if not self.searches:
             self.search.run_given(
                 {name: self.judge.engine.retyped(x) for name, x in self.inputs.feeds.items()}
             )
+            return
+        start = self.search.begin(_space(self.inputs), self.inputs.feeds)
+        # The first choice of sizes nearly always runs, and trying it apart would cost a large model seconds.
+        if self.search.refusal and self.inputs.dims:
+            self.prepare(try_sizes=True)
+            start = self.search.begin(_space(self.inputs), self.inputs.feeds)
+        self.search.explore(_space(self.inputs), start, self.resized)
 
     def resized(self) -> Iterator[Space]:
         sizes = self.inputs.dims
@@ -159,7 +168,7 @@ class _Job:
 
     def too_slow(self) -> NanlintError:
         return NanlintError(
-            f"{self.source.name}: the budget of {self.budget.seconds:g} s ran out before the graph had "
+            f"{self.source.name}: the budget ran out before the graph had "
             "run once; raise `--budget`, or set smaller sizes with `--dim`"
         )
 

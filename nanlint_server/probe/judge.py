@@ -1,15 +1,19 @@
 """Runs a graph on one input, and says which statements are to blame for what is wrong with its outputs."""
 
+import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nanlint_server.engines.base import Feeds, Frame, RunError, Step, converted, output_names
+from nanlint_server.engines.base import Feeds, Frame, Place, RunError, Step, bytes_of, converted, output_names
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Model
+from nanlint_server.ir.graph import Model, Site
+from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.kernels import STANDARD_DOMAINS, evaluate
 from nanlint_server.probe.origins import WIDE, Birth, Origins, Sample, Trail
 
 # A finite output is wrong when it is off by more than this share of the float64 value, plus a floor that
@@ -17,6 +21,8 @@ from nanlint_server.probe.origins import WIDE, Birth, Origins, Sample, Trail
 _WRONG_SHARE = 0.01
 _HALF_FLOOR = 1e-2
 _FLOAT_FLOOR = 1e-4
+_GROWTH = 8
+_SMALL_BYTES = 2**23
 
 
 class Fault(NamedTuple):
@@ -33,9 +39,23 @@ class Judge:
 
     def __init__(self, model: Model, precision: int, tick: Callable[[], None]) -> None:
         self.model = model
-        self.engine = NumpyEngine({dtypes.FLOAT: precision} if precision else None)
+        self.engine = NumpyEngine({dtypes.FLOAT: precision} if precision else None, repeats=True)
         self.tick = tick
         self._wide = NumpyEngine(WIDE)
+        self._largest = 0  # bytes in one result
+        self._ceiling = math.inf
+
+    def limit_growth(self) -> None:
+        """From now on, gives up an input whose values make a tensor far larger than any so far."""
+        self._ceiling = max(_GROWTH * self._largest, _SMALL_BYTES)
+
+    def admit(self, step: Step) -> None:
+        self.tick()
+        size = bytes_of(step.results)
+        if size > self._ceiling:
+            message = f"`{step.node.value}` grew to {size / 2**20:,.0f} MiB, too slow to search with"
+            raise RunError(message, step.site)
+        self._largest = max(self._largest, size)
 
     def faults(self, feeds: Feeds, watch: Callable[[Step], None] | None = None) -> Iterator[Fault]:
         """Raises RunError if the graph does not run on this input."""
@@ -51,23 +71,51 @@ class Judge:
         for birth, trail, output, sample in origins.spoiled(
             Frame(self.model.graph, self.model.opsets), outputs
         ):
-            shown.add(birth)
+            shown.add(birth.site)
             yield Fault(birth, trail, output, sample, feeds)
-        if vanished := [birth for birth in origins.births if birth.overflows and birth not in shown]:
+        births = (*self._oversized, *origins.births)
+        if vanished := [birth for birth in births if birth.overflows and birth.site not in shown]:
             try:
                 yield from self._harmful(vanished, feeds, outputs)
             except RunError:
                 return  # without a float64 run nothing is shown
 
+    @cached_property
+    def _oversized(self) -> list[Birth]:
+        """The main graph's finite constants that are Inf only at the chosen precision."""
+        if not self.engine.retype:
+            return []
+        graph, found = self.model.graph, []
+        literals: list[tuple[Site, Place | None, Array | None]] = [
+            (Site(value, block.start(index)), None, value.tensor.array())
+            for block in (graph.inputs, graph.values)
+            for index, value in enumerate(block)
+            if value.tensor and value.tensor.dtype == dtypes.FLOAT
+        ]
+        literals += [
+            (Site(node, graph.nodes.start(index)), ((), index), evaluate(node, self.model.opsets, [])[0])
+            for index, node in enumerate(graph.nodes)
+            if node.op == "Constant" and node.domain in STANDARD_DOMAINS
+        ]
+        largest = dtypes.FLOATS[self.engine.retype[dtypes.FLOAT]].largest
+        for site, place, stored in literals:
+            if stored is not None and stored.dtype == np.float32 and (abs(stored) > largest).any():
+                narrow = self.engine.retyped(stored)
+                if (grown := np.asarray(np.isinf(narrow) & np.isfinite(stored))).any():
+                    overflow = np.where(grown, converted(narrow, dtypes.FLOAT), 0)
+                    found.append(Birth(site, place, Sample.of(narrow, grown), overflows={(): overflow}))
+        return found
+
     def _run(self, engine: NumpyEngine, feeds: Feeds, see: Callable[[Step], None]) -> list[Any]:
         trace = engine.trace(self.model, feeds, nested=True, only=output_names(self.model.graph))
         while True:
             try:
-                see(next(trace))
+                step = next(trace)
             except StopIteration as end:
                 outputs: list[Any] = end.value
                 return outputs
-            self.tick()
+            self.admit(step)
+            see(step)
 
     def _harmful(self, births: list[Birth], feeds: Feeds, outputs: list[Any]) -> Iterator[Fault]:
         """The overflows that change an output.
@@ -82,7 +130,7 @@ class Judge:
             if not any(cells.any() for cells in wrong):
                 continue
             carriers = _Injection(birth)
-            injected = self._run(self._wide, feeds, carriers.see)
+            injected = self._run(carriers, feeds, carriers.see)
             for position, cells in enumerate(wrong):
                 blamed: Any = cells.any() and cells & _differing(injected[position], exact[position], floor)
                 if np.any(blamed) and (blamed := blamed & np.isfinite(outputs[position])).any():
@@ -93,13 +141,23 @@ class Judge:
                     break
 
 
-class _Injection:
+class _Injection(NumpyEngine):
     """Puts one overflow into a float64 run, and follows it to the op where it vanishes."""
 
     def __init__(self, birth: Birth) -> None:
+        super().__init__(WIDE)
         self.birth = birth
         self.trail = Trail(birth.site)
         self._carrier: Any = None
+
+    def elements(self, name: str, tensor: Tensor) -> Any:
+        array = super().elements(name, tensor)
+        if tensor is not getattr(self.birth.site.item, "tensor", None):
+            return array
+        array = np.where(self.birth.overflows[()] != 0, self.birth.overflows[()], array)
+        if self.trail.before is None:
+            self._carrier = array
+        return array
 
     def see(self, step: Step) -> None:
         result: Any = step.results[0] if step.results else None

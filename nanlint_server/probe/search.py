@@ -57,12 +57,17 @@ class Search:
     def run_given(self, feeds: Feeds) -> None:
         self._judge(feeds)
 
-    def explore(self, space: Space, typical: Feeds, resized: Callable[[], Iterable[Space]]) -> None:
-        """One pass. With a budget that the user chose, passes go on until there is a finding."""
+    def begin(self, space: Space, typical: Feeds) -> Point:
         start = tuple(_start(spec, typical[spec.name]) for spec in space.specs)
         self._attempt(space, start, lead=True)
         if self.refusal and isinstance(self.refusal.__cause__, TooLarge):
             raise self.refusal
+        return start
+
+    def explore(self, space: Space, start: Point, resized: Callable[[], Iterable[Space]]) -> None:
+        """One pass. With a budget that the user chose, passes go on until there is a finding."""
+        if self.runs:
+            self.judge.limit_growth()
         for turn in count():
             before = self.runs + self.refused
             points = structured(space.specs, start, self.landmarks, self.generator)

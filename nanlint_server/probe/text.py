@@ -13,7 +13,7 @@ from nanlint_server.probe.result import VERDICTS, Result, RiskyOp, Witness, as_n
 from nanlint_server.rules.describe import number_text
 from nanlint_server.words import counted, plain
 
-_SHOWN_ELEMENTS = 16
+_SHOWN_ELEMENTS = 32
 _SHOWN_INPUTS = 8
 _NAMED_OPS = 6
 _BASES = {

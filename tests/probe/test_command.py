@@ -89,6 +89,19 @@ def test_an_epsilon_lost_in_half():
     assert nanlint("probe", CASES / "l2_normalize_eps_half.onnxtxt").status == 1
 
 
+@pytest.mark.parametrize("where", ["initializer", "node"])
+def test_a_constant_that_overflows_in_half_and_vanishes(where):
+    graph = CASES / "running_var_too_big_half.onnxtxt"
+    if where == "node":
+        graph = write_graph(
+            "g.onnxtxt", "k = Constant <value = float {7e4}> ()", "r = Sqrt(k)", "y = Div(x, r)"
+        )
+    (finding,) = nanlint("probe", graph, "--precision", "f16", "--format", "json").json["findings"]
+    assert finding["line"] == (3 if where == "node" else 11)
+    assert "holds +Inf as float16" in finding["message"]
+    assert "vanishes" in finding["message"]
+
+
 def test_binaries_and_standard_input():
     graph = write_graph("g.onnxtxt", "y = Log(x)")
     (finding,) = nanlint("probe", write_binary(graph), "--format", "json").json["findings"]
@@ -194,7 +207,8 @@ def test_a_graph_that_never_finishes_a_run_is_no_pass(clock):
     body = "b (int64 i, bool c, float[2,3] s) => (bool d, float[2,3] t) { d = Identity(c) t = Neg(s) }"
     graph = write_graph(
         "g.onnxtxt",
-        "n = Constant <value = int64 {99999}> () go = Constant <value = bool {1}> ()",
+        "n = Constant <value = int64 {99999}> ()",
+        "go = Constant <value = bool {1}> ()",
         f"y = Loop <body = {body}> (n, go, x)",
     )
     ran = nanlint("probe", graph, "--budget", "1")

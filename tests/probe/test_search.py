@@ -6,10 +6,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given
 from support.files import CASES, model_path
+from support.random_graphs import samples, seeded
 from support.running import by_reference, with_header
 
 from nanlint_server.engines.options import Options
+from nanlint_server.engines.registry import get_engine
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.probe.job import probe_file, probe_text
 
@@ -57,6 +60,15 @@ def test_finds_the_marked_faults(name):
         else:
             assert not all(np.isfinite(output).all() for output in outputs)
         assert finding.span.start in [step.span.start for step in probed(text, inputs=witness.feeds).findings]
+
+
+@seeded(150)
+@given(samples(finite_inputs=True))
+def test_a_spoiled_output_always_has_a_culprit_and_a_finite_one_has_none(sample):
+    outputs = get_engine("numpy").run(sample.model, sample.feeds)
+    findings = probed(sample.text, inputs=sample.feeds).findings
+    shown = [finding for finding in findings if "vanishes" not in finding.message]
+    assert bool(shown) == (not all(np.isfinite(output).all() for output in outputs))
 
 
 def test_the_t5_softmax():
