@@ -60,9 +60,13 @@ def show(request: Request, outcomes: Iterable[Outcome]) -> int:
     if not _ranges_match(request, seen, tally):
         tally.counts.update(failures=1)
     if request.format == "text":
-        print(_recalled_errors(seen, tally) + ending(tally, request.fixing, stream), end="", file=stream)
+        print(
+            _recalled_errors(seen, tally) + ending(tally, request.fixing, request.unsafe, stream),
+            end="",
+            file=stream,
+        )
     elif request.format == "concise":
-        print(ending(tally, request.fixing, sys.stderr), end="", file=sys.stderr)
+        print(ending(tally, request.fixing, request.unsafe, sys.stderr), end="", file=sys.stderr)
     else:
         print(_for_machines(request.format, seen, tally), end="", file=stream)
     if not tally.finished:

@@ -62,8 +62,8 @@ def tally_of(report: Report) -> Tally:
     return tally
 
 
-def ending(tally: Tally, fixing: str, stream: TextIO) -> str:
-    """`fixing` is "fix", "diff" or empty."""
+def ending(tally: Tally, fixing: str, unsafe: bool, stream: TextIO) -> str:
+    """`fixing` is "fix", "diff" or empty, and `unsafe` says whether that took in the unsafe fixes."""
     counts, paint = tally.counts, Paint(stream)
     if not counts["files"]:
         return ""
@@ -71,13 +71,14 @@ def ending(tally: Tally, fixing: str, stream: TextIO) -> str:
     if counts["fixes"]:
         fixes = f"{counted(counts['fixes'], 'finding')} in {counted(counts['fixed files'], 'file')}"
         lines.append(paint(f"{'Would fix' if fixing == 'diff' else 'Fixed'} {fixes}.", "green"))
-    elif fixing and not counts["failures"]:
-        lines.append("Nothing to fix." if not tally.offers else "No fix was applied.")
+    elif fixing and not (counts["failures"] or "binary" in tally.offers):
+        is_clean = not (counts["error"] or counts["warning"])
+        lines.append("Nothing to fix." if is_clean else f"No finding has a {'' if unsafe else 'safe '}fix.")
     lines.append(_verdict(tally, paint))
     if not fixing and "safe" in tally.offers:
         more = "; `--unsafe-fixes` adds those that do" * ("unsafe" in tally.offers)
         lines.append(f"`--fix` applies the fixes that change no result{more}.")
-    elif "unsafe" in tally.offers and not (fixing and counts["failures"]) and fixing != "diff":
+    elif "unsafe" in tally.offers and not (fixing and unsafe):
         lines.append("`--fix --unsafe-fixes` applies the fixes that change results.")
     if "binary" in tally.offers:
         lines.append("To apply fixes to a binary, convert it first: `nanlint convert IN.onnx OUT.onnxtxt`.")

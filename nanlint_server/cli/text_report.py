@@ -143,8 +143,9 @@ class _Page:
             yield self.paint(self.safe(f"  and {len(others):,} more: {self.places(others)}"), "dim")
 
     def headline(self, finding: Finding, message: str) -> str:
-        label = self.paint(f"{finding.severity}[{finding.rule}]", finding.severity)
-        return label + self.paint(f": {self.safe(message)}", "bold")
+        label = f"{finding.severity}[{finding.rule}]"
+        text = "\n  ".join(self.wrapped(f"{label}: {message}", self.width - 2))
+        return self.paint(label, finding.severity) + self.paint(text[len(label) :], "bold")
 
     def source(self, span: Span, severity: Severity) -> list[str]:
         lines = self.report.parsed.lines
@@ -187,9 +188,13 @@ class _Page:
         return block
 
     def prose(self, label: str, text: str) -> list[str]:
-        room = self.width - len(self.margin) - len(label) - 5
-        rows = textwrap.wrap(self.safe(text), room, break_long_words=False, break_on_hyphens=False)
-        return self.note(label, rows or [""])
+        return self.note(label, self.wrapped(text, self.width - len(self.margin) - len(label) - 5))
+
+    def wrapped(self, text: str, room: int) -> list[str]:
+        """In a log a sentence stays on one line: it can be searched for, and no name can start a line."""
+        if not self.stream.isatty():
+            return [self.safe(text)]
+        return textwrap.wrap(self.safe(text), room, break_long_words=False, break_on_hyphens=False) or [""]
 
     def note(self, label: str, rows: list[str]) -> list[str]:
         start = f"{self.margin} {self.paint('=', 'gutter')} {self.paint(f'{label}:', 'bold')} "

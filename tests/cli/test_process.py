@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import queue
+import re
 import signal
 import subprocess
 import threading
@@ -43,9 +44,9 @@ def test_an_ascii_stream_gets_escapes():
 
 
 @pytest.mark.parametrize(("variables", "coloured"), [({}, True), ({"NO_COLOR": "1"}, False)])
-def test_colour_on_a_terminal(variables, coloured):
+def test_a_terminal_gets_colour_and_its_own_width(variables, coloured):
     screen, terminal = pty.openpty()
-    process = start("check", BROKEN, stdout=terminal, env={"TERM": "xterm", **variables})
+    process = start("check", BROKEN, stdout=terminal, env={"TERM": "xterm", "COLUMNS": "70", **variables})
     os.close(terminal)
     shown = b""
     with suppress(OSError):
@@ -55,6 +56,8 @@ def test_colour_on_a_terminal(variables, coloured):
     assert finish(process).status == 1
     assert b"error[always-non-finite]" in shown
     assert (b"\x1b[" in shown) == coloured
+    findings = re.sub(rb"\x1b\[[0-9;]*m", b"", shown).partition(b"Found")[0]
+    assert max(map(len, findings.splitlines())) <= 70
 
 
 @pytest.mark.parametrize(("stop", "status"), [("ctrl-c", 130), ("kill", -signal.SIGKILL)])

@@ -26,6 +26,7 @@ def snapshot(name, *args, **variables):
         ("rlx", ["frozen_norm.rlx"]),
         ("concise", [".", "--format", "concise"]),
         ("fix", [BROKEN, "--fix"]),
+        ("no_safe_fix", ["frozen_norm.rlx", "--diff"]),
         ("diff", [BROKEN, "--diff", "--unsafe-fixes"]),
     ],
 )
@@ -72,6 +73,13 @@ def test_repeats_are_grouped_and_the_error_comes_first():
     ending = ["zero = Constant <value = float {0}> ()", "y = Div(all, zero)"]
     write_graph("g.onnxtxt", *sums, joined, *ending, inputs=inputs, output="float[n,3] y")
     snapshot("grouped", "check", "g.onnxtxt")
+
+
+def test_many_errors_become_rows():
+    write_graph("g.onnxtxt", *(f"v{index} = Relu(absent{index})" for index in range(50)), "y = Relu(x)")
+    report = nanlint("check", "g.onnxtxt", "--ignore", "unused-value").out
+    assert report.count("-->") == 10
+    assert all(f"`absent{index}`" in report for index in range(50))
 
 
 def test_errors_are_recalled_below_a_long_report():
