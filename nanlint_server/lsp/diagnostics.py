@@ -8,24 +8,19 @@ import json
 from collections.abc import Sequence
 
 from nanlint_server.ir.source import Span
+from nanlint_server.lsp.templates import RANGE, literal
 from nanlint_server.lsp.text import Text
 from nanlint_server.rules.findings import Finding, PathStep
 from nanlint_server.words import plain
 
 _SEVERITIES = {"error": 1, "warning": 2, "hint": 4}
 _FADED = 1
-_RANGE = '"range":{"start":{"line":%d,"character":%d},"end":{"line":%d,"character":%d}}'
 NOWHERE = Span(0, 0)
-
-
-def _literal(value: object) -> str:
-    """JSON that can stand in a % template."""
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("%", "%%")
 
 
 def _related(uri: str, step: PathStep) -> str:
     words = plain(f"`{step.value}`: {step.note}" if step.note else f"`{step.value}`")
-    return f'{{"location":{{"uri":{_literal(uri)},{_RANGE}}},"message":{_literal(words)}}}'
+    return f'{{"location":{{"uri":{literal(uri)},"range":{RANGE}}},"message":{literal(words)}}}'
 
 
 def _template(uri: str, finding: Finding, steps: Sequence[PathStep]) -> str:
@@ -39,7 +34,7 @@ def _template(uri: str, finding: Finding, steps: Sequence[PathStep]) -> str:
     if finding.rule == "unused-value":
         fields["tags"] = [_FADED]
     path = f',"relatedInformation":[{",".join(_related(uri, step) for step in steps)}]' if steps else ""
-    return f"{{{_RANGE},{_literal(fields)[1:-1]}{path}}}"
+    return f'{{"range":{RANGE},{literal(fields)[1:-1]}{path}}}'
 
 
 class DiagnosticWriter:

@@ -16,6 +16,7 @@ from nanlint_server.lint.report import Report
 from nanlint_server.lsp.analyst import Analyst
 from nanlint_server.lsp.checker import Checker
 from nanlint_server.lsp.diagnostics import DiagnosticWriter
+from nanlint_server.lsp.features.outline import Entries
 from nanlint_server.lsp.text import Text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
@@ -49,6 +50,7 @@ class Document:
         self.report: Report | None = None
         self.drift: Drift | None = None  # since the text of `report`
         self.checker = Checker(self.syntax, self.path)
+        self.outline: Entries = {}
         self._results: dict[str, Sequence[Finding]] = {}  # of commands, shown until the next edit
         self._analyst = analyst
         self._send = send

@@ -7,6 +7,7 @@ from typing import Any
 from lsprotocol import types
 from pygls.protocol import LanguageServerProtocol
 
+from nanlint_server.lsp.templates import JsonText
 from nanlint_server.lsp.text import Json
 
 _log = logging.getLogger("nanlint")
@@ -94,9 +95,10 @@ class Protocol(LanguageServerProtocol):
         self, msg_id: Any, result: Any = None, error: types.ResponseError | None = None
     ) -> None:
         # Results are plain JSON already. pygls would walk them again in Python.
-        outcome = {"result": result} if error is None else {"error": error}
-        response = {"jsonrpc": self.VERSION, "id": msg_id, **outcome}
-        self.send_json(json.dumps(response, ensure_ascii=False, default=self._converter.unstructure))
+        key, value = ("result", result) if error is None else ("error", error)
+        if not isinstance(value, JsonText):
+            value = json.dumps(value, ensure_ascii=False, default=self._converter.unstructure)
+        self.send_json(f'{{"jsonrpc":"2.0","id":{json.dumps(msg_id)},"{key}":{value}}}')
 
     def send_json(self, message: str) -> None:
         # A lone surrogate becomes `?`: Neovim drops a message that escapes one.

@@ -12,6 +12,7 @@ from nanlint_server.faults import own_fault
 from nanlint_server.lsp.document import Document
 from nanlint_server.lsp.features import actions, annotations, navigation, outline
 from nanlint_server.lsp.features.completion import complete
+from nanlint_server.lsp.features.folding import folds
 from nanlint_server.lsp.features.hover import hover
 from nanlint_server.lsp.features.manual import op_manual
 from nanlint_server.lsp.features.signatures import signature_help
@@ -61,18 +62,14 @@ class Requests:
         def at_cursor(feature: Callable[[View, int], Any]) -> Callable[[View, Any], Any]:
             return lambda view, params: feature(view, view.text.offset(params.position))
 
-        nested = "text_document.document_symbol.hierarchical_document_symbol_support"
         return {
             types.TEXT_DOCUMENT_DEFINITION: (at_cursor(navigation.definition), None),
             types.TEXT_DOCUMENT_DOCUMENT_HIGHLIGHT: (at_cursor(navigation.highlights), None),
             types.TEXT_DOCUMENT_PREPARE_RENAME: (at_cursor(navigation.prepare_rename), None),
             types.TEXT_DOCUMENT_REFERENCES: (_references, None),
             types.TEXT_DOCUMENT_RENAME: (_rename, None),
-            types.TEXT_DOCUMENT_DOCUMENT_SYMBOL: (
-                lambda view, _: outline.symbols(view, self._session.supports(nested, False)),
-                None,
-            ),
-            types.TEXT_DOCUMENT_FOLDING_RANGE: (lambda view, _: outline.folds(view), None),
+            types.TEXT_DOCUMENT_DOCUMENT_SYMBOL: (self._symbols, None),
+            types.TEXT_DOCUMENT_FOLDING_RANGE: (lambda view, _: folds(view), None),
             types.TEXT_DOCUMENT_INLAY_HINT: (self._inlay_hints, None),
             types.TEXT_DOCUMENT_CODE_LENS: (self._lenses, None),
             types.TEXT_DOCUMENT_COMPLETION: (
@@ -134,6 +131,11 @@ class Requests:
             "contents": {"kind": "markdown", "value": "\n\n".join(filter(None, found.paragraphs))},
             "range": text.range(found.span.shifted(offset - then)),
         }
+
+    def _symbols(self, view: View, _: object) -> object:
+        document = self._session.documents.get(view.uri)
+        nested = self._session.supports("text_document.document_symbol.hierarchical_document_symbol_support")
+        return outline.symbols(view, document.outline if document else {}, bool(nested))
 
     def _inlay_hints(self, view: View, params: types.InlayHintParams) -> list[Json]:
         wanted = self._session.preferences.server["inlayHints"]

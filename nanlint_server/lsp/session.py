@@ -1,7 +1,7 @@
 """What the server holds for one editor: its documents and its settings."""
 
 import asyncio
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 from lsprotocol import types
@@ -33,9 +33,9 @@ class Session(LanguageServer):
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def supports(self, capability: str, default: Any = None) -> Any:
-        found = reduce(
-            lambda part, name: getattr(part, name, None), capability.split("."), self.client_capabilities
-        )
+        found: Any = self.client_capabilities
+        for name in capability.split("."):
+            found = getattr(found, name, None)
         return default if found is None else found
 
     @cached_property

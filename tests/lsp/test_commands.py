@@ -15,7 +15,7 @@ CANCELLED, FAILED = -32800, -32803
 
 # Minutes of work, in little memory.
 ENDLESS = onnx(
-    """  y = Loop (rounds, "", x) <
+    """  y = Loop (rounds, yes, x) <
   body = step (int64 i, bool go, float[1500,1500] a) => (bool on, float[1500,1500] b) {
     on = Identity(go)
     square = MatMul(a, a)
@@ -23,7 +23,7 @@ ENDLESS = onnx(
   }>""",
     inputs="float[1500,1500] x",
     outputs="float[1500,1500] y",
-    values="int64 rounds = {90000}",
+    values="int64 rounds = {90000}, bool yes = {1}",
 )
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")

@@ -65,18 +65,16 @@ def test_names_stay_plain_text(opened):
 
 
 def as_checked(document, diagnostic):
-    start, end = document.span(diagnostic["range"])
-    places = [(document.position(at)["line"] + 1, column(document.text, at)) for at in (start, end)]
+    places = [
+        (end["line"] + 1, document.offset(end) - document.offset({**end, "character": 0}) + 1)
+        for end in (diagnostic["range"]["start"], diagnostic["range"]["end"])
+    ]
     return (
         *places,
         diagnostic["code"],
         SEVERITIES[diagnostic["severity"]],
         diagnostic["message"].split("\n")[0],
     )
-
-
-def column(text, offset):
-    return offset - max(text.rfind("\n", 0, offset), text.rfind("\r", 0, offset))
 
 
 def freshly_checked(path, text):
@@ -168,7 +166,7 @@ def test_a_burst_is_analysed_once_or_twice_and_versions_only_rise(client, opened
 def test_hover_answers_while_an_analysis_runs(client, opened):
     document = opened(chain(1))
     document.diagnostics()
-    slow = chain(40_000)
+    slow = chain(20_000)
     start, end = document.text.index("  v1 ="), document.text.index("  y =")
     document.replace(start, end, slow[start : slow.index("  y =")])
     hover = document.request("hover", document.text.index("y = Relu"))

@@ -125,7 +125,7 @@ def outline(document, symbols):
         assert whole[0] <= name[0] < name[1] <= whole[1]
         assert document.words(each["selectionRange"]).strip('"@') == each["name"].split()[0]
     return [
-        (each["name"], *outline(document, each["children"])) if each["children"] else each["name"]
+        (each["name"], *outline(document, each["children"])) if "children" in each else each["name"]
         for each in symbols
     ]
 

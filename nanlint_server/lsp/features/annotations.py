@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Placed, Site, graphs_of
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.report import Report
@@ -11,6 +10,7 @@ from nanlint_server.lsp.features.view import View, index_at, placed
 from nanlint_server.lsp.jobs import PARITY, PROBE
 from nanlint_server.lsp.text import Json
 from nanlint_server.ops.facts import Fact
+from nanlint_server.rules.describe import number_text
 from nanlint_server.words import counted, plain
 
 _TYPE = 1
@@ -78,8 +78,7 @@ def _elements(fact: Fact) -> str:
     array = fact.fill if fact.value is None else fact.value
     if array is None:
         return ""
-    first = array.flat[:_SHOWN_ELEMENTS]
-    numbers = [f"{float(each):g}" if fact.dtype in dtypes.FLOATS else str(each) for each in first]
+    numbers = [number_text(each) for each in array.flat[:_SHOWN_ELEMENTS].tolist()]
     return ", ".join(numbers + ["…"] * (array.size > _SHOWN_ELEMENTS))
 
 

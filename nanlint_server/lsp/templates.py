@@ -1,0 +1,13 @@
+"""JSON text with `%d` for each line and column. Filling one in is far quicker than writing JSON anew."""
+
+import json
+
+RANGE = '{"start":{"line":%d,"character":%d},"end":{"line":%d,"character":%d}}'
+
+
+class JsonText(str):
+    """A result that is written out already."""
+
+
+def literal(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("%", "%%")
