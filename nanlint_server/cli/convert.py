@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from nanlint_server.cli.terminal import complain, plain
+from nanlint_server.cli.terminal import complain
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source
 from nanlint_server.formats.rlx.export import standalone
@@ -13,7 +13,7 @@ from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import graphs_of
 from nanlint_server.parity.sides import read_checked
 from nanlint_server.transforms import TRANSFORMS, apply
-from nanlint_server.words import counted
+from nanlint_server.words import counted, plain
 
 _NAMES_SHOWN = 3
 

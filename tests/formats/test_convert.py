@@ -157,6 +157,14 @@ def test_a_loss_that_would_change_the_model_is_refused(value, message):
     assert message in ran.err
 
 
+def test_a_name_that_is_not_utf8_is_written_with_an_escape():
+    Path("m.onnx").write_bytes(
+        model().SerializeToString().replace(b"scaled", b"scal\xe9d").replace(b"\x12\x01y", b"\x12\x01\xff")
+    )
+    convert("m.onnx", "m.onnxtxt")
+    assert onnx.load("m.onnxtxt").graph.node[0].output == [r"scal\xe9d"]
+
+
 def test_a_nan_keeps_its_payload():
     proto, bits = model(), np.uint32([0x7FC00123, 0]).tobytes()
     proto.graph.initializer[0].CopyFrom(helper.make_tensor("column", 1, [2, 1], bits, raw=True))

@@ -11,8 +11,13 @@ from support.files import CASES, shared
 from support.rlx import SEEDS, STATEMENTS, declared, graph, graph_of, mutated, one_op
 
 from nanlint_server.formats.rlx.syntax import RLX
+from nanlint_server.ir.dtypes import FLOAT
+from nanlint_server.ir.graph import NO_ATTRIBUTES
+from nanlint_server.ir.repairs import Rewrite
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.lint.linter import Linter
+from nanlint_server.rules.findings import Fix
+from nanlint_server.rules.stable_forms import remedy
 from nanlint_server.settings.model import Settings
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -141,6 +146,52 @@ def test_a_fault_is_one_finding_and_its_fix_clears_it(name):
     after = fixed(text, rule)
     assert faults(after) == [], after
     assert rule not in [found.rule for found in lint(after).findings]
+
+
+X_ROWS = '%0 = {"Input":{"name":"x"}} : [?0, 4] f32'
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["%1 = Softmax{axis: -1}(%0) : [?0, 4] f32", '%9 = Activation(Log)(%1) : [?0, 4] f32 #"kept"'],
+        [
+            constant(1, 1),
+            "%2 = Activation(Exp)(%0) : [?0, 4] f32",
+            "%3 = Binary(Add)(%2, %1) : [?0, 4] f32",
+            '%9 = Activation(Log)(%3) : [?0, 4] f32 #"kept"',
+        ],
+    ],
+    ids=["log of softmax", "softplus"],
+)
+def test_a_stable_form_is_written_in_rlx(lines):
+    before = graph(X_ROWS, *lines, "return %9")
+    report = lint(before)
+    scope = report.analyses[0].root
+    culprit = scope.producers["%2" if "%2" in scope.producers else "%9"]
+    after = apply_edits(before, report.edits(remedy(scope, culprit)[1][0]))
+    assert faults(after) == []
+    assert ': [?0, 4] f32 #"kept"' in after
+    Path("both.rlx").write_text(f"{before}// EXPECT\n{after}")
+    assert nanlint("parity", "both.rlx").status == 0
+    for text, status in ((before, 1), (after, 0)):
+        Path("m.rlx").write_text(text)
+        assert nanlint("probe", "m.rlx", "--range", "x=-200:200", "--budget", "0.5").status == status
+
+
+def test_a_nested_rewrite_becomes_one_line_for_each_op():
+    def call(op, *inputs):
+        return Rewrite(op, inputs, NO_ATTRIBUTES, FLOAT)
+
+    text = graph(X, constant(1, -2, 0), "%9 = Binary(Div)(%0, %1) : [2] f32", "return %9")
+    before = lint(text)
+    guarded = call("Div", "%0", call("Where", call("Less", call("Abs", "%1"), 1e-6), 1e-6, "%1"))
+    report = lint(
+        apply_edits(text, before.edits(Fix("", "unsafe", before.analyses[0].root.site(1), guarded)))
+    )
+    divisor = report.parsed.models[0].graph.nodes[-1].inputs[1]
+    assert report.findings == []
+    assert report.analyses[0].root.facts[divisor].value.tolist() == [-2, pytest.approx(1e-6)]
 
 
 def test_structural_faults_have_no_followers():

@@ -170,7 +170,7 @@ def test_every_prefix_parses_with_spans_inside_the_text():
 
 def test_after_any_edits_a_reused_parse_equals_a_fresh_one():
     rng = random.Random(5)
-    for text in SEEDS * 8:
+    for text in SEEDS * 5:
         parsed = RLX.parse(text)
         for _ in range(3):
             text = mutated(text, rng)

@@ -44,17 +44,19 @@ def _walk(message: Any, owner: str) -> Iterator[tuple[str, str]]:
     kind = message.DESCRIPTOR.name
     noun = _NOUNS.get(kind) or kind.removesuffix("Proto").lower()
     if kind != "AttributeProto":
-        owner = getattr(message, "name", "") or (kind == "NodeProto" and "".join(message.output[:1])) or owner
+        names = (getattr(message, "name", ""), *(message.output if kind == "NodeProto" else ()))
+        # `str`, since protobuf gives bytes for a name that is not UTF-8.
+        owner = str(next(filter(None, names), owner))
     if len(UnknownFieldSet(message)):
-        yield f"{noun} fields that this version of ONNX does not know are left out", str(owner)
+        yield f"{noun} fields that this version of ONNX does not know are left out", owner
     if kind == "GraphProto":
         for sparse in message.sparse_initializer:
-            yield "sparse initializers are written out in full", sparse.values.name
+            yield "sparse initializers are written out in full", str(sparse.values.name)
     for field in message.DESCRIPTOR.fields:
         if kind in _KEPT and field.name not in _KEPT[kind]:
             value = getattr(message, field.name)
             if message.HasField(field.name) and value if field.has_presence else len(value):
-                yield f"the {noun} field `{field.name}` is left out", str(owner)
+                yield f"the {noun} field `{field.name}` is left out", owner
         elif field.message_type and not field.has_presence:
             for part in getattr(message, field.name):
                 yield from _walk(part, owner)

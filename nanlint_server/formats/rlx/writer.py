@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.formats.rlx.builder import Unmodelled
-from nanlint_server.formats.rlx.dtypes import VARIANTS, Typed
+from nanlint_server.formats.rlx.dtypes import Typed
 from nanlint_server.formats.rlx.lowering import build
 from nanlint_server.formats.rlx.ops.elementwise import ACTIVATIONS, BINARIES, COMPARISONS, ONNX_NAMES
 from nanlint_server.formats.rlx.statements import parse_node
@@ -21,13 +21,13 @@ _VARIANT_PAYLOADS = {
     for op, variants in (("Activation", ACTIVATIONS), ("Binary", BINARIES), ("Compare", COMPARISONS))
     for variant in variants
     if variant not in ("HardSigmoid", "Mod")  # ONNX's defaults differ
-} | {"Where": "Where", "Identity": "StopGradient", "MatMul": "MatMul"}
+} | {"Where": "Where"}
 
 # A payload and its operands.
 Call = tuple[str, list[Typed]]
 
 
-def payload(op: str, **fields: Any) -> str:
+def payload(op: str, /, **fields: Any) -> str:
     return json.dumps({op: fields}, separators=(",", ":"))
 
 
@@ -73,25 +73,11 @@ class Writer:
     def rewritten(self, rewrite: Rewrite) -> Call:
         """The last op of an ONNX expression, after lines for all that it reads."""
         op, attributes = rewrite.op, rewrite.attributes.values
-        if op == "Clip" and not any(
-            isinstance(bound, Rewrite) or (bound and isinstance(bound, str)) for bound in rewrite.inputs[1:]
-        ):
-            low, high, *_ = (
-                None if isinstance(b, str | Rewrite) else b for b in (*rewrite.inputs[1:], "", "")
-            )
-            return clamp_call(self._operand(rewrite.inputs[0], rewrite.dtype), low, high)
         operands = [self._operand(item, rewrite.dtype) for item in rewrite.inputs]
-        axis = attributes.get("axis", -1)
         if op in _VARIANT_PAYLOADS and not attributes:
             return _VARIANT_PAYLOADS[op], operands
-        if op == "Softmax":
-            return payload("Softmax", axis=axis), operands
-        if op == "LogSoftmax":
-            return self._log_softmax(operands[0], axis % max(len(operands[0].dims), 1))
-        if op == "Cast" and (
-            to := [name for name, dtype in VARIANTS.items() if dtype == attributes.get("to")]
-        ):
-            return payload("Cast", to=to[0]), operands
+        if op == "LogSoftmax" and operands[0].dims:
+            return self._log_softmax(operands[0], attributes.get("axis", -1) % len(operands[0].dims))
         raise Unmodelled
 
     def expanded(self, x: Typed, like: Typed) -> Typed:

@@ -106,7 +106,7 @@ def _expand(b: Builder, x: Typed) -> Typed:
 def _size(b: Builder, size: DeclaredDim) -> str:
     if isinstance(size, int):
         return b.constant([size])
-    if size not in b.sources:
+    if size is None or size not in b.sources:
         raise Unmodelled
     name, axis = b.sources[size]
     return b.emit("Shape", name, start=axis, end=axis + 1)
