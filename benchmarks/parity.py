@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 
 CHANGED = "/encoder/layer.3/attention/self/Constant_12_output_0"
 
@@ -28,6 +29,7 @@ def prepare() -> None:
     import onnx
     from huggingface_hub import hf_hub_download
 
+    warnings.filterwarnings("ignore", "The onnxtxt format is experimental")
     model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     onnx.save(model, "model.onnx")
     onnx.save(model, "model.onnxtxt", save_as_external_data=True, location="model.data")
@@ -49,7 +51,13 @@ def measure(arguments: list[str], status: int) -> tuple[float, float]:
 
 
 def report(batch: int, tokens: int, repeats: int) -> None:
-    parity = ["-m", "nanlint_server", "parity", f"--dim=batch_size={batch}", f"--dim=sequence_length={tokens}"]
+    parity = [
+        "-m",
+        "nanlint_server",
+        "parity",
+        f"--dim=batch_size={batch}",
+        f"--dim=sequence_length={tokens}",
+    ]
     jobs = {
         "plain onnxruntime run": (["-c", PLAIN_RUN, str(batch), str(tokens)], 0),
         "parity model.onnxtxt": ([*parity, "model.onnxtxt"], 0),

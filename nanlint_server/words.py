@@ -1,6 +1,7 @@
 """Small pieces of wording that reports share."""
 
 import re
+import textwrap
 
 # Controls, line and paragraph separators, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -13,3 +14,16 @@ def plain(text: str) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def wrapped(text: str, width: int, indent: int = 0) -> list[str]:
+    """`plain` text as lines. Words stay whole, so that a name or a `file:line` can be copied or clicked."""
+    first, rest = " " * indent, " " * (indent + 2)
+    return textwrap.wrap(
+        plain(text),
+        width,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -263,7 +263,7 @@ def _rounding_remark(a: Array, b: Array, found: Metrics) -> str:
     if dtype not in dtypes.ARITHMETIC_FLOATS:
         return ""
     step = dtypes.FLOATS[dtype].epsilon * abs(float(a.flat[found.max_abs_index]))
-    return f", though only the last bits of a {dtypes.NAMES[dtype]} that large" * (found.max_abs <= 4 * step)
+    return f", though only the last bits of a {dtypes.NAMES[dtype]} that large" * (found.max_abs <= 8 * step)
 
 
 def _apart(value: float, bound: float, digits: int) -> str:

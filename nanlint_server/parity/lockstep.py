@@ -11,6 +11,7 @@ from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Graph, Node, Site, graphs_of
+from nanlint_server.ops.families import RANDOM
 from nanlint_server.ops.kernels import TooLarge
 from nanlint_server.parity.compare import Comparison, badness, judge
 from nanlint_server.parity.pairing import Partner, Slot, pair, pair_outputs
@@ -202,15 +203,17 @@ class _Lockstep:
         row = Row(slot.name, step.site, found, partner.site, rounds=_rounds(step))
         if not found:
             self.rows.pop(slot, None)  # a later round's failure comes after what passed meanwhile
-            row.cause = "" if self.has_failed else self.changed_operand(step, partner)
+            row.cause = "" if self.has_failed else self.cause(step, partner)
             self.has_failed = True
         self.rows[slot] = row
 
-    def changed_operand(self, step: Step, partner: Partner) -> str:
-        """Initializers are no ops, so a changed one shows first in the op that reads it."""
+    def cause(self, step: Step, partner: Partner) -> str:
+        """What the rows cannot show. An initializer is no op, so a changed one has no row."""
         twin = partner.site.item
         if not isinstance(twin, Node) or twin.op != step.node.op:
             return ""
+        if twin.op in RANDOM:
+            return "a random op draws other numbers on another engine, or under another name or seed"
         for name, other, operand in zip(step.node.inputs, twin.inputs, step.operands, strict=False):
             mine = step.frame.graph.initializers.get(name) or self.graph.initializers.get(name)
             theirs = partner.graph.initializers.get(other) or self.other.initializers.get(other)

@@ -23,7 +23,7 @@ class Row:
     other_site: Site | None = None
     is_output: bool = False
     rounds: tuple[int, ...] = ()  # of the loops around it, counted from 0
-    cause: str = ""  # a stored operand that differs
+    cause: str = ""  # such as a stored operand that differs
 
     @property
     def op(self) -> str:

@@ -1,13 +1,13 @@
 """The report for people. It leads with the first divergence, and fits one screen."""
 
-import textwrap
 from collections.abc import Iterator
 from typing import Protocol
 
+from nanlint_server.ir.graph import Site
 from nanlint_server.parity.compare import badness, cosine_text, error_text
 from nanlint_server.parity.result import Outcome, Result, Row
 from nanlint_server.parity.sides import Side
-from nanlint_server.words import counted, plain
+from nanlint_server.words import counted, plain, wrapped
 
 _TABLE_ROWS = {False: 8, True: 5}  # by whether the comparison passed
 _OUTPUT_ROWS = 2
@@ -28,28 +28,16 @@ def report_text(result: Result, width: int = 120, paint: Paint = _unpainted) -> 
         lines += _headline(outcome, paint)
         lines += _divergence(outcome, width)
         if not outcome.passed:
-            lines += ["", *_wrapped(f"{outcome.name}:", width)]
-        lines += _wrapped(_tally(outcome), width)
+            lines += ["", *wrapped(f"{outcome.name}:", width, 2)]
+        lines += wrapped(_tally(outcome), width, 2)
         if result.passed or not outcome.passed:
             lines += _table(outcome, width, paint)
         for note in outcome.notes:
-            lines += (paint(line, "dim") for line in _wrapped(f"note: {note}", width))
+            lines += (paint(line, "dim") for line in wrapped(f"note: {note}", width, 2))
         lines.append("")
     for note in result.notes:
-        lines += (paint(line, "yellow") for line in _wrapped(f"note: {note}", width, ""))
+        lines += (paint(line, "yellow") for line in wrapped(f"note: {note}", width))
     return "\n".join([*lines, f"Reproduce with {plain(result.reproduce)}"])
-
-
-def _wrapped(text: str, width: int, indent: str = _INDENT) -> list[str]:
-    # Whole words, so that a name or a `file:line` can be copied or clicked.
-    return textwrap.wrap(
-        plain(text),
-        width,
-        initial_indent=indent,
-        subsequent_indent=indent + _INDENT,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
 
 
 def _headline(outcome: Outcome, paint: Paint) -> Iterator[str]:
@@ -63,32 +51,36 @@ def _headline(outcome: Outcome, paint: Paint) -> Iterator[str]:
         yield f"{verdict} {plain(outcome.name)}{', but it tells nothing' * outcome.tells_nothing}"
 
 
-def _statement(side: Side, line: int, width: int) -> str:
-    span = side.parsed.lines.span_of(line - 1)
-    code = plain(side.parsed.text[span.start : min(span.end, span.start + 4 * width)].expandtabs(1).strip())
-    return _shortened(f"{_INDENT}{line} | {code}", width)
+def _statement(side: Side, site: Site | None, width: int) -> Iterator[str]:
+    """The statement's line. Exported ones start with long names, so those begin at the op."""
+    line, op = side.line(site), side.span(site)
+    if line and op:
+        whole = side.parsed.lines.span_of(line - 1)
+        is_cut = whole.end - whole.start > width - 10 and whole.start <= op.start < whole.end
+        start = op.start if is_cut else whole.start
+        code = side.parsed.text[start : min(whole.end, start + width)].expandtabs(1).strip()
+        yield _shortened(f"{_INDENT}{line} | {'... ' * is_cut}{plain(code)}", width)
 
 
 def _divergence(outcome: Outcome, width: int) -> Iterator[str]:
     row, first, second = outcome.first_divergence, outcome.first, outcome.second
     if row is None:
         return
-    if line := first.line(row.site):
-        yield _statement(first, line, width)
+    yield from _statement(first, row.site, width)
     other = second.line(row.other_site)
-    if other and (second.parsed is not first.parsed or other != line):
-        yield from _wrapped(f"against {second.where(row.other_site)}", width)
-        yield _statement(second, other, width)
+    if other and (second.parsed is not first.parsed or other != first.line(row.site)):
+        yield from wrapped(f"against {second.where(row.other_site)}", width, 2)
+        yield from _statement(second, row.other_site, width)
     element = row.comparison.worst_element
-    yield from _wrapped(row.comparison.reason + f"; {element}" * bool(element), width)
-    yield from _wrapped(row.cause, width)
+    yield from wrapped(row.comparison.reason + f"; {element}" * bool(element), width, 2)
+    yield from wrapped(row.cause, width, 2)
     earliest = next(found for found in outcome.rows if found.comparison.bits_different != 0)
     if earliest is not row:
-        yield from _wrapped(
-            f"the bits first differ, within the tolerance, at {_mention(earliest, first)}", width
+        yield from wrapped(
+            f"the bits first differ, within the tolerance, at {_mention(earliest, first)}", width, 2
         )
     if outcome.worst and outcome.worst is not row:
-        yield from _wrapped(f"the worst op is {_mention(outcome.worst, first)}", width)
+        yield from wrapped(f"the worst op is {_mention(outcome.worst, first)}", width, 2)
 
 
 def _mention(row: Row, side: Side) -> str:

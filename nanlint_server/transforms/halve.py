@@ -14,6 +14,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.facts import Fact
+from nanlint_server.ops.kernels import STANDARD_DOMAINS
 from nanlint_server.transforms.editing import (
     Loader,
     Transformed,
@@ -162,7 +163,8 @@ class _Halver:
             items = (a._replace(value=self.dtype) if a.name == "to" else a for a in node.attributes.items)
             return node.replace(attributes=Attributes(items))
         is_fixed = (
-            node.op == "BitCast"
+            node.op in ("BitCast", "MelWeightMatrix")
+            or node.domain not in STANDARD_DOMAINS
             or node.attributes.graphs
             or not _TYPE_ATTRIBUTES.isdisjoint(values)
             or (node.op == "LayerNormalization" and any(node.outputs[1:]))

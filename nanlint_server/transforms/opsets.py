@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value, graphs_of
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.transforms.editing import Transformed, version_of, with_nodes
 from nanlint_server.transforms.inline import inline_all
@@ -26,14 +26,15 @@ def raised(model: Model, version: int) -> Transformed:
 
     flat = inline_all(model)
     graph = flat.graph
+    refusal = f"this transform needs opset {version}, and ONNX cannot convert the model from {old}"
+    if old == 8 and any(node.op == "Scan" for placed in graphs_of(flat) for node in placed.graph.nodes):
+        raise NanlintError(f"{refusal}: it would drop the batch axis of `Scan`")
     proto = to_proto(replace(flat, graph=_without_weights(graph), ir_version=max(flat.ir_version, 4)))
     try:
         converted = from_proto(version_converter.convert_version(proto, version))
     except Exception as error:  # the converter raises several unrelated classes
         cause = str(error).strip().rpartition("failed: ")[2].partition("\n")[0][:200]
-        raise NanlintError(
-            f"this transform needs opset {version}, and ONNX cannot convert the model from {old}: {cause}"
-        ) from None
+        raise NanlintError(f"{refusal}: {cause}") from None
     added = [
         Node("Constant", (), (name,), Attributes.of(value=tensor))
         for name, tensor in converted.graph.initializers.items()

@@ -129,6 +129,12 @@ def test_a_changed_initializer_is_named_at_the_op_that_reads_it():
     assert "its operand `w` differs (at [1]: 2.0 against 3.0)" in row(found, "b")["reason"]
 
 
+def test_random_ops_agree_on_one_engine_and_are_explained_on_two():
+    file = write_graph("a.onnxtxt", "r = RandomNormalLike(x)", "y = Add(x, r)")
+    compared(file, status=0)
+    assert "a random op" in row(compared(file, "--against", "onnxruntime", status=1), "r")["reason"]
+
+
 def test_outputs_of_nan_on_both_sides_tell_nothing():
     ran = nanlint("parity", write_graph("a.onnxtxt", "z = Sub(x, x)", "y = Div(z, z)"))
     assert ran.status == 0

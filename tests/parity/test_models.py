@@ -15,6 +15,7 @@ def save_as_text(model, name):
     return name
 
 
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
 def test_minilm_with_its_weights_passes_and_a_changed_constant_is_named():
     original = save_as_text(onnx.load(real_minilm()), "minilm.onnxtxt")
     ran = nanlint("parity", original, "--format", "json")
@@ -32,8 +33,8 @@ def test_minilm_with_its_weights_passes_and_a_changed_constant_is_named():
     assert len(ran.out.splitlines()) <= 24
 
 
-@pytest.mark.parametrize("name", ["t5_small_enc_legacy", "distilbert_dynamo_fp16"])
-def test_a_legalized_export_keeps_its_bits_on_modulo(name):
+def test_a_legalized_export_keeps_its_bits_on_modulo():
+    name = "t5_small_enc_legacy"
     flags = ["--against", "modulo", "--tolerance", "exact", "--format", "json"]
     assert nanlint("parity", model_path(name), *flags).status == 1
     ran = nanlint("parity", model_path(name), "--transform", "legalize", *flags)

@@ -5,6 +5,7 @@ import pytest
 from support.official import official_cases
 from support.transformed import check, ops_of, outputs_of
 
+from nanlint_server.errors import NanlintError
 from nanlint_server.formats.onnx_binary.proto import from_proto
 from nanlint_server.ops.schemas import ELEMENTWISE_BROADCAST
 from nanlint_server.transforms import apply
@@ -59,3 +60,9 @@ def test_every_op_is_still_valid_when_halved(name):
         check(result)
         declared = [value.type for value in (*result.graph.inputs, *result.graph.outputs)]
         assert not any(type.kind == "tensor" and type.dtype == 1 for type in declared), op
+
+
+def test_a_model_that_onnx_would_convert_wrongly_is_refused():
+    case = next(case for case in official_cases() if case.name == "test_scan_sum")
+    with pytest.raises(NanlintError, match="batch axis of `Scan`"):
+        apply("f16", from_proto(case.model))
