@@ -56,6 +56,7 @@ export class Workbench {
     url.searchParams.set("payload", JSON.stringify([["openFile", `vscode-remote://${url.host}${this.folder}/${first}`]]));
     await this.page.goto(url.href);
     await this.shows(".view-line");
+    this.page.setDefaultTimeout(45_000);
   }
 
   async stop() {
@@ -94,7 +95,7 @@ export class Workbench {
   }
 
   async trust() {
-    await this.command("Workspaces: Manage Workspace Trust");
+    await (await this.shows(".statusbar-item", "Restricted Mode")).click();
     await (await this.shows(".workspace-trust-editor .monaco-button", /^Trust/)).click();
     await this.shows(".workspace-trust-header", "You trust this folder");
     await this.page.keyboard.press("Escape");

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
-import { after, afterEach, before, test } from "node:test";
+import { after, afterEach, before, beforeEach, test } from "node:test";
 import { Workbench } from "./workbench.mjs";
 
 const program = process.env.NANLINT_PROGRAM;
@@ -20,8 +20,12 @@ before(async () => {
   await code.start("gate.onnxtxt", { "nanlint.fixOnSave": true, "nanlint.probeOptions": { budget: 30 } });
 });
 after(() => code.stop());
+// Each step builds on the last, so after one failure the others would only time out.
+let failed = false;
+beforeEach(() => assert.ok(!failed, "an earlier step failed"));
 afterEach(async (step) => {
-  if (!step.passed && process.env.NANLINT_SHOTS) {
+  failed ||= !step.passed;
+  if (process.env.NANLINT_SHOTS) {
     await code.page.screenshot({ path: `${process.env.NANLINT_SHOTS}/${step.name}.png` });
   }
 });

@@ -9,7 +9,7 @@ from nanlint_server.faults import own_fault
 
 _IDLE_SECONDS = 2.0
 # Jobs between collections of each generation, for an editor that is never idle.
-_PERIODS = (1, 16, 256)
+_PERIODS = (4, 32, 512)
 
 
 class Analyst:
@@ -53,7 +53,8 @@ class Analyst:
                 done = 0
                 continue
             done += 1
-            gc.collect(max(age for age, period in enumerate(_PERIODS) if done % period == 0))
+            if due := [age for age, period in enumerate(_PERIODS) if done % period == 0]:
+                gc.collect(due[-1])
 
     @staticmethod
     def _run(job: Callable[[], None] | None) -> bool:

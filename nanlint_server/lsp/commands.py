@@ -125,7 +125,8 @@ def _file(name: str, document: Document) -> Path:
 async def _in_child(job: Job, progress: Progress) -> Outcome:
     # The child imports what the server does, and nothing from the folder that it happens to run in.
     program = sys.executable, "-P", "-c", "from nanlint_server.lsp.jobs import main; main()"
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    # OpenBLAS's threads spin against the editor's, which slows both.
+    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     pipe = asyncio.subprocess.PIPE
     try:
         child = await asyncio.create_subprocess_exec(*program, stdin=pipe, stdout=pipe, env=environment)
