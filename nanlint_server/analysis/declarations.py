@@ -1,6 +1,7 @@
 """Puts a graph's declarations into its scope, and holds computed values to their declared types."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from nanlint_server.analysis import declared
 from nanlint_server.analysis.memo import Memo
@@ -12,9 +13,20 @@ from nanlint_server.ops.step import Event, Refusal, Step
 from nanlint_server.ops.use import Setting
 
 
+class _Declared(NamedTuple):
+    """The main graph's declarations, which most edits leave as they are."""
+
+    basis: object
+    facts: dict[str, Fact]
+    events: list[Noticed]
+    steps: list[Step]
+    notes: dict[str, Value]
+
+
 class Declarations:
     def __init__(self, model: Model, assumptions: Assumptions, memo: Memo) -> None:
         self.assumptions = assumptions
+        self.memo = memo
         self.defaults = model.defaults()
         stated = (value.type.unwrapped()[0].dims or () for value in model.graph.inputs if value.type)
         self.named = frozenset(dim for sizes in stated for dim in sizes if isinstance(dim, str))
@@ -37,6 +49,22 @@ class Declarations:
 
     def declare(self, scope: Scope, given: Sequence[Fact] | None, setting: Setting) -> dict[str, Value]:
         """Defines the inputs and initializers. Returns the declarations of computed values, by name."""
+        if given is not None:
+            return self._declare(scope, given, setting)
+        blocks = [
+            part for block in (scope.graph.inputs, scope.graph.values) for part in (block, block.starts)
+        ]
+        basis = (self.tensors, self.defaults, dict(self.assumptions.ranges), scope.graph.outputs, blocks)
+        if self.memo.declared is None or self.memo.declared.basis != basis:
+            notes = self._declare(scope, None, setting)
+            self.memo.declared = _Declared(
+                basis, scope.facts.copy(), scope.events.copy(), self.steps.copy(), notes
+            )
+        last: _Declared = self.memo.declared
+        scope.facts, scope.events, self.steps[:] = last.facts.copy(), last.events.copy(), last.steps
+        return last.notes
+
+    def _declare(self, scope: Scope, given: Sequence[Fact] | None, setting: Setting) -> dict[str, Value]:
         graph, initializers = scope.graph, {}
         for block in (graph.inputs, graph.values):
             for index, value in [(index, value) for index, value in enumerate(block) if value.tensor]:

@@ -3,26 +3,44 @@
 from collections.abc import Iterable
 from typing import Any
 
+from nanlint_server.analysis.runs import Run, cut
+from nanlint_server.ir.graph import Node
 from nanlint_server.ops.step import Step
 
-Table = dict[Any, Step]
+
+class Table(dict[Any, Step]):
+    """Steps by what they depend on, for one context. Compared by identity, so that it can stand for that."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
 
 
 class Memo:
-    """Steps by what they depend on. There is one table for each context that they were made in."""
-
     def __init__(self) -> None:
         self._tables: dict[object, Table] = {}
-        self._used: dict[object, Table] = {}
+        self._runs: dict[Node, Run] = {}
+        self._used_tables: dict[object, Table] = {}
+        self._used_runs: dict[Node, Run] = {}
         self._room = 0
+        self.declared: Any = None  # the main graph's declarations, as `Declarations` last found them
 
     def table(self, context: object) -> Table:
-        table = self._used[context] = self._tables.setdefault(context, {})
+        if context not in self._tables:
+            self._tables[context] = Table()
+        table = self._used_tables[context] = self._tables[context]
         return table
 
+    def runs(self, nodes: list[Node]) -> list[Run]:
+        runs = list(cut(nodes, self._runs))
+        by_first = {run.nodes[0]: run for run in runs}
+        self._runs |= by_first
+        self._used_runs |= by_first
+        return runs
+
     def trim(self, walked: Iterable[Iterable[Step]]) -> None:
-        """Drops old steps once they outnumber those in use. A few are kept for the next undo."""
-        self._tables, self._used = self._used, {}
+        """Drops what the last analysis did not use. Old steps stay until they outnumber those in use."""
+        self._tables, self._used_tables = self._used_tables, {}
+        self._runs, self._used_runs = self._used_runs, {}
         size = sum(map(len, self._tables.values()))
         if size <= self._room:
             return

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from nanlint_server.analysis.runs import Run
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Site
 from nanlint_server.ir.types import Tensor
@@ -45,10 +46,12 @@ class Scope:
     facts: dict[str, Fact] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)  # one for each node
     events: list[Noticed] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
     children: "list[Scope]" = field(default_factory=list)
 
     def site(self, index: int) -> Site:
-        return Site(self.graph.nodes[index], self.graph.nodes.start(index, self.base))
+        nodes = self.graph.nodes
+        return Site(nodes[index], nodes.start(index, self.base))
 
     @property
     def is_call(self) -> bool:

@@ -10,8 +10,9 @@ from nanlint_server.analysis.control import control_flow, outputs_of
 from nanlint_server.analysis.declarations import Declarations
 from nanlint_server.analysis.memo import Memo, Table
 from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
+from nanlint_server.analysis.runs import Outcome, Run
 from nanlint_server.faults import own_fault
-from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node
+from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node, Value
 from nanlint_server.ops.facts import ABSENT, UNKNOWN, Fact, Origin, fact
 from nanlint_server.ops.infer import check_domain, infer, unknown_results
 from nanlint_server.ops.schemas import latest_opset
@@ -56,6 +57,7 @@ class Walk:
         self.repeated = 0  # nodes walked more than once
         self.folded = 0
         self.depth = 0
+        self.descents = 0
 
     def run(self) -> Analysis:
         root = Scope(self.model.graph, 0, opsets_of(self.model.opsets, {}))
@@ -78,15 +80,46 @@ class Walk:
 
     def walk(self, scope: Scope, inputs: Sequence[Fact] | None, arguments: Arguments) -> None:
         """Fills in a scope. `inputs` is None for the main graph, which declares its own."""
-        graph, facts, steps = scope.graph, scope.facts, scope.steps
+        graph = scope.graph
         self.repeated += len(graph.nodes) + 1 if graph in self.seen else 0
         self.seen.add(graph)
-        self.walked.append(steps)
+        self.walked.append(scope.steps)
+        scope.facts[""], scope.precision = ABSENT, self.assumptions.precision
         setting, table = self.context(scope)
-        facts[""], scope.precision = ABSENT, setting.precision
         notes = self.declarations.declare(scope, inputs, setting)
+        scope.runs = self.memo.runs(graph.nodes if arguments is None else bound_nodes(graph, arguments))
+        known, declared = scope.facts.get, notes.get
+        around = scope.id, self.declarations.tensors, self.declarations.notes
+        for run in scope.runs:
+            if setting.may_fold and self.folded >= limits.FOLD_TOTAL:
+                setting, table = self.context(scope)
+            noted = () if notes.keys().isdisjoint(run.defined) else map(declared, run.defined)
+            key = (table, around, *map(known, run.free), *noted)
+            is_new = scope.facts.keys().isdisjoint(run.defined)
+            if is_new and (outcome := run.outcomes.get(key)):
+                self.replay(scope, outcome)
+            else:
+                outcome = self.visit(scope, run, notes, arguments)
+            if is_new and outcome:
+                run.keep(key, outcome)
+        self.declarations.finish(scope)
+
+    def replay(self, scope: Scope, outcome: Outcome) -> None:
+        first = len(scope.steps)
+        scope.facts.update(outcome.facts)
+        scope.steps += outcome.steps
+        scope.events += [Noticed(scope.site(first + at), first + at, event) for at, event in outcome.events]
+        self.folded += outcome.cost
+
+    def visit(
+        self, scope: Scope, run: Run, notes: Mapping[str, Value], arguments: Arguments
+    ) -> Outcome | None:
+        """Walks a run node by node. It has no outcome to replay if it leads into other scopes."""
+        facts, steps = scope.facts, scope.steps
+        first, events, folded, descents = len(steps), len(scope.events), self.folded, self.descents
+        setting, table = self.context(scope)
         known, remembered, record, noted = facts.get, table.get, steps.append, self.declarations.noted
-        for node in graph.nodes if arguments is None else bound_nodes(graph, arguments):
+        for node in run.nodes:
             key = (node.key, *map(known, node.inputs))
             step = remembered(key) or self.compute(scope, node, key, setting, table, arguments)
             record(step)
@@ -98,10 +131,11 @@ class Walk:
             for name in node.outputs:
                 if name in notes:
                     facts[name] = noted(scope, node, name, facts[name], notes[name])
-            if setting.may_fold and self.folded >= limits.FOLD_TOTAL:
-                setting, table = self.context(scope)
-                remembered = table.get
-        self.declarations.finish(scope)
+        if self.descents > descents:
+            return None
+        noticed = [(index - first, event) for _, index, event in scope.events[events:]]
+        defined = dict(zip(run.defined, map(facts.__getitem__, run.defined), strict=True))
+        return Outcome(defined, steps[first:], noticed, self.folded - folded)
 
     def settle(self, scope: Scope, node: Node, step: Step) -> None:
         """Records a step that has more to it than one new value."""
@@ -176,6 +210,7 @@ class Walk:
             return child
 
         self.depth += 1
+        self.descents += 1
         try:
             if self.repeated > limits.EXPANDED_NODES or self.depth > limits.CALL_DEPTH + limits.NESTING:
                 results = self.give_up(

@@ -36,10 +36,11 @@ Terms = dict[tuple[Atom, ...], int]
 
 
 class Sym:
-    __slots__ = ("high", "key", "low", "source", "terms")
+    __slots__ = ("_text", "high", "key", "low", "source", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
+        self._text = ""
         self.key = "+".join(sorted(f"{n}*{'*'.join(a.key for a in atoms)}" for atoms, n in terms.items()))
         self.source = max(atom.source for atoms in terms for atom in atoms)
         self.low: float = 0
@@ -59,6 +60,10 @@ class Sym:
         return hash(self.key)
 
     def __repr__(self) -> str:
+        self._text = self._text or self._written()
+        return self._text
+
+    def _written(self) -> str:
         if self.source is Source.UNKNOWN and not self.atom:
             return "?"
         text = ""

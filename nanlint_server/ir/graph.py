@@ -259,7 +259,7 @@ class Model:
         """The initializers that a caller may replace. They are not constants."""
         if 0 < self.ir_version < 4:
             return set()
-        return {value.name for value in self.graph.inputs} & self.graph.initializers.keys()
+        return self.graph.initializers.keys() & [value.name for value in self.graph.inputs]
 
 
 class Placed(NamedTuple):

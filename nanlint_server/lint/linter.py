@@ -39,6 +39,7 @@ class Linter:
     def __init__(self) -> None:
         self._parsed: Parsed | None = None
         self._memo = Memo()
+        self._findings: dict[object, Finding] = {}
 
     def lint(
         self, text: str, syntax: Syntax, settings: Settings, weights: Weights = None, stop: Stop = None
@@ -57,9 +58,11 @@ class Linter:
             parsed, tuple(analyze(model, assumptions, self._memo, stop) for model in parsed.models), []
         )
         findings = [*from_reader(parsed), *comments.findings]
+        earlier, self._findings = self._findings, {}
         for analysis in report.analyses:
-            review = Review(parsed, analysis)
+            review = Review(parsed, analysis, earlier)
             findings += _run_rules(review, settings)
+            self._findings |= review.kept
             _count(report, review)
         report.findings = _capped(
             sorted(_chosen(findings, settings, comments), key=lambda f: f.span or (0, 0))
@@ -143,7 +146,7 @@ def _count(report: Report, review: Review) -> None:
     report.undecided_broadcasts += len(
         {
             site.item
-            for scope, site, _, (verdicts,) in review.events(Stretch)
-            if scope.taken and "undecided" in verdicts and "wrong" not in verdicts
+            for scope, site, _, stretch in review.events(Stretch)
+            if scope.taken and stretch.worst == "undecided"
         }
     )

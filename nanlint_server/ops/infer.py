@@ -11,7 +11,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node
 from nanlint_server.ops.bounds import bounds_of
 from nanlint_server.ops.bounds.intervals import hull, of_dtype, point
-from nanlint_server.ops.broadcasts import read_by_modulo
+from nanlint_server.ops.broadcasts import stretch_of
 from nanlint_server.ops.facts import UNKNOWN, Bounds, Fact, Origin, Taint, fact
 from nanlint_server.ops.families import CASTS, ELEMENTWISE_BROADCAST, MOVES
 from nanlint_server.ops.folding import fold
@@ -21,7 +21,7 @@ from nanlint_server.ops.relations import relation_of
 from nanlint_server.ops.schemas import Schema, is_known_opset, lookup
 from nanlint_server.ops.shapes import SHAPE_RULES, Draft
 from nanlint_server.ops.signature import check_signature
-from nanlint_server.ops.step import Birth, Failure, Lost, Refusal, Refused, Skipped, Step, Stretch
+from nanlint_server.ops.step import Birth, Failure, Lost, Refusal, Refused, Skipped, Step
 from nanlint_server.ops.symbolic import symbolic_fact
 from nanlint_server.ops.taints import limited, passed_on, undecided
 from nanlint_server.ops.taints.births import from_bounds, from_values, unproven_if_empty
@@ -94,9 +94,7 @@ def _standard(use: Use, schema: Schema) -> list[Fact]:
         and use.version >= 7
         and not (use.node.lowering and use.node.lowering.fused)
     ):
-        verdicts = tuple(read_by_modulo(operand.shape, shapes[0]) for operand in use.operands)
-        if len(verdicts) > 1 and set(verdicts) != {"right"} and not use.twice:
-            use.events.append(Stretch(verdicts))
+        use.events += [] if use.twice else stretch_of([operand.shape for operand in use.operands], shapes[0])
     if any(container for _, container in drafts) or check_domain(use):
         taints = limited(undecided(use), use.events)
         rows = zip(use.dtypes, shapes, drafts, strict=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.facts import Fact, Origin
 
@@ -58,6 +59,8 @@ class Stretch(NamedTuple):
     """How a modulo kernel reads each operand of an op that broadcasts."""
 
     verdicts: tuple[str, ...]
+    worst: str
+    outer: Dim | None  # the N, where this is an `[N,1]` against an `[N]`
 
 
 class Skipped(NamedTuple):

@@ -13,67 +13,78 @@ only backend, put `ignore = ["broadcast-needs-expand"]` in `nanlint.toml`.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 
-from nanlint_server.ir.dims import Shape, shape_text
+from nanlint_server.analysis.result import Scope
+from nanlint_server.ir.dims import Dim, Shape, shape_text
+from nanlint_server.ir.graph import Site
 from nanlint_server.ops.broadcasts import stretched_axes
 from nanlint_server.ops.step import Stretch
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review, shown
-from nanlint_server.rules.stretches import expansion, operands_of, outer_size, result_shape
-
-
-@lru_cache(maxsize=1024)
-def _how(shape: Shape, result: Shape) -> tuple[str, str]:
-    """How an operand is stretched, and the condition under which a modulo kernel misreads it."""
-    offset = len(result) - len(shape)
-    axes = [axis for axis in stretched_axes(shape, result) if axis >= offset]
-    along = f"axis {axes[0]}" if len(axes) == 1 else f"axes {', '.join(map(str, axes))}"
-    varying = [size for size in shape[: axes[-1] - offset] if size != 1]
-    first = next((axis for axis, size in enumerate(shape, offset) if size != 1), 0)
-    sides = (varying, [result[axis] for axis in axes if axis > first])
-    needs = [
-        list(dict.fromkeys(map(str, side)))
-        for side in sides
-        if side and not any(isinstance(s, int) for s in side)
-    ]
-    terms = dict.fromkeys(" or ".join(names) + " > 1" for names in needs)
-    return f"{shape_text(shape)} is stretched along {along}", f" (wrong when {' and '.join(terms)})" * bool(
-        terms
-    )
+from nanlint_server.rules.stretches import expansion, is_fixed, operands_of, outer_size, result_shape
 
 
 def check(review: Review) -> Iterator[Finding]:
-    for scope, site, index, (verdicts,) in review.events(Stretch):
-        wrong = "wrong" in verdicts
-        chosen = [
-            i for i, verdict in enumerate(verdicts) if verdict == ("wrong" if wrong else "leading-ones")
-        ]
-        if not chosen or not scope.taken or (wrong and outer_size(scope, index) is not None):
-            continue
-        operands, result = operands_of(scope, index), result_shape(scope, index)
-        stretched = [operands[i] for i in chosen]
-        names, hows = (
-            [shown(scope, o.name) for o in stretched],
-            [_how(o.shape or (), result) for o in stretched],
-        )
-        message = " and ".join(f"{name} {how}" for name, (how, _) in zip(names, hows, strict=True))
-        message += f" to {shape_text(result)}"
-        if wrong:
-            message += f", which a modulo kernel misreads{hows[0][1]}"
-            hint = "insert an `Expand`, so that the operand has the result's shape"
-        else:
-            message += "; a modulo kernel reads leading 1s correctly"
-            hint = "a backend that wants equal shapes needs an `Expand`"
-        fix = Fix(
-            f"Expand {' and '.join(names)}",
-            "safe" if wrong else "guess",
-            site,
-            expansion(scope, index, stretched),
-            scope.opsets,
-        )
-        yield review.finding(
-            "broadcast-needs-expand", "warning" if wrong else "hint", scope, site,
-            review.operand_span(site, chosen[0]), message, hint=hint, fixes=(fix,),
-            group=" and ".join(shape_text(o.shape) for o in stretched) + f" against {shape_text(result)}",
-        )  # fmt: skip
+    for scope, site, index, stretch in review.events(Stretch):
+        if (
+            scope.taken
+            and stretch.worst in ("wrong", "leading-ones")
+            and outer_size(scope, index, stretch) is None
+        ):
+            basis = site.item, scope.steps[index], is_fixed(scope)
+            yield review.recalled(basis, site) or review.keep(
+                basis, _finding(review, scope, site, index, stretch)
+            )
+
+
+def _finding(review: Review, scope: Scope, site: Site, index: int, stretch: Stretch) -> Finding:
+    operands, result, wrong = operands_of(scope, index), result_shape(scope, index), stretch.worst == "wrong"
+    stretched = [o for o, verdict in zip(operands, stretch.verdicts, strict=True) if verdict == stretch.worst]
+    names, shapes = [shown(scope, o.name) for o in stretched], [o.shape or () for o in stretched]
+    parts = (
+        f"{n} {shape_text(s)} is stretched along {_along(s, result)}"
+        for n, s in zip(names, shapes, strict=True)
+    )
+    message = f"{' and '.join(parts)} to {shape_text(result)}"
+    if wrong:
+        message += f", which a modulo kernel misreads{_condition(shapes[0], result)}"
+        hint = "insert an `Expand`, so that the operand has the result's shape"
+    else:
+        message += "; a modulo kernel reads leading 1s correctly"
+        hint = "a backend that wants equal shapes needs an `Expand`"
+    repair = expansion(scope, index, stretched)
+    return review.finding(
+        "broadcast-needs-expand",
+        "warning" if wrong else "hint",
+        scope,
+        site,
+        review.operand_span(site, operands.index(stretched[0])),
+        message,
+        hint=hint,
+        fixes=(
+            Fix(f"Expand {' and '.join(names)}", "safe" if wrong else "guess", site, repair, scope.opsets),
+        ),
+        group=f"{' and '.join(map(shape_text, shapes))} against {shape_text(result)}",
+    )
+
+
+def _own_axes(shape: Shape, result: Shape) -> list[int]:
+    """The stretched axes that the operand has, counted in the result."""
+    return [axis for axis in stretched_axes(shape, result) if axis >= len(result) - len(shape)]
+
+
+def _along(shape: Shape, result: Shape) -> str:
+    axes = _own_axes(shape, result)
+    return f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
+
+
+def _condition(shape: Shape, result: Shape) -> str:
+    """A misread takes a size above 1 in the operand, and a stretch to a size above 1 after it."""
+    offset, axes = len(result) - len(shape), _own_axes(shape, result)
+    varying = {axis: size for axis, size in enumerate(shape, offset) if size != 1 and axis < axes[-1]}
+    sides: list[list[Dim]] = [list(varying.values()), [result[axis] for axis in axes if axis > min(varying)]]
+    named = (
+        dict.fromkeys(map(str, side)) for side in sides if not any(isinstance(size, int) for size in side)
+    )
+    terms = dict.fromkeys(" or ".join(names) + " > 1" for names in named)
+    return f" (wrong when {' and '.join(terms)})" if terms else ""

@@ -18,8 +18,8 @@ from nanlint_server.rules.stretches import expansion, operands_of, outer_size, r
 
 
 def check(review: Review) -> Iterator[Finding]:
-    for scope, site, index, (verdicts,) in review.events(Stretch):
-        if "wrong" not in verdicts or not scope.taken or (size := outer_size(scope, index)) is None:
+    for scope, site, index, stretch in review.events(Stretch):
+        if not scope.taken or (size := outer_size(scope, index, stretch)) is None:
             continue
         operands, result = operands_of(scope, index), result_shape(scope, index)
         flat, column = sorted(operands, key=lambda operand: len(operand.shape or ()))
@@ -36,7 +36,7 @@ def check(review: Review) -> Iterator[Finding]:
             )
         ]
         stretched = [
-            operand for operand, verdict in zip(operands, verdicts, strict=True) if verdict == "wrong"
+            operand for operand, verdict in zip(operands, stretch.verdicts, strict=True) if verdict == "wrong"
         ]
         fixes.append(
             Fix(

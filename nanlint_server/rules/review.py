@@ -1,7 +1,7 @@
 """What a rule looks at: one analysed graph, and where its statements are."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -10,7 +10,7 @@ from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.ops.step import Refusal
-from nanlint_server.rules.findings import Finding, Severity
+from nanlint_server.rules.findings import Finding, Fix, Severity
 
 E = TypeVar("E")
 Part = Literal["statement", "name", "op", "call", "literal"]
@@ -20,7 +20,9 @@ _SHORT_LITERAL = 60
 
 
 class Review:
-    def __init__(self, parsed: Parsed, analysis: Analysis) -> None:
+    def __init__(self, parsed: Parsed, analysis: Analysis, earlier: Mapping[object, Finding]) -> None:
+        self.earlier = earlier
+        self.kept: dict[object, Finding] = {}  # to be `earlier` for the next version of the text
         self.parsed = parsed
         self.syntax = parsed.syntax
         self.analysis = analysis
@@ -73,6 +75,22 @@ class Review:
         if index < len(spans) and spans[index].end > spans[index].start:
             return spans[index].shifted(site.start)
         return self.span(site, "op")
+
+    def keep(self, basis: object, finding: Finding) -> Finding:
+        """For a finding that has no path, lies within one statement and depends on `basis` alone."""
+        self.kept[basis] = finding
+        return finding
+
+    def recalled(self, basis: object, site: Site) -> Finding | None:
+        """A finding that was kept, moved to where its statement is now."""
+        old = self.earlier.get(basis)
+        if old is None or old.span is None or old.statement is None or site.start is None:
+            return None
+        if by := site.start - old.statement.start:
+            fixes = tuple([Fix(fix.title, fix.safety, site, fix.repair, fix.opsets) for fix in old.fixes])
+            words = old.value, old.message, old.hint, (), fixes, old.group, old.where
+            old = Finding(old.rule, old.severity, old.span.shifted(by), *words, old.statement.shifted(by))
+        return self.keep(basis, old)
 
     def finding(
         self,

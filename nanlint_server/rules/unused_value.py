@@ -8,23 +8,25 @@ from collections import Counter
 from collections.abc import Iterator
 
 from nanlint_server.analysis.result import Scope
-from nanlint_server.ir.graph import Graph
 from nanlint_server.ir.repairs import Remove
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review
 
 
-def dead_nodes(graph: Graph) -> list[int]:
+def _dead_nodes(scope: Scope) -> list[int]:
     """The indexes of the nodes that no output depends on, the last first."""
-    live, dead = {value.name for value in graph.outputs}, []
-    unread, mark = live.isdisjoint, live.update
-    index = len(graph.nodes)
-    for node in reversed(graph.nodes):
-        index -= 1
-        if unread(node.outputs) or ("" in node.outputs and unread(filter(None, node.outputs))):
-            dead.append(index)
-        else:
-            mark(node.reads() if node.attributes.graphs else node.inputs)
+    live, dead = {value.name for value in scope.graph.outputs}, []
+    end = len(scope.steps)
+    for run in reversed(scope.runs):
+        end -= len(run.nodes)
+        if run.tails <= live:
+            live.update(run.free)
+            continue
+        for index, node in reversed(list(enumerate(run.nodes, end))):
+            if live.isdisjoint(filter(None, node.outputs)):
+                dead.append(index)
+            else:
+                live.update(node.reads())
     return dead
 
 
@@ -37,7 +39,7 @@ def check(review: Review) -> Iterator[Finding]:
 
 
 def _in_scope(review: Review, scope: Scope) -> Iterator[Finding]:
-    nodes, dead = scope.graph.nodes, dead_nodes(scope.graph)
+    nodes, dead = scope.graph.nodes, _dead_nodes(scope)
     makers = {name: index for index in dead for name in nodes[index].outputs if name}
     sources = {index: {makers[name] for name in nodes[index].reads() if name in makers} for index in dead}
     readers = Counter(source for found in sources.values() for source in found)

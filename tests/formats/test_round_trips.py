@@ -5,31 +5,12 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from support.official import official_cases
+from support.protos import normalised
 
 from nanlint_server.formats.onnx_binary.proto import from_proto, to_proto
 from nanlint_server.formats.onnx_text.printer import print_elements, print_model
 from nanlint_server.formats.raw import from_raw, to_raw
 from nanlint_server.ir import dtypes
-
-
-def normalised(message):
-    """A message as plain data, without what ONNX calls the same: storage fields, empty fields, docs."""
-    if isinstance(message, onnx.TensorProto) and not message.external_data:
-        array = numpy_helper.to_array(message)
-        return (
-            message.name,
-            message.data_type,
-            array.shape,
-            str(array) if array.dtype == object else array.tobytes(),
-        )
-    if not hasattr(message, "ListFields"):
-        return (
-            repr(message) if isinstance(message, str | bytes | int | float) else [*map(normalised, message)]
-        )
-    fields = message.ListFields()
-    return {
-        field.name: normalised(value) for field, value in fields if value != "" and field.name != "doc_string"
-    }
 
 
 def assert_round_trips(proto):

@@ -106,6 +106,8 @@ class GraphReader:
                 self.skip_to(resume, start)
             if len(cursor.problems) > problems or is_function:
                 self.faulty.append(start)
+            elif self.reuse:
+                value = self.reuse.unchanged(value, role, start)
             block.append(value)
             block.starts.append(start - self.base)
         return block

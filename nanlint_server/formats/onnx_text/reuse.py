@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from typing import Any, NamedTuple
 
 from nanlint_server.formats.onnx_text.nodes import SharedAttributes
-from nanlint_server.ir.graph import Block, Graph, Model
+from nanlint_server.ir.graph import Block, Graph, Model, Value
 
 
 class Reusable(NamedTuple):
@@ -63,6 +63,15 @@ class Reuse:
             [start + moved for start in old.starts[first:last]] if moved else old.starts[first:last]
         )
         return old.starts[last] + old_base + shift
+
+    def unchanged(self, value: Value, role: str, start: int) -> Value:
+        """The old object for an entry that was read again, as the last of each list is, and is the same."""
+        length = value.layout.length if value.layout else 0
+        if self.change_start < start + length and start < self.change_end:
+            return value
+        found = self._find(role, start - self.growth * (start >= self.change_end))
+        old: Value = found[0][found[1]] if found else value
+        return old if old.layout == value.layout and old.broken is None else value
 
     def _find(self, role: str, pos: int) -> tuple[Block[Any], int, int] | None:
         model = self.previous.model

@@ -14,7 +14,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, shape_text
 from nanlint_server.ir.graph import Node, Site, Value
 from nanlint_server.ir.repairs import Repair
-from nanlint_server.ir.source import Layout, Span, TextEdit
+from nanlint_server.ir.source import Layout, Span, TextEdit, line_end
 
 _UP_TO_COMMENT = re.compile(r'((?:[^"#\n]++|"(?:[^"\\\n]++|\\.)*+")*+)(#[^\n]*)')
 _DIRECTIVE = re.compile(r"#[ \t]*nanlint:([^#\r]*)")
@@ -28,14 +28,18 @@ def _readable(text: str) -> str:
 
 
 def _directives(text: str) -> Iterator[Directive]:
-    at = text.find("nanlint:")
+    # One character is found many times faster than a word, and exported files have no comments.
+    first = text.find("#")
+    if first < 0:
+        return
+    end = line_end(text, text.rfind("#"))
+    at = text.find("nanlint:", first, end)
     while at >= 0:
         if line := _UP_TO_COMMENT.match(text, text.rfind("\n", 0, at) + 1):
             for found in _DIRECTIVE.finditer(text, *line.span(2)):
                 span = Span(found.start(), found.start() + len(found.group().rstrip()))
                 yield Directive(span, found.group(1).strip(), alone=not line.group(1).strip())
-        line_end = text.find("\n", at)
-        at = text.find("nanlint:", line_end) if line_end >= 0 else -1
+        at = text.find("nanlint:", line_end(text, at), end)
 
 
 class OnnxText(Syntax):
@@ -57,10 +61,8 @@ class OnnxText(Syntax):
         return Parsed(self, text, (model,), reader.cursor.problems, directives, reusable, reader.unread)
 
     def lay_out(self, text: str, item: Node | Value, start: int) -> Layout:
-        # Only plain nodes are read without a layout, and those lie on one line.
-        line_end = text.find("\n", start)
-        line = text[start : line_end if line_end >= 0 else len(text)]
-        return GraphReader(Cursor(line), {}).node().layout or Layout(0)
+        # Only plain nodes are read without a layout.
+        return GraphReader(Cursor(text, start), {}).node().layout or Layout(0)
 
     def spell_name(self, name: str) -> str:
         return print_name(name)
