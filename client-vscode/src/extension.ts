@@ -1,7 +1,6 @@
 import * as vscode from "vscode";
 import { convert, offerToConvert } from "./convert";
 import { showError } from "./messages";
-import { Reports, SCHEME } from "./reports";
 import { LANGUAGES, Server } from "./server";
 
 let running: Server | undefined;
@@ -29,7 +28,8 @@ async function parityAgainst(server: Server, uri: vscode.Uri): Promise<unknown> 
 
 export function activate(context: vscode.ExtensionContext): void {
   const output = vscode.window.createOutputChannel("nanlint", { log: true });
-  const reports = new Reports();
+  // The panel is as wide as the reports' tables, and makes links of their file names.
+  const reports = vscode.window.createOutputChannel("nanlint report");
   const server = (running = new Server(output, reports));
 
   const startIfNeeded = () => {
@@ -51,8 +51,8 @@ export function activate(context: vscode.ExtensionContext): void {
 
   context.subscriptions.push(
     output,
+    reports,
     ...Object.entries(commands).map(([name, run]) => vscode.commands.registerCommand(`nanlint.${name}`, run)),
-    vscode.workspace.registerTextDocumentContentProvider(SCHEME, reports),
     vscode.workspace.onDidOpenTextDocument(startIfNeeded),
     vscode.workspace.onDidGrantWorkspaceTrust(() => server.stop().then(startIfNeeded)),
     vscode.workspace.onDidChangeConfiguration((change) => {

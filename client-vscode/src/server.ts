@@ -10,7 +10,6 @@ import {
 } from "vscode-languageclient/node";
 import { locate } from "./locate";
 import { showError } from "./messages";
-import { Reports } from "./reports";
 
 export const LANGUAGES = ["onnxtxt", "rlx"];
 const CLIENT_SETTINGS = ["path", "trace"];
@@ -43,7 +42,7 @@ export class Server {
 
   constructor(
     private readonly output: vscode.LogOutputChannel,
-    private readonly reports: Reports,
+    private readonly reports: vscode.OutputChannel,
   ) {}
 
   /** Tries once; a failure is shown once, and `restart` tries again. */
@@ -80,7 +79,8 @@ export class Server {
         arguments: [uri, options],
       });
       if (result) {
-        await this.reports.show(command.replace("nanlint.", ""), vscode.Uri.parse(uri), result.report);
+        this.reports.replace(result.report);
+        this.reports.show(true);
       }
       return result;
     } catch (error) {

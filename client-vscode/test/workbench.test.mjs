@@ -60,20 +60,17 @@ test("applies the quick fix", async () => {
 
 test("runs parity from the code lens, and shows its report", async () => {
   await (await code.shows(".codelens-decoration a", /Run\sparity/)).click();
-  await code.shows(".tab", "parity of gate.onnxtxt");
-  await code.shows(".view-line", /pass/i);
+  await code.shows(".panel .view-line", /pass/i);
 });
 
 test("shows what probe finds", async () => {
-  await code.command("View: Close Editors in Other Groups");
   await code.open("softmax.onnxtxt");
   await code.command("nanlint: Probe for NaN and Inf");
-  await code.shows(".tab", "probe of softmax.onnxtxt");
+  await code.shows(".panel .view-line", "log_probs");
   await code.hover(".squiggly-warning", "reachable-non-finite");
 });
 
 test("fixes RLX on save, after a restart", async () => {
-  await code.command("View: Close Editors in Other Groups");
   await code.command("nanlint: Restart Server");
   await code.open("channel.rlx");
   await code.shows(".squiggly-warning");
