@@ -1,5 +1,6 @@
 """The NumPy engines. They compute one op at a time, and round to its dtype after each."""
 
+import math
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
@@ -131,9 +132,15 @@ class ModuloEngine(NumpyEngine):
             and not (own_kernel or aligned)
         ):
             shape = reserve_joint(*operands)
-            # np.resize repeats the flat elements: its element i is the operand's i % len.
-            operands = [x if x.shape == shape else np.resize(x, shape) for x in operands]
+            operands = [_read_by_modulo(x, shape) for x in operands]
         return super().compute(node, opsets, operands)
+
+
+def _read_by_modulo(x: Array, shape: tuple[int, ...]) -> Array:
+    """The flat elements over and over, so that element `i` is the operand's `i % len`."""
+    if x.size <= 1 or x.shape == shape:
+        return x
+    return np.broadcast_to(x.reshape(-1), (math.prod(shape) // x.size, x.size)).reshape(shape)
 
 
 @lru_cache(maxsize=4096)

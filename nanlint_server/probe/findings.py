@@ -114,17 +114,31 @@ def _effect(fault: Fault, output: str) -> str:
 
 
 def _remedy(birth: Birth, scope: Scope, is_own: bool) -> tuple[str, tuple[Fix, ...]]:
+    """`scope` is the culprit's own, or else the main graph's."""
     if _is_input(birth.site):
         return "the fault lies before this graph: mend what produces the input", ()
+    largest = dtypes.FLOATS[birth.sample.dtype].largest
     if _is_literal(birth.site):
-        largest = dtypes.FLOATS[birth.sample.dtype].largest
-        written = scope.definition(birth.site.item.value)
-        editable = written and written[1].item is birth.site.item
-        fixes = made_finite(scope, birth.site, "Use the largest finite value", largest) if editable else ()
-        return "give it a finite value, or drop it before it reaches an output", fixes
-    if birth.place is None or not is_own:
-        return "", ()
-    return remedy(scope, birth.place[1])
+        return "give it a finite value, or drop it before it reaches an output", _finite(
+            scope, birth.site, largest
+        )
+    hint, fixes = remedy(scope, birth.place[1]) if birth.place and is_own else ("", ())
+    if birth.cause and not fixes:
+        # The run knows of an Inf that the analysis lost, or that only the chosen precision made.
+        source = birth.cause.sites()[0]
+        hint = (
+            f"the Inf comes from `{source.item.value}`: give that a large value which is finite in this type"
+        )
+        # Half the type's range leaves room for what is added to a mask.
+        return hint, _finite(scope, source, largest / 2)
+    return hint, fixes
+
+
+def _finite(scope: Scope, literal: Site, limit: float) -> tuple[Fix, ...]:
+    written = scope.definition(literal.item.value)
+    if written is None or written[1].item is not literal.item:
+        return ()
+    return made_finite(scope, literal, f"Make `{literal.item.value}` finite", limit)
 
 
 def _path(fault: Fault, side: Side, output: str) -> tuple[PathStep, ...]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from nanlint_server.analysis.result import Assumptions
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.engines.base import RunError, bound_inputs
@@ -238,6 +240,10 @@ class _Job:
         if names := self.stand_ins.names:
             missing = counted(len(names), "missing weight")
             yield f"stand-in weights replace {missing}; the real ones may behave otherwise"
+        for name, (low, high) in () if self.searches else self.ranges.items():
+            fed = self.inputs.feeds.get(name)
+            if isinstance(fed, np.ndarray) and fed.dtype != object and ((fed < low) | (fed > high)).any():
+                yield f"the given `{name}` leaves its declared range, which the verdicts assume"
         if self.search.refusal:
             refused = counted(self.search.refused, "input")
             yield f"the graph did not run on {refused}; the first time, {self.placed(self.search.refusal)}"

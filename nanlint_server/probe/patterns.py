@@ -18,6 +18,7 @@ Point = tuple[Array, ...]
 # Nearer to zero than this, a value would overflow every guarded division and say nothing of the graph.
 _TINY = 1e-12
 _ALONE = 4
+_CANCELLATIONS = 24
 _MIXTURES = 60
 
 
@@ -82,6 +83,10 @@ def jittered(spec: Spec, values: Any, generator: Generator) -> Any:
     return values * (1 + epsilon ** generator.uniform(0.5, 1) * generator.standard_normal(spec.shape))
 
 
+def _nearly_level(spec: Spec, generator: Generator) -> Any:
+    return jittered(spec, _levels(spec, generator), generator)
+
+
 def _equal_rows(spec: Spec, generator: Generator) -> Any:
     rows = max(len(spec.shape) - 1, 0)
     return spec.between(generator.random(spec.shape[rows:]))
@@ -114,7 +119,7 @@ PATTERNS: tuple[Pattern, ...] = (
     lambda spec, _: spec.between(_columns(spec) >= 0.5),  # padded on the left
     lambda spec, _: spec.between(_columns(spec) < 0.5),
     _with(lambda spec: 0, _row, _typical),
-    lambda spec, generator: jittered(spec, _levels(spec, generator), generator),
+    _nearly_level,
     _levels,
     _equal_rows,
     lambda spec, generator: jittered(spec, _equal_rows(spec, generator), generator),
@@ -166,6 +171,14 @@ def structured(
         inside = [i for i, spec in enumerate(specs) if spec.low < landmark < spec.high]
         for i in inside[:_ALONE]:
             yield (*typical[:i], valid(specs[i], landmark), *typical[i + 1 :])
+    # Whether a cancellation rounds below zero is luck, so it gets many tries.
+    for _ in range(_CANCELLATIONS):
+        yield _together(specs, _nearly_level, generator)
+        if len(specs) > 1:
+            alike = zip(specs, _together(specs, _uniform, generator), strict=True)
+            yield tuple(
+                valid(s, jittered(s, x.astype(np.float64), generator)) if s.is_float else x for s, x in alike
+            )
     for _ in range(_MIXTURES):
         yield mixture(specs, generator)
 

@@ -1,6 +1,5 @@
 """The plain-text parts of a probe's report."""
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.probe.result import VERDICTS, Result, RiskyOp, Witness, as_numbers
 from nanlint_server.rules.describe import number_text
-from nanlint_server.words import counted, plain
+from nanlint_server.words import counted, plain, wrapped
 
 _SHOWN_ELEMENTS = 32
 _SHOWN_INPUTS = 8
@@ -31,8 +30,8 @@ def report_text(result: Result, width: int = 120) -> str:
     lines = []
     for finding, witness in zip(result.findings, result.witnesses, strict=True):
         line = f":{result.report.parsed.lines.line_of(finding.span.start) + 1}" if finding.span else ""
-        lines += _wrapped(f"{result.file}{line}: {finding.message}", width)
-        lines += _wrapped(f"help: {finding.hint}", width, 2) if finding.hint else []
+        lines += wrapped(f"{result.file}{line}: {finding.message}", width)
+        lines += wrapped(f"help: {finding.hint}", width, 2) if finding.hint else []
         lines += [*(f"  {row}" for row in witness_lines(witness, width - 2)), ""]
     return "\n".join([*lines, *ending_lines(result, width)])
 
@@ -47,7 +46,7 @@ def witness_lines(witness: Witness, width: int) -> list[str]:
         else "witness: no input is needed"
     ]
     for name, fed in inputs[:_SHOWN_INPUTS]:
-        lines += _wrapped(f"{name} {_described(fed)}", width, 2)
+        lines += wrapped(f"{name} {_described(fed)}", width, 2)
     if len(inputs) > _SHOWN_INPUTS:
         lines.append(f"  and {counted(len(inputs) - _SHOWN_INPUTS, 'more input')}")
     return lines
@@ -55,32 +54,20 @@ def witness_lines(witness: Witness, width: int) -> list[str]:
 
 def ending_lines(result: Result, width: int) -> Iterator[str]:
     """The summary, the risky ops by verdict, and what was assumed."""
-    yield from _wrapped(result.summary(), width)
+    yield from wrapped(result.summary(), width)
     for verdict in VERDICTS:
         ops = result.with_verdict(verdict)
         label = f"{verdict.replace('_', ' ')}:"
-        yield from _wrapped(f"{label:<14} {len(ops):,}{_listed(ops)}", width, 2)
+        yield from wrapped(f"{label:<14} {len(ops):,}{_listed(ops)}", width, 2)
     if specs := result.inputs.specs:
-        yield from _wrapped(f"{'ranges:':<14} {'; '.join(map(_range, specs))}", width, 2)
+        yield from wrapped(f"{'ranges:':<14} {'; '.join(map(_range, specs))}", width, 2)
     if sizes := result.inputs.dims:
-        yield from _wrapped(
+        yield from wrapped(
             f"{'sizes:':<14} {', '.join(f'{name}={n}' for name, n in sizes.items())}", width, 2
         )
     for note in result.notes:
-        yield from _wrapped(f"note: {note}", width)
+        yield from wrapped(f"note: {note}", width)
     yield plain(f"Reproduce with {result.reproduce}")
-
-
-def _wrapped(text: str, width: int, indent: int = 0) -> list[str]:
-    margin = " " * indent
-    return textwrap.wrap(
-        plain(text),
-        width,
-        initial_indent=margin,
-        subsequent_indent=margin + "  ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
 
 
 def _listed(ops: list[RiskyOp]) -> str:

@@ -85,6 +85,14 @@ def test_range_and_precision_flags():
     assert nanlint("probe", graph, "--inputs", "w.npz", "--precision", "f16").status == 1
 
 
+def test_a_mask_that_is_inf_only_in_half_gets_a_fix_that_clears_it():
+    text = (CASES / "mask_constant_half.onnxtxt").read_text()
+    result = probe_text(text, None, ONNX_TEXT)
+    assert "`mask_value`" in result.findings[0].fixes[0].title
+    fixed = apply_edits(text, result.report.edits(result.findings[0].fixes[0]))
+    assert probe_text(fixed, None, ONNX_TEXT).findings == []
+
+
 def test_an_epsilon_lost_in_half():
     assert nanlint("probe", CASES / "l2_normalize_eps_half.onnxtxt").status == 1
 
@@ -139,6 +147,13 @@ def test_a_nan_that_is_given_is_blamed_on_its_input():
     np.savez("in.npz", x=np.full((2, 3), np.nan, np.float32))
     ran = nanlint("probe", write_graph("g.onnxtxt", "y = Sqrt(x)"), "--inputs", "in.npz", "--format", "json")
     assert [finding["value"] for finding in ran.json["findings"]] == ["x"]
+
+
+def test_given_inputs_outside_their_range_are_run_and_noted():
+    np.savez("in.npz", x=np.full((2, 3), -1, np.float32))
+    ran = nanlint("probe", write_graph("g.onnxtxt", "y = Sqrt(x)"), "--inputs", "in.npz", "--range", "x=0:1")
+    assert ran.status == 1
+    assert "the given `x` leaves its declared range" in ran.out
 
 
 def test_an_ignore_comment_hides_the_finding():
