@@ -4,15 +4,16 @@
 
 The last weight holds one NaN, and the run fails unless that is found. The file is in the page cache for
 both sides, which is the harder comparison: from a slow disk, both wait for the same reads.
+Times are CPU seconds, so that other work on the machine matters less.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -66,9 +67,10 @@ def write_model(folder: Path, size: float, dtype: int) -> str:
 
 
 def run(*arguments: str | Path) -> tuple[float, subprocess.CompletedProcess[str]]:
-    start = time.perf_counter()
+    start = os.times()
     ended = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
-    return time.perf_counter() - start, ended
+    end = os.times()
+    return end.children_user + end.children_system - start.children_user - start.children_system, ended
 
 
 def main() -> None:
