@@ -93,9 +93,10 @@ class Document:
 
     def _finish(self, ticket: object, report: Report) -> None:
         if self._wanted is ticket:
-            self.report, self.drift = report, None
+            old, self.report, self.drift = self.report, report, None
             self._settled.set()
             self._publish()
+            del old  # only now: freeing a large analysis takes longer than publishing
 
     @property
     def is_settled(self) -> bool:
