@@ -23,7 +23,9 @@ _WEIGHT = re.compile(r'"offset": "(\d)|= \{-?(\d)')
 def generated(nodes):
     """Layers of ten nodes. Each has its own weight, its own constant and one broadcast warning."""
     layers = range(nodes // 10)
-    weights = "".join(f', float[64,64] w{i} = ["location": "w.data", "offset": "{i * 16384}"]' for i in layers)
+    weights = "".join(
+        f', float[64,64] w{i} = ["location": "w.data", "offset": "{i * 16384}"]' for i in layers
+    )
     body = "".join(_LAYER.format(i=i, next=i + 1, scale=1 + i / 1024) for i in layers)
     return (
         '<ir_version: 10, opset_import: ["" : 20]>\n'

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
@@ -57,7 +58,9 @@ def latency(document, start, end, new, pause=0.03):
 
 def whole_process(path, rounds):
     commands = [sys.executable, "-m", "nanlint_server", "check", path], [sys.executable, "-c", PEER, path]
-    times = [[timed(lambda c=c: subprocess.run(c, capture_output=True)) for c in commands] for _ in range(rounds)]
+    times = [
+        [timed(lambda c=c: subprocess.run(c, capture_output=True)) for c in commands] for _ in range(rounds)
+    ]
     ours, peer = map(median, zip(*times, strict=True))
     return ours / peer
 
@@ -127,11 +130,12 @@ def main():
         print(f"| {row} |", " | ".join(f"{column[row]:,.{digits}f}" for column in columns.values()), "|")
     print()
     sized = [(path.stem, columns[path.stem]) for path in made]
-    for (small, a), (large, b) in zip(sized, sized[1:], strict=False):
+    for (small, a), (large, b) in pairwise(sized):
         ratios = [b[row] / a[row] for row in ("First open, ms", "Memory of the open file, MB")]
         print(f"From {small} to {large}: {ratios[0]:.1f} x the time, {ratios[1]:.1f} x the memory")
     for path in files[:2] if options.edits else ():
-        print(f"{path.stem}: memory after {options.edits:,} edits is {growth(path, options.edits):.2f} x that after 100")
+        ratio = growth(path, options.edits)
+        print(f"{path.stem}: memory after {options.edits:,} edits is {ratio:.2f} x that after 100")
 
 
 if __name__ == "__main__":

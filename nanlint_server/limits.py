@@ -1,16 +1,17 @@
 """Every stated limit. `docs/limits.md` says what happens past each one."""
 
 TEXT_BYTES = 256 * 2**20
-NESTING = 100
+NESTING = 64
 RANK = 64
-CALL_DEPTH = 64
+# Calls and subgraphs inside one another, counted together.
+CALL_DEPTH = 100
 # Nodes visited beyond those written in the file: function bodies per call, loop bodies per round.
 EXPANDED_NODES = 500_000
 # Elements in one folded value, and multiply-adds in one folded op.
 FOLD_ELEMENTS = 2**20
 FOLD_WORK = 2**26
 # Elements folded in one file, counting only values larger than SMALL_ELEMENTS.
-FOLD_TOTAL = 2**26
+FOLD_TOTAL = 2**25
 SMALL_ELEMENTS = 256
 FINDINGS = 5_000
 SYNTAX_ERRORS = 1_000

@@ -1,4 +1,4 @@
-"""If, Loop and Scan: what goes into their subgraphs, and what comes out."""
+"""If, Loop, Scan and SequenceMap: what goes into their subgraphs, and what comes out."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -162,4 +162,15 @@ def _axes(use: Use, name: str, count: int) -> Sequence[int]:
     return axes
 
 
-_RULES = {"If": _if, "Loop": _loop, "Scan": _scan}
+def _sequence_map(use: Use, enter: Enter) -> list[Fact]:
+    body = use.get("body")
+    _check_count("body", "input", body.inputs, len(use.operands))
+    _check_count("body", "output", body.outputs, len(use.dtypes))
+    elements = [carried(operand).replace(container=()) for operand in use.operands]
+    return [
+        carried(known).replace(shape=None, container=("seq",))
+        for known in outputs_of(enter("body", body, elements))
+    ]
+
+
+_RULES = {"SequenceMap": _sequence_map, "If": _if, "Loop": _loop, "Scan": _scan}

@@ -43,7 +43,8 @@ class Declarations:
         )
         step = self.tensors.get(key)
         if step is None:
-            step = self.tensors[key] = declared.tensor_step(tensor, origin, self.assumptions, setting)
+            step = declared.tensor_step(tensor, origin, self.assumptions, setting)
+            self.memo.add(self.tensors, key, step)
         self.steps.append(step)
         return step
 

@@ -41,12 +41,8 @@ def input_step(value: Value, default: Step | None, assumptions: Assumptions, set
     declared, container = value.type.unwrapped()
     if len(declared.dims or ()) > limits.RANK:
         return _too_deep(value.name, len(declared.dims or ()))
-    shape = declared.dims and tuple(
-        dims.symbol(dim) if isinstance(dim, str) and dim
-        else size if (size := _size(dim)) is not None
-        else dims.symbol(f"{value.name}\0{axis}", text="?")
-        for axis, dim in enumerate(declared.dims)
-    )  # fmt: skip
+    sizes = enumerate(declared.dims or ())
+    shape = None if declared.dims is None else tuple(_input_size(value.name, *size) for size in sizes)
     bounds = input_bounds(setting.effective(declared.dtype), assumptions.ranges.get(value.public_name))
     stored = default.results[0] if default else UNKNOWN
     bounds = hull([bounds, stored.bounds]) if default else bounds
@@ -54,6 +50,13 @@ def input_step(value: Value, default: Step | None, assumptions: Assumptions, set
         declared.dtype, shape, bounds=bounds, taints=tuple(map(loose, stored.taints)), container=container
     )
     return Step((), (found,))
+
+
+def _input_size(name: str, axis: int, dim: DeclaredDim) -> Dim:
+    if isinstance(dim, str) and dim:
+        return dims.symbol(dim)
+    number = _size(dim)
+    return dims.symbol(f"{name}\0{axis}", text="?") if number is None else number
 
 
 def input_bounds(dtype: int, stated: tuple[float, float] | None) -> Bounds:
@@ -101,8 +104,8 @@ def conflict(name: str, known: Fact, stated: Type) -> Refusal | None:
     if known.shape is None or declared.dims is None or container:
         return None
     if len(known.shape) != len(declared.dims) or any(map(differ, known.shape, map(_size, declared.dims))):
-        text = f"`{name}` is declared with the shape {shape_text(declared.dims)}, but it has {shape_text(known.shape)}"
-        return Refusal("shape-mismatch", text)
+        text = f"`{name}` is declared with the shape {shape_text(declared.dims)}"
+        return Refusal("shape-mismatch", f"{text}, but it has {shape_text(known.shape)}")
     return None
 
 

@@ -7,6 +7,8 @@ from nanlint_server.analysis.runs import Run, cut
 from nanlint_server.ir.graph import Node
 from nanlint_server.ops.step import Step
 
+_SPARE_ELEMENTS = 2**20
+
 
 class Table(dict[Any, Step]):
     """Steps by what they depend on, for one context. Compared by identity, so that it can stand for that."""
@@ -22,6 +24,7 @@ class Memo:
         self._used_tables: dict[object, Table] = {}
         self._used_runs: dict[Node, Run] = {}
         self._room = 0
+        self._elements = 0  # in the arrays of steps that were added since old ones were last dropped
         self.declared: Any = None  # the main graph's declarations, as `Declarations` last found them
 
     def table(self, context: object) -> Table:
@@ -29,6 +32,13 @@ class Memo:
             self._tables[context] = Table()
         table = self._used_tables[context] = self._tables[context]
         return table
+
+    def add(self, table: Table, key: object, step: Step) -> None:
+        table[key] = step
+        for result in step.results:
+            if result.value is not None or result.taints:
+                arrays = (result.value, *(taint.cells for taint in result.taints))
+                self._elements += sum(array.size for array in arrays if array is not None)
 
     def runs(self, nodes: list[Node]) -> list[Run]:
         runs = list(cut(nodes, self._runs))
@@ -42,13 +52,15 @@ class Memo:
         self._tables, self._used_tables = self._used_tables, {}
         self._runs, self._used_runs = self._used_runs, {}
         size = sum(map(len, self._tables.values()))
-        if size <= self._room:
+        if size <= self._room and self._elements <= _SPARE_ELEMENTS:
             return
         if self._room:
+            for run in self._runs.values():
+                run.forget_older()
             live = {step for steps in walked for step in steps}
             for table in self._tables.values():
                 kept = {key: step for key, step in table.items() if step in live}
                 table.clear()
                 table.update(kept)
             size = sum(map(len, self._tables.values()))
-        self._room = 2 * size + 1024
+        self._room, self._elements = 2 * size + 1024, 0

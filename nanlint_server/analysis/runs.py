@@ -1,4 +1,4 @@
-"""Runs of consecutive nodes. One that an edit does not reach is replayed whole, without a visit to its nodes."""
+"""Runs of consecutive nodes. One that an edit does not reach is replayed whole, not node by node."""
 
 from collections.abc import Iterator, Mapping
 from itertools import chain
@@ -46,6 +46,9 @@ class Run:
         self.outcomes[key] = outcome
         if len(self.outcomes) > _OUTCOMES:
             del self.outcomes[next(iter(self.outcomes))]
+
+    def forget_older(self) -> None:
+        self.outcomes = dict(list(self.outcomes.items())[-1:])
 
 
 def cut(nodes: list[Node], known: Mapping[Node, Run]) -> Iterator[Run]:

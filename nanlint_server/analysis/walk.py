@@ -12,6 +12,7 @@ from nanlint_server.analysis.memo import Memo, Table
 from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
 from nanlint_server.analysis.runs import Outcome, Run
 from nanlint_server.faults import own_fault
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node, Value
 from nanlint_server.ops.facts import ABSENT, UNKNOWN, Fact, Origin, fact
 from nanlint_server.ops.infer import check_domain, infer, unknown_results
@@ -21,6 +22,9 @@ from nanlint_server.ops.taints import limited
 from nanlint_server.ops.use import Setting, Use
 
 Arguments = Mapping[str, Attribute] | None  # the attributes of the call that a function body runs in
+
+# Entering a graph takes about as long as visiting this many nodes.
+_ENTRY_COST = 32
 
 
 class Stopped(Exception):
@@ -81,7 +85,7 @@ class Walk:
     def walk(self, scope: Scope, inputs: Sequence[Fact] | None, arguments: Arguments) -> None:
         """Fills in a scope. `inputs` is None for the main graph, which declares its own."""
         graph = scope.graph
-        self.repeated += len(graph.nodes) + 1 if graph in self.seen else 0
+        self.repeated += len(graph.nodes) + _ENTRY_COST if graph in self.seen else 0
         self.seen.add(graph)
         self.walked.append(scope.steps)
         scope.facts[""], scope.precision = ABSENT, self.assumptions.precision
@@ -96,7 +100,8 @@ class Walk:
             noted = () if notes.keys().isdisjoint(run.defined) else map(declared, run.defined)
             key = (table, around, *map(known, run.free), *noted)
             is_new = scope.facts.keys().isdisjoint(run.defined)
-            if is_new and (outcome := run.outcomes.get(key)):
+            outcome = run.outcomes.get(key) if is_new else None
+            if outcome and (not outcome.cost or self.folded + outcome.cost < limits.FOLD_TOTAL):
                 self.replay(scope, outcome)
             else:
                 outcome = self.visit(scope, run, notes, arguments)
@@ -114,7 +119,7 @@ class Walk:
     def visit(
         self, scope: Scope, run: Run, notes: Mapping[str, Value], arguments: Arguments
     ) -> Outcome | None:
-        """Walks a run node by node. It has no outcome to replay if it leads into other scopes."""
+        """Walks a run node by node. No outcome is kept if it enters other scopes or ends the folding."""
         facts, steps = scope.facts, scope.steps
         first, events, folded, descents = len(steps), len(scope.events), self.folded, self.descents
         setting, table = self.context(scope)
@@ -131,7 +136,10 @@ class Walk:
             for name in node.outputs:
                 if name in notes:
                     facts[name] = noted(scope, node, name, facts[name], notes[name])
-        if self.descents > descents:
+            if step.cost and self.folded >= limits.FOLD_TOTAL:
+                setting, table = self.context(scope)
+                remembered = table.get
+        if self.descents > descents or folded < limits.FOLD_TOTAL <= self.folded:
             return None
         noticed = [(index - first, event) for _, index, event in scope.events[events:]]
         defined = dict(zip(run.defined, map(facts.__getitem__, run.defined), strict=True))
@@ -188,7 +196,7 @@ class Walk:
         if None in key:
             step = _with_undefined(step, node, scope)
         if not function and not node.attributes.graphs:
-            table[own_key if step.specific else key] = step
+            self.memo.add(table, own_key if step.specific else key, step)
         return step
 
     def descend(self, scope: Scope, use: Use, function: Function | None, arguments: Arguments) -> Step:
@@ -205,17 +213,18 @@ class Walk:
             for free in graph.free_names:
                 if outer := scope.facts.get(free):
                     # A branch that never runs may well not fit the shapes that rule it out.
-                    child.facts[free] = outer if taken else fact(outer.dtype, container=outer.container)
+                    kept = taken or (outer.is_constant and outer.dtype in dtypes.FLOATS)
+                    child.facts[free] = outer if kept else fact(outer.dtype, container=outer.container)
             self.walk(child, inputs, arguments)
             return child
 
         self.depth += 1
         self.descents += 1
         try:
-            if self.repeated > limits.EXPANDED_NODES or self.depth > limits.CALL_DEPTH + limits.NESTING:
-                results = self.give_up(
-                    use, f"calls and loops expand past the limit of {limits.EXPANDED_NODES:,} nodes"
-                )
+            if self.repeated > limits.EXPANDED_NODES:
+                results = _given_up(use, f"calls and loops expand past {limits.EXPANDED_NODES:,} nodes")
+            elif self.depth > limits.CALL_DEPTH:
+                results = _given_up(use, f"calls nest more than {limits.CALL_DEPTH} deep")
             elif function:
                 results = self.call(scope, use, function, children)
             else:
@@ -229,10 +238,6 @@ class Walk:
         ]
         return Step(operands, tuple(results), tuple(use.events))
 
-    def give_up(self, use: Use, message: str) -> list[Fact]:
-        use.events.append(Failure("not-analysed", f"`{use.node.spelling}` was not analysed: {message}"))
-        return unknown_results(use)
-
     def call(self, scope: Scope, use: Use, function: Function, children: dict[Graph, Scope]) -> list[Fact]:
         try:
             check_domain(use)
@@ -240,8 +245,6 @@ class Walk:
         except Refused as refused:
             use.events += refused.refusals
             return unknown_results(use)
-        if len(self.functions.stack) >= limits.CALL_DEPTH:
-            return self.give_up(use, f"calls nest past the limit of {limits.CALL_DEPTH}")
         opsets, name = opsets_of(function.opsets, scope.opsets), f"{scope.id}/{use.origin().name}"
         body = children[function.graph] = Scope(
             function.graph, 0, opsets, name, scope, len(scope.steps), function, scope.taken
@@ -249,6 +252,11 @@ class Walk:
         with self.functions.running(function):
             self.walk(body, [*use.operands, *[ABSENT] * len(function.graph.inputs)], arguments)
         return outputs_of(body)[: len(use.dtypes)]
+
+
+def _given_up(use: Use, reason: str) -> list[Fact]:
+    use.events.append(Failure("not-analysed", f"`{use.node.spelling}` is past a limit: {reason}"))
+    return unknown_results(use)
 
 
 def _with_undefined(step: Step, node: Node, scope: Scope) -> Step:

@@ -33,7 +33,7 @@ class Tally:
 
 
 def tally_of(report: Report) -> Tally:
-    counts: Counter[str] = Counter(finding.severity for finding in report.findings)
+    counts: Counter[str] = Counter(finding.severity for finding in report.findings) + report.unlisted
     counts.update(
         files=1,
         nodes=report.nodes,

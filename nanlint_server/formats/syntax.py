@@ -36,16 +36,18 @@ class Names:
 
     def __init__(self, models: Iterable[Model]) -> None:
         self.taken: set[str] = set()
+        self._counts: dict[str, int] = {}
         for graph, *_ in (placed for model in models for placed in graphs_of(model)):
             self.taken.update(value.name for value in (*graph.inputs, *graph.outputs, *graph.values))
             self.taken.update(name for node in graph.nodes for name in (*node.inputs, *node.outputs))
 
     def fresh(self, wish: str) -> str:
-        name, count = wish, 1
+        name, count = wish, self._counts.get(wish, 1)
         while name in self.taken:
             count += 1
             name = f"{wish}_{count}"
         self.taken.add(name)
+        self._counts[wish] = count
         return name
 
 

@@ -194,7 +194,7 @@ class Block(list[Item], Generic[Item]):
     __slots__ = ("starts",)
 
     def __init__(self, items: Iterable[Item] = (), starts: Iterable[int] = ()) -> None:
-        super().__init__(items)
+        self += items
         self.starts = list(starts)
 
     def start(self, index: int, base: int | None = 0) -> int | None:

@@ -64,9 +64,9 @@ class Linter:
             findings += _run_rules(review, settings)
             self._findings |= review.kept
             _count(report, review)
-        report.findings = _capped(
-            sorted(_chosen(findings, settings, comments), key=lambda f: f.span or (0, 0))
-        )
+        report.findings = sorted(_chosen(findings, settings, comments), key=lambda f: f.span or (0, 0))
+        if len(report.findings) > limits.FINDINGS:
+            _cap(report)
         return report
 
 
@@ -85,7 +85,7 @@ def _run_rules(review: Review, settings: Settings) -> list[Finding]:
 
 
 def _chosen(findings: Iterable[Finding], settings: Settings, comments: Comments) -> Iterator[Finding]:
-    """The findings that the settings keep. A function that is called many times gets each once, at its worst."""
+    """The findings that the settings keep. In a function with many calls, each is kept at its worst."""
     worst: dict[tuple[str, Span | None, str, str], Finding] = {}
     for finding in findings:
         key = (
@@ -102,31 +102,22 @@ def _chosen(findings: Iterable[Finding], settings: Settings, comments: Comments)
             yield finding if severity == finding.severity else finding._replace(severity=severity)
 
 
-def _capped(findings: list[Finding]) -> list[Finding]:
-    """The most severe findings up to the limit, then one for each rule that had more."""
-    if len(findings) <= limits.FINDINGS:
-        return findings
+def _cap(report: Report) -> None:
+    """Keeps the most severe findings up to the limit. Each rule's first one past it tells of the rest."""
+    findings = report.findings
     order = sorted(range(len(findings)), key=lambda index: _RANK[findings[index].severity])
-    rest = [findings[index] for index in order[limits.FINDINGS :]]
-    firsts, counts = (
-        {finding.rule: finding for finding in reversed(rest)},
-        Counter(finding.rule for finding in rest),
-    )
-    note = f"not listed, past the limit of {limits.FINDINGS:,} findings in a file"
-    notes = [
-        Finding(
-            rule,
-            first.severity,
-            first.span,
-            first.value,
-            f"{counts[rule]:,} more of this rule are {note}",
-            where=first.where,
-        )
-        for rule, first in firsts.items()
-    ]
-    return sorted(
-        [findings[index] for index in order[: limits.FINDINGS]] + notes, key=lambda f: f.span or (0, 0)
-    )
+    counts = Counter(findings[index].rule for index in order[limits.FINDINGS :])
+    kept = {index: findings[index] for index in order[: limits.FINDINGS]}
+    for index in order[limits.FINDINGS :]:
+        finding = findings[index]
+        if count := counts.pop(finding.rule, 0):
+            note = f"{count - 1:,} more of this rule are past the limit of {limits.FINDINGS:,} findings"
+            kept[index] = (
+                finding._replace(message=f"{finding.message}; {note}", group="") if count > 1 else finding
+            )
+        else:
+            report.unlisted[finding.severity] += 1
+    report.findings = [kept[index] for index in sorted(kept)]
 
 
 def _count(report: Report, review: Review) -> None:

@@ -1,5 +1,6 @@
 """The result of linting one file."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from nanlint_server.analysis.result import Analysis
@@ -17,6 +18,7 @@ class Report:
     unknown_ops: dict[str, int] = field(default_factory=dict)  # nodes by op
     undecided_broadcasts: int = 0
     missing_weights: int = 0  # external tensors whose file is absent
+    unlisted: Counter[str] = field(default_factory=Counter)  # findings past the limit, by severity
     unfolded: int = 0  # ops on constants that were past the folding budget
 
     def edits(self, fix: Fix, names: Names | None = None) -> list[TextEdit] | None:

@@ -60,7 +60,7 @@ def _run(use: Use, inputs: list[Array | None]) -> list[Array] | None:
 
 
 def _is_defined(use: Use) -> bool:
-    """False where backends differ: a cast to an integer that cannot hold the value, or a pool past its pads."""
+    """False where backends differ: a cast to an integer too small for it, or a pool past its pads."""
     if use.op == "AveragePool":
         return not (use.get("ceil_mode") and use.get("count_include_pad"))
     target, (low, high, nan) = use.dtypes[0], use[0].bounds

@@ -1,11 +1,12 @@
 """The facts of one standard op's results, from those of its operands."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from nanlint_server import limits
-from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape, TooComplex
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node
@@ -65,7 +66,8 @@ def schema_of(use: Use) -> Schema | None:
     schema = lookup(node.op, opsets.get(domain, 0), domain)
     if not is_known_opset(use.version) or (schema is None and domain):
         return None
-    if schema is None or (schema.deprecated and node.op not in ("GroupNormalization",)):
+    # GroupNormalization 18 was deprecated after runtimes had shipped it, and they still run it.
+    if schema is None or (schema.deprecated and node.op != "GroupNormalization"):
         raise Refused(Refusal("unknown-op", f"there is no op `{node.op}` in opset {opsets.get(domain, 0)}"))
     check_signature(use, schema)
     return schema
@@ -101,12 +103,13 @@ def _standard(use: Use, schema: Schema) -> list[Fact]:
         return [
             fact(t, shape, bounds=of_dtype(t), taints=taints, container=draft[1]) for t, shape, draft in rows
         ]
-    folded = fold(use, shapes) or [None] * len(shapes)
+    folded = fold(use, shapes)
     return [
-        UNKNOWN if not name else _computed(use, index, shapes[index]) if values is None
-        else _folded(use, index, shapes[index], values)
-        for index, (name, values) in enumerate(zip(use.node.outputs, folded, strict=True))
-    ]  # fmt: skip
+        (_folded(use, index, shape, folded[index]) if folded else _computed(use, index, shape))
+        if name
+        else UNKNOWN
+        for index, (name, shape) in enumerate(zip(use.node.outputs, shapes, strict=True))
+    ]
 
 
 def _drafts(use: Use) -> Sequence[tuple[Draft, tuple[str, ...]]]:
@@ -128,12 +131,13 @@ def _drafts(use: Use) -> Sequence[tuple[Draft, tuple[str, ...]]]:
 
 
 def _completed(use: Use, index: int, draft: Draft) -> Shape | None:
-    if draft is not None and len(draft) > limits.RANK:
-        use.events.append(
-            Failure("not-analysed", f"the result has rank {len(draft)}, past the limit of {limits.RANK}")
-        )
+    if draft is None:
         return None
-    return draft and tuple(
+    if len(draft) > limits.RANK:
+        message = f"the result has rank {len(draft)}, past the limit of {limits.RANK}"
+        use.events.append(Failure("not-analysed", message))
+        return None
+    return tuple(
         use.fresh((index, axis))
         if size is None or (isinstance(size, int) and not 0 <= size < 2**63)
         else size
@@ -151,10 +155,8 @@ def _constant(use: Use) -> Fact:
         use.dtypes[0] = tensor.dtype
         return _literal(use, tensor.shape, tensor.array())
     sparse = use.get("sparse_value")
-    if "sparse_value" in attributes.values and (
-        not sparse or dims.product(sparse.shape) > limits.FOLD_ELEMENTS
-    ):  # type: ignore[operator]
-        return fact(sparse.values.dtype, sparse.shape) if sparse else UNKNOWN
+    if sparse and math.prod(sparse.shape) > limits.FOLD_ELEMENTS:
+        return fact(sparse.values.dtype, sparse.shape)
     try:
         (values,) = evaluate(use.node, use.setting.opsets, [])
     except KernelError:

@@ -12,6 +12,7 @@ from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.bounds.intervals import finite_of, fitted, hull, of_dtype
 from nanlint_server.ops.facts import FINITE, NAN, NON_FINITE, NOTHING, Bounds, Fact, Origin, Taint, fact
+from nanlint_server.ops.kernels.call import is_half
 from nanlint_server.ops.step import Birth, Event, Vanished
 from nanlint_server.ops.taints.births import birth_of
 from nanlint_server.ops.taints.cells import classify, from_cells, is_set, spoiled, union
@@ -23,9 +24,21 @@ _PIECE = 2**20
 
 def _pieces(values: Array) -> Iterator[tuple[int, Array]]:
     flat = values.reshape(-1)
-    for start in range(0, flat.size, _PIECE):
-        piece = flat[start : start + _PIECE]
-        yield start, piece if piece.dtype.kind in "iub" or piece.itemsize >= 4 else piece.astype(np.float32)
+    return ((start, flat[start : start + _PIECE]) for start in range(0, flat.size, _PIECE))
+
+
+def _wide(piece: Array) -> Array:
+    return piece if piece.dtype.kind in "iub" or piece.itemsize >= 4 else piece.astype(np.float32)
+
+
+def _extremes(piece: Array) -> Array:
+    """Values with the same bounds as a piece's. Converting every half float takes nine times as long."""
+    if not is_half(piece):
+        return _wide(piece)
+    unsigned, signed = piece.view(np.uint16), piece.view(np.int16)
+    patterns = np.array([unsigned.min(), unsigned.max(), signed.min(), signed.max()]).astype(np.uint16)
+    ends = _wide(patterns.view(piece.dtype))
+    return _wide(piece) if np.isnan(ends).any() else ends
 
 
 def bounds_of_values(values: Array, dtype: int) -> Bounds:
@@ -36,7 +49,7 @@ def bounds_of_values(values: Array, dtype: int) -> Bounds:
         only = number(values.item())
         return Bounds(only, only, False) if only == only else NOTHING._replace(nan=True)
     parts = []
-    for _, piece in _pieces(values):
+    for piece in (_extremes(piece) for _, piece in _pieces(values)):
         low, high = piece.min(), piece.max()
         if low == low:
             parts.append(Bounds(number(low), number(high), False))
@@ -48,14 +61,12 @@ def bounds_of_values(values: Array, dtype: int) -> Bounds:
     return hull(parts)
 
 
-def _finite_bounds(values: Array, dtype: int) -> Bounds:
-    return hull(bounds_of_values(piece[np.isfinite(piece)], dtypes.DOUBLE) for _, piece in _pieces(values))
-
-
 def known_fact(dtype: int, shape: Shape | None, values: Array, taints: tuple[Taint, ...] = ()) -> Fact:
     """The fact of a constant. Values with one element for a larger or symbolic shape fill it."""
     bounds = bounds_of_values(values, dtype)
-    clean = _finite_bounds(values, dtype) if taints and dtype in dtypes.FLOATS else None
+    clean = (
+        bounds_of_values(values[np.isfinite(values)], dtype) if taints and dtype in dtypes.FLOATS else None
+    )
     if values.shape != shape and values.size == 1:
         sizes = [size for size in shape or () if isinstance(size, int)]
         if (
@@ -116,7 +127,7 @@ def _large(dtype: int, values: Array, origin: Origin, setting: Setting) -> tuple
         return fact(dtype, values.shape, bounds=bounds), []
     kinds, count, first = 0, 0, -1
     for start, piece in _pieces(values):
-        piece = at_precision(piece, dtype, setting)
+        piece = at_precision(_wide(piece), dtype, setting)
         bad = np.flatnonzero(~np.isfinite(piece))
         kinds, count = kinds | union(classify(piece[bad])), count + bad.size
         first = start + int(bad[0]) if first < 0 and bad.size else first

@@ -23,7 +23,12 @@ def build_table() -> dict[str, Any]:
             types,
         ]
         domains.setdefault(schema.domain, {}).setdefault(schema.name, []).append(row)
-    return {"opset": onnx.defs.onnx_opset_version(), "types": list(map(list, type_sets)), "domains": domains}
+    return {
+        "onnx": onnx.__version__,
+        "opset": onnx.defs.onnx_opset_version(),
+        "types": list(map(list, type_sets)),
+        "domains": domains,
+    }
 
 
 def _parameter(parameter: Any) -> list[Any]:

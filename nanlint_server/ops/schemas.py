@@ -44,6 +44,10 @@ def _stored() -> Any:
 
 @cache
 def _installed() -> Any:
+    from importlib.metadata import version
+
+    if version("onnx") == _stored()["onnx"]:
+        return _stored()
     from nanlint_server.ops.schema_table import build_table
 
     return build_table()

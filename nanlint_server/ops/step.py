@@ -27,12 +27,12 @@ class Refused(Exception):
 
 
 class Birth(NamedTuple):
-    """A NaN or Inf appears. `index` and `count` are None where the shape is not known."""
+    """A NaN or Inf appears. `first`, `bad` and `total` are None where the shape is not known."""
 
     origin: Origin
     cause: Literal["literal", "fold", "always", "precision"]
     kinds: int
-    index: tuple[int, ...] | None = None
+    first: tuple[int, ...] | None = None  # the index of the first bad element
     bad: int | None = None
     total: int | None = None
     everywhere: bool = False  # every element is bad, though their number is not known

@@ -48,7 +48,8 @@ def _is_idiom(case: Case) -> bool:
 def check(review: Review) -> Iterator[Finding]:
     for case in cases(review, "always"):
         op = case.scope.graph.nodes[case.position].spelling
-        message = f"`{op}` gives {kinds_text(case.birth.kinds)} for any input{',' * bool(case.birth.index)}{extent(case.birth)}"
+        place = extent(case.birth)
+        message = f"`{op}` gives {kinds_text(case.birth.kinds)} for any input{place and ','}{place}"
         message += operand_values(case) + ending(case)
         severity = "hint" if _is_idiom(case) else case.severity
         yield case.finding("always-non-finite", severity, message, *remedy(case.scope, case.position))

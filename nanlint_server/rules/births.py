@@ -15,7 +15,7 @@ from nanlint_server.ops.step import Birth
 from nanlint_server.rules.describe import bounds_text, index_text, kinds_text, number_text
 from nanlint_server.rules.findings import Finding, Fix, Severity
 from nanlint_server.rules.provenance import Fate, fates, path_of
-from nanlint_server.rules.review import Part, Review, shown
+from nanlint_server.rules.review import Review, shown
 
 
 class Case(NamedTuple):
@@ -37,8 +37,7 @@ class Case(NamedTuple):
         review, site, birth = self.review, self.site, self.birth
         quiet = severity == "hint" and birth.origin.intended
         path = path_of(review, self.scope, site, birth, self.fate) if self.traced and not quiet else ()
-        part: Part = "call" if getattr(site.item, "inputs", None) else "literal"
-        span = review.span(site, part)
+        span = review.span(site, "value")
         # Layers repeat a fault. Errors are each shown in full.
         group = f"{kinds_text(birth.kinds)} from {getattr(site.item, 'spelling', 'an initializer')}" * (
             severity != "error"
@@ -60,13 +59,13 @@ def cases(review: Review, cause: str) -> Iterator[Case]:
 
 def extent(birth: Birth) -> str:
     """Where the bad elements are and how many, as in " at [1,0] (2 of 6 elements)"."""
-    if not birth.index:
+    if not birth.first:
         return ""
     if birth.bad is None or birth.total is None:
-        return f" at {index_text(birth.index)}" + " (every element)" * birth.everywhere
+        return f" at {index_text(birth.first)}" + " (every element)" * birth.everywhere
     if birth.bad < birth.total:
-        return f" at {index_text(birth.index)} ({birth.bad:,} of {birth.total:,} elements)"
-    return f" at {index_text(birth.index)}" + f" (all {birth.total:,} elements)" * (birth.total > 1)
+        return f" at {index_text(birth.first)} ({birth.bad:,} of {birth.total:,} elements)"
+    return f" at {index_text(birth.first)}" + f" (all {birth.total:,} elements)" * (birth.total > 1)
 
 
 def ending(case: Case) -> str:
@@ -94,7 +93,7 @@ def _element(known: Fact, index: tuple[int, ...] | None) -> str:
 
 def operand_values(case: Case) -> str:
     """The operands at the first bad element, as in ": `n` is 0"."""
-    node, index = case.site.item, case.birth.index
+    node, index = case.site.item, case.birth.first
     if not isinstance(node, Node):
         return ""
     operands = {name: case.scope.fact(name) for name in node.inputs if name}

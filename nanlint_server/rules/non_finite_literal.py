@@ -41,7 +41,7 @@ def check(review: Review) -> Iterator[Finding]:
             hint, title = "this is usual for a mask, a bound or padding", ""
         if severity == "hint" and case.fate.verdict == "undecided":
             message += "; whether that is harmless depends on the input"
-            hint = "a mask is fine unless it hides a whole row or meets a 0: `nanlint probe` looks for such an input"
+            hint = "a mask is fine unless it hides a whole row or meets a 0; `nanlint probe` tries that"
         else:
             message += ending(case)
         dtype = case.scope.rounding(birth.origin.name)

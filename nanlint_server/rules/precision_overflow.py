@@ -11,6 +11,7 @@ The fix clamps the constant to the type.
 from collections.abc import Iterator
 
 from nanlint_server.ir import dtypes
+from nanlint_server.ops.step import Birth
 from nanlint_server.rules.births import Case, cases, ending, extent
 from nanlint_server.rules.describe import kinds_text, number_text
 from nanlint_server.rules.findings import Finding, Severity
@@ -27,19 +28,22 @@ def _is_harmless(case: Case) -> bool:
     return case.fate.verdict == "dropped" and (only_bounds or not case.scope.taken)
 
 
+def _first_value(birth: Birth) -> str:
+    before = birth.before
+    if before is None or (before.size > 1 and not birth.first):
+        return "a value"
+    return number_text(before.item(birth.first) if before.size > 1 and birth.first else before.item())
+
+
 def check(review: Review) -> Iterator[Finding]:
     precision = review.analysis.assumptions.precision
     for case in cases(review, "precision"):
         birth, largest = case.birth, dtypes.FLOATS[precision].largest
-        spelled = review.syntax.spell_dtype(precision)
-        before = (
-            birth.before if birth.before is not None and (birth.index or birth.before.size == 1) else None
-        )
-        first = None if before is None else before.item(*(birth.index if before.ndim else ()) or ())
-        message = f"`{case.site.item.value}` holds {'a value' if first is None else number_text(first)}{extent(birth)}"
-        message += f", which is {kinds_text(birth.kinds)} in {spelled}"
+        narrow, wide = map(review.syntax.spell_dtype, (precision, dtypes.FLOAT))
+        message = f"`{case.site.item.value}` holds {_first_value(birth)}{extent(birth)}"
+        message += f", which is {kinds_text(birth.kinds)} in {narrow}"
         message += ending(case) if case.fate.verdict == "reaches" else ""
-        hint = f"{spelled} ends at {number_text(largest)}: clamp the constant, or keep this part in {review.syntax.spell_dtype(dtypes.FLOAT)}"
-        fixes = made_finite(case.scope, case.site, f"Clamp it to the range of {spelled}", largest)
+        hint = f"{narrow} ends at {number_text(largest)}: clamp the constant, or keep this part in {wide}"
+        fixes = made_finite(case.scope, case.site, f"Clamp it to the range of {narrow}", largest)
         severity: Severity = "hint" if _is_harmless(case) else "warning"
         yield case.finding("precision-overflow", severity, message, hint, fixes)

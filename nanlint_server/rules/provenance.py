@@ -55,7 +55,8 @@ def trail(scope: Scope, name: str, origin: Origin) -> Iterator[Place]:
         seen.add((scope, name))
         node = site.item
         if not isinstance(node, Node) and origin[:2] != (scope.id, name) and scope.parent:
-            scope, node = scope.parent, scope.parent.graph.nodes[scope.holder]
+            node = scope.parent.graph.nodes[scope.holder]
+            scope = scope.parent
         else:
             yield Place(scope, site, name)
             if not isinstance(node, Node) or (origin.scope == scope.id and origin.name in node.outputs):
@@ -94,9 +95,8 @@ def _causes(scope: Scope, node: Node) -> list[Place]:
         elif found and known.is_constant and len(places) < _CAUSES and (found[0], name) not in places:
             places[found[0], name] = Place(*found, name)
             pending += [(found[0], source) for source in getattr(found[1].item, "inputs", ())]
-    return sorted(
-        reversed(places.values()), key=lambda p: (p.scope is scope, p.scope.producers.get(p.name, -1))
-    )
+    furthest_first = reversed(places.values())
+    return sorted(furthest_first, key=lambda p: (p.scope is scope, p.scope.producers.get(p.name, -1)))
 
 
 def _note(place: Place) -> str:

@@ -13,7 +13,9 @@ from nanlint_server.ops.step import Refusal
 from nanlint_server.rules.findings import Finding, Fix, Severity
 
 E = TypeVar("E")
-Part = Literal["statement", "name", "op", "call", "literal"]
+Part = Literal[
+    "statement", "name", "op", "call", "value"
+]  # "value" is a literal's elements, or else the call
 
 # A longer literal is pointed at by its name.
 _SHORT_LITERAL = 60
@@ -52,15 +54,15 @@ class Review:
         if site.start is None:
             return None
         layout = self.parsed.layout(site.item, site.start)
-        found = Span(0, layout.length)
-        if part == "name" and layout.outputs:
+        item, found = site.item, Span(0, layout.length)
+        if part == "value":
+            if layout.data and layout.data.end - layout.data.start <= _SHORT_LITERAL:
+                return layout.data.shifted(site.start)
+            part = "call" if isinstance(item, Node) and item.inputs else "name"
+        if part == "name":
             found = next((span for span in layout.outputs if span.end > span.start), found)
-        elif part == "literal" and layout.data and layout.data.end - layout.data.start <= _SHORT_LITERAL:
-            found = layout.data if layout.data.end == layout.length or layout.op else found
-        elif part == "literal":
-            return self.span(site, "name")
         elif part != "statement" and layout.op and layout.op.end > layout.op.start:
-            plain = part == "call" and isinstance(site.item, Node) and not site.item.attributes.graphs
+            plain = part == "call" and isinstance(item, Node) and not item.attributes.graphs
             found = Span(layout.op.start, layout.operands.end) if plain and layout.operands else layout.op
         return found.shifted(site.start)
 
@@ -130,6 +132,7 @@ def _in_words(scope: Scope, site: Site) -> str:
     while scope.parent and not scope.is_call:
         holder = scope.parent.graph.nodes[scope.holder]
         attribute = next((name for name, graph in holder.attributes.graphs if graph is scope.graph), "")
-        words += f", in subgraph `{scope.graph.name}` (`{attribute}` of {holder.op} `{holder.name or holder.value}`)"
+        words += f", in subgraph `{scope.graph.name}`"
+        words += f" (`{attribute}` of {holder.op} `{holder.name or holder.value}`)"
         scope = scope.parent
     return words + (f", in function `{scope.graph.name}`" if scope.is_call else "")

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from heapq import nlargest
-from os.path import commonprefix
+from itertools import starmap, takewhile
+from operator import eq
 
 # difflib takes about 50 microseconds a name, and real graphs have thousands.
 _COMPARED = 64
@@ -28,9 +29,9 @@ def _shortlist(word: str, names: list[str]) -> list[str]:
     alike = [
         name for name in names if len(name) in lengths and (name.startswith(head) or name.endswith(tail))
     ]
-    backwards = word[::-1]
-    return nlargest(
-        _SHORTLIST,
-        alike[-512:],
-        key=lambda n: len(commonprefix([n, word])) + len(commonprefix([n[::-1], backwards])),
-    )
+    return nlargest(_SHORTLIST, alike[-512:], key=lambda name: _shared_ends(name, word))
+
+
+def _shared_ends(a: str, b: str) -> int:
+    pairs = zip(a, b, strict=False), zip(reversed(a), reversed(b), strict=False)
+    return sum(len(list(takewhile(bool, starmap(eq, side)))) for side in pairs)

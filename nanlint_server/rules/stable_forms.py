@@ -100,17 +100,18 @@ def _finite_mask(culprit: _Culprit) -> Remedy | None:
                 # Half of the range leaves room for the scores that are added to it.
                 limit = dtypes.FLOATS[culprit.rounding].largest / 2
                 scope, site, source = places[-1]
+                sign = "-" * (scope.fact(source).bounds.low == -math.inf)
                 fixes = made_finite(
                     scope,
                     site,
-                    f"Use a finite mask value in {shown(scope, source)}: {limit:.5g} in size",
+                    f"Use the finite mask value {sign}{limit:.5g} in {shown(scope, source)}",
                     limit,
                 )
                 if culprit.node.op == "Mul":
                     return "0 times Inf is NaN: use a finite mask value, or select with `Where`", fixes
                 if culprit.node.op.endswith("Softmax"):
                     return (
-                        "a row with every position masked has no softmax: use a finite mask value, or unmask one",
+                        "a fully masked row has no softmax: use a finite mask value, or unmask a position",
                         fixes,
                     )
                 return "arithmetic on this Inf is undefined: use a finite value", fixes
@@ -135,7 +136,9 @@ def _divisor(culprit: _Culprit) -> Remedy:
     guarded = Rewrite("Where", (tiny, floor, name), NO_ATTRIBUTES, dtype)
     title = f"Use {number_text(floor)} where {shown(culprit.scope, name)} is nearly 0"
     signed = culprit.rewrite(title, Rewrite(node.op, (*node.inputs[:index], guarded), node.attributes, dtype))
-    return "replace a divisor of 0 with a small number, using `Where`", fixes if node.lowering else signed
+    return "replace a divisor of 0 with a small number, using `Where`", signed + (
+        fixes if node.lowering else ()
+    )
 
 
 def _exp_inside(culprit: _Culprit) -> Node | None:

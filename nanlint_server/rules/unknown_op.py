@@ -55,7 +55,7 @@ def _header_is_broken(review: Review) -> bool:
 def _missing_import(review: Review) -> Iterator[Finding]:
     """One finding for a header that lacks the standard opset or the IR version, not one for each node."""
     model, text = review.analysis.model, review.parsed.text
-    graph, imported = model.graph, model.opsets.keys() & {"", "ai.onnx"}
+    graph, imported = model.graph, model.opsets.get("") or model.opsets.get("ai.onnx")
     if (imported and model.ir_version) or review.syntax.name == "rlx" or review.parsed.unread:
         return
     if not imported and any(node.op and not node.domain for node in graph.nodes):

@@ -85,29 +85,38 @@ def _source(scope: Scope, name: str) -> tuple[Scope, Site] | None:
 
 
 def check(review: Review) -> Iterator[Finding]:
-    for scope, site, _, (value, dtype) in review.events(Vanished):
-        item = site.item
-        name = item.outputs[0] if isinstance(item, Node) else item.name
-        if not scope.taken or not (value or _was_meant(review, site, dtype)):
-            continue
-        if not (found := _guarded(scope, name, written_zero=not value)):
-            continue
-        guard, protected = (scope.graph.nodes[index] for index in found)
-        spelled, safe = review.syntax.spell_dtype(dtype), dtypes.FLOATS[dtype].smallest_normal
-        state = f"is {number_text(value)}, which is 0 in {spelled}" if value else f"is 0 in {spelled}"
-        message = f"the guard {shown(scope, name)} {state}, so the `{protected.spelling}` that gives `{protected.value}` can meet 0"
-        notes = [
-            (site, "culprit", f"is 0 in {spelled}"),
-            (scope.site(found[0]), "carrier", f"`{guard.spelling}` guards nothing"),
-        ]
-        notes.append((scope.site(found[1]), "carrier", f"`{protected.spelling}` can meet 0"))
-        source = _source(scope, name)
-        title = f"Raise it to {number_text(safe)}"
-        yield review.finding(
-            "vanishing-epsilon", "warning", scope, site,
-            review.span(site, "call" if getattr(item, "inputs", None) else "literal"), message,
-            hint=f"use at least {number_text(safe)}, or keep this part in {review.syntax.spell_dtype(dtypes.FLOAT)}",
-            group=f"a guard that is 0 in {spelled}",
-            path=tuple(PathStep(at.item.value, review.span(at, "name"), role, note) for at, role, note in notes),  # type: ignore[arg-type]
-            fixes=rewritten(*source, title, lambda values, safe=safe: np.maximum(values, safe)) if source else (),  # type: ignore[misc]
-        )  # fmt: skip
+    for scope, site, _, event in review.events(Vanished):
+        name = site.item.outputs[0] if isinstance(site.item, Node) else site.item.name
+        suspect = scope.taken and (event.value or _was_meant(review, site, event.dtype))
+        if suspect and (found := _guarded(scope, name, written_zero=not event.value)):
+            yield _finding(review, scope, site, name, event, found)
+
+
+def _finding(
+    review: Review, scope: Scope, site: Site, name: str, event: Vanished, uses: tuple[int, int]
+) -> Finding:
+    guard, protected = (scope.graph.nodes[index] for index in uses)
+    narrow, wide = map(review.syntax.spell_dtype, (event.dtype, dtypes.FLOAT))
+    safe = dtypes.FLOATS[event.dtype].smallest_normal
+    was = f"is {number_text(event.value)}, which " if event.value else ""
+    message = f"the guard {shown(scope, name)} {was}is 0 in {narrow}"
+    message += f", so the `{protected.spelling}` that gives `{protected.value}` can meet 0"
+    spans = [review.span(scope.site(index), "name") for index in uses]
+    path = (
+        PathStep(site.item.value, review.span(site, "name"), "culprit", f"is 0 in {narrow}"),
+        PathStep(guard.value, spans[0], "carrier", f"`{guard.spelling}` guards nothing"),
+        PathStep(protected.value, spans[1], "carrier", f"`{protected.spelling}` can meet 0"),
+    )
+    source, title = _source(scope, name), f"Raise it to {number_text(safe)}"
+    return review.finding(
+        "vanishing-epsilon",
+        "warning",
+        scope,
+        site,
+        review.span(site, "value"),
+        message,
+        hint=f"use at least {number_text(safe)}" + f", or keep this part in {wide}" * (narrow != wide),
+        group=f"a guard that is 0 in {narrow}",
+        path=path,
+        fixes=rewritten(*source, title, lambda values: np.maximum(values, safe)) if source else (),
+    )

@@ -49,7 +49,9 @@ def contradictions(case, model):
 def reference_misses_too(case):
     """A few cases spell an op out in primitives, yet expect the digits of the op itself."""
     feeds = dict(zip((value.name for value in case.model.graph.input), case.inputs, strict=True))
-    return not np.allclose(ReferenceEvaluator(case.model).run(None, feeds)[0], case.outputs[0], case.rtol, case.atol)
+    return not np.allclose(
+        ReferenceEvaluator(case.model).run(None, feeds)[0], case.outputs[0], case.rtol, case.atol
+    )
 
 
 def test_no_error_where_the_expected_outputs_are_finite():

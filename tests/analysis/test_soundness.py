@@ -23,7 +23,9 @@ def test_values_of_random_graphs_stay_inside_their_facts():
     for seed in range(GRAPHS):
         text, _, values = draw(seed)
         report = lint(text)
-        refusals = [f.message for f in report.findings if RULES[f.rule].structural or f.rule == "not-analysed"]
+        refusals = [
+            f.message for f in report.findings if RULES[f.rule].structural or f.rule == "not-analysed"
+        ]
         assert not refusals, text
         for name, array in values.items():
             fact = report.analyses[0].root.facts[name]

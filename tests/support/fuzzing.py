@@ -4,6 +4,7 @@ import re
 
 import onnx
 
+from nanlint_server.formats.files import sniff
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.lint.linter import Linter
@@ -11,12 +12,16 @@ from nanlint_server.ops.schemas import ops_at
 from nanlint_server.settings.model import Settings
 from support.files import CASES, ROOT
 
-SEEDS = [path.read_text() for path in (*sorted(CASES.glob("*.onnxtxt")), ROOT / "tests" / "support" / "tour.onnxtxt")]
+SEEDS = [
+    path.read_text()
+    for path in (*sorted(CASES.glob("*.onnxtxt")), ROOT / "tests" / "support" / "tour.onnxtxt")
+]
 PIECES = [
-    *'()[]{}<>,=:"#@?.-\\\n\r\t ', "=>", "\r\n", "\u2028", "\U0001f600", "\0", "float", "int64", "float16", "bool", "seq(",
-    "0", "1", "-1", "2", "3", "1e39", "inf", "-inf", "nan", "9223372036854775807", "-9223372036854775808", "4294967296",
-    '""', "axis = 9", "<axis = -2>", "<keepdims = 0>", "# nanlint: precision f16\n", "x", "y",
-]  # fmt: skip
+    *'()[]{}<>,=:"#@?.-\\\n\r\t \u2028\U0001f600\0',
+    *["=>", "\r\n", "float", "int64", "float16", "bool", "seq(", '""', "x", "y"],
+    *["0", "1", "-1", "2", "3", "1e39", "inf", "-inf", "nan", str(2**63 - 1), str(-(2**63)), str(2**32)],
+    *["axis = 9", "<axis = -2>", "<keepdims = 0>", "# nanlint: precision f16\n"],
+]
 _TOKEN = re.compile(r'"[^"\n]*"|-?[\w.]+|\S')
 _OP = re.compile(r"(?<== )[A-Z]\w+")
 _NUMBER = re.compile(r"(?<![\w.])-?\d[\w.+-]*")
@@ -53,16 +58,22 @@ def accepted_by_onnx(text):
 
 def holds_for(text, linter=None):
     """No crash, every span and edit inside the text, and no syntax error where ONNX's parser has none."""
-    report = (linter or Linter()).lint(text, ONNX_TEXT, Settings())
+    syntax = sniff(text)
+    report = (linter or Linter()).lint(text, syntax, Settings())
     for finding in report.findings:
         assert "bug in nanlint" not in finding.message, finding.message
         edits = [edit for fix in finding.fixes for edit in report.edits(fix) or ()]
-        spans = [finding.span, finding.statement, *(step.span for step in finding.path), *(e.span for e in edits)]
+        spans = [
+            finding.span,
+            finding.statement,
+            *(step.span for step in finding.path),
+            *(e.span for e in edits),
+        ]
         assert finding.span, finding
         assert all(0 <= span.start <= span.end <= len(text) for span in spans if span), finding
         for fix in finding.fixes:
             apply_edits(text, report.edits(fix) or ())
     # The NUL ends ONNX's C string, so its parser never sees the rest.
-    if any(finding.rule == "syntax" for finding in report.findings) and "\0" not in text:
+    if syntax is ONNX_TEXT and "\0" not in text and any(f.rule == "syntax" for f in report.findings):
         assert not accepted_by_onnx(text), [f.message for f in report.findings if f.rule == "syntax"]
     return report

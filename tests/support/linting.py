@@ -3,7 +3,9 @@
 import re
 from textwrap import dedent
 
+import numpy as np
 import onnx
+import onnxruntime
 
 from nanlint_server.formats.files import sniff
 from nanlint_server.ir.source import apply_edits
@@ -50,7 +52,9 @@ def check(text, opset=21, **settings):
     wanted = {mark for _, mark in expected}
     found = []
     for finding in report.findings:
-        lowered = finding.severity == "hint" or (finding.severity == "warning" and "non-finite" in finding.rule)
+        lowered = finding.severity == "hint" or (
+            finding.severity == "warning" and "non-finite" in finding.rule
+        )
         mark = f"{finding.severity} {finding.rule}" if lowered else finding.rule
         if mark in wanted or not (finding.severity == "hint" or mark == "broadcast-needs-expand"):
             found.append((line_of(report, finding), mark))
@@ -70,16 +74,22 @@ def fixed(report, finding, choice=0):
     return text
 
 
+def _ones(tensor):
+    return np.ones(
+        [dim.dim_value or 2 for dim in tensor.shape.dim],
+        onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type),
+    )
+
+
 def refused_by_onnx(text):
     """Whether ONNX's parser or full checker, or onnxruntime, refuses a model."""
-    import onnxruntime
-
     try:
         model = onnx.parser.parse_model(text)
         onnx.checker.check_model(model, full_check=True)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
-        onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session.run(None, {value.name: _ones(value.type.tensor_type) for value in model.graph.input})
     except Exception:
         return True
     return False

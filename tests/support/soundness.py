@@ -37,15 +37,21 @@ def contradiction(fact, array, sizes=None, rtol=0.0, atol=0.0):
         return f"dtype {array.dtype}"
     if fact.shape is not None:
         known = [size_of(dim, sizes) for dim in fact.shape]
-        if len(known) != array.ndim or any(a not in (None, b) for a, b in zip(known, array.shape, strict=True)):
+        if len(known) != array.ndim or any(
+            a not in (None, b) for a, b in zip(known, array.shape, strict=True)
+        ):
             return f"shape {array.shape}"
-    if fact.items and any(size_of(a, sizes) not in (None, b) for a, b in zip(fact.items, array.flat, strict=True)):
+    if fact.items and any(
+        size_of(a, sizes) not in (None, b) for a, b in zip(fact.items, array.flat, strict=True)
+    ):
         return f"items {array}"
     constant = fact.value if fact.fill is None else fact.fill
     if fact.dtype not in dtypes.FLOATS and fact.dtype not in dtypes.INTEGERS:
         return None if constant is None or (constant == array).all() else f"value {array}"
     wide = array.astype(np.float64)
-    if constant is not None and not np.allclose(constant.astype(np.float64), wide, rtol, atol, equal_nan=True):
+    if constant is not None and not np.allclose(
+        constant.astype(np.float64), wide, rtol, atol, equal_nan=True
+    ):
         return f"value {array}"
     return _outside_bounds(fact, wide, rtol, atol) or _unspoiled(fact, wide)
 

@@ -12,32 +12,91 @@ from nanlint_server.ops.kernels import KernelError, evaluate
 
 OPSET = 21
 SIZES = {"N": 2, "M": 3}
-SHAPES = [("N", "M", 4), ("N", 1, 4), ("M", 1), (), (4,), ("M", 4), (1, 4), (4, "M"), (4, 4), ("N", 2, 4, 4), (2,)]
+SHAPES = [
+    ("N", "M", 4),
+    ("N", 1, 4),
+    ("M", 1),
+    (),
+    (4,),
+    ("M", 4),
+    (1, 4),
+    (4, "M"),
+    (4, 4),
+    ("N", 2, 4, 4),
+    (2,),
+]
 RANGES = [None, None, (0, 1), (-1, 1), (-3, -1), (0.5, 2), (-100, 100), (90, 200), (0, 0), (1e-4, 1e4)]
 ORDINARY = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -3.25, 1e-3, 7.0]
 SPECIAL = [np.inf, -np.inf, -np.inf, np.nan, 6e4, 3e38, 1e-42, 2e-7]
 
-# In a template, `x` is a float value, `c` a boolean, `w` a fresh float constant, and `[...]` an int64 constant.
+# `x` is a float value, `c` a boolean, `w` a new float constant and `[...]` a new int64 constant.
 TEMPLATES = [
     *(f"{op}(x)" for op in sorted(FLOAT_UNARY - {"Expm1", "Log1p", "Swish", "Celu"})),
     *(f"{op}(x, {other})" for op in ("Add", "Sub", "Mul", "Div") for other in "xxxwww"),
-    *(f"{op}({a}, {b})" for op in ("Pow", "Max", "Min", "Sum", "Mean", "MatMul") for a, b in ("xx", "xw", "wx")),
-    *(f"{op}<keepdims = {keep}>(x, [{axis}])" for op in sorted(REDUCTIONS) for keep, axis in ((1, -1), (0, 0))),
+    *(
+        f"{op}({a}, {b})"
+        for op in ("Pow", "Max", "Min", "Sum", "Mean", "MatMul")
+        for a, b in ("xx", "xw", "wx")
+    ),
+    *(
+        f"{op}<keepdims = {keep}>(x, [{axis}])"
+        for op in sorted(REDUCTIONS)
+        for keep, axis in ((1, -1), (0, 0))
+    ),
     *(f"{op}<axis = {axis}>(x)" for op in ("Softmax", "LogSoftmax") for axis in (0, -1, -1)),
     *["Where(c, x, x)", "Where(c, w, x)", "Where(c, x, w)"] * 3,
-    *["Mod<fmod = 1>(x, x)", "Clip(x, w, w)", "Clip(x, w)", "PRelu(x, w)", "Gemm<transB = 1>(x, x, w)", "Gemm(x, w)"],
-    *["Transpose(x)", "Reshape(x, [-1])", "Reshape(x, [0, -1])", "Reshape(x, [-1, 4])", "Flatten(x)", "Identity(x)"],
-    *["Unsqueeze(x, [1])", "Squeeze(x, [-1])", "Expand(x, [2, 1, 1])", "Tile(x, [1, 2])", "Trilu(x)", "CumSum(x, [0])"],
+    *[
+        "Mod<fmod = 1>(x, x)",
+        "Clip(x, w, w)",
+        "Clip(x, w)",
+        "PRelu(x, w)",
+        "Gemm<transB = 1>(x, x, w)",
+        "Gemm(x, w)",
+    ],
+    *[
+        "Transpose(x)",
+        "Reshape(x, [-1])",
+        "Reshape(x, [0, -1])",
+        "Reshape(x, [-1, 4])",
+        "Flatten(x)",
+        "Identity(x)",
+    ],
+    *[
+        "Unsqueeze(x, [1])",
+        "Squeeze(x, [-1])",
+        "Expand(x, [2, 1, 1])",
+        "Tile(x, [1, 2])",
+        "Trilu(x)",
+        "CumSum(x, [0])",
+    ],
     *["Concat<axis = 0>(x, x)", "Concat<axis = -1>(x, w)", "Gather<axis = -1>(x, [1, 0])", "Gather(x, [0])"],
-    *["Slice(x, [1], [99], [0])", "Slice(x, [0], [-1], [-1])", "Slice(x, [-1], [-99], [0], [-2])", "Slice(x, [-2], [-1])"],
+    *[
+        "Slice(x, [1], [99], [0])",
+        "Slice(x, [0], [-1], [-1])",
+        "Slice(x, [-1], [-99], [0], [-2])",
+        "Slice(x, [-2], [-1])",
+    ],
     *["Pad(x, [1, 0], w, [-1])", "Pad(x, [0, -1], , [0])", 'Pad<mode = "edge">(x, [1, 1], , [0])'],
     *["LayerNormalization(x, w, w)", "BatchNormalization(x, w, w, w, w)", "InstanceNormalization(x, w, w)"],
-    *["Conv(x, x)", "Conv<pads = [1, 1], strides = [2]>(x, x)", "ConvTranspose(x, x)", "GlobalAveragePool(x)"],
-    *["MaxPool<kernel_shape = [2]>(x)", "MaxPool<kernel_shape = [2, 2], strides = [3, 3]>(x)", "GlobalMaxPool(x)"],
-    *["AveragePool<kernel_shape = [3], strides = [2], pads = [1, 1], ceil_mode = 1>(x)", "LpNormalization(x)"],
-    *["IsNaN(x)", "IsInf(x)", "Less(x, x)", "Greater(x, w)", "Equal(x, x)", "Not(c)", "Or(c, c)", "And(c, c)"] * 2,
+    *[
+        "Conv(x, x)",
+        "Conv<pads = [1, 1], strides = [2]>(x, x)",
+        "ConvTranspose(x, x)",
+        "GlobalAveragePool(x)",
+    ],
+    *[
+        "MaxPool<kernel_shape = [2]>(x)",
+        "MaxPool<kernel_shape = [2, 2], strides = [3, 3]>(x)",
+        "GlobalMaxPool(x)",
+    ],
+    *[
+        "AveragePool<kernel_shape = [3], strides = [2], pads = [1, 1], ceil_mode = 1>(x)",
+        "LpNormalization(x)",
+    ],
+    *["IsNaN(x)", "IsInf(x)", "Less(x, x)", "Greater(x, w)", "Equal(x, x)", "Not(c)", "Or(c, c)", "And(c, c)"]
+    * 2,
     *["Cast<to = 10>(x)", "Cast<to = 1>(x)", "Cast<to = 1>(c)", "Cast<to = 10>(c)", "Cast<to = 9>(x)"],
-]  # fmt: skip
+]
 
 
 class Drawn(NamedTuple):
@@ -67,13 +126,17 @@ class _Builder:
         self.comments += [f"# nanlint: range {name} {low} {high}"] if stated and not boolean else []
         array = self.elements(shape, [0, 1] if boolean else pool).astype(bool if boolean else self.dtype)
         dims = dims if self.random.random() < 0.5 else shape
-        self.inputs.append(f"{'bool' if boolean else self.type}{list(dims) if dims else ''} {name}".replace("'", ""))
+        self.inputs.append(
+            f"{'bool' if boolean else self.type}{list(dims) if dims else ''} {name}".replace("'", "")
+        )
         self.known[name] = self.feeds[name] = array
         return name
 
     def constant(self, array, kind):
         name = f"k{len(self.constants)}"
-        self.constants.append(f"{kind}{list(array.shape) if array.ndim else ''} {name} = {print_elements(array)}")
+        self.constants.append(
+            f"{kind}{list(array.shape) if array.ndim else ''} {name} = {print_elements(array)}"
+        )
         self.known[name] = array
         return name
 
@@ -84,7 +147,9 @@ class _Builder:
         if word == "w":
             pool = ORDINARY + self.random.sample(SPECIAL, self.random.choice([0, 0, 1, 1, 2]))
             return self.constant(self.elements(shape, pool).astype(self.dtype), self.type)
-        names = [name for name, array in self.known.items() if array.dtype == (bool if word == "c" else self.dtype)]
+        names = [
+            name for name, array in self.known.items() if array.dtype == (bool if word == "c" else self.dtype)
+        ]
         if not word or (names and self.random.random() < 0.8):
             return word and self.random.choice(names[-3:])
         if word == "c" and self.random.random() < 0.6:
@@ -138,5 +203,11 @@ def draw(seed):
         for _ in range(builder.random.randint(2, 14)):
             builder.step()
     head = f'<ir_version: 10, opset_import: ["" : {OPSET}]>\ng ({", ".join(builder.inputs)})'
-    lines = [*builder.comments, f"{head} => ({', '.join(builder.values)})", "<", ",\n".join(builder.constants), "> {"]
+    lines = [
+        *builder.comments,
+        f"{head} => ({', '.join(builder.values)})",
+        "<",
+        ",\n".join(builder.constants),
+        "> {",
+    ]
     return Drawn("\n".join([*lines, *builder.nodes, "}"]), builder.feeds, builder.values)

@@ -79,9 +79,10 @@ class _Writer:
                 TextEdit(Span(self.start, self.start), "".join(f"{print_node(node)} " for node in self.nodes))
             ]
         # An `ignore` comment on the line above must stay next to its statement.
-        while at and _IGNORE_COMMENT.match(
-            self.text, above := line_start(self.text, at - 1 - self.text.endswith("\r\n", 0, at))
-        ):
+        while at:
+            above = line_start(self.text, at - 1 - self.text.endswith("\r\n", 0, at))
+            if not _IGNORE_COMMENT.match(self.text, above):
+                break
             at = above
         end = line_end_of(self.text)
         return [TextEdit(Span(at, at), "".join(indent + print_node(node) + end for node in self.nodes))]
@@ -143,14 +144,18 @@ def _expanded(writer: _Writer, repair: ExpandOperands, opset: int) -> dict[str, 
 
 
 def _operands(writer: _Writer, rewrite: Rewrite) -> tuple[str, ...]:
-    wish = writer.item.value
-    return tuple(
-        part if isinstance(part, str)
-        else writer.node(f"{wish}_{part.op.lower()}", part.op, *_operands(writer, part), attributes=part.attributes)
-        if isinstance(part, Rewrite)
-        else writer.number(f"{wish}_limit", part, rewrite.dtype)
-        for part in rewrite.inputs
-    )  # fmt: skip
+    wish, names = writer.item.value, []
+    for part in rewrite.inputs:
+        if isinstance(part, Rewrite):
+            inputs = _operands(writer, part)
+            names.append(
+                writer.node(f"{wish}_{part.op.lower()}", part.op, *inputs, attributes=part.attributes)
+            )
+        else:
+            names.append(
+                part if isinstance(part, str) else writer.number(f"{wish}_limit", part, rewrite.dtype)
+            )
+    return tuple(names)
 
 
 def _literal(writer: _Writer, values: Array) -> list[TextEdit] | None:

@@ -106,7 +106,7 @@ def _decode(tokens: list[str], dtype: int, shape: tuple[int, ...], span: Span) -
         return None
     if dtype in _DECIMAL:
         return flat.view(dtypes.to_numpy(dtype)).reshape(shape)
-    if dtype in dtypes.INTEGERS and bits >= 8 or dtype == dtypes.STRING:
+    if (dtype in dtypes.INTEGERS and bits >= 8) or dtype == dtypes.STRING:
         return flat.astype(dtypes.to_numpy(dtype)).reshape(shape)
     return lambda: _from_patterns(flat, dtype, wanted).reshape(shape)
 

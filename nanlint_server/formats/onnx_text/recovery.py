@@ -62,7 +62,7 @@ def next_statement(text: str, start: int, error: int) -> tuple[int, int]:
                 opened.pop()
             if "graph" not in opened and (symbol == "\n" or token.end() > error):
                 ahead = _after_space(text, token.end())
-                if _NODE_START.match(text, ahead) or symbol == "\n" and _is_new(text, start, ahead, opened):
+                if _NODE_START.match(text, ahead) or (symbol == "\n" and _is_new(text, start, ahead, opened)):
                     return end, ahead
     return start + len(text[start:].rstrip()), len(text)
 

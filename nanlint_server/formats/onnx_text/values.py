@@ -111,7 +111,7 @@ def read_value(cursor: Cursor, with_data: bool) -> Value:
     name_start = cursor.pos
     name = cursor.name()
     name_span = Span(name_start - start, cursor.end - start)
-    if word and not declared and (cursor.peek() == "[" or cursor.peek_word() and word in _OTHER_SPELLINGS):
+    if word and not declared and (cursor.peek() == "[" or (cursor.peek_word() and word in _OTHER_SPELLINGS)):
         unknown = ParseError(name_span.shifted(start), f"ONNX text has no type `{word[:60]}`")
         raise misspelt_type(word, start) or unknown
     tensor = data_span = None

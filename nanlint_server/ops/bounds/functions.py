@@ -86,7 +86,7 @@ _COSH = Monotone(_capped(math.cosh), image=(1, INF))
 
 
 def slack(use: Use) -> float:
-    """The relative error allowed to a function that is not correctly rounded. Halves are computed in float."""
+    """The relative error allowed to a function that is not correctly rounded. Halves run in float."""
     return 16 * dtypes.FLOATS[dtypes.DOUBLE if use.dtypes[0] == dtypes.DOUBLE else dtypes.FLOAT].epsilon
 
 

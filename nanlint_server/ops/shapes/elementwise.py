@@ -46,6 +46,10 @@ def broadcast(use: Use) -> Draft:
         return use[0].shape
     if use.op in ("Div", "Mod") and use[1].dtype in dtypes.INTEGERS:
         _refuse_zero_divisor(use)
+    return _broadcast(use)
+
+
+def _broadcast(use: Use) -> Draft:
     known = [(index, fact.shape) for index, fact in enumerate(use.operands) if fact.shape is not None]
     joint = joint_shape([shape for _, shape in known]) if known else None
     if known and joint is None:
@@ -74,7 +78,7 @@ def _refuse_zero_divisor(use: Use) -> None:
 def prelu(use: Use) -> Draft:
     data, slope = use[0].shape, use[1].shape
     if use.version >= 7 and data is not None and slope is not None:
-        return joint_shape([data, slope]) if stretches_to(slope, data) else broadcast(use)
+        return joint_shape([data, slope]) if stretches_to(slope, data) else _broadcast(use)
     return data
 
 

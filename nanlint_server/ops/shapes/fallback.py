@@ -59,8 +59,8 @@ def infer_with_onnx(use: Use, domain: str) -> list[tuple[Draft, tuple[str, ...]]
 
 def _type(known: Fact, symbols: dict[str, Sym]) -> Type:
     symbols.update((size.key, size) for size in known.shape or () if isinstance(size, Sym))
-    sizes = known.shape and tuple(size.key if isinstance(size, Sym) else size for size in known.shape)
-    result = Type(known.dtype, sizes)
+    sizes = tuple(size.key if isinstance(size, Sym) else size for size in known.shape or ())
+    result = Type(known.dtype, None if known.shape is None else sizes)
     for kind in reversed(known.container):
         result = Type(kind="seq" if kind == "seq" else "optional", element=result)
     return result
@@ -73,4 +73,4 @@ def _draft(use: Use, index: int, element: Type, symbols: dict[str, Sym]) -> Draf
             return use.fresh((index, axis), Source.DATA)
         return known
 
-    return element.dims and tuple(size(axis, dim) for axis, dim in enumerate(element.dims))
+    return None if element.dims is None else tuple(size(axis, dim) for axis, dim in enumerate(element.dims))

@@ -146,6 +146,10 @@ def split(use: Use) -> list[Draft]:
     elif use.given(1, "split") and parts is None:
         parts = [None] * count
     else:
+        if use.version >= 18 and not use.given(1, "num_outputs"):
+            raise use.bad_attribute(
+                "", "`Split` needs the sizes as an operand, or the attribute `num_outputs`"
+            )
         if differ(use.get("num_outputs"), count):
             raise use.bad_attribute("num_outputs", f"`num_outputs` is not the number of results, {count}")
         if use.version < 18 and isinstance(length, int) and length % count:

@@ -35,7 +35,7 @@ def better(a: Dim, b: Dim) -> Dim:
 
 def joint_shape(shapes: Sequence[Shape]) -> Shape | None:
     """The shape that these broadcast to, or None if they never do."""
-    joint = list(max(shapes, key=len))
+    joint: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(joint) - len(shape)):
             merged = dims.broadcast(joint[axis], size)

@@ -10,7 +10,7 @@ from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.bounds.intervals import classes_of
 from nanlint_server.ops.facts import FINITE, INF, NAN, NON_FINITE, ZERO, Bounds, Fact, Origin, Taint
-from nanlint_server.ops.families import FLOAT_UNARY, MOVES
+from nanlint_server.ops.families import MOVES
 from nanlint_server.ops.step import Birth
 from nanlint_server.ops.taints.cells import (
     UNSPOILED,
@@ -102,12 +102,12 @@ def from_values(
         isinstance(value, float) and math.isinf(value) for value in use.node.attributes.values.values()
     )
     meant = written and use.op in MOVES
-    taint = from_cells(use.origin(meant), np.where(new, classes, FINITE))
-    if taint:
+    born = from_cells(use.origin(meant), np.where(new, classes, FINITE))
+    if born:
         narrowing = exact is not values and bool(np.isfinite(exact[new]).all())
-        birth = birth_of(taint, "literal" if meant else "precision" if narrowing else "fold", shape)
+        birth = birth_of(born, "literal" if meant else "precision" if narrowing else "fold", shape)
         use.events.append(birth._replace(before=exact if narrowing else None))
-    return merged([*taints, taint])
+    return merged([*taints, born])
 
 
 def _classes(operand: Fact) -> Array:
@@ -158,8 +158,7 @@ def _by_bounds(use: Use, bounds: Bounds) -> Array | None:
         classes_of(operand.bounds) & FINITE for operand in use.operands if operand.dtype in dtypes.FLOATS
     ):
         return None
-    inherited = NAN * any(operand.bounds.nan for operand in use.operands if operand.dtype in dtypes.FLOATS)
-    return np.array(classes & ~inherited or classes if use.op not in FLOAT_UNARY else classes)
+    return np.array(classes)
 
 
 def from_bounds(use: Use, taints: list[Taint], bounds: Bounds, shape: Shape | None) -> list[Taint]:

@@ -39,7 +39,7 @@ def spoiled(classes: Array) -> Array:
     return np.asarray(classes & NON_FINITE | is_set(classes, FINITE) * UNSPOILED, np.uint8)
 
 
-def is_set(cells: Array, classes: int) -> Array:
+def is_set(cells: Array, classes: int | Array) -> Array:
     return np.asarray(cells & classes != 0)
 
 

@@ -160,7 +160,7 @@ def through_elementwise(use: Use) -> Iterator[Taint | None]:
             yield _selected(use, origin)
         elif op in CASTS and target in dtypes.ARITHMETIC_FLOATS:
             yield taints[0]
-        elif op in CASTS or target not in dtypes.FLOATS or use.version < 7 and len(operands) > 1:
+        elif op in CASTS or target not in dtypes.FLOATS or (use.version < 7 and len(operands) > 1):
             # An integer made from a NaN or Inf is garbage. It is followed, but proves nothing.
             parts = [cells_of(taint) for taint in taints if taint]
             usable = fit_together(parts) and use.version >= 7
@@ -178,7 +178,7 @@ def _computed(use: Use, origin: Origin, taints: list[Taint | None]) -> Taint | N
         return from_cells(origin, cells | UNSPOILED)
     some = 0
     for index, taint in enumerate(taints):
-        if taint and taint.some and taint.cells is None or taint and taint.some and not cells.ndim:
+        if (taint and taint.some and taint.cells is None) or (taint and taint.some and not cells.ndim):
             # One element is known to be spoiled, but not which: it may meet anything in the other operands.
             anywhere = [(summary(bad), summary(rest)) for bad, rest in parts]
             anywhere[index] = np.array(taint.some, np.uint8), np.array(0, np.uint8)

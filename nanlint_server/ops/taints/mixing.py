@@ -155,7 +155,7 @@ def _absorbed(use: Use, index: int, taint: Taint, result: Shape | None) -> Taint
     elif result and len(result) > 1 and rank and _is_per_channel(op, index, rank):
         placed = _spread(full, tuple(range(1, rank)), kinds).reshape(-1, *[1] * (len(result) - 2))
     elif op in ("Conv", "ConvTranspose", "AveragePool", "LpPool") and index == 0:
-        even = rank > 2 and set(full.shape[2:]) == {1} or not cells.ndim
+        even = (rank > 2 and set(full.shape[2:]) == {1}) or not cells.ndim
         sure = sure and (_covers_input(use) or (even and bool(certain(cells).any())))
         if even and op == "Conv" and rank and (use.get("group", 1) == 1 or full.shape[1] == 1):
             placed = _spread(full, (1,), kinds) if not any(use.get("pads", ())) or _pads_fit(use) else None

@@ -1,0 +1,127 @@
+"""Our parser against ONNX's own."""
+
+import onnx
+import pytest
+from support.files import HEALTHY_MODELS, model_path
+from support.fuzzing import SEEDS, accepted_by_onnx
+from support.official import official_cases
+from support.protos import normalised
+
+from nanlint_server.formats.onnx_binary.proto import to_proto
+from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+
+
+def assert_same_parse(text):
+    parsed = ONNX_TEXT.parse(text)
+    assert parsed.problems == []
+    assert normalised(to_proto(parsed.models[0])) == normalised(onnx.parser.parse_model(text))
+
+
+def test_the_official_node_tests():
+    for case in official_cases():
+        assert_same_parse(onnx.printer.to_text(case.model))
+
+
+def test_the_cases_and_the_tour_of_the_grammar():
+    for text in SEEDS[:-1]:
+        assert_same_parse(text)
+    assert_same_parse(SEEDS[-1].replace(" = {1, 2.5, -3e2, 0}", ""))
+
+
+@pytest.mark.parametrize("name", HEALTHY_MODELS)
+def test_a_real_model(name):
+    assert_same_parse(model_path(name).read_text())
+
+
+def in_graph(body, values=""):
+    return (
+        f'<ir_version: 10, opset_import: ["" : 21]>\ng (float[2] x) => (float[2] y) <{values}> {{\n{body}\n}}'
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = F(x,)",
+        "y = F(x,,)",
+        "y = F(,)",
+        ", y = F(x)",
+        "= F(x)",
+        "y = (x)",
+        'y = F(x, "", x)',
+        "[] y = F(x)",
+        "float = Neg(inf)",
+        "y = a.b.F:v2(x)",
+        "y = F(x)<a = 1>",
+        "y = F<a: float = 1, b: ints = []>(x)",
+        "y = F<a = [1.0, 2]>(x)",
+        "y = F<a = float[2]>(x)",
+        "y = F<a = -Infinity, b = 5., c = 007, d = 1E-5>(x)",
+        'y = F<a = "two\nlines \\" \\\\ \\n">(x)',
+        '"a#b" = F(x) # "c',
+        "a = F(x) b = G(a)",
+        "y\n=\nF\n(\nx\n)",
+    ],
+)
+def test_an_unusual_node(body):
+    assert_same_parse(in_graph(body))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "float k = {1e-50}",
+        "float k = {-0}",
+        "float k = {1.00000005960464477539062500001}",
+        "float16 k = {-1024}",
+        "int8[2] k = {300, -1}",
+        "int4[3] k = {33, 15}",
+        "uint64 k = {18446744073709551615}",
+        "complex64 k = {1, 2}",
+        'string[2] k = {"a", ""}',
+        "float[0] k = {}",
+        "seq(float[?, N]) k",
+        "map(int64, optional(float[])) k",
+    ],
+)
+def test_an_unusual_value(value):
+    assert_same_parse(in_graph("y = Relu(x)", value))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = F(1.0)",
+        "y = F<>(x)",
+        "y = F<a = +1>(x)",
+        "y = F<a = .5>(x)",
+        "y = F<a = true>(x)",
+        "y = F<a = []>(x)",
+        "y = F<a = [1, 2.0]>(x)",
+        "y = F<a: int = 1.0>(x)",
+        "y = F<a = float {1e39}>(x)",
+        "y = F(x);",
+        "// note",
+        "y = F<a = int64 {1.0}>(x)",
+        "y = F<a = float16 {inf}>(x)",
+        'y = F("x)',
+        "y = F<a = float32 {1}>(x)",
+    ],
+)
+def test_a_broken_node_costs_that_node_alone(body):
+    text = in_graph(f"a = Neg(x)\n{body}\nz = Abs(a)")
+    parsed = ONNX_TEXT.parse(text)
+    assert not accepted_by_onnx(text)
+    assert [parsed.lines.line_of(problem.span.start) for problem in parsed.problems] == [3]
+    assert [node.op for node in parsed.models[0].graph.nodes if node.op in ("Neg", "Abs")] == ["Neg", "Abs"]
+
+
+def test_what_onnx_prints_and_cannot_read_back():
+    packed = onnx.helper.make_tensor("k.0", onnx.TensorProto.INT4, [2], b"\x21", raw=True)
+    branch = onnx.helper.make_graph([], "a branch", [], [])
+    node = onnx.helper.make_node("F", [], ["y"], domain="d", t=packed, g=branch)
+    node.attribute.append(onnx.helper.make_attribute("s", [], attr_type=onnx.AttributeProto.STRINGS))
+    text = onnx.printer.to_text(onnx.helper.make_model(onnx.helper.make_graph([node], "g", [], [])))
+    parsed = ONNX_TEXT.parse(text)
+    assert not accepted_by_onnx(text) and parsed.problems == []
+    assert sorted(parsed.models[0].graph.nodes[0].attributes.values) == ["g", "s", "t"]

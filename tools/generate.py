@@ -1,0 +1,57 @@
+"""Rewrites the files that are made from the source: `python tools/generate.py`.
+
+`tests/test_generated.py` fails while one is stale.
+"""
+
+import json
+from pathlib import Path
+
+from nanlint_server.ops.schema_table import build_table
+from nanlint_server.ops.schemas import TABLE
+from nanlint_server.rules.registry import RULES
+
+RULES_PAGE = Path(__file__).resolve().parents[1] / "docs" / "rules.md"
+INTRODUCTION = """\
+# Rules
+
+<!-- Made by tools/generate.py from the docstrings in nanlint_server/rules. -->
+
+`nanlint explain RULE` prints a rule's section. [Settings](settings.md) says how to turn a rule off or
+change its severity.
+
+## Severity of a NaN or Inf
+
+There is one finding for each fault, on the culprit: the op whose operands were finite, or which turned
+an intended Inf into NaN. The ops that pass it on are its path. The severity depends on where it goes.
+
+| Born as | Proven to reach an output | Undecided | Proven dropped, or dead |
+|---|---|---|---|
+| an Inf literal, such as a mask or a bound | error | hint | hint |
+| a NaN literal, or a computed NaN or Inf | error | warning | hint |
+
+[Limits](limits.md) lists what these proofs assume.
+
+## Fixes
+
+A safe fix changes no result, and `--fix` and fix-on-save apply it. An unsafe one says "changes the
+result" in its title; `--unsafe-fixes` applies it to errors and warnings. A guess, such as the nearest
+name, is only offered in an editor.
+
+## All rules
+
+| Rule | Severity, at most | Fires when |
+|---|---|---|
+"""
+
+
+def rules_page():
+    rows = [
+        f"| [`{rule.name}`](#{rule.name}) | {rule.severity} | {rule.summary} |\n" for rule in RULES.values()
+    ]
+    sections = [f"\n### {rule.name}\n\n{rule.doc}\n" for rule in RULES.values()]
+    return "".join([INTRODUCTION, *rows, *sections])
+
+
+if __name__ == "__main__":
+    RULES_PAGE.write_text(rules_page())
+    TABLE.write_text(json.dumps(build_table(), separators=(",", ":")))
