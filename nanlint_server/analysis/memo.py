@@ -16,6 +16,9 @@ class Table(dict[Any, Step]):
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 
+    def __init__(self) -> None:
+        self.accepted: dict[object, list[int]] = {}  # for `Setting`
+
 
 class Memo:
     def __init__(self) -> None:
@@ -61,6 +64,7 @@ class Memo:
             for table in self._tables.values():
                 kept = {key: step for key, step in table.items() if step in live}
                 table.clear()
+                table.accepted.clear()
                 table.update(kept)
             size = sum(map(len, self._tables.values()))
         self._room, self._elements = 2 * size + 1024, 0

@@ -79,8 +79,9 @@ class Walk:
         return Analysis(self.model, self.assumptions, root, uncalled)
 
     def context(self, scope: Scope) -> tuple[Setting, Table]:
-        setting = Setting(scope.opsets, self.assumptions.precision, self.folded < limits.FOLD_TOTAL)
-        return setting, self.memo.table((tuple(scope.opsets.items()), setting[1:], self.functions.keys))
+        precision, may_fold = self.assumptions.precision, self.folded < limits.FOLD_TOTAL
+        table = self.memo.table((tuple(scope.opsets.items()), precision, may_fold, self.functions.keys))
+        return Setting(scope.opsets, precision, may_fold, table.accepted), table
 
     def walk(self, scope: Scope, inputs: Sequence[Fact] | None, arguments: Arguments) -> None:
         """Fills in a scope. `inputs` is None for the main graph, which declares its own."""

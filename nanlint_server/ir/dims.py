@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache, reduce
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 # Longer expressions say nothing more, and a chain of ops could grow them without end.
 _LONGEST = 400
@@ -36,12 +37,14 @@ Terms = dict[tuple[Atom, ...], int]
 
 
 class Sym:
-    __slots__ = ("_text", "high", "key", "low", "source", "terms")
+    """Made by `_sym`, which gives equal expressions one object: they are compared by identity."""
 
-    def __init__(self, terms: Terms) -> None:
+    __slots__ = ("__weakref__", "_text", "high", "key", "low", "source", "terms")
+
+    def __init__(self, terms: Terms, key: str) -> None:
         self.terms = terms
+        self.key = key
         self._text = ""
-        self.key = "+".join(sorted(f"{n}*{'*'.join(a.key for a in atoms)}" for atoms, n in terms.items()))
         self.source = max(atom.source for atoms in terms for atom in atoms)
         self.low: float = 0
         self.high: float = 0
@@ -52,12 +55,6 @@ class Sym:
                 low, high = min(ends), max(ends)
             self.low += low
             self.high += high
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sym) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
 
     def __repr__(self) -> str:
         self._text = self._text or self._written()
@@ -84,12 +81,16 @@ class Sym:
         return None
 
     def __add__(self, other: "Dim") -> "Dim":
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for atoms, factor in _terms(other).items():
             terms[atoms] = terms.get(atoms, 0) + factor
         return _dim(terms)
 
     def __mul__(self, other: "Dim") -> "Dim":
+        if other == 1:
+            return self
         terms: Terms = {}
         for left, a in self.terms.items():
             for right, b in _terms(other).items():
@@ -114,6 +115,17 @@ Dim = int | Sym
 Shape = tuple[Dim, ...]
 
 
+_interned: WeakValueDictionary[str, Sym] = WeakValueDictionary()
+
+
+def _sym(terms: Terms) -> Sym:
+    key = "+".join(sorted([f"{n}*{'*'.join([a.key for a in atoms])}" for atoms, n in terms.items()]))
+    found = _interned.get(key)
+    if found is None:
+        found = _interned[key] = Sym(terms, key)
+    return found
+
+
 def _terms(dim: Dim) -> Terms:
     return dim.terms if isinstance(dim, Sym) else {(): dim}
 
@@ -124,13 +136,13 @@ def _dim(terms: Terms) -> Dim:
         return terms.get((), 0)
     if len(terms) > 16 or any(len(atoms) > 16 or abs(factor) >= 2**63 for atoms, factor in terms.items()):
         raise TooComplex
-    return Sym(terms)
+    return _sym(terms)
 
 
 @lru_cache(maxsize=1024)
 def symbol(name: str, source: Source = Source.INPUT, text: str = "", at_least: int = 0) -> Sym:
     least = max(at_least, int(source is Source.INPUT))
-    return Sym({(Atom(f"{source:d}{name!r}{least}", text or name, source, least, math.inf),): 1})
+    return _sym({(Atom(f"{source:d}{name!r}{text!r}{least}", text or name, source, least, math.inf),): 1})
 
 
 def low(dim: Dim) -> float:
@@ -158,7 +170,7 @@ def _applied(function: str, arguments: Shape, least: float, most: float) -> Sym:
     if len(text) > _LONGEST or sum(len(_key(argument)) for argument in arguments) > 8 * _LONGEST:
         raise TooComplex
     key = f"{function}({','.join(map(_key, arguments))})"
-    return Sym({(Atom(key, text, source, least, most, function, arguments),): 1})
+    return _sym({(Atom(key, text, source, least, most, function, arguments),): 1})
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -270,16 +282,19 @@ def broadcast(a: Dim, b: Dim) -> Dim | None:
 
 
 def is_static(shape: Iterable[Dim | None] | None) -> bool:
-    return shape is not None and all(isinstance(dim, int) for dim in shape)
+    return static(shape) is not None
 
 
 def static(shape: Iterable[Dim | None] | None) -> tuple[int, ...] | None:
     """The shape as plain integers, if that is all it holds."""
     if shape is None:
         return None
-    sizes = tuple(shape)
-    known = tuple(dim for dim in sizes if isinstance(dim, int))
-    return known if len(known) == len(sizes) else None
+    known = []
+    for dim in shape:
+        if not isinstance(dim, int):
+            return None
+        known.append(dim)
+    return tuple(known)
 
 
 def shape_text(shape: Iterable[Dim | str | None] | None) -> str:

@@ -24,7 +24,7 @@ def stretched_axes(operand: Shape, result: Shape) -> list[int]:
 
 
 def read_by_modulo(operand: Shape | None, result: Shape | None) -> Verdict:
-    if operand is not None and all(size == 1 for size in operand):
+    if operand is not None and (operand == result or operand.count(1) == len(operand)):
         return "right"
     if operand is None or result is None or len(operand) > len(result):
         return "undecided"

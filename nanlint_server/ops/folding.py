@@ -84,6 +84,8 @@ def _work(use: Use, shapes: Sequence[Shape | None]) -> float:
 
 def fold(use: Use, shapes: Sequence[Shape | None]) -> list[Array] | None:
     """Each result's elements, or its one repeated element. None where they are not known."""
+    if use.operands and not use.operands[0].is_constant:
+        return None
     if use.op in _NEVER or not all(use.dtypes) or not _is_defined(use):
         return None
     if (filled := _filled(use)) is not None:

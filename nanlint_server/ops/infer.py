@@ -13,7 +13,7 @@ from nanlint_server.ir.graph import Node
 from nanlint_server.ops.bounds import bounds_of
 from nanlint_server.ops.bounds.intervals import hull, of_dtype, point
 from nanlint_server.ops.broadcasts import stretch_of
-from nanlint_server.ops.facts import UNKNOWN, Bounds, Fact, Origin, Taint, fact
+from nanlint_server.ops.facts import ABSENT, UNKNOWN, Bounds, Fact, Origin, Taint, fact
 from nanlint_server.ops.families import CASTS, ELEMENTWISE_BROADCAST, MOVES
 from nanlint_server.ops.folding import fold
 from nanlint_server.ops.kernels import KernelError, evaluate
@@ -133,6 +133,9 @@ def _drafts(use: Use) -> Sequence[tuple[Draft, tuple[str, ...]]]:
 def _completed(use: Use, index: int, draft: Draft) -> Shape | None:
     if draft is None:
         return None
+    # New symbols would make each repeated layer after a half-typed line differ, and so be worked out anew.
+    if None in draft and any(operand.shape is None and operand is not ABSENT for operand in use.operands):
+        return None
     if len(draft) > limits.RANK:
         message = f"the result has rank {len(draft)}, past the limit of {limits.RANK}"
         use.events.append(Failure("not-analysed", message))
@@ -206,7 +209,8 @@ def _computed(use: Use, index: int, shape: Shape | None) -> Fact:
         from_bounds(use, inherited, bounds, shape) if dtype in dtypes.FLOATS and index == 0 else inherited
     )
     followed, clean = _followed(use, taints, shape), None
-    if not any(isinstance(event, Birth | Lost) for event in use.events):
+    spoiled = any(operand.taints for operand in use.operands)
+    if spoiled and not any(isinstance(event, Birth | Lost) for event in use.events):
         clean = _clean_bounds(use, index, bool(followed))
     if clean and not followed:
         bounds, clean = clean, None
@@ -220,7 +224,7 @@ def _clean_bounds(use: Use, index: int, still_spoiled: bool) -> Bounds | None:
     """The bounds of the result's elements that no taint spoils."""
     spoiled = {i: operand.clean for i, operand in enumerate(use.operands) if operand.taints}
     known = {i: bounds for i, bounds in spoiled.items() if bounds}
-    if not spoiled or len(known) < len(spoiled) or use.dtypes[index] not in dtypes.FLOATS:
+    if len(known) < len(spoiled) or use.dtypes[index] not in dtypes.FLOATS:
         return None
     if use.op in _KEEPS_CLEAN or (use.op == "Div" and 1 not in known):
         return bounds_of(use.with_bounds(known), index)

@@ -25,7 +25,15 @@ _ANY_ATTRIBUTES = ("LayerNormalization",)
 
 def check_signature(use: Use, schema: Schema) -> None:
     """Raises Refused with every fault found. Sets the result types that the schema decides."""
-    node = use.node
+    node, accepted = use.node, use.setting.accepted
+    key = (
+        node.key,
+        "" in node.inputs and node.inputs,
+        *[(known.dtype, known.container) for known in use.operands],
+    )
+    if accepted and key in accepted:
+        use.dtypes = accepted[key].copy()
+        return
     refusals = [
         *_slots(node, node.inputs, schema.inputs, "operand"),
         *_slots(node, node.outputs, schema.outputs, "result"),
@@ -43,6 +51,8 @@ def check_signature(use: Use, schema: Schema) -> None:
             use.dtypes[index] = use[bound[name]].dtype
         elif len(allowed) == 1:
             use.dtypes[index] = dtypes.BY_NAME.get(allowed[0][len("tensor(") : -1], dtypes.UNDEFINED)
+    if accepted is not None:
+        accepted[key] = use.dtypes.copy()
 
 
 def _parameter(parameters: Sequence[Parameter], index: int) -> Parameter:

@@ -1,5 +1,6 @@
 """Small integer tensors whose elements may be symbols. Exporters compute shapes with them."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 
@@ -132,8 +133,9 @@ def _items(use: Use, index: int, shape: tuple[int, ...]) -> list[Item] | None:
 
 def symbolic_fact(use: Use, index: int, shape: Shape | None) -> Fact | None:
     """A result's fact, if it is a small integer tensor with some element known."""
-    dtype, sizes = use.dtypes[index], dims.static(shape)
-    if dtype not in (*_WIDE, dtypes.BOOL) or sizes is None or np.prod(sizes, dtype=float) > MOST_ITEMS:
+    dtype = use.dtypes[index]
+    sizes = dims.static(shape) if dtype in _WIDE or dtype == dtypes.BOOL else None
+    if sizes is None or math.prod(sizes) > MOST_ITEMS:
         return None
     items = _items(use, index, sizes)
     if items is None or len(items) != dims.product(sizes) or (items and all(item is None for item in items)):

@@ -20,6 +20,8 @@ class Setting(NamedTuple):
     opsets: Mapping[str, int]
     precision: int = 0
     may_fold: bool = True  # False once the file's folding budget is spent
+    # The result types of the uses that were found to fit their schema, by node and operand types.
+    accepted: dict[object, list[int]] | None = None
 
     def effective(self, dtype: int) -> int:
         """The type that values of `dtype` are rounded to."""

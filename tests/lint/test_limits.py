@@ -61,13 +61,15 @@ def test_folding_stops_when_its_budget_is_spent():
 def functions(count, body):
     head = FUNCTIONS.replace("ir_version: 10", 'domain: "f"')
     bodies = [f"{head}F{i} (a) => (b) {{ {body.format(i + 1)} }}\n" for i in range(count)]
-    return f"{FUNCTIONS}g (float x) => (float y) {{ y = f.F0(x) }}\n{''.join(bodies)}{head}F{count} (a) => (b) {{ b = Neg(a) }}"
+    bodies.append(f"{head}F{count} (a) => (b) {{ b = Neg(a) }}")
+    return f"{FUNCTIONS}g (float x) => (float y) {{ y = f.F0(x) }}\n{''.join(bodies)}"
 
 
 def nested(depth):
     body = "r = Neg(x)"
     for _ in range(depth):
-        body = f"r = If(c) <then_branch = t () => (float r) {{ {body} }}, else_branch = e () => (float r) {{ r = Neg(x) }}>"
+        other = "else_branch = e () => (float r) { r = Neg(x) }"
+        body = f"r = If(c) <then_branch = t () => (float r) {{ {body} }}, {other}>"
     return f"g (float x, bool c) => (float r) {{ {body} }}"
 
 

@@ -25,6 +25,8 @@ from nanlint_server.ir.types import Tensor
 
 _PLAIN_NUMBERS = re.compile(rf"\{{\s*+({NUMBER}(?:,\s*+{NUMBER})*+)\s*+\}}", re.ASCII)
 EXTERNAL_DATA = re.compile(rf"\[{SPACE}{STRING}{SPACE}:")
+_PAIR = r'"[^"\\\n]*+": ?"[^"\\\n]*+"'
+_PLAIN_PAIRS = re.compile(rf"\[{_PAIR}(?:, ?{_PAIR})*+\]")
 _NOT_INTEGER = re.compile(r"[.eEnN]")
 _DECIMAL = {dtypes.FLOAT: "f4", dtypes.COMPLEX64: "f4", dtypes.DOUBLE: "f8", dtypes.COMPLEX128: "f8"}
 _FIELD_RANGE = {dtypes.INT64: dtypes.INT64, dtypes.UINT32: dtypes.UINT64, dtypes.UINT64: dtypes.UINT64}
@@ -33,7 +35,7 @@ Data = Array | Callable[[], Array] | None
 
 
 def decimals(tokens: list[str], width: str = "f4") -> Array:
-    wide = np.array([float(token) for token in tokens], np.float64)
+    wide = np.fromiter(map(float, tokens), np.float64, len(tokens))
     if width == "f8":
         return wide
     with np.errstate(all="ignore"):
@@ -55,6 +57,10 @@ def overflows(tokens: list[str], values: Array) -> str | None:
 def read_tensor(cursor: Cursor, dtype: int, shape: tuple[int, ...], name: str) -> Tensor:
     """Reads the data ahead. Elements that do not fit are a problem, and leave the tensor unknown."""
     start = cursor.pos
+    if plain := _PLAIN_PAIRS.match(cursor.text, start):
+        cursor.move(plain.end())
+        words = plain.group().split('"')
+        return Tensor(dtype, shape, external=dict(zip(words[1::4], words[3::4], strict=True)), name=name)
     if cursor.take("["):
         return Tensor(dtype, shape, external=dict(cursor.listed(lambda: string_pair(cursor), "]")), name=name)
     # ONNX's printer writes `...` for types it cannot print, and a lone `}` for no strings.

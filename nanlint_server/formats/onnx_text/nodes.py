@@ -12,6 +12,7 @@ from nanlint_server.ir.source import Layout, Span
 SharedAttributes = dict[str, Attributes]
 
 _NAME = rf'(?:"[^"\\\n, ]*+"|{WORD})'
+_NAMES = re.compile(_NAME)
 _PLAIN_NODE = re.compile(
     rf"(?:\[({_NAME})\] *+)?({_NAME}) *+= *+({WORD}) *+(<[^<>\n]*+>)? *+"
     rf"\(((?:{_NAME}(?:, *+{_NAME})*+)?)\)(){SPACE}(?!<)"
@@ -30,6 +31,16 @@ def read_plain_node(cursor: Cursor, shared: SharedAttributes) -> Node | None:
     cursor.end, cursor.pos = found.end(6), found.end()
     inputs = tuple(operands.replace('"', "").replace(" ", "").split(",")) if operands else ()
     return Node(op, inputs, (output.strip('"'),), attributes, name.strip('"') if name else "")
+
+
+def plain_layout(text: str, start: int) -> Layout | None:
+    """The layout of a plain node that has no attributes."""
+    found = _PLAIN_NODE.match(text, start)
+    if not found or found[4]:
+        return None
+    output, op, operands = (Span(*found.span(group)).shifted(-start) for group in (2, 3, 5))
+    inputs = tuple(Span(*name.span()).shifted(-start) for name in _NAMES.finditer(text, *found.span(5)))
+    return Layout(operands.end + 1, (output,), op, inputs, Span(operands.start - 1, operands.end + 1))
 
 
 def read_node(cursor: Cursor, shared: SharedAttributes, read_graph: Callable[[], Graph]) -> Node:

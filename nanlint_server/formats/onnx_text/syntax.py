@@ -7,6 +7,7 @@ from nanlint_server.formats.onnx_text.cursor import Cursor
 from nanlint_server.formats.onnx_text.edits import write_repair
 from nanlint_server.formats.onnx_text.graphs import GraphReader
 from nanlint_server.formats.onnx_text.models import read_model
+from nanlint_server.formats.onnx_text.nodes import plain_layout
 from nanlint_server.formats.onnx_text.printer import print_name
 from nanlint_server.formats.onnx_text.reuse import Reusable, Reuse
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
@@ -62,7 +63,7 @@ class OnnxText(Syntax):
 
     def lay_out(self, text: str, item: Node | Value, start: int) -> Layout:
         # Only plain nodes are read without a layout.
-        return GraphReader(Cursor(text, start), {}).node().layout or Layout(0)
+        return plain_layout(text, start) or GraphReader(Cursor(text, start), {}).node().layout or Layout(0)
 
     def spell_name(self, name: str) -> str:
         return print_name(name)

@@ -35,6 +35,8 @@ def better(a: Dim, b: Dim) -> Dim:
 
 def joint_shape(shapes: Sequence[Shape]) -> Shape | None:
     """The shape that these broadcast to, or None if they never do."""
+    if shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
     joint: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(joint) - len(shape)):
