@@ -32,12 +32,11 @@ def _taints(a: Fact, b: Fact) -> tuple[Taint, ...]:
 def joined(a: Fact, b: Fact, differing: Differing) -> Fact:
     if a is b:
         return a
-    if a.dtype and b.dtype and a.container != b.container:
+    if not a.dtype or (b.dtype and a.container != b.container):
         return fact(taints=_taints(a, b))
-    known = a if a.dtype else b
     shape, bounds = _shape(a.shape, b.shape, differing), hull([a.bounds, b.bounds])
-    bounds = bounds if a.dtype == b.dtype else of_dtype(known.dtype)
-    return fact(known.dtype, shape, bounds=bounds, taints=_taints(a, b), container=known.container)
+    bounds = bounds if a.dtype == b.dtype else of_dtype(a.dtype)
+    return fact(a.dtype, shape, bounds=bounds, taints=_taints(a, b), container=a.container)
 
 
 def carried(known: Fact) -> Fact:
