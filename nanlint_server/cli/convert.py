@@ -30,7 +30,7 @@ def run(args: Namespace) -> int:
     source, target = read_source(args.source), Path(args.target)
     check_target(source, target)
     # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
-    parsed = read_checked(source)[0] if args.transform else _parsed(source)
+    parsed = read_checked(source)[0].parsed if args.transform else _parsed(source)
     model, notes, summary = parsed.models[0], _left_behind(source, parsed), ""
     if source.syntax is RLX:
         model, unwritten = standalone(model)

@@ -11,7 +11,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.parity.metrics import Metrics, measure
+from nanlint_server.parity.metrics import Metrics, measure, peak
 from nanlint_server.parity.tolerances import Tolerance, tolerance_of
 from nanlint_server.words import counted
 
@@ -212,7 +212,11 @@ def _strings(a: Array, b: Array, tolerance: Tolerance) -> Comparison:
 def _measured(a: Array, b: Array, tolerance: Tolerance) -> Comparison:
     found = measure(a.ravel(), b.ravel())
     index = found.max_abs_index
-    reason = _breach(found, tolerance, a.size)
+    bounds = tolerance
+    if tolerance.peak_share and tolerance.max_abs and dtypes.from_numpy(a.dtype) in dtypes.FLOATS:
+        allowed = float(f"{tolerance.peak_share * peak(a.ravel()):.3g}")
+        bounds = tolerance._replace(max_abs=max(tolerance.max_abs, allowed))
+    reason = _breach(found, bounds, a.size)
     if reason.startswith("max abs"):
         reason += _rounding_remark(a, b, found)
     return Comparison(

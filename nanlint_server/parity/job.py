@@ -17,7 +17,7 @@ from nanlint_server.parity.feeds import feeds_for, fixed_by, reproducing_flags, 
 from nanlint_server.parity.lockstep import Plan, Run, compare_runs
 from nanlint_server.parity.result import Outcome, Result
 from nanlint_server.parity.sides import Side, read_checked, side_of
-from nanlint_server.parity.tolerances import tolerance_of
+from nanlint_server.parity.tolerances import PRESETS, for_fusing, tolerance_of
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.transforms import TRANSFORMS, apply
@@ -102,11 +102,15 @@ def parity_sources(
         on_node(0)
         done = apply(check.transform, second.model) if check.transform else None
         follower = replace(second, model=inline((done or second).model), transform=check.transform or "")
+        tolerance = tolerance_of(options, check.tolerance)
+        # A tolerance that the user names is taken at its word.
+        if options.tolerance is None and tolerance is PRESETS["loose"]:
+            tolerance = for_fusing(tolerance, first.model)
         plan = Plan(
             name,
             Run(leader, get_engine(check.engine), feeds[0]),
             Run(follower, get_engine(check.against), feeds[1]),
-            tolerance_of(options, check.tolerance),
+            tolerance,
             done.merged if done and second is first else {},
             second is not first and "rlx" in (first.parsed.syntax.name, second.parsed.syntax.name),
         )
@@ -139,7 +143,8 @@ def _read_sides(
     """The first graph, and the second if it is another."""
     sides = []
     for file in (source, other) if other else (source,):
-        parsed, ignored = read_checked(file)
+        report, ignored = read_checked(file)
+        parsed = report.parsed
         notes += ignored
         has_both = len(parsed.models) > 1 and other is None and options.transform is None
         sides += [side_of(file, parsed, index, stand_ins) for index in range(1 + has_both)]

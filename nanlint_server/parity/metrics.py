@@ -69,10 +69,13 @@ def _scale(x: Array) -> float:
     """A power of two that keeps the squares of float64 values from overflowing or vanishing."""
     if x.dtype != np.float64:
         return 1.0
-    peak = (
-        max(float(abs(p).max(initial=0, where=np.isfinite(p))) for _, p, _ in _pieces(x, x)) if x.size else 0
-    )
-    return math.ldexp(0.5, math.frexp(peak)[1])
+    return math.ldexp(0.5, math.frexp(peak(x))[1])
+
+
+def peak(x: Array) -> float:
+    """The largest finite magnitude in a flat array."""
+    pieces = (p.astype(np.float64) for _, p, _ in _pieces(x, x))
+    return max((float(abs(p).max(initial=0, where=np.isfinite(p))) for p in pieces), default=0.0)
 
 
 def _add_errors(found: Metrics, start: int, x: Array, y: Array) -> tuple[Array, Array]:

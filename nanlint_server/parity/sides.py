@@ -11,6 +11,7 @@ from nanlint_server.ir.graph import Model, Node, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.files import lint_source
+from nanlint_server.lint.report import Report
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted
@@ -49,8 +50,8 @@ class Side:
         return replace(self, model=model)
 
 
-def read_checked(source: Source) -> tuple[Parsed, list[str]]:
-    """The file, and a message for each of its `nanlint:` comments that has no effect."""
+def read_checked(source: Source) -> tuple[Report, list[str]]:
+    """The file's report, and a message for each of its `nanlint:` comments that has no effect."""
     structural = frozenset(name for name, rule in RULES.items() if rule.structural)
     report = lint_source(replace(source, path=None), Settings(select=structural))
     parsed = report.parsed
@@ -68,7 +69,7 @@ def read_checked(source: Source) -> tuple[Parsed, list[str]]:
     if not parsed.models:
         raise NanlintError(f"{source.name} holds no graph")
     ignored = [found for found in report.findings if found.rule == "bad-setting"]
-    return parsed, [f"{placed(found.span, found.where)}: {found.message}" for found in ignored]
+    return report, [f"{placed(found.span, found.where)}: {found.message}" for found in ignored]
 
 
 def side_of(source: Source, parsed: Parsed, index: int, stand_ins: StandIns) -> Side:

@@ -1,8 +1,13 @@
 """How close two tensors must be."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nanlint_server.engines.options import Options, choose
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Model, graphs_of
+
+# Fusing drops some roundings, and each moves a result by up to half a step of its type.
+_HALF_STEPS = 4
 
 
 class Tolerance(NamedTuple):
@@ -12,6 +17,7 @@ class Tolerance(NamedTuple):
     cos_min: float | None = None
     max_abs: float | None = None
     max_rel: float | None = None
+    peak_share: float = 0  # `max_abs` grows to this share of the tensor's largest magnitude
 
     @property
     def is_exact(self) -> bool:
@@ -20,7 +26,8 @@ class Tolerance(NamedTuple):
     def __str__(self) -> str:
         bounds = {"cosine >=": self.cos_min, "max abs <=": self.max_abs, "max rel <=": self.max_rel}
         terms = [f"{words} {bound:.12g}" for words, bound in bounds.items() if bound is not None]
-        return f"{self.name} ({', '.join(terms) or 'equal bits'})"
+        share = f" or {self.peak_share:.2%} of the largest value" if self.peak_share else ""
+        return f"{self.name} ({', '.join(terms) or 'equal bits'}{share})"
 
 
 PRESETS = {
@@ -39,9 +46,18 @@ def tolerance_of(options: Options, default: str = "strict") -> Tolerance:
     preset = PRESETS[
         choose(default if options.tolerance is None else options.tolerance, PRESETS, "tolerance")
     ]
-    given = (options.cos_min, options.max_abs, options.max_rel)
-    if given == (None, None, None):
-        return preset
-    return Tolerance(
-        "custom", *(old if new is None else new for old, new in zip(preset[1:], given, strict=True))
-    )
+    given = {"cos_min": options.cos_min, "max_abs": options.max_abs, "max_rel": options.max_rel}
+    bounds: dict[str, Any] = {name: bound for name, bound in given.items() if bound is not None}
+    return preset._replace(name="custom", **bounds) if bounds else preset
+
+
+def for_fusing(preset: Tolerance, model: Model) -> Tolerance:
+    """Allows for half precision: from 2 up, neighbouring float16 values are further apart than `loose`."""
+    used: set[object] = set()
+    for placed in graphs_of(model):
+        graph = placed.graph
+        for value in (*graph.inputs, *graph.outputs, *graph.values):
+            used |= {part.dtype for part in (value.type, value.tensor) if part}
+        used |= {node.attributes.values.get("to") for node in graph.nodes if node.op == "Cast"}
+    steps = (dtypes.FLOATS[half].epsilon for half in dtypes.PRECISIONS.values() if half in used)
+    return preset._replace(peak_share=_HALF_STEPS * max(steps, default=0))

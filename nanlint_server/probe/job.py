@@ -16,9 +16,8 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Node, Site, graphs_of
+from nanlint_server.ir.graph import Node, Site
 from nanlint_server.lint.comments import read_comments
-from nanlint_server.lint.report import Report
 from nanlint_server.parity.feeds import reproducing_flags
 from nanlint_server.parity.sides import read_checked, side_of
 from nanlint_server.probe.budget import Budget, OutOfTime
@@ -105,7 +104,8 @@ class _Job:
         if settings is None:
             settings, self.warnings = for_file(source.path) if source.path else (Settings(), [])
         progress(0, 1, "reading")
-        parsed, ignored = read_checked(source)
+        self.checked, ignored = read_checked(source)
+        parsed = self.checked.parsed
         if not parsed.models[0].graph.outputs:
             raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to probe")
         self.warnings += ignored
@@ -175,7 +175,6 @@ class _Job:
         )
 
     def result(self, ending: Ending) -> Result:
-        parsed = self.side.parsed
         scopes = scopes_by_path(self.analysis.root)
         severity = self.settings.severity_of(RULE, "warning")
         faults = sorted(self.search.faults.values(), key=lambda fault: fault.birth.site.start or 0)
@@ -189,12 +188,9 @@ class _Job:
         witnesses = [by_input[id(fault.feeds)] for _, fault in kept]
         if self.options.witness:
             write_witnesses(self.options.witness, witnesses)
-        nodes = sum(
-            not node.is_inner for placed in graphs_of(parsed.models[0]) for node in placed.graph.nodes
-        )
         return Result(
             self.source.name,
-            Report(parsed, (self.analysis,), [finding for finding, _ in kept], nodes),
+            replace(self.checked, analyses=(self.analysis,), findings=[finding for finding, _ in kept]),
             witnesses,
             self.risky_ops(faults),
             self.inputs,

@@ -5,9 +5,11 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+from support.running import model_of
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.parity.compare import assert_parity, compare
+from nanlint_server.parity.compare import assert_parity, compare, judge
+from nanlint_server.parity.tolerances import Tolerance, for_fusing
 
 PRESETS = ["exact", "strict", "quantized", "loose"]
 NAN, INF = np.nan, np.inf
@@ -178,3 +180,18 @@ def test_comparing_makes_no_copy_of_a_large_tensor():
     tracemalloc.stop()
     assert found.bits_different == a.size
     assert peak < a.nbytes / 4
+
+
+@pytest.mark.parametrize(("error", "passes"), [(2**-9, True), (0.03, False)])
+def test_fusing_in_half_precision_may_move_a_few_steps_and_no_more(error, passes):
+    def fusing(dtype):
+        model = model_of(
+            f"g (float[2] x) => (float[2] y) {{ h = Cast<to = {dtype}>(x) y = Cast<to = 1>(h) }}"
+        )
+        return for_fusing(Tolerance("loose", 0.999, 1e-3), model)
+
+    expected = np.float16([3, -1, 0.01, np.inf])
+    actual = expected + np.float16([error, 0, 0, 0])
+    assert judge(expected, actual, fusing(10)).passed == passes
+    assert not judge(expected, actual, fusing(11))
+    assert not compare(expected, actual, "loose")

@@ -40,3 +40,8 @@ def test_a_legalized_export_keeps_its_bits_on_modulo():
     ran = nanlint("parity", model_path(name), "--transform", "legalize", *flags)
     assert ran.status == 0
     assert not ran.json["comparisons"][0]["tells_nothing"]
+
+
+def test_a_healthy_half_precision_export_survives_fusing():
+    ran = nanlint("parity", model_path("distilbert_dynamo_fp16"))
+    assert ran.status == 0, ran.out
