@@ -45,6 +45,15 @@ Caller = tuple[Node, Function] | None
 
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Conv"})
 _WIDENED_BYTES = 2**29
+RUNTIME_DOMAIN = "com.microsoft"
+
+
+def computed(node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
+    if node.domain != RUNTIME_DOMAIN:
+        return evaluate(node, opsets, operands)
+    from nanlint_server.engines.contrib import by_runtime
+
+    return by_runtime(node, opsets, operands)
 
 
 class NumpyEngine(Engine):
@@ -81,10 +90,10 @@ class NumpyEngine(Engine):
                 self._room -= forms[1].nbytes
             operands = [operands[0], forms[-1], *operands[2:]]
         if not self.retype:
-            return evaluate(node, opsets, operands)
+            return computed(node, opsets, operands)
         if node.op == "Cast" and (target := self.retype.get(node.attributes.values.get("to", 0))):
             node = _cast_to(node, target)
-        return [self.retyped(result) for result in evaluate(node, opsets, operands)]
+        return [self.retyped(result) for result in computed(node, opsets, operands)]
 
     def retyped(self, value: Any) -> Any:
         if not self.retype:

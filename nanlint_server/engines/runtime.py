@@ -1,17 +1,13 @@
 """The onnxruntime engines, on the CPU provider."""
 
-import ctypes
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-import numpy as np
-import onnxruntime
 from onnx.helper import make_attribute
 
-from nanlint_server import limits
+from nanlint_server.engines import sessions
 from nanlint_server.engines.base import (
     Engine,
     Feeds,
@@ -27,7 +23,6 @@ from nanlint_server.engines.base import (
 )
 from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.formats.onnx_binary.proto import to_proto
-from nanlint_server.formats.raw import byte_count, from_raw, to_raw
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
@@ -42,11 +37,6 @@ _SLICE_BYTES = 2**27
 _INLINE_BYTES = 2**12
 _NODE_NAME = "nanlint#{}#"
 _FAILED_NODE = re.compile(_NODE_NAME.format(r"(\d+)"))
-_LACKING = re.compile(
-    "NOT_IMPLEMENTED|not a registered function|No Op registered|official support for domain"
-)
-_PREAMBLE = re.compile(r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : ", re.DOTALL)
-_SOURCE_PLACE = re.compile(r"\S+\.(?:cc|h):\d+ (?:[^(]*::.*?\)(?: const)?(?: \[with .*?\])? (?=\w)|\w+ )")
 
 
 class RuntimeEngine(Engine):
@@ -105,22 +95,15 @@ class RuntimeEngine(Engine):
         data = proto.SerializeToString()
         fed = {value.name: values[value.name] for value in graph.inputs}
         try:
-            weights = [_to_runtime(array) for array in large.values()]
-            options = _options(self.fuses)
-            if large:
-                options.add_external_initializers(list(large), weights)
-            session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=0)
-            return dict(zip(wanted, _run(session, fed), strict=True))
+            weights = {name: sessions.to_runtime(array) for name, array in large.items()}
+            session = sessions.start(data, self.fuses, weights)
+            return dict(zip(wanted, sessions.run(session, fed), strict=True))
         except Exception as error:  # its errors share no base class
-            raise self._failure(str(error), model, tasks) from error
+            raise self._failure(error, model, tasks) from error
 
-    def _failure(self, text: str, model: Model, tasks: list[Task]) -> RunError:
-        kind = Unsupported if _LACKING.search(text) else RunError
-        cause = " ".join(_SOURCE_PLACE.sub("", _PREAMBLE.sub("", text)).split())[:400]
-        if re.search("Available memory of|Failed to allocate|bad_alloc|[Ii]nteger overflow", text):
-            cause = f"its tensors are past the memory limit of {limits.LIVE_BYTES / 2**30:g} GiB"
-        if limit := re.search(r"support for domain (\S+) is till opset (\d+)", text):
-            cause = f"it supports `{limit[1]}` only up to opset {limit[2]}"
+    def _failure(self, error: Exception, model: Model, tasks: list[Task]) -> RunError:
+        kind = Unsupported if sessions.lacks_op(error) else RunError
+        text, cause = str(error), sessions.cause_of(error)
         named = (int(found[1]) for found in _FAILED_NODE.finditer(text))
         mentioned = (task.index for task in tasks if f":{task.node.op}(" in text)
         index = next(named, next(mentioned, None))
@@ -193,55 +176,3 @@ def _type_of(value: Any, declared: Type | None, whole: bool) -> Type:
     if value is None:
         return Type(kind="optional", element=Type(dtypes.FLOAT))
     return Type(dtypes.from_numpy(value.dtype), value.shape)
-
-
-@cache
-def _limit_memory() -> None:
-    """Gives the sessions that ask for it an arena with a ceiling, or a huge shape would take all memory."""
-    memory = onnxruntime.OrtMemoryInfo(
-        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
-    )
-    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({"max_mem": limits.LIVE_BYTES}))
-
-
-def _options(fuses: bool) -> Any:
-    _limit_memory()
-    options = onnxruntime.SessionOptions()
-    levels = onnxruntime.GraphOptimizationLevel
-    options.graph_optimization_level = levels.ORT_ENABLE_ALL if fuses else levels.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.use_env_allocators", "1")
-    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return options
-
-
-def _is_extended(dtype: int) -> bool:
-    """Whether NumPy itself lacks the type. onnxruntime then takes and gives only bytes."""
-    return dtype >= dtypes.BFLOAT16
-
-
-def _to_runtime(array: Array) -> Any:
-    dtype = dtypes.from_numpy(array.dtype)
-    if not _is_extended(dtype):
-        return onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"))
-    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), dtype)
-    raw = to_raw(array)
-    ctypes.memmove(value.data_ptr(), raw.ctypes.data, raw.size)
-    return value
-
-
-def _from_runtime(value: Any) -> Array:
-    dtype, shape = value.element_type(), tuple(value.shape())
-    if _is_extended(dtype):
-        return from_raw(ctypes.string_at(value.data_ptr(), byte_count(dtype, shape)), dtype, shape)
-    # A copy, so that the arena's ceiling counts only the session that is running.
-    return np.array(value.numpy())
-
-
-def _run(session: Any, fed: Mapping[str, Any]) -> list[Any]:
-    types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
-    if all(name.startswith("tensor(") and name != "tensor(string)" for name in types):
-        found = session.run_with_ort_values(None, {name: _to_runtime(x) for name, x in fed.items()})
-        return [_from_runtime(value) for value in found]
-    return list(session.run(None, fed))

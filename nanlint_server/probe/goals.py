@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nanlint_server.engines.base import Place, Step, converted
+from nanlint_server.engines.interpreter import RUNTIME_DOMAIN
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.families import NORMS
@@ -105,6 +106,8 @@ def _row_reading(step: Step, array: Array, values: Array) -> Reading:
 
 
 def goals_of(risk: Risk) -> list[Goal]:
+    if risk.node.domain == RUNTIME_DOMAIN:
+        return []
     op = risk.node.op
     aims = _AIMS.get(op, _OVERFLOW)
     if (

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.engines.base import Place, output_names
+from nanlint_server.engines.interpreter import RUNTIME_DOMAIN
 from nanlint_server.engines.schedule import schedule
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
@@ -72,7 +73,9 @@ def risks_of(analysis: Analysis) -> Iterator[Risk]:
             operands = [fact for fact in step.operands if fact is not ABSENT]
             if result.dtype and result.dtype not in dtypes.FLOATS:
                 continue
-            if node.op in HAZARDS or (node.op in CASTS and _narrows(operands[0], result)):
+            if node.domain == RUNTIME_DOMAIN:
+                yield Risk((path, index), scope, False, True)  # it runs, but nothing is known of its bounds
+            elif node.op in HAZARDS or (node.op in CASTS and _narrows(operands[0], result)):
                 # What a domain op gives is harmless if no output can keep it. An overflow could still vanish.
                 safe = result.bounds.finite or (outputs_finite and node.op in DOMAIN_OPS)
                 yield Risk((path, index), scope, safe, True)

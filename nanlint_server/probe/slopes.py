@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.engines.base import Step, converted, is_float
+from nanlint_server.engines.interpreter import computed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Node
@@ -76,7 +77,7 @@ def _summed_to(slope: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _again(step: Step, operands: list[Any], slot: int, value: Array) -> Any:
-    return evaluate(step.node, step.frame.opsets, [*operands[:slot], value, *operands[slot + 1 :]])[0]
+    return computed(step.node, step.frame.opsets, [*operands[:slot], value, *operands[slot + 1 :]])[0]
 
 
 def _moved(step: Step, moved: list[int], slot: int, position: int, slope: Array) -> Any:

@@ -1,0 +1,95 @@
+"""onnxruntime's sessions: their options, the arrays that go in and out, and their errors in plain words."""
+
+import ctypes
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from nanlint_server import limits
+from nanlint_server.formats.raw import byte_count, from_raw, to_raw
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+
+_LACKING = re.compile(
+    "NOT_IMPLEMENTED|not a registered function|No Op registered|official support for domain"
+)
+_PREAMBLE = re.compile(r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : ", re.DOTALL)
+_SOURCE_PLACE = re.compile(r"\S+\.(?:cc|h):\d+ (?:[^(]*::.*?\)(?: const)?(?: \[with .*?\])? (?=\w)|\w+ )")
+
+
+def start(model: bytes, fuses: bool = False, weights: Mapping[str, Any] = {}, threads: int = 0) -> Any:
+    """`weights` come from `to_runtime`, and must outlive the session."""
+    options = _options(fuses)
+    options.intra_op_num_threads = threads
+    if weights:
+        options.add_external_initializers(list(weights), list(weights.values()))
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+
+
+def lacks_op(error: Exception) -> bool:
+    return bool(_LACKING.search(str(error)))
+
+
+def cause_of(error: Exception) -> str:
+    text = str(error)
+    if limit := re.search(r"support for domain (\S+) is till opset (\d+)", text):
+        return f"it supports `{limit[1]}` only up to opset {limit[2]}"
+    if re.search("Available memory of|Failed to allocate|bad_alloc|[Ii]nteger overflow", text):
+        return f"its tensors are past the memory limit of {limits.LIVE_BYTES / 2**30:g} GiB"
+    return " ".join(_SOURCE_PLACE.sub("", _PREAMBLE.sub("", text)).split())[:400]
+
+
+@cache
+def _limit_memory() -> None:
+    """Gives the sessions that ask for it an arena with a ceiling, or a huge shape would take all memory."""
+    memory = onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    )
+    onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({"max_mem": limits.LIVE_BYTES}))
+
+
+def _options(fuses: bool) -> Any:
+    _limit_memory()
+    options = onnxruntime.SessionOptions()
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if fuses else levels.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def _is_extended(dtype: int) -> bool:
+    """Whether NumPy itself lacks the type. onnxruntime then takes and gives only bytes."""
+    return dtype >= dtypes.BFLOAT16
+
+
+def to_runtime(array: Array) -> Any:
+    dtype = dtypes.from_numpy(array.dtype)
+    if not _is_extended(dtype):
+        return onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"))
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), dtype)
+    raw = to_raw(array)
+    ctypes.memmove(value.data_ptr(), raw.ctypes.data, raw.size)
+    return value
+
+
+def _from_runtime(value: Any) -> Array:
+    dtype, shape = value.element_type(), tuple(value.shape())
+    if _is_extended(dtype):
+        return from_raw(ctypes.string_at(value.data_ptr(), byte_count(dtype, shape)), dtype, shape)
+    # A copy, so that the arena's ceiling counts only the session that is running.
+    return np.array(value.numpy())
+
+
+def run(session: Any, fed: Mapping[str, Any]) -> list[Any]:
+    types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
+    if all(name.startswith("tensor(") and name != "tensor(string)" for name in types):
+        found = session.run_with_ort_values(None, {name: to_runtime(x) for name, x in fed.items()})
+        return [_from_runtime(value) for value in found]
+    return list(session.run(None, fed))
