@@ -16,7 +16,7 @@ from nanlint_server.lsp.features.folding import folds
 from nanlint_server.lsp.features.hover import hover
 from nanlint_server.lsp.features.manual import op_manual
 from nanlint_server.lsp.features.signatures import signature_help
-from nanlint_server.lsp.features.view import View
+from nanlint_server.lsp.features.view import SMALL_FILE, View
 from nanlint_server.lsp.session import Session
 from nanlint_server.lsp.text import Json, Text
 from nanlint_server.words import plain
@@ -25,7 +25,7 @@ Handler = Callable[[Any], Awaitable[Any]]
 
 # How long a hover waits for a running analysis. It waits longer where the last analysis cannot answer,
 # if the file is small enough for the next one to end soon.
-_HOVER_SECONDS, _PATIENT_SECONDS, _SMALL_FILE = 0.1, 2.0, 100_000
+_HOVER_SECONDS, _PATIENT_SECONDS = 0.1, 2.0
 # These ask about the text before the cursor, so typing on does not spoil them.
 _WHILE_TYPING = (types.CompletionParams, types.SignatureHelpParams)
 
@@ -111,7 +111,9 @@ class Requests:
         versioned = self._session.supports("workspace.workspace_edit.document_changes")
         version = document.version if versioned else None
         report = document.report
-        return View(document.uri, version, text, report, document.findings) if report else None
+        if not report:
+            return None
+        return View(document.uri, version, text, report, document.findings, document.settings, document.path)
 
     async def _hover(self, params: types.HoverParams) -> Json | None:
         document = self._session.documents.get(params.text_document.uri)
@@ -120,7 +122,7 @@ class Requests:
         text, offset = document.text, document.text.offset(params.position)
         # Taken first: more edits may come during the wait.
         view, then = self._snapshot(document, text), document.analysed_offset(offset)
-        is_patient = then is None and len(text.string) < _SMALL_FILE
+        is_patient = then is None and len(text.string) < SMALL_FILE
         await document.settled(_PATIENT_SECONDS if is_patient else _HOVER_SECONDS)
         if document.is_settled and document.text is text:
             view, then = self._snapshot(document, text), offset

@@ -4,6 +4,7 @@ import onnx.checker
 import onnx.parser
 import pytest
 from support import editing
+from support.command import nanlint
 from support.editing import case, codes
 from support.lsp_client import Client
 
@@ -69,3 +70,20 @@ def test_fix_all_is_written_only_when_it_is_chosen(tmp_path):
         assert "edit" not in action
         document.apply(client.request("codeAction/resolve", action)["edit"])
         assert codes(document.diagnostics()) == ["non-finite-fold"]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("only", [None, [FIX_ALL]])
+def test_fix_all_also_makes_the_fixes_that_others_uncover(opened, line_end, only):
+    text = editing.onnx(
+        "  a = LeakyRelu<alpha = 1>(x)  # 😋\n  dead = Mul(x, c)\n  b = Gemm<alpha = 1, beta = 2>(a, w)\n"
+        "  y = Add(b, c)",
+        inputs="float[2,3] x, float[2,1] c, float[3,3] w",
+    )
+    document = opened(text.replace("\n", line_end))
+    (action,) = (
+        each for each in document.actions(document.range(0, 0), only=only) if each["kind"] == FIX_ALL
+    )
+    fixed = nanlint("check", "--fix", "-", stdin=document.text.encode()).out
+    document.apply(action["edit"])
+    assert (document.diagnostics(), document.text) == ([], fixed)

@@ -1,6 +1,8 @@
 """Hover, inlay hints and code lenses. `|` is the cursor."""
 
 import random
+import subprocess
+import sys
 
 import pytest
 from support.editing import LEAK, case, onnx, rlx
@@ -153,3 +155,17 @@ def test_every_feature_answers_in_a_real_model(opened):
     document = opened(model_path("whisper_tiny_enc_legacy_funcs").read_text())
     for offset in range(0, len(document.text), 6000):
         ask_everything(document, offset)
+
+
+def test_the_manual_needs_no_slow_import_and_leaves_onnx_usable():
+    script = """
+import sys
+from nanlint_server.lsp.features.manual import op_manual
+early = op_manual("Softmax", 17)
+assert "normalized exponential" in early and op_manual("Nothing", 17) == ""
+assert "ml_dtypes" not in sys.modules
+import onnx
+assert onnx.defs.get_schema("Softmax", 17).attributes["axis"].default_value.i == -1
+assert op_manual("Softmax", 17) == early
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from nanlint_server.ir.source import Span, TextEdit
-from nanlint_server.lint.fixing import bulk_edits, suppression
+from nanlint_server.formats.weights import Weights
+from nanlint_server.ir.source import Span, TextEdit, apply_edits
+from nanlint_server.lint.fixing import bulk_edits, fix_text, suppression
+from nanlint_server.lint.line_diff import line_edits
 from nanlint_server.lsp.diagnostics import NOWHERE, DiagnosticWriter
 from nanlint_server.lsp.features.view import View
 from nanlint_server.lsp.text import Json
@@ -27,13 +29,20 @@ def actions(view: View, span: Span, only: Sequence[str] | None, may_defer: bool)
         # Editors also ask unprompted, at each move of the cursor.
         if may_defer and not only:
             found.append(action | {"data": {"uri": view.uri}})
-        elif edits := safe_edits(view):
+        elif edits := safe_edits(view) if only or view.is_small else bulk_edits(view.report, False):
             found.append(action | {"edit": view.workspace_edit(edits)})
     return found
 
 
 def safe_edits(view: View) -> list[TextEdit]:
-    return bulk_edits(view.report, False)
+    """What `--fix` would do. One fix can uncover the next, so the fixed text is linted again."""
+    first = bulk_edits(view.report, False)
+    if not first:
+        return []
+    once = apply_edits(view.parsed.text, first)
+    weights = Weights(view.path.parent) if view.path else None
+    settled = fix_text(once, view.parsed.syntax, view.settings, False, weights).text
+    return first if settled == once else line_edits(view.parsed.text, settled)
 
 
 def _findings_at(view: View, span: Span) -> list[Finding]:

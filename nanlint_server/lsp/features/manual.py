@@ -1,22 +1,42 @@
-"""ONNX's own description of an op, as Markdown. The first use imports `onnx`."""
+"""ONNX's own description of an op, as Markdown."""
 
 import inspect
 import re
+import sys
 from collections.abc import Iterator
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from typing import Any
 
 from nanlint_server.lsp.markup import code
+
+_NATIVE = "onnx.onnx_cpp2py_export"
+
+
+def _definitions() -> Any:
+    """`onnx.defs`, from the native module alone where that can be done.
+
+    The package imports `ml_dtypes`, which holds the interpreter's lock, and so the server, for over a second.
+    """
+    if "onnx" not in sys.modules and _NATIVE not in sys.modules:
+        package = find_spec("onnx")
+        spec = package and PathFinder.find_spec(_NATIVE, package.submodule_search_locations)
+        if spec and spec.loader:
+            sys.modules[_NATIVE] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[_NATIVE])
+    return sys.modules.get(f"{_NATIVE}.defs") or import_module("onnx.defs")
 
 
 def op_manual(op: str, opset: int, attribute: str = "") -> str:
     """`op` includes its domain. With `attribute`, only the text on that."""
-    from onnx import defs
-
+    defs = _definitions()
     domain, _, name = op.rpartition(".")
     try:
         schema = defs.get_schema(name, opset, domain)
     except (defs.SchemaError, TypeError):
         return ""
-    attributes = {name: spec.description for name, spec in schema.attributes.items()}
+    attributes: dict[str, str] = {name: spec.description for name, spec in schema.attributes.items()}
     if attribute:
         return attributes.get(attribute, "")
     types = {

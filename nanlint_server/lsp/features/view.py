@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from nanlint_server.formats.syntax import Parsed
@@ -12,6 +13,9 @@ from nanlint_server.lint.report import Report
 from nanlint_server.lsp.text import Json, Text
 from nanlint_server.ops.facts import Fact
 from nanlint_server.rules.findings import Finding
+from nanlint_server.settings.model import Settings
+
+SMALL_FILE = 100_000  # characters; such a file is analysed afresh within a moment
 
 
 def holds(span: Span | None, offset: int) -> bool:
@@ -55,6 +59,12 @@ class View:
     text: Text
     report: Report
     findings: Sequence[Finding]  # those of the report, and those of commands
+    settings: Settings
+    path: Path | None
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.text.string) < SMALL_FILE
 
     @property
     def parsed(self) -> Parsed:
