@@ -77,7 +77,6 @@ class Parsed:
 class Syntax(ABC):
     name: str  # "onnx", "rlx" or "binary"
     comment: str  # what starts a comment
-    trailing_comments: bool  # whether a comment may follow a statement on its line
 
     @abstractmethod
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:

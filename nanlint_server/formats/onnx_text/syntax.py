@@ -46,7 +46,6 @@ def _directives(text: str) -> Iterator[Directive]:
 class OnnxText(Syntax):
     name = "onnx"
     comment = "#"
-    trailing_comments = True
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         readable = _readable(text)

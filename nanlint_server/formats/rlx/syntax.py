@@ -17,7 +17,6 @@ _DIRECTIVE = re.compile(r"//[ \t]*nanlint:(.*)")
 class Rlx(Syntax):
     name = "rlx"
     comment = "//"
-    trailing_comments = False
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         from nanlint_server.formats.rlx.graphs import FileReader
