@@ -71,18 +71,27 @@ class Relation(NamedTuple):
     classes: int = 0
 
 
+class Edge(NamedTuple):
+    """The bounds of the elements at one end, 0 or -1, of an axis that is counted from the last."""
+
+    axis: int
+    end: int
+    bounds: Bounds
+
+
 class Fact:
     """Made by `fact`. A dtype of 0 or a shape of None is unknown.
 
     `value` holds a constant. `fill` is set instead for a tensor of one repeated element whose shape
     is symbolic or too large to hold. `items` holds the elements of a small integer tensor, some of
     them symbols or unknown. A sequence or an optional has `container` set and describes its element.
-    `clean`, where known, bounds the elements that no taint spoils.
+    `clean`, where known, bounds the elements that no taint spoils. `zeros` broadcasts to a value that
+    is no constant, and flags the elements that are 0 as long as its operands are finite.
     """
 
     __slots__ = (
-        "__weakref__", "bounds", "clean", "container", "dtype", "fill", "items", "relation", "shape",
-        "taints", "value",
+        "__weakref__", "bounds", "clean", "container", "dtype", "edges", "fill", "items", "relation",
+        "shape", "taints", "value", "zeros",
     )  # fmt: skip
 
     dtype: int
@@ -95,6 +104,13 @@ class Fact:
     relation: Relation | None
     container: tuple[str, ...]
     clean: Bounds | None
+    zeros: Array | None
+    edges: tuple[Edge, ...]
+
+    @property
+    def elements(self) -> Array | None:
+        """A constant's elements, in an array that broadcasts to it."""
+        return self.value if self.fill is None else self.fill
 
     @property
     def is_constant(self) -> bool:
@@ -131,17 +147,19 @@ def fact(
     relation: Relation | None = None,
     container: tuple[str, ...] = (),
     clean: Bounds | None = None,
+    zeros: Array | None = None,
+    edges: tuple[Edge, ...] = (),
 ) -> Fact:
     """The one object that stands for this knowledge."""
     spoiled = tuple(taint.key for taint in taints) if taints else ()
-    arrays = _array_key(value), _array_key(fill)
-    key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean)
+    arrays = _array_key(value), _array_key(fill), _array_key(zeros)
+    key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean, edges)
     found = _interned.get(key)
     if found is None:
         found = _interned[key] = Fact()
         found.dtype, found.shape, found.value, found.fill, found.items = dtype, shape, value, fill, items
         found.bounds, found.taints, found.relation, found.container = bounds, taints, relation, container
-        found.clean = clean
+        found.clean, found.zeros, found.edges = clean, zeros, edges
     return found
 
 

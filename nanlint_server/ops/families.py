@@ -27,6 +27,7 @@ REDUCTIONS = _ops(
 )
 GLOBAL_POOLS = _ops("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 NORMS = _ops("LayerNormalization RMSNormalization InstanceNormalization GroupNormalization")
+SIZE_ONLY = _ops("Shape Size")
 RANDOM = _ops("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial")
 
 # The elements stay as they are and in order.

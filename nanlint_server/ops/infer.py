@@ -11,10 +11,11 @@ from nanlint_server.ir.dims import Shape, TooComplex
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node
 from nanlint_server.ops.bounds import bounds_of
-from nanlint_server.ops.bounds.intervals import hull, of_dtype, point
+from nanlint_server.ops.bounds.intervals import has_zero, hull, nearest, of_dtype, point
 from nanlint_server.ops.broadcasts import stretch_of
+from nanlint_server.ops.edges import edges_of
 from nanlint_server.ops.facts import ABSENT, UNKNOWN, Bounds, Fact, Origin, Taint, fact
-from nanlint_server.ops.families import CASTS, ELEMENTWISE_BROADCAST, MOVES
+from nanlint_server.ops.families import CASTS, ELEMENTWISE_BROADCAST, MOVES, NORMS
 from nanlint_server.ops.folding import fold
 from nanlint_server.ops.kernels import KernelError, evaluate
 from nanlint_server.ops.literals import at_precision, known_fact, literal, vanished
@@ -22,11 +23,12 @@ from nanlint_server.ops.relations import relation_of
 from nanlint_server.ops.schemas import Schema, is_known_opset, lookup
 from nanlint_server.ops.shapes import SHAPE_RULES, Draft
 from nanlint_server.ops.signature import check_signature
-from nanlint_server.ops.step import Birth, Failure, Lost, Refusal, Refused, Skipped, Step
+from nanlint_server.ops.step import Birth, Failure, Lost, Refusal, Refused, Skipped, Step, Vanished
 from nanlint_server.ops.symbolic import symbolic_fact
 from nanlint_server.ops.taints import limited, passed_on, undecided
 from nanlint_server.ops.taints.births import from_bounds, from_values, unproven_if_empty
 from nanlint_server.ops.use import Setting, Use
+from nanlint_server.ops.zeros import zeros_of
 
 # After these, an element that no taint spoils comes from operand elements that none spoiled.
 _KEEPS_CLEAN = MOVES | CASTS | {"Where", "Add", "Sub", "Mul", "Neg"}
@@ -205,9 +207,11 @@ def _computed(use: Use, index: int, shape: Shape | None) -> Fact:
     except TooComplex:
         pass
     bounds = bounds_of(use, index)
-    taints = (
-        from_bounds(use, inherited, bounds, shape) if dtype in dtypes.FLOATS and index == 0 else inherited
-    )
+    is_float = dtype in dtypes.FLOATS
+    if is_float and index == 0:
+        use.events += _lost_guard(use, bounds)
+    may_be_born = index == 0 and (is_float or use.op == "QuantizeLinear")
+    taints = from_bounds(use, inherited, bounds, shape) if may_be_born else inherited
     followed, clean = _followed(use, taints, shape), None
     spoiled = any(operand.taints for operand in use.operands)
     if spoiled and not any(isinstance(event, Birth | Lost) for event in use.events):
@@ -216,8 +220,23 @@ def _computed(use: Use, index: int, shape: Shape | None) -> Fact:
         bounds, clean = clean, None
     if dtype in dtypes.INTEGERS and bounds.low == bounds.high and not followed:
         return known_fact(dtype, shape, np.array(bounds.low, dtypes.to_numpy(dtype)))
-    relation = relation_of(use) if index == 0 else None
-    return fact(dtype, shape, bounds=bounds, taints=followed, relation=relation, clean=clean)
+    if index:
+        return fact(dtype, shape, bounds=bounds, taints=followed, clean=clean)
+    zeros = zeros_of(use, shape) if is_float and not any(taint.some for taint in followed) else None
+    relation, edges = relation_of(use), edges_of(use, shape, bounds)
+    return fact(
+        dtype, shape, bounds=bounds, taints=followed, relation=relation, clean=clean, zeros=zeros, edges=edges
+    )
+
+
+def _lost_guard(use: Use, bounds: Bounds) -> list[Vanished]:
+    """An event if a cast rounds its operand's floor to 0, or a norm its epsilon."""
+    if use.op in CASTS and use[0].bounds.low > 0 and bounds.low == 0:
+        return [Vanished(use[0].bounds.low, use.rounding)]
+    if use.op not in NORMS or (use.op == "RMSNormalization" and not has_zero(use[0].bounds)):
+        return []
+    epsilon, stash = use.get("epsilon", 1e-5), use.get("stash_type", dtypes.FLOAT)
+    return [Vanished(epsilon, stash)] if stash in dtypes.FLOATS and nearest(epsilon, stash) == 0 else []
 
 
 def _clean_bounds(use: Use, index: int, still_spoiled: bool) -> Bounds | None:

@@ -38,6 +38,8 @@ class Birth(NamedTuple):
     everywhere: bool = False  # every element is bad, though their number is not known
     # It takes over an intended Inf that only some inputs turn into NaN.
     tentative: bool = False
+    # It comes of zeros among runtime values, which a test of those values may well select away.
+    from_zeros: bool = False
     replaces: tuple[Origin, ...] = ()  # the intended Infs that it takes over
     before: Array | None = None  # for "precision", the values as they were
 

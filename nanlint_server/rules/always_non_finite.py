@@ -1,7 +1,8 @@
 """An op with a runtime operand gives NaN or Inf for every input.
 
 Typical cases are `x / 0`, a mask built as `(1 - mask) * -inf`, a softmax row that a constant mask hides
-entirely, and a stored variance below 0. Declared ranges count: with `range x -2 -1`, `Sqrt(x)` is one.
+entirely, the `Log` of an element that a constant mask makes 0, a quantisation scale of 0, and a stored
+variance below 0. Declared ranges count: with `range x -2 -1`, `Sqrt(x)` is one.
 A division by a runtime value is silent; `nanlint probe` looks for an input that breaks it.
 
 It is an error where the result is proven to reach an output, a warning where it may, and a hint where
@@ -16,7 +17,7 @@ from nanlint_server.ops.bounds.intervals import magnitude
 from nanlint_server.rules.births import Case, cases, ending, extent, operand_values
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
-from nanlint_server.rules.review import Review
+from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.stable_forms import remedy
 
 _MASK_STEPS = ("Sub", "Cast", "Unsqueeze", "Expand", "Reshape", "Identity")
@@ -36,20 +37,25 @@ def _is_mask(scope: Scope, name: str, depth: int = 6) -> bool:
 
 
 def _is_idiom(case: Case) -> bool:
-    """An intended Inf times a runtime scale stays as it is, unless the scale happens to be 0."""
+    """Whether this is what healthy graphs do too, so that only a spoiled output makes it a fault.
+
+    They divide by masked zeros and select the result away, and scale a masked score by a runtime factor.
+    """
     node = case.scope.graph.nodes[case.position]
-    return (
-        case.birth.tentative
-        and case.fate.verdict != "reaches"
-        and not any(_is_mask(case.scope, n) for n in node.inputs)
-    )
+    scales = case.birth.tentative and not any(_is_mask(case.scope, name) for name in node.inputs)
+    return case.fate.verdict != "reaches" and (scales or case.birth.from_zeros)
+
+
+def _message(case: Case) -> str:
+    node, place = case.scope.graph.nodes[case.position], extent(case.birth)
+    if node.op == "QuantizeLinear":
+        scale = shown(case.scope, node.inputs[1])
+        return f"`{node.spelling}` divides by 0 for any input: the scale {scale} holds 0" + ending(case)
+    start = f"`{node.spelling}` gives {kinds_text(case.birth.kinds)} for any input{place and ','}{place}"
+    return start + operand_values(case) + ending(case)
 
 
 def check(review: Review) -> Iterator[Finding]:
     for case in cases(review, "always"):
-        op = case.scope.graph.nodes[case.position].spelling
-        place = extent(case.birth)
-        message = f"`{op}` gives {kinds_text(case.birth.kinds)} for any input{place and ','}{place}"
-        message += operand_values(case) + ending(case)
         severity = "hint" if _is_idiom(case) else case.severity
-        yield case.finding("always-non-finite", severity, message, *remedy(case.scope, case.position))
+        yield case.finding("always-non-finite", severity, _message(case), *remedy(case.scope, case.position))

@@ -1,5 +1,6 @@
 """What the NaN and Inf rules share: one finding on the culprit, rated by where its result goes."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,8 +9,9 @@ import numpy as np
 from nanlint_server import limits
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.ops.facts import Fact
+from nanlint_server.ops.facts import NEG_INF, Fact
 from nanlint_server.ops.families import ELEMENTWISE
 from nanlint_server.ops.step import Birth
 from nanlint_server.rules.describe import bounds_text, index_text, kinds_text, number_text
@@ -81,12 +83,27 @@ def ending(case: Case) -> str:
     return "; no output is affected" if case.review.is_whole else ""
 
 
+def _at(values: Array, index: tuple[int, ...]) -> object:
+    """The element that broadcasts to an index."""
+    pairs = zip(index[::-1], values.shape[::-1], strict=False)
+    return values.item(*[min(at, size - 1) for at, size in pairs][::-1])
+
+
+def _bad_row(known: Fact, label: str, placed: bool) -> str:
+    if any(taint.kinds != NEG_INF for taint in known.taints):
+        return f"{'that' if placed else 'a'} row of {label} holds Inf"
+    edge = next((edge for edge in known.edges if edge.bounds.high == -math.inf), None)
+    which = "that" if placed else "a" if edge is None else "the last" if edge.end else "the first"
+    return f"{which} row of {label} is all -Inf"
+
+
 def _element(known: Fact, index: tuple[int, ...] | None) -> str:
     """What an operand is where an elementwise op's result has this index."""
-    values = known.value if known.fill is None else known.fill
+    values = known.elements
     if values is not None and values.size and (index is not None or values.size == 1):
-        at = zip((index or ())[::-1], values.shape[::-1], strict=False)
-        return number_text(values.item(*(min(i, size - 1) for i, size in reversed(list(at)))))
+        return number_text(_at(values, index or ()))
+    if known.zeros is not None and index is not None and _at(known.zeros, index):
+        return "0"
     sure = [taint.some for taint in known.taints if taint.some]
     return kinds_text(sure[0]) if sure else bounds_text(known.bounds, known.dtype)
 
@@ -110,8 +127,7 @@ def operand_values(case: Case) -> str:
                     f"the variance {label} is {_element(known, index[1:2])} and epsilon is {epsilon}"
                 )
         elif node.op.endswith("Softmax") and known.taints:
-            masked = kinds_text(known.taints[0].kinds) == "-Inf"
-            parts.append(f"that row of {label} is all -Inf" if masked else f"that row of {label} holds Inf")
+            parts.append(_bad_row(known, label, index is not None))
         elif known.taints:
             parts.append(f"{label} holds {kinds_text(known.taints[0].kinds)}")
         elif known.dtype in dtypes.FLOATS and (text := bounds_text(known.bounds, known.dtype)):

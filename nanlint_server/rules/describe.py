@@ -42,10 +42,9 @@ def bounds_text(bounds: Bounds, dtype: int) -> str:
     if low >= high:
         return number_text(low) if low == high else ""
     ends = [end if isinstance(end, int) else float(f"{end:.5g}") for end in (low, high)]
-    below, above = (
-        low > whole.low and low > -(2**61),
-        high < whole.high and (high < 2**61 or dtype in dtypes.FLOATS),
-    )
+    # An end that comes from the range of int64, before or after a cast, says nothing.
+    below = low > whole.low and not -(2**64) < low <= -(2**61)
+    above = high < whole.high and not 2**61 <= high <= 2**64
     if below and above:
         return f"between {number_text(ends[0])} and {number_text(ends[1])}"
     return f"at least {number_text(ends[0])}" if below else f"at most {number_text(ends[1])}" if above else ""

@@ -7,8 +7,9 @@ from nanlint_server import limits
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.ops.facts import Fact, Origin, Taint
+from nanlint_server.ops.facts import Origin
 from nanlint_server.ops.step import Birth, Lost
+from nanlint_server.ops.taints.elementwise import taint_in
 from nanlint_server.rules.describe import kinds_text, number_text
 from nanlint_server.rules.findings import PathStep, Severity
 from nanlint_server.rules.review import Review
@@ -30,10 +31,6 @@ class Place(NamedTuple):
     scope: Scope
     site: Site
     name: str
-
-
-def taint_of(known: Fact, origin: Origin) -> Taint | None:
-    return next((taint for taint in known.taints if taint.origin == origin), None)
 
 
 def fates(review: Review) -> dict[Origin, Fate]:
@@ -73,7 +70,7 @@ def _spoiled_operand(scope: Scope, node: Node, origin: Origin) -> tuple[Scope, s
         if scope.graph.nodes[child.holder] is node:
             choices += [(child, value.name) for value in child.graph.outputs]
     spoiled = [
-        (owner, name, taint) for owner, name in choices if (taint := taint_of(owner.fact(name), origin))
+        (owner, name, taint) for owner, name in choices if (taint := taint_in(owner.fact(name), origin))
     ]
     if not spoiled:
         return None

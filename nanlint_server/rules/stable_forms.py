@@ -8,7 +8,7 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Node
 from nanlint_server.ir.repairs import ClampOperand, Operand, Rewrite
-from nanlint_server.ops.bounds.intervals import has_zero, point
+from nanlint_server.ops.bounds.intervals import has_zero, magnitude, point
 from nanlint_server.ops.facts import Fact
 from nanlint_server.ops.families import FLOAT_UNARY
 from nanlint_server.rules.describe import number_text
@@ -92,6 +92,16 @@ def remedy(scope: Scope, index: int) -> Remedy:
     return _BY_OP[op](culprit) if op in _BY_OP else (_OVERFLOW, ())
 
 
+def _mask_hint(op: str, hides: bool) -> str:
+    if op == "Mul":
+        return "0 times Inf is NaN: use a finite mask value, or select with `Where`"
+    if op not in ("Softmax", "LogSoftmax", "Attention"):
+        return "arithmetic on this Inf is undefined: use a finite value"
+    if hides:
+        return "a fully masked row has no softmax: use a finite mask value, or unmask a position"
+    return "a score of +Inf has no softmax: a mask that hides a position is negative"
+
+
 def _finite_mask(culprit: _Culprit) -> Remedy | None:
     """For an op that turns an intended Inf into NaN."""
     for name in culprit.node.inputs:
@@ -107,20 +117,13 @@ def _finite_mask(culprit: _Culprit) -> Remedy | None:
                     f"Use the finite mask value {sign}{limit:.5g} in {shown(scope, source)}",
                     limit,
                 )
-                if culprit.node.op == "Mul":
-                    return "0 times Inf is NaN: use a finite mask value, or select with `Where`", fixes
-                if culprit.node.op.endswith("Softmax"):
-                    return (
-                        "a fully masked row has no softmax: use a finite mask value, or unmask a position",
-                        fixes,
-                    )
-                return "arithmetic on this Inf is undefined: use a finite value", fixes
+                return _mask_hint(culprit.node.op, hides=bool(sign)), fixes
     return None
 
 
 def _divisor(culprit: _Culprit) -> Remedy:
     node = culprit.node
-    index = len(node.inputs) - 1
+    index = 0 if node.op == "Reciprocal" else 1
     name, bounds, floor = node.inputs[index], culprit.operand(index).bounds, culprit.floor
     if not has_zero(bounds):
         return _OVERFLOW, ()
@@ -128,7 +131,7 @@ def _divisor(culprit: _Culprit) -> Remedy:
         f"keep {shown(culprit.scope, name)} away from 0: give it a small floor",
         culprit.clamp(index, floor),
     )
-    if bounds.low >= 0:
+    if bounds.low >= 0 or node.op == "QuantizeLinear":
         return hint, fixes
     # A floor would also change every negative divisor.
     dtype = culprit.operand(index).dtype
@@ -158,7 +161,9 @@ def _exp_inside(culprit: _Culprit) -> Node | None:
 def _log(culprit: _Culprit) -> Remedy:
     source, dtype = culprit.scope.producer(culprit.node.inputs[0]), culprit.operand(0).dtype
     guard = culprit.clamp(0, culprit.floor)
-    if source and source.op == "Softmax" and not source.attributes.has_refs:
+    # `LogSoftmax` of a masked score is still -Inf.
+    masked = culprit.operand(0).zeros is not None
+    if source and source.op == "Softmax" and not source.attributes.has_refs and not masked:
         fused = culprit.rewrite(
             "Use `LogSoftmax`", Rewrite("LogSoftmax", source.inputs, source.attributes, dtype)
         )
@@ -194,7 +199,29 @@ def _pow(culprit: _Culprit) -> Remedy:
         return "a negative base has no fractional power: give it a floor, or take `Abs`", culprit.clamp(
             0, low
         )
-    return _OVERFLOW, ()
+    if exponent.low < 1:
+        return _OVERFLOW, ()
+    return _within(culprit, 0, (dtypes.FLOATS[culprit.rounding].largest / 2) ** (1 / exponent.high))
+
+
+def _within(culprit: _Culprit, index: int, limit: float) -> Remedy:
+    """For an overflow that ends once an operand's magnitude is at most `limit`."""
+    low, high, _ = culprit.operand(index).bounds
+    limit = float(f"{limit:.2g}")
+    if not 0 < limit < magnitude(culprit.operand(index).bounds):
+        return _OVERFLOW, ()
+    return _OVERFLOW, culprit.clamp(index, -limit if low < -limit else None, limit if high > limit else None)
+
+
+def _arithmetic(culprit: _Culprit) -> Remedy:
+    """Clamps the larger operand of a sum or product, with room to spare for rounding."""
+    node, largest = culprit.node, dtypes.FLOATS[culprit.rounding].largest
+    sizes = [magnitude(culprit.operand(index).bounds) for index in (0, 1)]
+    if node.inputs[0] == node.inputs[1]:
+        room = math.sqrt(largest) if node.op == "Mul" else largest / 2
+    else:
+        room = largest / max(min(sizes), 1) if node.op == "Mul" else largest - min(sizes)
+    return _within(culprit, sizes.index(max(sizes)), 0.9 * room)
 
 
 def _cast(culprit: _Culprit) -> Remedy:
@@ -220,5 +247,6 @@ def _softmax(culprit: _Culprit) -> Remedy:
 _BY_OP = {
     "Div": _divisor, "Mod": _divisor, "Reciprocal": _divisor, "Log": _log, "Exp": _exp, "Sqrt": _sqrt,
     "Pow": _pow, "Cast": _cast, "CastLike": _cast, "BatchNormalization": _batch_norm, "Softmax": _softmax,
-    "LogSoftmax": _softmax,
+    "LogSoftmax": _softmax, "QuantizeLinear": _divisor, "Add": _arithmetic, "Sub": _arithmetic,
+    "Mul": _arithmetic,
 }  # fmt: skip

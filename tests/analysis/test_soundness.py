@@ -5,7 +5,9 @@ import os
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from hypothesis import given
+from support import wide_graphs
 from support.linting import lint
 from support.random_graphs import samples, seeded
 from support.soundness import contradiction
@@ -18,6 +20,32 @@ from nanlint_server.transforms.outputs import expose
 GRAPHS = int(os.environ.get("NANLINT_SOUNDNESS_GRAPHS", 500))
 
 
+# Few ops, so that masks often meet the ops that read them.
+MASKING = [
+    *["Mul(x, w)", "Add(x, w)", "Where(c, x, w)", "Where(c, w, x)", "Softmax(x)"] * 2,
+    *["Trilu(x)", "Trilu(x, [1])", "Trilu<upper = 0>(x)", "Trilu<upper = 0>(x, [-1])", "Add(x, x)"],
+    *["Log(x)", "Div(x, x)", "Mul(x, x)", "Exp(x)", "Sqrt(x)", "ReduceSum(x, [-1])", "Equal(x, w)"],
+    *["Pad(x, [1, 0], , [-1])", "Concat<axis = -1>(x, w)", "Transpose(x)", "Unsqueeze(x, [1])"],
+    *["Reshape(x, [-1, 2, 2])", "Resize(x, , , [4, 8])", "Resize(x, , , [3, 3])"],
+    *["Conv<strides = [2]>(x, x)", "AveragePool<kernel_shape = [2], strides = [2]>(x)"],
+]
+
+
+@pytest.fixture(params=[wide_graphs.TEMPLATES, MASKING], ids=["all", "masking"])
+def templates(request, monkeypatch):
+    monkeypatch.setattr(wide_graphs, "TEMPLATES", request.param)
+
+
+def holds_in_part(fact, array):
+    """What a fact says of some elements. A NaN that another fault makes may take their place."""
+    wide = array.astype(np.float64)
+    if fact.zeros is not None and np.nan_to_num(wide)[np.broadcast_to(fact.zeros, wide.shape)].any():
+        return False
+    rows = ((wide.take(edge.end, edge.axis), edge.bounds.low) for edge in fact.edges)
+    return all((np.isnan(row) | (row == number)).all() for row, number in rows)
+
+
+@pytest.mark.usefixtures("templates")
 def test_values_of_random_graphs_stay_inside_their_facts():
     checked = spoiled = 0
     for seed in range(GRAPHS):
@@ -30,11 +58,13 @@ def test_values_of_random_graphs_stay_inside_their_facts():
         for name, array in values.items():
             fact = report.analyses[0].root.facts[name]
             assert contradiction(fact, array, SIZES) is None, f"seed {seed}, {name}: {fact}\n{text}"
+            assert holds_in_part(fact, array), f"seed {seed}, {name}: {fact}\n{text}"
             checked, spoiled = checked + 1, spoiled + any(taint.some for taint in fact.taints)
     print(f"{GRAPHS} graphs, {checked} values, {spoiled} of them proven to hold NaN or Inf")
     assert spoiled > GRAPHS / 4
 
 
+@pytest.mark.usefixtures("templates")
 def test_what_is_proven_non_finite_is_so_in_onnxruntime():
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4

@@ -69,7 +69,7 @@ def _no_broadcast(use: Use, first: int, second: int) -> Refused:
 
 
 def _refuse_zero_divisor(use: Use) -> None:
-    divisor = use[1].value if use[1].fill is None else use[1].fill
+    divisor = use[1].elements
     if divisor is not None and not divisor.all() and 0 not in (use[0].shape or ()):
         raise Refused(Refusal("bad-operands", f"the integer divisor {use.name(1)} holds 0", 1))
 

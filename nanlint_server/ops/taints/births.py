@@ -9,7 +9,7 @@ from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.bounds.intervals import classes_of
-from nanlint_server.ops.facts import FINITE, INF, NAN, NON_FINITE, ZERO, Bounds, Fact, Origin, Taint
+from nanlint_server.ops.facts import FINITE, NAN, NON_FINITE, ZERO, Bounds, Fact, Taint
 from nanlint_server.ops.families import MOVES
 from nanlint_server.ops.step import Birth
 from nanlint_server.ops.taints.cells import (
@@ -28,10 +28,12 @@ from nanlint_server.ops.taints.cells import (
     summary,
     union,
 )
-from nanlint_server.ops.taints.elementwise import class_table
+from nanlint_server.ops.taints.elementwise import class_table, taint_in
 from nanlint_server.ops.use import Use
 
 Cause = Literal["literal", "fold", "always", "precision"]
+# Ops that are not finite where one operand is 0, and that operand.
+_POLES = {"Div": 1, "Mod": 1, "Pow": 0, "Reciprocal": 0, "Log": 0}
 
 
 def birth_of(taint: Taint, cause: Cause, shape: Shape | None, marked: Array | None = None) -> Birth:
@@ -54,28 +56,30 @@ def reassigned(use: Use, taints: list[Taint], shape: Shape | None, folded: bool)
     """Makes this op the origin of each intended Inf that it turns into NaN."""
     if use.op in MOVES or use.op == "Where":
         return taints
-    own, kept, taken, sure = [], [], [], False
-    for taint in taints:
-        before = [t for operand in use.operands for t in operand.taints if t.origin == taint.origin]
-        cells = cells_of(taint)
-        turned = taint.some == NAN or bool((cells == NAN).any())
-        risky = use.op == "Mul" and bool(taint.some & NAN or (certain(cells) & is_set(cells, NAN)).any())
-        if (
-            taint.origin.intended
-            and (turned or risky)
-            and not any(t.some & NAN and use.op == "Mul" for t in before)
-        ):
-            own.append(Taint(use.origin(), taint.kinds, taint.some, taint.cells))
-            sure = sure or turned
-            taken.append(taint.origin)
-        else:
-            kept.append(taint)
-    for taint in merged(own):
+    taken = [taint for taint in taints if taint.origin.intended and _may_turn_to_nan(use, taint)]
+    kept = [taint for taint in taints if taint not in taken]
+    for taint in merged(Taint(use.origin(), old.kinds, old.some, old.cells) for old in taken):
         cells = cells_of(taint)
         birth = birth_of(taint, "fold" if folded else "always", shape, certain(cells) & is_set(cells, NAN))
-        use.events.append(birth._replace(tentative=not sure, replaces=tuple(taken)))
+        replaces = tuple(old.origin for old in taken)
+        use.events.append(birth._replace(tentative=not any(map(_holds_nan, taken)), replaces=replaces))
         kept.append(taint)
     return kept
+
+
+def _holds_nan(taint: Taint) -> bool:
+    return taint.some == NAN or bool((cells_of(taint) == NAN).any())
+
+
+def _may_turn_to_nan(use: Use, taint: Taint) -> bool:
+    """Whether this op makes NaN of an intended Inf, or multiplies it by what may be 0."""
+    if use.op != "Mul":
+        return _holds_nan(taint)
+    before = (taint_in(operand, taint.origin) for operand in use.operands)
+    if any(old and old.some & NAN for old in before):
+        return False
+    cells = cells_of(taint)
+    return bool(taint.some & NAN or (certain(cells) & is_set(cells, NAN)).any())
 
 
 def from_values(
@@ -111,42 +115,61 @@ def from_values(
 
 
 def _classes(operand: Fact) -> Array:
-    values = operand.value if operand.fill is None else operand.fill
-    if values is None:
-        return np.array(classes_of(operand.bounds) & FINITE or FINITE, np.uint8)
-    classes = compressed(classify(values))
-    return np.where(is_set(classes, FINITE), classes, UNSPOILED)
+    """What each element is, with a NaN or Inf counted as any number: that has a culprit of its own."""
+    if operand.elements is not None:
+        classes = compressed(classify(operand.elements))
+        return np.where(is_set(classes, FINITE), classes, UNSPOILED)
+    classes = np.array(classes_of(operand.bounds) & FINITE or FINITE, np.uint8)
+    return classes if operand.zeros is None else np.where(operand.zeros, np.uint8(ZERO), classes)
+
+
+def _by_zero(use: Use) -> Array | None:
+    """The cells of an op that has a pole at 0, where its operand is known to be 0."""
+    index = _POLES[use.op]
+    cause = use[index]
+    if not (cause.is_constant or cause.zeros is not None or cause.bounds[:2] == (0, 0)):
+        return None
+    parts = tuple(_classes(operand) for operand in use.operands)
+    if (
+        not is_set(parts[index], ZERO).any()
+        or not fit_together(parts)
+        or (len(parts) > 1 and use.version < 7)
+    ):
+        return None
+    return spoiled(class_table(use.op, use.node.attributes, len(parts))[parts])
+
+
+def _by_negative_base(use: Use) -> Array | None:
+    base, exponent = use[0].bounds, use[1].value
+    if exponent is None or use.version < 7 or not -math.inf < base.low <= base.high < 0:
+        return None
+    return np.where(np.isfinite(exponent) & (np.floor(exponent) != exponent), NAN, FINITE)
+
+
+def _by_variance(use: Use, shape: Shape | None) -> Array | None:
+    variance, trains = use[4].value, use.get("training_mode") or len(use.dtypes) > 1
+    if trains or variance is None or variance.ndim != 1 or shape is None or len(shape) < 2:
+        return None
+    guarded = variance.astype(np.float32 if variance.itemsize < 8 else np.float64) + use.get("epsilon", 1e-5)
+    cells = np.select([~np.isfinite(guarded), guarded < 0, guarded == 0], [FINITE, NAN, NON_FINITE], FINITE)
+    return cells.reshape(-1, *[1] * (len(shape) - 2))
 
 
 def _by_constant(use: Use, shape: Shape | None) -> Array | None:
-    """The cells that a constant operand, or one that is always zero, dooms."""
-    if use.op in ("Div", "Mod", "Pow") and use.version >= 7:
-        cause = use[0 if use.op == "Pow" else 1]
-        if cause.is_constant or cause.bounds[:2] == (0, 0):
-            parts = [_classes(operand) for operand in use.operands]
-            if is_set(parts[0 if use.op == "Pow" else 1], ZERO).any() and fit_together(parts):
-                return spoiled(class_table(use.op, use.node.attributes, 2)[parts[0], parts[1]])
-        exponent = use[1].value
-        if (
-            use.op == "Pow"
-            and exponent is not None
-            and -math.inf < use[0].bounds.low <= use[0].bounds.high < 0
-        ):
-            return np.where(np.isfinite(exponent) & (np.floor(exponent) != exponent), NAN, FINITE)
-    if use.op == "Reciprocal" and use[0].bounds[:2] == (0, 0):
-        return np.array(INF)
-    variance = use[4].value
-    if use.op == "BatchNormalization" and variance is not None and shape and len(use.dtypes) == 1:
-        if use.get("training_mode") or variance.ndim != 1 or len(shape) < 2:
-            return None
-        guarded = variance.astype(np.float32 if variance.itemsize < 8 else np.float64) + use.get(
-            "epsilon", 1e-5
-        )
-        cells = np.where(
-            np.isfinite(guarded), np.select([guarded < 0, guarded == 0], [NAN, NON_FINITE], FINITE), FINITE
-        )
-        return cells.reshape(-1, *[1] * (len(shape) - 2))
-    return None
+    """The cells that an operand with known elements dooms."""
+    if use.op == "BatchNormalization":
+        return _by_variance(use, shape)
+    cells = _by_zero(use) if use.op in _POLES else None
+    return _by_negative_base(use) if cells is None and use.op == "Pow" else cells
+
+
+def _quantised_by_zero(use: Use) -> list[Taint]:
+    """The quotient is NaN or Inf, and what it is rounded to means nothing."""
+    scale = use[1].elements
+    if scale is None or scale.all():
+        return []
+    use.events.append(Birth(use.origin(), "always", NON_FINITE))
+    return [Taint(use.origin(), NON_FINITE)]
 
 
 def _by_bounds(use: Use, bounds: Bounds) -> Array | None:
@@ -163,18 +186,20 @@ def _by_bounds(use: Use, bounds: Bounds) -> Array | None:
 
 def from_bounds(use: Use, taints: list[Taint], bounds: Bounds, shape: Shape | None) -> list[Taint]:
     """The taints of a result that depends on the inputs, with what it is proven to hold for all of them."""
-    taints = reassigned(use, taints, shape, folded=False)
+    if use.op == "QuantizeLinear":
+        return taints + _quantised_by_zero(use)
+    taints = reassigned(use, taints, shape, folded=False) if taints else taints
     cells = _by_constant(use, shape)
     if cells is None and not any(taint.some for taint in taints):
         cells = _by_bounds(use, bounds)
     if cells is None or 0 in (shape or ()) or any(isinstance(event, Birth) for event in use.events):
         return taints
-    cells = np.where(certain(cells := cells.astype(np.uint8)), cells, UNSPOILED)
-    taint = from_cells(Origin("", ""), cells)
+    doomed = certain(cells)
+    taint = from_cells(use.origin(), np.where(doomed, cells, FINITE)) if doomed.any() else None
     if taint is None:
         return taints
-    taint = Taint(use.origin(), taint.kinds, taint.some, taint.cells)
-    use.events.append(birth_of(taint, "always", shape))
+    from_zeros = use.op in _POLES and use[_POLES[use.op]].zeros is not None
+    use.events.append(birth_of(taint, "always", shape)._replace(from_zeros=from_zeros))
     return [*taints, taint]
 
 

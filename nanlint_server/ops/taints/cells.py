@@ -1,11 +1,12 @@
 """Arrays of classes, one for each element, kept at size 1 along axes where they do not vary."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from nanlint_server import limits
-from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Shape, Source
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.facts import (
@@ -20,7 +21,9 @@ from nanlint_server.ops.facts import (
     Origin,
     Taint,
 )
+from nanlint_server.ops.use import Use
 
+Axes = tuple[int, ...]
 UNSPOILED = np.array(FINITE, np.uint8)
 
 
@@ -45,6 +48,28 @@ def is_set(cells: Array, classes: int | Array) -> Array:
 
 def certain(cells: Array) -> Array:
     return np.asarray(cells & FINITE == 0)
+
+
+def only(cells: Array, classes: int) -> Array:
+    return np.asarray(cells & ~np.uint8(classes) == 0)
+
+
+def any_along(flags: Array, axes: Axes) -> Array:
+    return np.asarray(flags.any(axes, keepdims=True))
+
+
+def all_along(flags: Array, axes: Axes) -> Array:
+    return np.asarray(flags.all(axes, keepdims=True))
+
+
+def outcome(must: Array, may: Array, kinds: int) -> Array:
+    """The cells of elements that must be, may be or are not `kinds`."""
+    return np.where(must, kinds, np.where(may, kinds | FINITE, FINITE)).astype(np.uint8)
+
+
+def spread(cells: Array, axes: Axes, kinds: int) -> Array:
+    """For an op where one spoiled element spoils all that it is combined with."""
+    return outcome(any_along(certain(cells), axes), any_along(is_set(cells, NON_FINITE), axes), kinds)
 
 
 def union(cells: Array) -> int:
@@ -126,5 +151,40 @@ def may_be_empty(shape: Shape | None) -> bool:
     )
 
 
-def is_float(dtype: int) -> bool:
-    return dtype in dtypes.FLOATS
+class Flow(NamedTuple):
+    """One taint of one operand, on its way through an op that mixes elements."""
+
+    use: Use
+    operand: int
+    taint: Taint
+    result: Shape | None
+
+    @property
+    def cells(self) -> Array:
+        return cells_of(self.taint)
+
+    @property
+    def full_cells(self) -> Array:
+        """The cells at the operand's rank."""
+        return aligned(self.cells, len(self.use[self.operand].shape or ()))
+
+    @property
+    def mixed_kinds(self) -> int:
+        """What it may be after sums and products with other numbers."""
+        return NAN if self.taint.kinds == NAN else NON_FINITE
+
+    def undecided(self) -> Taint:
+        """Anything may come of it, or nothing."""
+        return loose(self.taint, 0, NON_FINITE)
+
+    def somewhere(self) -> Taint:
+        """Each spoiled element spoils one of the result, but which is not known."""
+        return loose(self.taint, self.taint.some and self.mixed_kinds, self.mixed_kinds)
+
+    def placed(self, cells: Array) -> Taint | None:
+        """Each spoiled element spoils one of the result, which has these cells."""
+        return from_cells(self.taint.origin, cells, self.taint.some and self.mixed_kinds)
+
+    def in_place(self) -> Taint | None:
+        """Each spoiled element spoils the one at its own index."""
+        return self.placed(spread(self.cells, (), self.mixed_kinds))

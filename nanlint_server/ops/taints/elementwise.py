@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from nanlint_server.ops.facts import (
     INF,
     NAN,
     NON_FINITE,
+    ZERO,
     Fact,
     Origin,
     Taint,
@@ -39,6 +41,7 @@ from nanlint_server.ops.use import Use
 
 _SAMPLES = np.array([np.nan, np.inf, -np.inf, 0.5, 1, 2, 3, -0.5, -1, -2, -3, 0.0, -0.0], np.float32)
 _SETS = np.arange(ANY_CLASS + 1, dtype=np.uint8)
+_NEVER = np.array(0, np.uint8)
 _PAIRWISE = {"Sum": "Add", "Mean": "Add"}
 
 
@@ -72,54 +75,69 @@ def _other_classes(operand: Fact, origin: Origin) -> Array:
     kept = 0
     for taint in others:
         kept |= taint.kinds & INF if taint.origin.intended or not origin.intended else 0
-    values = operand.value if operand.fill is None else operand.fill
+    values = operand.elements
     if values is None or operand.dtype not in dtypes.FLOATS:
         finite = classes_of(operand.clean or operand.bounds) & FINITE
-        return np.array((finite or FINITE) | kept, np.uint8)
+        classes = np.array((finite or FINITE) | kept, np.uint8)
+        return classes if operand.zeros is None else np.where(operand.zeros, np.uint8(ZERO), classes)
     classes = compressed(classify(values))
     return np.where(is_set(classes, FINITE | kept), classes, UNSPOILED)
 
 
-# One operand, for one origin: the classes of its spoiled elements, and those of the others.
-Split = tuple[Array, Array]
+class Split(NamedTuple):
+    """What each element of an operand may be: if one origin spoils it, and if it does not."""
+
+    bad: Array
+    rest: Array
+
+    def summary(self) -> "Split":
+        return Split(summary(self.bad), summary(self.rest))
 
 
 def _split(operand: Fact, origin: Origin) -> Split:
     cells, others = cells_of(taint_in(operand, origin)), _other_classes(operand, origin)
     if not fit_together([cells, others]):
         others = summary(others)
-    return cells & NON_FINITE, others * is_set(cells, FINITE)
+    return Split(cells & NON_FINITE, others * is_set(cells, FINITE))
 
 
 def _combined(table: Array, a: Split, b: Split) -> Split:
     if not fit_together([*a, *b]):
-        a, b = (summary(a[0]), summary(a[1])), (summary(b[0]), summary(b[1]))
-    result = table[a[0], b[0] | b[1]] | table[a[1], b[0]]
-    untouched = is_set(a[1], ANY_CLASS) & is_set(b[1], ANY_CLASS)
-    return result & NON_FINITE, np.where(untouched | is_set(result, FINITE), UNSPOILED, 0).astype(np.uint8)
+        a, b = a.summary(), b.summary()
+    result = table[a.bad, b.bad | b.rest] | table[a.rest, b.bad]
+    untouched = is_set(a.rest, ANY_CLASS) & is_set(b.rest, ANY_CLASS)
+    return Split(result & NON_FINITE, np.where(untouched | is_set(result, FINITE), UNSPOILED, _NEVER))
 
 
-def _arithmetic(use: Use, origin: Origin, parts: list[Split]) -> Array:
+def _clipped(use: Use, parts: list[Split]) -> Split:
+    result = parts[0]
+    for index, op, attribute in ((1, "Max", "min"), (2, "Min", "max")):
+        # Before opset 11 the bounds are attributes, and finite even when left out.
+        limit = use.get(attribute, 0.0 if use.version < 11 else None)
+        if use[index] is not ABSENT:
+            bound = parts[index]
+        elif limit is not None:
+            bound = Split(_NEVER, np.array(classes_of(point(limit)), np.uint8))
+        else:
+            continue
+        result = _combined(class_table(op, NO_ATTRIBUTES, 2), result, bound)
+    return result
+
+
+def _arithmetic(use: Use, parts: list[Split]) -> Array:
     if use.op == "Clip":
-        result = parts[0]
-        for index, op in ((1, "Max"), (2, "Min")):
-            limit = use.get("min" if index == 1 else "max", 0.0 if use.version < 11 else None)
-            if use[index] is not ABSENT:
-                result = _combined(class_table(op, NO_ATTRIBUTES, 2), result, parts[index])
-            elif limit is not None:
-                bound = np.array(0, np.uint8), np.array(classes_of(point(limit)), np.uint8)
-                result = _combined(class_table(op, NO_ATTRIBUTES, 2), result, bound)
+        result = _clipped(use, parts)
     elif len(parts) == 1 and use.op not in ("Sum", "Mean", "Max", "Min"):
-        moved = class_table(use.op, use.node.attributes, 1)[parts[0][0]]
-        result = moved & NON_FINITE, moved & FINITE | parts[0][1]
+        mapped = class_table(use.op, use.node.attributes, 1)[parts[0].bad]
+        result = Split(mapped & NON_FINITE, mapped & FINITE | parts[0].rest)
     else:
         table = class_table(_PAIRWISE.get(use.op, use.op), use.node.attributes, 2)
         result = reduce(lambda a, b: _combined(table, a, b), parts)
-    return spoiled(result[0] | result[1])
+    return spoiled(result.bad | result.rest)
 
 
 def _selected(use: Use, origin: Origin) -> Taint | None:
-    condition = use[0].value if use[0].fill is None else use[0].fill
+    condition = use[0].elements
     taints = [taint_in(use[index], origin) for index in (1, 2)]
     sides = [cells_of(taint) for taint in taints]
     kept = [branch_classes(use, index) | FINITE for index in (1, 2)]
@@ -173,15 +191,15 @@ def through_elementwise(use: Use) -> Iterator[Taint | None]:
 
 def _computed(use: Use, origin: Origin, taints: list[Taint | None]) -> Taint | None:
     parts = [_split(operand, origin) for operand in use.operands]
-    cells = _arithmetic(use, origin, parts)
+    cells = _arithmetic(use, parts)
     if _may_differ(use) and any(taint and taint.kinds & NAN for taint in taints):
         return from_cells(origin, cells | UNSPOILED)
     some = 0
     for index, taint in enumerate(taints):
-        if (taint and taint.some and taint.cells is None) or (taint and taint.some and not cells.ndim):
+        if taint and taint.some and (taint.cells is None or not cells.ndim):
             # One element is known to be spoiled, but not which: it may meet anything in the other operands.
-            anywhere = [(summary(bad), summary(rest)) for bad, rest in parts]
-            anywhere[index] = np.array(taint.some, np.uint8), np.array(0, np.uint8)
-            found = int(_arithmetic(use, origin, anywhere))
+            anywhere = [part.summary() for part in parts]
+            anywhere[index] = Split(np.array(taint.some, np.uint8), _NEVER)
+            found = int(_arithmetic(use, anywhere))
             some = some or (0 if found & FINITE else found)
     return from_cells(origin, cells, some)

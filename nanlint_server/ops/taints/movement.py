@@ -1,5 +1,6 @@
 """Where NaN and Inf go in ops that rearrange elements. The op's own kernel moves the cells."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,21 +25,21 @@ def _touched_axes(use: Use, rank: int) -> list[int]:
     if use.op in ("Gather", "Split", "Concat"):
         return [use.get("axis", 0) % rank]
     if use.op == "Slice":
-        listed = (
-            use.ints(3, "axes") if use.given(3, "axes") else range(len(use.items(1, "starts") or [0] * rank))
-        )
+        starts = use.items(1, "starts")
+        listed = use.ints(3, "axes") if use.given(3, "axes") else range(len(starts or ()))
         return [axis % rank for axis in listed or range(rank)]
     if use.op == "Pad" and (amounts := pad_amounts(use, rank)):
         return [axis for axis, pair in amounts.items() if pair != (0, 0)]
     return list(range(max(rank - 2, 0) if use.op == "Trilu" else 0, rank))
 
 
-def _by_kernel(use: Use, cells: dict[int, Array], index: int) -> Array | None:
+def _by_kernel(use: Use, cells: dict[int, Array], index: int, filler: Array) -> Array | None:
     shape = use[0].shape
     if shape is None or use.get("value") or any(use[i].shape is None for i in cells):
         return None
     touched = _touched_axes(use, len(shape))
-    common = np.broadcast_shapes(*(_untouched(aligned(c, len(shape)), touched) for c in _parts(use, cells)))
+    joined = cells if use.op == "Concat" else [0]
+    common = np.broadcast_shapes(*(_untouched(aligned(cells[i], len(shape)), touched) for i in joined))
     inputs = []
     for i, operand in enumerate(use.operands):
         if i not in cells:
@@ -47,22 +48,33 @@ def _by_kernel(use: Use, cells: dict[int, Array], index: int) -> Array | None:
                 return None
             continue
         full = operand.shape or ()
-        if i == 0 or use.op == "Concat":
+        if i in joined:
             full = tuple(size if axis in touched else common[axis] for axis, size in enumerate(full))
         sizes = dims.static(full)
-        if sizes is None or np.prod(sizes, dtype=float) > limits.FOLD_ELEMENTS:
+        if sizes is None or math.prod(sizes) > limits.FOLD_ELEMENTS:
             return None
         inputs.append(np.broadcast_to(cells[i], sizes))
     moved: Array = evaluate(use.node, use.setting.opsets, inputs)[index]
-    return np.where(moved == 0, UNSPOILED, moved) if moved.size else UNSPOILED
-
-
-def _parts(use: Use, cells: dict[int, Array]) -> list[Array]:
-    return list(cells.values()) if use.op == "Concat" else [cells[0]]
+    return np.where(moved == 0, filler, moved) if moved.size else UNSPOILED
 
 
 def _untouched(cells: Array, touched: list[int]) -> tuple[int, ...]:
     return tuple(1 if axis in touched else size for axis, size in enumerate(cells.shape))
+
+
+def _regrouped(cells: Array, source: Shape, result: Shape) -> Array | None:
+    """The cells after a reshape, if the last axes on both sides hold the same elements."""
+    if source[-cells.ndim :] == result[-cells.ndim :]:
+        return cells
+    for count in range(cells.ndim, len(source) + 1):
+        block = dims.static(source[-count:])
+        if block is None or math.prod(block) > limits.FOLD_ELEMENTS:
+            break
+        for start in range(len(result)):
+            target = dims.static(result[start:])
+            if target and math.prod(target) == math.prod(block):
+                return np.broadcast_to(cells, block).reshape(target)
+    return None
 
 
 def _unmoved(use: Use, cells: Array, result: Shape | None) -> Array | None:
@@ -73,11 +85,10 @@ def _unmoved(use: Use, cells: Array, result: Shape | None) -> Array | None:
     if shape is None or result is None:
         return None
     if use.op in RESHAPES:
-        return cells if shape[-cells.ndim :] == result[-cells.ndim :] else None
+        return _regrouped(cells, shape, result)
     full = aligned(cells, len(shape))
-    if use.op not in ("Gather", "Slice", "Split") or any(
-        full.shape[a] > 1 for a in _touched_axes(use, len(shape))
-    ):
+    picks = use.op in ("Gather", "Slice", "Split")
+    if not picks or any(full.shape[axis] > 1 for axis in _touched_axes(use, len(shape))):
         return None
     axis = use.get("axis", 0) % len(shape)
     return full.reshape(full.shape[:axis] + (1,) * (len(result) - len(shape) + 1) + full.shape[axis + 1 :])
@@ -93,6 +104,20 @@ def _keeps(use: Use, operand: int) -> bool:
     return amounts is not None and max(amounts, default=0) > 0 and use.get("mode", "constant") == "constant"
 
 
+def moved_cells(
+    use: Use, cells: dict[int, Array], index: int, result: Shape | None, filler: Array
+) -> Array | None:
+    """A result's cells, from those of the data operands. `filler` stands for a 0 that the op writes."""
+    if len(cells) == 1 and not adds_zeros(use.node) and (same := _unmoved(use, cells[0], result)) is not None:
+        return same
+    if math.prod(dims.static(result) or ()) > 16 * limits.FOLD_ELEMENTS:
+        return None
+    try:
+        return _by_kernel(use, cells, index, filler)
+    except (KernelError, ValueError):
+        return None
+
+
 def through_move(use: Use, data: list[int], index: int, result: Shape | None) -> Iterator[Taint | None]:
     if use.op == "Pad" and use.get("mode", "constant") != "constant":
         data = [0]
@@ -100,12 +125,7 @@ def through_move(use: Use, data: list[int], index: int, result: Shape | None) ->
         taints = {i: taint_in(use[i], origin) for i in data}
         cells = {i: cells_of(taint) for i, taint in taints.items()}
         some = next((taint.some for i, taint in taints.items() if taint and taint.some and _keeps(use, i)), 0)
-        moved = _unmoved(use, cells[0], result) if len(data) == 1 and not adds_zeros(use.node) else None
-        try:
-            if moved is None and np.prod(dims.static(result) or (), dtype=float) <= 16 * limits.FOLD_ELEMENTS:
-                moved = _by_kernel(use, cells, index)
-        except (KernelError, ValueError):
-            moved = None
+        moved = moved_cells(use, cells, index, result, UNSPOILED)
         if moved is None:
             everything = union(np.array([union(part) for part in cells.values()]))
             moved = np.array(everything | FINITE * adds_zeros(use.node), np.uint8)
