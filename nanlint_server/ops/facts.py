@@ -86,12 +86,13 @@ class Fact:
     is symbolic or too large to hold. `items` holds the elements of a small integer tensor, some of
     them symbols or unknown. A sequence or an optional has `container` set and describes its element.
     `clean`, where known, bounds the elements that no taint spoils. `zeros` broadcasts to a value that
-    is no constant, and flags the elements that are 0 as long as its operands are finite.
+    is no constant, and flags the elements that are 0 as long as its operands are finite. `truths` does
+    the same for a boolean, with a class for each element.
     """
 
     __slots__ = (
         "__weakref__", "bounds", "clean", "container", "dtype", "edges", "fill", "items", "relation",
-        "shape", "taints", "value", "zeros",
+        "shape", "taints", "truths", "value", "zeros",
     )  # fmt: skip
 
     dtype: int
@@ -105,6 +106,7 @@ class Fact:
     container: tuple[str, ...]
     clean: Bounds | None
     zeros: Array | None
+    truths: Array | None
     edges: tuple[Edge, ...]
 
     @property
@@ -148,18 +150,19 @@ def fact(
     container: tuple[str, ...] = (),
     clean: Bounds | None = None,
     zeros: Array | None = None,
+    truths: Array | None = None,
     edges: tuple[Edge, ...] = (),
 ) -> Fact:
     """The one object that stands for this knowledge."""
     spoiled = tuple(taint.key for taint in taints) if taints else ()
-    arrays = _array_key(value), _array_key(fill), _array_key(zeros)
+    arrays = _array_key(value), _array_key(fill), _array_key(zeros), _array_key(truths)
     key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean, edges)
     found = _interned.get(key)
     if found is None:
         found = _interned[key] = Fact()
         found.dtype, found.shape, found.value, found.fill, found.items = dtype, shape, value, fill, items
         found.bounds, found.taints, found.relation, found.container = bounds, taints, relation, container
-        found.clean, found.zeros, found.edges = clean, zeros, edges
+        found.clean, found.zeros, found.truths, found.edges = clean, zeros, truths, edges
     return found
 
 

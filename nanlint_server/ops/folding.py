@@ -60,7 +60,10 @@ def _run(use: Use, inputs: list[Array | None]) -> list[Array] | None:
 
 
 def _is_defined(use: Use) -> bool:
-    """False where backends differ: a cast to an integer too small for it, or a pool past its pads."""
+    """False where backends differ: a cast to too small an integer, a pool past its pads, an unclipped Inf."""
+    if use.op == "Clip" and use.version >= 11:
+        ends = zip((use[1], use[2]), use[0].bounds[:2], (-math.inf, math.inf), strict=True)
+        return not any(bound is ABSENT and end == inf for bound, end, inf in ends)
     if use.op == "AveragePool":
         return not (use.get("ceil_mode") and use.get("count_include_pad"))
     target, (low, high, nan) = use.dtypes[0], use[0].bounds

@@ -27,6 +27,7 @@ from nanlint_server.ops.step import Birth, Failure, Lost, Refusal, Refused, Skip
 from nanlint_server.ops.symbolic import symbolic_fact
 from nanlint_server.ops.taints import limited, passed_on, undecided
 from nanlint_server.ops.taints.births import from_bounds, from_values, unproven_if_empty
+from nanlint_server.ops.truths import truths_of
 from nanlint_server.ops.use import Setting, Use
 from nanlint_server.ops.zeros import zeros_of
 
@@ -223,9 +224,16 @@ def _computed(use: Use, index: int, shape: Shape | None) -> Fact:
     if index:
         return fact(dtype, shape, bounds=bounds, taints=followed, clean=clean)
     zeros = zeros_of(use, shape) if is_float and not any(taint.some for taint in followed) else None
-    relation, edges = relation_of(use), edges_of(use, shape, bounds)
     return fact(
-        dtype, shape, bounds=bounds, taints=followed, relation=relation, clean=clean, zeros=zeros, edges=edges
+        dtype,
+        shape,
+        bounds=bounds,
+        taints=followed,
+        clean=clean,
+        relation=relation_of(use),
+        zeros=zeros,
+        truths=truths_of(use, shape) if dtype == dtypes.BOOL else None,
+        edges=edges_of(use, shape, bounds),
     )
 
 

@@ -97,7 +97,7 @@ def _bad_row(known: Fact, label: str, placed: bool) -> str:
     return f"{which} row of {label} is all -Inf"
 
 
-def _element(known: Fact, index: tuple[int, ...] | None) -> str:
+def _element(known: Fact, dtype: int, index: tuple[int, ...] | None) -> str:
     """What an operand is where an elementwise op's result has this index."""
     values = known.elements
     if values is not None and values.size and (index is not None or values.size == 1):
@@ -105,7 +105,7 @@ def _element(known: Fact, index: tuple[int, ...] | None) -> str:
     if known.zeros is not None and index is not None and _at(known.zeros, index):
         return "0"
     sure = [taint.some for taint in known.taints if taint.some]
-    return kinds_text(sure[0]) if sure else bounds_text(known.bounds, known.dtype)
+    return kinds_text(sure[0]) if sure else bounds_text(known.bounds, dtype)
 
 
 def operand_values(case: Case) -> str:
@@ -116,20 +116,20 @@ def operand_values(case: Case) -> str:
     operands = {name: case.scope.fact(name) for name in node.inputs if name}
     parts = []
     for name, known in operands.items():
-        label = shown(case.scope, name)
+        label, dtype = shown(case.scope, name), case.scope.rounding(name)
         if node.op in ELEMENTWISE:
-            text = _element(known, index)
+            text = _element(known, dtype, index)
             parts += [f"{label} is {text}"] if text else [f"{label} may be 0"] * case.birth.tentative
         elif node.op == "BatchNormalization" and not known.taints:
             if name == node.inputs[4] and index and len(index) > 1:
                 epsilon = number_text(np.float32(node.attributes.values.get("epsilon", 1e-5)))
                 parts.append(
-                    f"the variance {label} is {_element(known, index[1:2])} and epsilon is {epsilon}"
+                    f"the variance {label} is {_element(known, dtype, index[1:2])} and epsilon is {epsilon}"
                 )
         elif node.op.endswith("Softmax") and known.taints:
             parts.append(_bad_row(known, label, index is not None))
         elif known.taints:
             parts.append(f"{label} holds {kinds_text(known.taints[0].kinds)}")
-        elif known.dtype in dtypes.FLOATS and (text := bounds_text(known.bounds, known.dtype)):
+        elif known.dtype in dtypes.FLOATS and (text := bounds_text(known.bounds, dtype)):
             parts.append(f"{label} is {text}")
     return ": " + " and ".join(parts[:4]) if parts else ""

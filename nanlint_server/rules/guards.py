@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.ops.bounds.intervals import has_zero
+from nanlint_server.ops.bounds.intervals import has_zero, point
 from nanlint_server.ops.families import CASTS, RESHAPES
 
 KEEPS_VALUE = CASTS | RESHAPES | {"Expand", "Transpose", "Tile"}
@@ -59,7 +59,12 @@ def _onward(scope: Scope, name: str, passes: Callable[[Read], bool]) -> Iterator
 
 
 def _keeps_value(read: Read) -> bool:
-    return read.node.op in KEEPS_VALUE and read.is_operand(0)
+    """True too of arithmetic on the constant alone, as in `2 * eps`."""
+    result = read.scope.fact(read.node.outputs[0])
+    scaled = (
+        read.node.op in ("Mul", "Div", "Sqrt", "Pow") and result.is_constant and result.bounds == point(0)
+    )
+    return scaled or (read.node.op in KEEPS_VALUE and read.is_operand(0))
 
 
 def _keeps_zero(read: Read) -> bool:
@@ -67,7 +72,11 @@ def _keeps_zero(read: Read) -> bool:
 
 
 def _stays_zero(read: Read) -> bool:
-    op = read.node.op
+    op, known = read.node.op, read.scope.fact
+    if op in ("Add", "Sub"):
+        # More terms of the guarded sum, unless one is a guard that holds.
+        unguarded = not any(known(name).is_constant for name in read.node.inputs)
+        return unguarded and has_zero(known(read.node.outputs[0]).bounds)
     return _keeps_zero(read) or op in ("Mul", "Min") or (op in _SCALES and read.is_operand(0))
 
 

@@ -11,12 +11,14 @@ The fix clamps the constant to the type.
 from collections.abc import Iterator
 
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Node
 from nanlint_server.ops.step import Birth
 from nanlint_server.rules.births import Case, cases, ending, extent
 from nanlint_server.rules.describe import kinds_text, number_text
 from nanlint_server.rules.findings import Finding, Severity
 from nanlint_server.rules.literal_fixes import made_finite
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.stable_forms import remedy
 
 
 def _is_harmless(case: Case) -> bool:
@@ -40,10 +42,13 @@ def check(review: Review) -> Iterator[Finding]:
     for case in cases(review, "precision"):
         birth, largest = case.birth, dtypes.FLOATS[precision].largest
         narrow, wide = map(review.syntax.spell_dtype, (precision, dtypes.FLOAT))
-        message = f"`{case.site.item.value}` holds {_first_value(birth)}{extent(birth)}"
+        item = case.site.item
+        computed = isinstance(item, Node) and item.op not in ("Constant", "ConstantOfShape")
+        message = f"`{item.value}` {'comes to' if computed else 'holds'} {_first_value(birth)}{extent(birth)}"
         message += f", which is {kinds_text(birth.kinds)} in {narrow}"
         message += ending(case) if case.fate.verdict == "reaches" else ""
         hint = f"{narrow} ends at {number_text(largest)}: clamp the constant, or keep this part in {wide}"
         fixes = made_finite(case.scope, case.site, f"Clamp it to the range of {narrow}", largest)
+        fixes = remedy(case.scope, case.position)[1] if computed else fixes
         severity: Severity = "hint" if _is_harmless(case) else "warning"
         yield case.finding("precision-overflow", severity, message, hint, fixes)

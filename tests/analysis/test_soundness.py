@@ -14,6 +14,7 @@ from support.soundness import contradiction
 from support.wide_graphs import SIZES, draw
 
 from nanlint_server.engines.registry import get_engine
+from nanlint_server.ops.facts import POSITIVE, ZERO
 from nanlint_server.rules.registry import RULES
 from nanlint_server.transforms.outputs import expose
 
@@ -26,6 +27,7 @@ MASKING = [
     *["Trilu(x)", "Trilu(x, [1])", "Trilu<upper = 0>(x)", "Trilu<upper = 0>(x, [-1])", "Add(x, x)"],
     *["Log(x)", "Div(x, x)", "Mul(x, x)", "Exp(x)", "Sqrt(x)", "ReduceSum(x, [-1])", "Equal(x, w)"],
     *["Pad(x, [1, 0], , [-1])", "Concat<axis = -1>(x, w)", "Transpose(x)", "Unsqueeze(x, [1])"],
+    *["IsInf(x)", "IsNaN(x)", "Less(x, w)", "Not(c)", "And(c, c)", "Or(c, c)", "Clip(x, w)"],
     *["Reshape(x, [-1, 2, 2])", "Resize(x, , , [4, 8])", "Resize(x, , , [3, 3])"],
     *["Conv<strides = [2]>(x, x)", "AveragePool<kernel_shape = [2], strides = [2]>(x)"],
 ]
@@ -36,11 +38,13 @@ def templates(request, monkeypatch):
     monkeypatch.setattr(wide_graphs, "TEMPLATES", request.param)
 
 
-def holds_in_part(fact, array):
+def holds_in_part(fact, array, alone):
     """What a fact says of some elements. A NaN that another fault makes may take their place."""
     wide = array.astype(np.float64)
     if fact.zeros is not None and np.nan_to_num(wide)[np.broadcast_to(fact.zeros, wide.shape)].any():
         return False
+    if fact.truths is not None and not (fact.truths & np.where(array, POSITIVE, ZERO)).all():
+        return not alone
     rows = ((wide.take(edge.end, edge.axis), edge.bounds.low) for edge in fact.edges)
     return all((np.isnan(row) | (row == number)).all() for row, number in rows)
 
@@ -55,10 +59,14 @@ def test_values_of_random_graphs_stay_inside_their_facts():
             f.message for f in report.findings if RULES[f.rule].structural or f.rule == "not-analysed"
         ]
         assert not refusals, text
+        facts = report.analyses[0].root.facts
+        alone = True  # while each NaN or Inf is one that the facts follow
         for name, array in values.items():
-            fact = report.analyses[0].root.facts[name]
+            followed = any(taint.some for taint in facts[name].taints)
+            alone = alone and (followed or np.isfinite(array.astype(np.float64)).all())
+            fact = facts[name]
             assert contradiction(fact, array, SIZES) is None, f"seed {seed}, {name}: {fact}\n{text}"
-            assert holds_in_part(fact, array), f"seed {seed}, {name}: {fact}\n{text}"
+            assert holds_in_part(fact, array, alone), f"seed {seed}, {name}: {fact}\n{text}"
             checked, spoiled = checked + 1, spoiled + any(taint.some for taint in fact.taints)
     print(f"{GRAPHS} graphs, {checked} values, {spoiled} of them proven to hold NaN or Inf")
     assert spoiled > GRAPHS / 4

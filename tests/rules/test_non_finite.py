@@ -40,7 +40,21 @@ def graph(body):
         "l = Log(zero)  # expect: warning non-finite-fold; y = Where(keep, x, l)",
         "l = Log(some)  # expect: warning non-finite-fold; i = ArgMax<axis = 1>(x); y = Gather(l, i)",
         "r = Sqrt(minus)  # expect: warning non-finite-fold; y = Cast<to = 7>(r)",
+        # onnxruntime clips to the largest number where a bound is left out, and NumPy does not.
+        "l = Log(zero)  # expect: warning non-finite-fold; y = Clip(l, , one)",
+        "l = Log(zero)  # expect: warning non-finite-fold; a = Add(x, l); y = Clip(a, , one)",
         # Proven dropped.
+        "n = Mul(x, some); d = Div(x, n)  # expect: hint always-non-finite; "
+        "e = Equal(n, zero); y = Where(e, zero, d)",
+        "d = Div(x, some)  # expect: hint always-non-finite; "
+        "a = Abs(d); i = Neg(low); f = Less(a, i); y = Where(f, d, zero)",
+        "d = Div(x, some)  # expect: hint always-non-finite; "
+        "a = Sub(d, d); f = Equal(a, zero); b = Not(f); y = Where(b, zero, d)",
+        "l = Log(some)  # expect: hint non-finite-fold; "
+        "a = Add(x, l); f = Less(a, minus); y = Where(f, minus, a)",
+        "r = Unsqueeze(second, last); a = Where(r, low, scores); "
+        "p = Softmax(a)  # expect: hint always-non-finite; "
+        "m = ReduceMax(a, last); i = IsInf(m); y = Where(i, zero, p)",
         "l = Log(zero)  # expect: hint non-finite-fold; e = Exp(l); y = Add(x, e)",
         "l = Log(some)  # expect: hint non-finite-fold; a = Add(x, l); y = Softmax(a)",
         "l = Log(some)  # expect: hint non-finite-fold; a = Add(x, l); y = Relu(a)",

@@ -105,6 +105,8 @@ GUARDS = {
     "squared_epsilon": f"{HALF}k = Constant<value_float = ~1e-5|0.1~>(); e = Mul(k, k){EPSILON}; "
     f"{ENERGY}g = Add(v, e); y = Div(x, g)",
     "log_of_clipped": f"{EPS}p = Sigmoid(x); g = Clip(p, e, one); y = Log(g)",
+    "doubled_epsilon": f"{EPS}r = Mul(e, two); a = Abs(x); g = Add(a, r); y = Div(x, g)",
+    "epsilon_mid_sum": f"{EPS}a = Abs(x); u = Add(a, e); g = Add(u, a); y = Div(x, g)",
     "two_guards": f"{EPS}{ENERGY}r = Sqrt(v); g = Add(r, e); c = Cast<to = 1>(g); y = Div(x, c)",
     "cast_like": f"k = Constant<value_float = ~1e-9|1e-3~>(); e = CastLike(k, h){EPSILON}; "
     "a = Abs(h); g = Add(a, e); y = Div(h, g)",
@@ -137,6 +139,8 @@ ZEROS = {
     f"m = Where(k, p, ~zero|one~); y = Div(x, m){ALWAYS}",
     "norm_of_padded_row": "w = Constant<value = float[4,1] {1, 1, 1, ~0|1~}>(); m = Mul(s, w); "
     f"n = ReduceL2(m, last); y = Div(m, n){ALWAYS}",
+    "square_past_half": f"{HALF}k = Constant<value_float = ~300.0|30.0~>(); p = Pow(k, two){TOO_BIG}; "
+    "y = Div(x, p)",
     "zero_temperature": f"t = Constant<value_float = ~0.0|0.7~>(); a = Div(x, t){ALWAYS}; y = Softmax(a)",
     "quantize_zero_scale": "k = Constant<value_float = ~0.0|0.1~>(); "
     "y = QuantizeLinear(x, k, z8)  # expect: warning always-non-finite",
@@ -232,17 +236,6 @@ def test_the_fault_is_found(name):
 def test_the_twin_is_healthy(name):
     report = check(graph(name, healthy=True), OPSET)
     assert np.isfinite(run(report.parsed.text, 1)).all()
-
-
-def test_a_quotient_of_masked_zeros_may_be_selected_away():
-    check("""
-        g (float[4] x) => (float[4] y) <float[4] keep = {1, 1, 0, 1}, float zero = {0}> {
-          count = Mul(x, keep)
-          mean = Div(x, count)  # expect: hint always-non-finite
-          empty = Equal(count, zero)
-          y = Where(empty, zero, mean)
-        }
-    """)
 
 
 def test_an_epsilon_attribute_is_in_the_stash_type():

@@ -119,12 +119,21 @@ def extreme(use: Use) -> Bounds:
     return found
 
 
+def clip_bound(use: Use, index: int) -> Bounds:
+    """Operand 1 or 2 of a Clip. Where it is left out, some runtimes clip Inf to the largest number."""
+    if use[index] is not ABSENT:
+        return use[index].bounds
+    if (stated := use.get("min" if index == 1 else "max")) is not None:
+        return point(stated)
+    largest = dtypes.FLOATS[use.rounding].largest if use.rounding in dtypes.FLOATS else INF
+    # Before opset 11 the default is the largest float32, whatever the type.
+    top = point(dtypes.FLOATS[dtypes.FLOAT].largest) if use.version < 11 else Bounds(largest, INF, False)
+    return negated(top) if index == 1 else top
+
+
 @bound_rule("Clip")
 def clip(use: Use) -> Bounds | None:
-    limit = dtypes.FLOATS[dtypes.FLOAT].largest if use.version < 11 else INF
-    low = point(use.get("min", -limit)) if use[1] is ABSENT else use[1].bounds
-    high = point(use.get("max", limit)) if use[2] is ABSENT else use[2].bounds
-    x = use[0].bounds
+    x, low, high = use[0].bounds, clip_bound(use, 1), clip_bound(use, 2)
     if low.nan or high.nan:
         return None
     return x if is_empty(x) else smaller(larger(x._replace(nan=False), low), high)._replace(nan=x.nan)

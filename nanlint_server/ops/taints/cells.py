@@ -18,6 +18,7 @@ from nanlint_server.ops.facts import (
     POS_INF,
     POSITIVE,
     ZERO,
+    Fact,
     Origin,
     Taint,
 )
@@ -25,6 +26,8 @@ from nanlint_server.ops.use import Use
 
 Axes = tuple[int, ...]
 UNSPOILED = np.array(FINITE, np.uint8)
+# The cell of a boolean that may be true or false.
+EITHER = np.uint8(POSITIVE | ZERO)
 
 
 def classify(values: Array) -> Array:
@@ -35,6 +38,12 @@ def classify(values: Array) -> Array:
     classes[wide == np.inf] = POS_INF
     classes[wide == -np.inf] = NEG_INF
     return classes
+
+
+def truths_in(condition: Fact) -> Array:
+    if condition.elements is not None:
+        return compressed(classify(condition.elements))
+    return np.array(EITHER) if condition.truths is None else condition.truths
 
 
 def spoiled(classes: Array) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Node
-from nanlint_server.ops.bounds.intervals import classes_of, point
+from nanlint_server.ops.bounds.elementwise import clip_bound
+from nanlint_server.ops.bounds.intervals import classes_of
 from nanlint_server.ops.facts import (
     ABSENT,
     ANY_CLASS,
@@ -17,6 +18,7 @@ from nanlint_server.ops.facts import (
     INF,
     NAN,
     NON_FINITE,
+    POSITIVE,
     ZERO,
     Fact,
     Origin,
@@ -36,6 +38,7 @@ from nanlint_server.ops.taints.cells import (
     loose,
     spoiled,
     summary,
+    truths_in,
 )
 from nanlint_server.ops.use import Use
 
@@ -111,15 +114,9 @@ def _combined(table: Array, a: Split, b: Split) -> Split:
 
 def _clipped(use: Use, parts: list[Split]) -> Split:
     result = parts[0]
-    for index, op, attribute in ((1, "Max", "min"), (2, "Min", "max")):
-        # Before opset 11 the bounds are attributes, and finite even when left out.
-        limit = use.get(attribute, 0.0 if use.version < 11 else None)
-        if use[index] is not ABSENT:
-            bound = parts[index]
-        elif limit is not None:
-            bound = Split(_NEVER, np.array(classes_of(point(limit)), np.uint8))
-        else:
-            continue
+    for index, op in ((1, "Max"), (2, "Min")):
+        bound = Split(_NEVER, np.array(classes_of(clip_bound(use, index)), np.uint8))
+        bound = bound if use[index] is ABSENT else parts[index]
         result = _combined(class_table(op, NO_ATTRIBUTES, 2), result, bound)
     return result
 
@@ -137,27 +134,23 @@ def _arithmetic(use: Use, parts: list[Split]) -> Array:
 
 
 def _selected(use: Use, origin: Origin) -> Taint | None:
-    condition = use[0].elements
     taints = [taint_in(use[index], origin) for index in (1, 2)]
-    sides = [cells_of(taint) for taint in taints]
-    kept = [branch_classes(use, index) | FINITE for index in (1, 2)]
     if use[0].bounds.low == use[0].bounds.high:
-        chosen = 0 if use[0].bounds.low else 1
-        return taints[chosen]
-    if condition is not None and fit_together([condition := compressed(condition), *sides]):
-        cells = np.where(condition, sides[0], sides[1])
-    else:
-        if not fit_together(sides):
-            sides = [summary(side) for side in sides]
-        # A test that is known to fail on this origin's classes lets them through the other side for certain.
-        for index, taint in enumerate(taints):
-            if taint and kept[index] != ANY_CLASS and taint.kinds & kept[index] == taint.kinds:
-                return taint if not taints[1 - index] else loose(taint, taint.some and NON_FINITE, NON_FINITE)
-        cells = sides[0] & kept[0] | sides[1] & kept[1]
-        cells = cells if kept == [ANY_CLASS] * 2 else cells | UNSPOILED
+        return taints[0 if use[0].bounds.low else 1]
+    passing = [branch_classes(use, index) | FINITE for index in (1, 2)]
+    for taint, other, classes in zip(taints, taints[::-1], passing, strict=True):
+        # The condition tests this very operand, and chooses it wherever it is spoiled.
+        if taint and classes != ANY_CLASS and not taint.kinds & ~classes:
+            return loose(taint, taint.some and NON_FINITE, NON_FINITE) if other else taint
     if taint := taint_in(use[0], origin):
         return loose(taint)
-    return from_cells(origin, cells)
+    truths, sides = truths_in(use[0]), [cells_of(taint) for taint in taints]
+    if not fit_together([truths, *sides]):
+        truths, sides = summary(truths), [summary(side) for side in sides]
+    either = sides[0] & passing[0] | sides[1] & passing[1]
+    if passing != [ANY_CLASS] * 2:
+        either = either | UNSPOILED
+    return from_cells(origin, np.select([truths == POSITIVE, truths == ZERO], sides, either))
 
 
 def _may_differ(use: Use) -> bool:

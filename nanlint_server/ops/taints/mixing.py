@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from nanlint_server.ir.dims import Shape
-from nanlint_server.ops.facts import NAN, NON_FINITE, POS_INF, Taint
+from nanlint_server.ops.facts import NAN, NEG_INF, NON_FINITE, POS_INF, Taint
 from nanlint_server.ops.families import GLOBAL_POOLS, NORMS, REDUCTIONS
 from nanlint_server.ops.taints import products, rows, windows
-from nanlint_server.ops.taints.cells import Flow, loose
+from nanlint_server.ops.taints.cells import Flow, all_along, is_set, loose
 from nanlint_server.ops.use import Use
 
 
@@ -34,6 +34,9 @@ def _attention(flow: Flow) -> Taint | None:
         return flow.undecided()
     unmasked = not use.given(3) or (use[3].dtype == use[0].dtype and use[3].bounds.finite)
     all_keys = not use.get("is_causal")
+    if mask and all_keys and flow.taint.kinds == NEG_INF and len(use[3].taints) == 1 and use[3].shape:
+        hides_row = all_along(is_set(flow.full_cells, NEG_INF), (-1,)).any()
+        return flow.undecided() if hides_row else None
     sure = (
         (query and unmasked and some == NAN)
         or (key and unmasked and all_keys and some == NAN)
