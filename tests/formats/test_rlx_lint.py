@@ -218,3 +218,10 @@ def test_mutated_files_are_linted_and_fixed_without_a_crash():
             assert 0 <= found.span.start <= found.span.end <= len(text), text
             for edits in filter(None, map(report.edits, found.fixes)):
                 assert apply_edits(text, edits) != text
+
+
+def test_the_guard_of_rsqrt_is_the_one_that_its_title_names():
+    text = graph(constant(0, 0, 4), '%1 = {"Activation":"Rsqrt"}(%0) : [2] f32', "return %1")
+    (finding,) = lint(text).findings
+    assert "at least 1e-12" in finding.fixes[0].title
+    assert "Clamp{min: 1e-12, max: inf}(%0)" in fixed(text, finding.rule)

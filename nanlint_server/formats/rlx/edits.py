@@ -101,6 +101,7 @@ class _Editor:
         name, low, high = repair.operand.name, repair.low, repair.high
         if (step := self.body.steps.get(name)) and step.op == "Sqrt":  # inside Rsqrt
             name = step.inputs[0]
+            low, high = (bound and bound * bound for bound in (low, high))
         x = self._written(name)
         # The bounds of a Clamp are f32, whatever it clamps.
         f32 = dtypes.FLOATS[dtypes.FLOAT]
