@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Sequence
 
 # Controls, line and paragraph separators, the marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -27,3 +28,7 @@ def wrapped(text: str, width: int, indent: int = 0) -> list[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
+
+
+def listed(items: Sequence[str], most: int = 3) -> str:
+    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)

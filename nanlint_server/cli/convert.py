@@ -13,7 +13,7 @@ from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import graphs_of
 from nanlint_server.parity.sides import read_checked
 from nanlint_server.transforms import TRANSFORMS, apply
-from nanlint_server.words import counted, plain
+from nanlint_server.words import counted, listed, plain
 
 _NAMES_SHOWN = 3
 
@@ -74,5 +74,4 @@ def _left_behind(source: Source, parsed: Parsed) -> Notes:
 
 def _listed(owners: list[str]) -> str:
     names = [f"`{name}`" for name in dict.fromkeys(owners) if name]
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return f": {', '.join(names[:_NAMES_SHOWN])}{more}" if names else ""
+    return f": {listed(names, _NAMES_SHOWN)}" if names else ""

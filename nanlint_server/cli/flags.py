@@ -1,8 +1,15 @@
 """Flags that several commands share. Each reader raises NanlintError for a bad value."""
 
+import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from nanlint_server.errors import NanlintError
+
+if TYPE_CHECKING:
+    from nanlint_server.engines.options import Options
+    from nanlint_server.formats.files import Source
 
 
 def add_range(parser: ArgumentParser) -> None:
@@ -55,3 +62,16 @@ def _split(flag: str, text: str, form: str) -> tuple[str, str]:
     if not name:
         raise NanlintError(f"{flag} takes {form}, not `{text}`")
     return name, value
+
+
+def options(args: Namespace, names: Collection[str]) -> "Options":
+    from nanlint_server.engines.options import read_options
+
+    given = vars(args) | {"ranges": ranges(args), "dims": dims(args)}
+    return read_options({name: given[name] for name in names}, names)
+
+
+def source(name: str) -> "Source":
+    from nanlint_server.formats.files import read_source, read_stream
+
+    return read_stream(sys.stdin.buffer) if name == "-" else read_source(name)

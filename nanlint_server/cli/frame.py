@@ -100,25 +100,23 @@ class _Parser(argparse.ArgumentParser):
             if not word.startswith("-"):
                 self.error(f"unexpected argument `{word}`")
             flag = word.partition("=")[0]
-            self.error(f"unknown flag `{flag}`{_near(flag, list(self._option_string_actions))}")
+            self.error(f"unknown flag `{flag}`{_suggestion(flag, list(self._option_string_actions))}")
         return args
 
     def _check_value(self, action: argparse.Action, value: Any) -> None:
         if action.choices is not None and value not in action.choices:
             choices = [str(choice) for choice in action.choices]
             what = f"{action.option_strings[0]} value" if action.option_strings else "command"
-            ending = _near(str(value), choices) or f"; expected one of {', '.join(choices)}"
-            self.error(f"unknown {what} `{value}`{ending}")
+            self.error(f"unknown {what} `{value}`{_suggestion(str(value), choices)}")
 
     def error(self, message: str) -> NoReturn:
         raise NanlintError(f"{message} (see `{self.prog} --help`)")
 
 
-def _near(word: str, choices: list[str]) -> str:
-    from nanlint_server.rules.registry import nearest
+def _suggestion(word: str, choices: list[str]) -> str:
+    from nanlint_server.settings.values import suggestion
 
-    found = nearest(word, choices)
-    return f"; did you mean `{found}`?" if found else ""
+    return suggestion(word, choices)
 
 
 def _prepare_streams() -> None:

@@ -6,10 +6,9 @@ from argparse import ArgumentParser, Namespace
 
 from nanlint_server.cli import flags
 from nanlint_server.cli.terminal import Paint, ProgressBar, columns
-from nanlint_server.engines.options import PARITY_OPTIONS, read_options
+from nanlint_server.engines.options import PARITY_OPTIONS
 from nanlint_server.engines.registry import ENGINES
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import Source, read_source, read_stream
 from nanlint_server.parity.job import parity_sources
 from nanlint_server.parity.text import report_text
 from nanlint_server.parity.tolerances import PRESETS
@@ -35,11 +34,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    given = vars(args) | {"ranges": flags.ranges(args), "dims": flags.dims(args)}
-    options = read_options({name: given[name] for name in PARITY_OPTIONS}, PARITY_OPTIONS)
+    options = flags.options(args, PARITY_OPTIONS)
     if args.first == args.second == "-":
         raise NanlintError("only one of the two graphs can come from standard input")
-    first, second = _read(args.first), None if args.second is None else _read(args.second)
+    first, second = flags.source(args.first), None if args.second is None else flags.source(args.second)
     with ProgressBar() as progress:
         result = parity_sources(first, second, options, progress=progress)
     if args.format == "json":
@@ -47,7 +45,3 @@ def run(args: Namespace) -> int:
     else:
         print(report_text(result, columns(sys.stdout), Paint()))
     return 0 if result.passed else 1
-
-
-def _read(name: str) -> Source:
-    return read_stream(sys.stdin.buffer) if name == "-" else read_source(name)

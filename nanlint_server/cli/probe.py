@@ -36,13 +36,11 @@ def run(args: Namespace) -> int:
     # A search is many small products. On a busy machine OpenBLAS's threads wait for each other at every one.
     # NumPy reads this as it loads, so the imports come after.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from nanlint_server.engines.options import PROBE_OPTIONS, read_options
-    from nanlint_server.formats.files import read_source, read_stream
+    from nanlint_server.engines.options import PROBE_OPTIONS
     from nanlint_server.probe.job import probe_source
 
-    given = vars(args) | {"ranges": flags.ranges(args), "dims": flags.dims(args)}
-    options = read_options({name: given[name] for name in PROBE_OPTIONS}, PROBE_OPTIONS)
-    source = read_stream(sys.stdin.buffer) if args.file == "-" else read_source(args.file)
+    options = flags.options(args, PROBE_OPTIONS)
+    source = flags.source(args.file)
     with ProgressBar() as progress:
         result = probe_source(source, options, progress=progress, survive_interrupt=True)
     for warning in result.warnings:

@@ -1,7 +1,6 @@
 """`check --watch`. It polls, which works on every file system and needs no library."""
 
 import gc
-import os
 import sys
 import time
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from nanlint_server.cli.check_file import Outcome, Request, check_file, failed
 from nanlint_server.cli.check_run import show
 from nanlint_server.cli.failures import INTERRUPTED
 from nanlint_server.cli.terminal import Paint, is_live
+from nanlint_server.formats.weights import version_of
 from nanlint_server.lint.folders import find_graphs
 from nanlint_server.lint.linter import Linter
 from nanlint_server.settings.files import nearest_file
@@ -92,11 +92,4 @@ def _report(request: Request, outcomes: list[Outcome], files: int) -> None:
 
 
 def _versions(paths: Iterable[str | Path]) -> list[object]:
-    versions: list[object] = []
-    for path in paths:
-        try:
-            status = os.stat(path)
-            versions.append((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-        except (OSError, ValueError):
-            versions.append(None)
-    return versions
+    return [version_of(path) for path in paths]

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.engines.base import converted
-from nanlint_server.engines.options import choose
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Value
 from nanlint_server.ir.types import Type
+from nanlint_server.settings.values import one_of
 
 
 def fit_given(
@@ -23,7 +23,7 @@ def fit_given(
     for name in given:
         if not names:
             raise NanlintError(f"the graph has no inputs, but `{name}` was given")
-        choose(name, names, "input")
+        one_of(name, names, "input")
     for value in required:
         if value.public_name not in given and not (value.type and value.type.kind == "optional"):
             raise NanlintError(f"the given inputs lack `{value.public_name}`")

@@ -13,7 +13,7 @@ from nanlint_server.engines.base import RunError, Step, Unsupported, output_name
 from nanlint_server.engines.given import fit_given
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.engines.npz import load_npz
-from nanlint_server.engines.options import Options, choose
+from nanlint_server.engines.options import Options
 from nanlint_server.engines.specs import Spec, spec_of, tensor_type
 from nanlint_server.engines.stand_ins import StandIns, generator_for
 from nanlint_server.engines.uses import Use, Uses
@@ -21,6 +21,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model, Value
 from nanlint_server.ops.kernels import TooLarge
+from nanlint_server.settings.values import one_of
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -81,7 +82,7 @@ def _choose(name: str, names: list[str], what: str) -> None:
         raise NanlintError(
             f"unknown {what} `{name}`; the graph has no {'open dims' if what == 'dim' else 'inputs'}"
         )
-    choose(name, list(dict.fromkeys(names)), what)
+    one_of(name, list(dict.fromkeys(names)), what)
 
 
 class _Maker:

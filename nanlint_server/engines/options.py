@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.dtypes import PRECISIONS
-from nanlint_server.rules.registry import nearest
+from nanlint_server.settings.values import bounds, one_of
 
 Progress = Callable[[int, int, str], None]  # done, total, label
 
@@ -47,20 +48,17 @@ def read_options(given: Mapping[str, Any] | None, allowed: Collection[str]) -> O
         return Options()
     if not isinstance(given, Mapping):
         raise _wrong("the options", "an object of names and values", given)
-    for name in given:
-        choose(str(name), allowed, "option")
+    given = {option_name(str(name), allowed): value for name, value in given.items()}
     return Options(
         **{name: _READERS[name](f"`{name}`", value) for name, value in given.items() if value is not None}
     )
 
 
-def choose(word: str, choices: Collection[str], what: str) -> str:
-    """`word`, if it is one of `choices`."""
-    if word in choices:
-        return word
-    near = nearest(word, choices)
-    advice = f"did you mean `{near}`?" if near else f"choose from {', '.join(choices)}"
-    raise NanlintError(f"unknown {what} `{word}`; {advice}")
+def option_name(written: str, allowed: Collection[str]) -> str:
+    """An option may be spelled as its flag is (`cos-min`, `range`), or in JSON's usual way (`cosMin`)."""
+    name = re.sub("-|(?<=[a-z])(?=[A-Z])", "_", written).lower()
+    known = next((form for form in (name, f"{name}s") if form in allowed), written)
+    return one_of(known, allowed, "option")
 
 
 def _wrong(what: str, wanted: str, value: object) -> NanlintError:
@@ -75,7 +73,7 @@ def _word(what: str, value: object) -> str:
 
 
 def _precision(what: str, value: object) -> str:
-    return choose(_word(what, value), PRECISIONS, "precision")
+    return one_of(_word(what, value), PRECISIONS, "precision")
 
 
 def _number(wanted: str, accepts: Callable[[float], bool]) -> Callable[[str, object], float]:
@@ -112,19 +110,9 @@ def _inputs(what: str, value: object) -> Path | Mapping[str, Any]:
     return _named(what, value, "arrays") if isinstance(value, Mapping) else _path(what, value)
 
 
-def _range(what: str, value: object) -> tuple[float, float]:
-    if not isinstance(value, list | tuple) or len(value) != 2:
-        raise _wrong(what, "a pair [low, high]", value)
-    read = _number("a number", lambda end: not math.isnan(end))
-    low, high = (read(f"each end of {what}", end) for end in value)
-    if low > high or low == math.inf or high == -math.inf:
-        raise NanlintError(f"{what} is empty: no finite number lies from {low:g} to {high:g}")
-    return low, high
-
-
 def _ranges(what: str, value: object) -> dict[str, tuple[float, float]]:
     pairs = _named(what, value, "[low, high]")
-    return {name: _range(f"the range of `{name}`", pair) for name, pair in pairs.items()}
+    return {name: bounds(name, pair) for name, pair in pairs.items()}
 
 
 def _dims(what: str, value: object) -> dict[str, int]:

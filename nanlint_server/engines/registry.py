@@ -2,13 +2,13 @@
 
 from nanlint_server.engines.base import Engine
 from nanlint_server.engines.interpreter import ModuloEngine, NumpyEngine
-from nanlint_server.engines.options import choose
+from nanlint_server.settings.values import one_of
 
 ENGINES = ("numpy", "modulo", "onnxruntime", "onnxruntime-fused")
 
 
 def get_engine(name: str) -> Engine:
-    if choose(name, ENGINES, "engine") == "numpy":
+    if one_of(name, ENGINES, "engine") == "numpy":
         return NumpyEngine()
     if name == "modulo":
         return ModuloEngine()

@@ -5,14 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nanlint_server.ir.graph import Graph, Model, Node, graphs_of
+from nanlint_server.ops.families import CASTS, MOVES, SCATTERS, SIZE_ONLY
 
 # Their first operand's values reach their results unchanged, or as good as.
-_PASS_FIRST = frozenset({
-    "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice", "Split",
-    "Pad", "Cast", "CastLike", "Gather", "GatherElements", "GatherND", "Compress", "Dropout", "Trilu",
-    "ReduceMax", "ReduceMin",
-})  # fmt: skip
-_SIZE_ONLY = frozenset({"Shape", "Size"})
+_PASS_FIRST = (MOVES - SCATTERS) | CASTS | {"Dropout", "ReduceMax", "ReduceMin"}
 
 
 class Use(NamedTuple):
@@ -41,7 +37,7 @@ class Uses:
         for owner, current, through in pending:
             for node, slot, holder in self._readers.get((owner, current), ()):
                 onward = self._onward(node, slot, holder, also)
-                if not onward and node.op not in _SIZE_ONLY:
+                if not onward and node.op not in SIZE_ONLY:
                     yield Use(node, slot, holder, through)
                 for found in onward:
                     if found not in seen:

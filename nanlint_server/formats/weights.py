@@ -81,10 +81,9 @@ class Weights:
         return path
 
     def _open(self, path: Path, location: str) -> _Opened:
-        status = path.stat()
+        version, status = version_of(path), path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise NanlintError(f"the weights path `{location}` is not a regular file")
-        version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         opened = self._opened.get(path)
         if opened is None or opened.version != version:
             content = path.read_bytes() if status.st_size < _WORTH_MAPPING else _mapped(path)
@@ -137,3 +136,12 @@ def _checked_offset(tensor: Tensor, external: dict[str, str], content: bytes | m
             f"{needed:,} are needed from offset {offset:,}"
         )
     return offset
+
+
+def version_of(path: str | Path) -> tuple[int, ...]:
+    """Changes whenever the file does. Empty for one that is not there."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return ()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,6 +1,5 @@
 """Lints one document, version after version. Runs on the analysis thread."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.faults import own_fault
 from nanlint_server.formats.files import wrong_kind
 from nanlint_server.formats.syntax import Parsed, Syntax
-from nanlint_server.formats.weights import Weights
+from nanlint_server.formats.weights import Weights, version_of
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
@@ -20,14 +19,6 @@ from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
 
 _HEAD = 4096
-
-
-def _version(path: str) -> tuple[int, ...]:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class HeldWeights:
@@ -44,7 +35,7 @@ class HeldWeights:
         if key not in self._found:
             try:
                 path = str(self._weights.path_of(external.get("location", "")))
-                self._versions.setdefault(path, _version(path))
+                self._versions.setdefault(path, version_of(path))
                 self._found[key] = self._weights(tensor)
             except NanlintError as error:
                 self._found[key] = str(error)
@@ -54,7 +45,7 @@ class HeldWeights:
         return found
 
     def changed(self) -> bool:
-        return any(_version(path) != version for path, version in list(self._versions.items()))
+        return any(version_of(path) != version for path, version in list(self._versions.items()))
 
 
 class Checker:

@@ -13,12 +13,13 @@ from typing import Any
 
 from lsprotocol import types
 
-from nanlint_server.engines.options import PARITY_OPTIONS, PROBE_OPTIONS, Progress, choose, read_options
+from nanlint_server.engines.options import PARITY_OPTIONS, PROBE_OPTIONS, Progress, option_name, read_options
 from nanlint_server.errors import NanlintError
 from nanlint_server.lsp.document import Document, path_of
 from nanlint_server.lsp.jobs import PARITY, PROBE, Job, Outcome
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.session import Session
+from nanlint_server.settings.values import one_of
 
 COMMANDS = {PARITY: (*PARITY_OPTIONS, "other"), PROBE: PROBE_OPTIONS}
 Token = int | str
@@ -31,7 +32,7 @@ class Commands:
         self._on_save: dict[str, asyncio.Task[Any]] = {}
 
     async def execute(self, command: str, arguments: Sequence[Any], token: Token | None) -> Mapping[str, Any]:
-        choose(command, COMMANDS, "command")
+        one_of(command, COMMANDS, "command")
         if not 1 <= len(arguments) <= 2 or not isinstance(arguments[0], str):
             raise NanlintError(f"`{command}` takes a document's URI, then an optional object of options")
         document = self._session.documents.get(arguments[0])
@@ -102,9 +103,7 @@ def _job(command: str, document: Document, defaults: Mapping[str, Any], given: o
     if given not in (None, []) and not isinstance(given, Mapping):
         raise NanlintError("the options must be an object of names and values")
     named = {**defaults, **(given if isinstance(given, Mapping) else {})}
-    options = {
-        choose(name.replace("-", "_"), COMMANDS[command], "option"): value for name, value in named.items()
-    }
+    options = {option_name(name, COMMANDS[command]): value for name, value in named.items()}
     for name in ("other", "inputs", "witness"):
         if isinstance(options.get(name), str):
             options[name] = _file(options[name], document)

@@ -5,7 +5,8 @@ import re
 from nanlint_server.words import plain
 
 _TICKS = re.compile("`+")
-_SPECIAL = re.compile(r"[\\`*_{}\[\]<>()#+!|~&$:@-]|(?<=www)\.|(?<=\d)\.(?= )")
+# Neovim shows each backslash, so a sign or a colon gets one only where it could start a list or a link.
+_SPECIAL = re.compile(r"[\\`*_{}\[\]<>()#!|~&$@]|[-+](?!\w)|:(?! )|(?<=www)\.|(?<=\d)\.(?= )")
 _QUOTED = re.compile(r"`([^`]+)`")
 
 

@@ -11,6 +11,7 @@ from nanlint_server.engines.options import Options
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Block, Model, Value
 from nanlint_server.parity.sides import Side
+from nanlint_server.words import listed
 
 
 def _required(model: Model) -> dict[str, Value]:
@@ -18,7 +19,7 @@ def _required(model: Model) -> dict[str, Value]:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names[:3]) + ", ..." * (len(names) > 3)
+    return listed([f"`{name}`" for name in names])
 
 
 def with_inputs_of(first: Side, second: Side) -> tuple[Side, list[str]]:

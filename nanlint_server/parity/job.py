@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nanlint_server.engines.inputs import make_inputs
-from nanlint_server.engines.options import Options, Progress, choose
+from nanlint_server.engines.options import Options, Progress
 from nanlint_server.engines.registry import ENGINES, get_engine
 from nanlint_server.engines.stand_ins import StandIns
+from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.dtypes import PRECISIONS
@@ -20,6 +21,7 @@ from nanlint_server.parity.sides import Side, read_checked, side_of
 from nanlint_server.parity.tolerances import PRESETS, for_fusing, tolerance_of
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
+from nanlint_server.settings.values import one_of
 from nanlint_server.transforms import TRANSFORMS, apply
 from nanlint_server.transforms.inline import inline
 from nanlint_server.words import counted
@@ -114,7 +116,14 @@ def parity_sources(
             done.merged if done and second is first else {},
             second is not first and "rlx" in (first.parsed.syntax.name, second.parsed.syntax.name),
         )
-        outcomes.append(compare_runs(plan, on_node))
+        try:
+            outcomes.append(compare_runs(plan, on_node))
+        except NanlintError as error:
+            if not outcomes:
+                raise
+            verdict = "passed" if outcomes[0].passed else "failed"
+            alone = "--transform legalize --against modulo --tolerance exact"
+            raise NanlintError(f"{error}; the first check {verdict}, and `{alone}` runs it alone") from error
         if done:
             changed = counted(done.changed, "op") if done.changed else "nothing"
             outcomes[-1].remarks += [f"{check.transform} changed {changed}", *done.notes]
@@ -131,10 +140,10 @@ def _check_names(options: Options) -> None:
     """A wrong name is refused before any file is parsed."""
     tolerance_of(options)
     if options.transform is not None:
-        choose(options.transform, TRANSFORMS, "transform")
+        one_of(options.transform, TRANSFORMS, "transform")
     for engine in (options.engine, options.against):
         if engine is not None:
-            choose(engine, ENGINES, "engine")
+            one_of(engine, ENGINES, "engine")
 
 
 def _read_sides(

@@ -18,7 +18,7 @@ from nanlint_server.parity.pairing import Partner, Slot, pair, pair_outputs
 from nanlint_server.parity.result import Outcome, Row
 from nanlint_server.parity.sides import Side
 from nanlint_server.parity.tolerances import PRESETS, Tolerance
-from nanlint_server.words import counted
+from nanlint_server.words import counted, listed
 
 Rounds = tuple[int, ...]
 
@@ -259,7 +259,7 @@ def _on_outputs(plan: Plan, places: list[int | None]) -> list[str]:
     ]
     remarks = []
     if not plan.numbered and (moved := [f"`{a}` with `{b}`" for a, b in pairs if a != b]):
-        remarks.append(f"outputs were paired by position: {', '.join(moved[:3])}{', ...' * (len(moved) > 3)}")
+        remarks.append(f"outputs were paired by position: {listed(moved)}")
     paired = {name for _, name in pairs}
     if extra := [value.name for value in second if value.name not in paired]:
         remarks.append(f"the second graph has {counted(len(extra), 'more output')}, from `{extra[0]}` on")

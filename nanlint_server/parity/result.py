@@ -29,6 +29,10 @@ class Row:
     def op(self) -> str:
         return self.site.item.spelling if self.site and isinstance(self.site.item, Node) else ""
 
+    def mention(self, side: Side) -> str:
+        line = side.line(self.site)
+        return f"`{self.value}`" + f" (line {line})" * bool(line)
+
 
 @dataclass(eq=False)
 class Outcome:
@@ -72,7 +76,8 @@ class Outcome:
     def notes(self) -> list[str]:
         notes = []
         if self.tells_nothing:
-            notes.append("every output is all zero or all NaN on both sides, so this run tells nothing")
+            blank = "all zero or all NaN" if any(row.comparison.total for row in self.outputs) else "empty"
+            notes.append(f"every output is {blank} on both sides, so this run tells nothing")
         if shared := [row for row in self.rows if row.comparison.shared_non_finite]:
             outputs = sum(row.is_output for row in shared)
             among = f" ({counted(outputs, 'output')})" if outputs else ""
@@ -91,7 +96,7 @@ class Outcome:
             "first_divergence": self.first_divergence and self.first_divergence.value,
             "worst_op": self.worst and self.worst.value,
             "file": self.first.file,
-            "tolerance": {key: _strict(value) for key, value in self.tolerance._asdict().items()},
+            "tolerance": {key: strict_json(value) for key, value in self.tolerance._asdict().items()},
             "tells_nothing": self.tells_nothing,
             "only_in_first": self.only_first,
             "only_in_second": self.only_second,
@@ -104,7 +109,7 @@ class Outcome:
         return {
             "value": row.value,
             "line": self.first.line(row.site),
-            **{key: _strict(getattr(row.comparison, key)) for key in metrics},
+            **{key: strict_json(getattr(row.comparison, key)) for key in metrics},
             "op": row.op or None,
             "shape": list(row.comparison.shape),
             "is_output": row.is_output,
@@ -112,7 +117,10 @@ class Outcome:
         }
 
 
-def _strict(value: object) -> object:
+def strict_json(value: object) -> Any:
+    """JSON has no NaN or Inf, so those become strings."""
+    if isinstance(value, list):
+        return [strict_json(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -151,8 +159,7 @@ class Result:
         """One line."""
         for outcome in self.outcomes:
             if row := outcome.first_divergence:
-                line = outcome.first.line(row.site)
-                place = f"`{row.value}`" + f" (line {line})" * bool(line)
+                place = row.mention(outcome.first)
                 return f"Parity fails first at {place}, {outcome.name}: {row.comparison.reason}"
         checked = "; ".join(f"{o.name}, {counted(len(o.rows), 'op')}" for o in self.outcomes)
         caveats = [

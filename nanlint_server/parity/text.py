@@ -77,15 +77,10 @@ def _divergence(outcome: Outcome, width: int) -> Iterator[str]:
     earliest = next(found for found in outcome.rows if found.comparison.bits_different != 0)
     if earliest is not row:
         yield from wrapped(
-            f"the bits first differ, within the tolerance, at {_mention(earliest, first)}", width, 2
+            f"the bits first differ, within the tolerance, at {earliest.mention(first)}", width, 2
         )
     if outcome.worst and outcome.worst is not row:
-        yield from wrapped(f"the worst op is {_mention(outcome.worst, first)}", width, 2)
-
-
-def _mention(row: Row, side: Side) -> str:
-    line = side.line(row.site)
-    return f"`{row.value}`" + f" (line {line})" * bool(line)
+        yield from wrapped(f"the worst op is {outcome.worst.mention(first)}", width, 2)
 
 
 def _tally(outcome: Outcome) -> str:
@@ -94,7 +89,7 @@ def _tally(outcome: Outcome) -> str:
     if outcome.passed:
         verdict = f"{ops} within {outcome.tolerance}" if outcome.worst else f"{ops} with equal bits"
         if outcome.worst and len(outcome.rows) > 1:
-            verdict += f", the worst being {_mention(outcome.worst, outcome.first)}"
+            verdict += f", the worst being {outcome.worst.mention(outcome.first)}"
     else:
         failed = [row for row in outcome.rows if not row.comparison]
         spoiled = sum(row.is_output for row in failed)

@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from nanlint_server.engines.options import Options, choose
+from nanlint_server.engines.options import Options
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model, graphs_of
+from nanlint_server.settings.values import one_of
 
-# Fusing drops some roundings, and each moves a result by up to half a step of its type.
-_HALF_STEPS = 4
+# How far fusing may move a result, in steps of a type. Half precision loses only some roundings between ops,
+# while sums are made in float32, and in another order.
+_FUSING_STEPS = {dtypes.FLOAT16: 4, dtypes.BFLOAT16: 4, dtypes.FLOAT: 64}
 
 
 class Tolerance(NamedTuple):
@@ -26,7 +28,7 @@ class Tolerance(NamedTuple):
     def __str__(self) -> str:
         bounds = {"cosine >=": self.cos_min, "max abs <=": self.max_abs, "max rel <=": self.max_rel}
         terms = [f"{words} {bound:.12g}" for words, bound in bounds.items() if bound is not None]
-        share = f" or {self.peak_share:.2%} of the largest value" if self.peak_share else ""
+        share = f" or {100 * self.peak_share:.2g}% of the largest value" if self.peak_share else ""
         return f"{self.name} ({', '.join(terms) or 'equal bits'}{share})"
 
 
@@ -44,7 +46,7 @@ PRESETS = {
 def tolerance_of(options: Options, default: str = "strict") -> Tolerance:
     """The preset that the options name, with their thresholds in place of its own."""
     preset = PRESETS[
-        choose(default if options.tolerance is None else options.tolerance, PRESETS, "tolerance")
+        one_of(default if options.tolerance is None else options.tolerance, PRESETS, "tolerance")
     ]
     given = {"cos_min": options.cos_min, "max_abs": options.max_abs, "max_rel": options.max_rel}
     bounds: dict[str, Any] = {name: bound for name, bound in given.items() if bound is not None}
@@ -52,12 +54,12 @@ def tolerance_of(options: Options, default: str = "strict") -> Tolerance:
 
 
 def for_fusing(preset: Tolerance, model: Model) -> Tolerance:
-    """Allows for half precision: from 2 up, neighbouring float16 values are further apart than `loose`."""
+    """Allows for rounding, since large neighbouring floats are further apart than `loose` allows."""
     used: set[object] = set()
     for placed in graphs_of(model):
         graph = placed.graph
         for value in (*graph.inputs, *graph.outputs, *graph.values):
             used |= {part.dtype for part in (value.type, value.tensor) if part}
         used |= {node.attributes.values.get("to") for node in graph.nodes if node.op == "Cast"}
-    steps = (dtypes.FLOATS[half].epsilon for half in dtypes.PRECISIONS.values() if half in used)
-    return preset._replace(peak_share=_HALF_STEPS * max(steps, default=0))
+    shares = (steps * dtypes.FLOATS[dtype].epsilon for dtype, steps in _FUSING_STEPS.items() if dtype in used)
+    return preset._replace(peak_share=max(shares, default=0))

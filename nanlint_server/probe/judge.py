@@ -13,6 +13,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, Site
 from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.families import SIZE_ONLY
 from nanlint_server.ops.kernels import STANDARD_DOMAINS, evaluate
 from nanlint_server.probe.origins import WIDE, Birth, Origins, Sample, Trail
 
@@ -173,7 +174,7 @@ class _Injection(NumpyEngine):
 
     def _reads_carrier(self, step: Step) -> bool:
         reads = self._carrier is not None and any(operand is self._carrier for operand in step.operands)
-        return reads and step.node.op not in ("Shape", "Size")
+        return reads and step.node.op not in SIZE_ONLY
 
 
 def _is_number(value: Any) -> bool:

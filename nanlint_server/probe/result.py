@@ -1,6 +1,5 @@
 """What a probe found, as data."""
 
-import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -12,7 +11,7 @@ from nanlint_server.engines.inputs import Inputs
 from nanlint_server.ir import dtypes
 from nanlint_server.lint.json_form import check_json
 from nanlint_server.lint.report import Report
-from nanlint_server.rules.describe import number_text
+from nanlint_server.parity.result import strict_json
 from nanlint_server.rules.findings import Finding
 from nanlint_server.words import counted, plain
 
@@ -121,10 +120,4 @@ def _values(fed: Any) -> Any:
         return [_values(item) for item in fed]
     if not isinstance(fed, np.ndarray) or fed.size > _INLINE_ELEMENTS or fed.dtype.kind == "c":
         return None
-    return _strict(as_numbers(fed).tolist())
-
-
-def _strict(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_strict(item) for item in value]
-    return number_text(value) if isinstance(value, float) and not math.isfinite(value) else value
+    return strict_json(as_numbers(fed).tolist())

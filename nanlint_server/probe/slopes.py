@@ -30,7 +30,7 @@ def slopes(
     """How the signed sum of the elements in `handles` changes with each input. Arrays link by identity."""
     varying = set(map(id, inputs))
     for step in tape:
-        if step.node.op not in ("Shape", "Size") and not varying.isdisjoint(map(id, step.operands)):
+        if step.node.op not in families.SIZE_ONLY and not varying.isdisjoint(map(id, step.operands)):
             varying.update(map(id, step.results))
     found: dict[int, Array] = {}
     for array, at, sign in handles:

@@ -9,7 +9,7 @@ from nanlint_server.rules.registry import RULES, nearest
 PRECISIONS = ("f16", "bf16")
 LEVELS = ("error", "warning", "hint", "off")
 
-_LISTED = 8
+_LISTED = 12
 _QUOTED = 80
 
 

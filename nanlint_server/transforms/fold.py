@@ -12,6 +12,7 @@ from nanlint_server.ir.dims import static
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Graph, Model, Node
 from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.families import SIZE_ONLY
 from nanlint_server.ops.kernels import KernelError, evaluate
 from nanlint_server.transforms.dce import without_orphans, without_unread
 from nanlint_server.transforms.editing import (
@@ -108,7 +109,7 @@ class _Folder:
         operands = [
             self.knowledge.fact(graph, name) for name in node.inputs if name and not constants.get(name)
         ]
-        if node.op not in ("Shape", "Size") and any(fact.items is None for fact in operands):
+        if node.op not in SIZE_ONLY and any(fact.items is None for fact in operands):
             return []
         facts = [self.knowledge.fact(graph, name) for name in node.outputs]
         return [fact.value if fact.dtype in dtypes.INTEGERS else None for fact in facts]

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.command import nanlint
+from support.command import nanlint, write_graph
 
 from nanlint_server import check, parity, probe
 from nanlint_server.errors import NanlintError
@@ -48,7 +48,7 @@ def test_probe():
         (lambda: check(3), "not int"),
         (lambda: check(BROKEN, select=["syntaxx"]), "did you mean `syntax`"),
         (lambda: check(BROKEN, ranges={"masc": (0, 1)}), "did you mean `mask`"),
-        (lambda: check(BROKEN, ranges={"mask": (1, 0)}), "empty"),
+        (lambda: check(BROKEN, ranges={"mask": (1, 0)}), "`mask` is reversed"),
         (lambda: parity(BROKEN, tolerence="exact"), "did you mean `tolerance`"),
         (lambda: probe(BROKEN, budget=-1), "above 0"),
     ],
@@ -74,3 +74,10 @@ for function in check, parity, probe, compare, assert_parity:
     assert callable(function) and function.__name__ in dir(nanlint_server)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_options_may_be_spelled_as_their_flags_are():
+    graph = write_graph("g.onnxtxt", "y = Relu(x)", inputs="float[n] x", output="float[n] y")
+    result = parity(graph, graph, dim={"n": 9}, range={"x": "-2:-1"}, cosMin=0.5)
+    (found,) = result["comparisons"]
+    assert (result["dims"], found["tells_nothing"], found["tolerance"]["cos_min"]) == ({"n": 9}, True, 0.5)

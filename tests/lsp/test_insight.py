@@ -70,6 +70,8 @@ def test_names_stay_plain_text_in_markdown(opened):
     assert first == '````onnxtxt\n"```\\n[a](command:x) <b> \\x1b": float[2,3]\n````'
     assert block("x") == "```\nx\n```"
     assert prose("from `a`[b](c)`d` *e*") == r"from `a`\[b\]\(c\)`d` \*e\*"
+    assert prose("bounds: -Inf to 1e+38") == "bounds: -Inf to 1e+38"
+    assert prose("- a https://b") == r"\- a https\://b"
 
 
 def with_hints(document):

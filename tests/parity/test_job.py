@@ -321,3 +321,29 @@ def test_memory_follows_the_live_set():
     tracemalloc.stop()
     assert len(result.outcomes[0].rows) == 102
     assert peak < 15 * 2**20  # each tensor takes 1 MiB, so all 204 would not fit
+
+
+def test_a_type_that_onnxruntime_lacks_does_not_hide_the_first_check():
+    graph = write_graph("a.onnxtxt", "y = Add(x, x)", inputs="bfloat16[2] x", output="bfloat16[2] y")
+    ran = nanlint("parity", graph)
+    assert ran.status == 2
+    assert "`onnxruntime` cannot run `Add`" in ran.err
+    assert "the first check passed" in ran.err
+    assert nanlint("parity", graph, *ran.err.split("`")[-2].split()).status == 0
+
+
+def test_empty_outputs_are_said_to_tell_nothing():
+    graph = write_graph("a.onnxtxt", "y = Relu(x)", inputs="float[n] x", output="float[n] y")
+    assert "every output is empty" in nanlint("parity", graph, "--dim", "n=0").out
+
+
+def test_large_values_survive_fusing_unless_a_tolerance_is_named():
+    statements = [
+        "k = Constant<value_float = 1000.0>()",
+        "h = Constant<value_float = 3.0>()",
+        "s = Mul(x, k)",
+    ]
+    statements += ["t = Transpose(x)", "m = MatMul(s, t)", "y = Div(m, h)"]
+    graph = write_graph("a.onnxtxt", *statements, inputs="float[64,256] x", output="float[64,64] y")
+    assert nanlint("parity", graph).status == 0
+    assert nanlint("parity", graph, "--tolerance", "loose").status == 1
