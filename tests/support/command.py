@@ -4,6 +4,7 @@ import atexit
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -67,7 +68,14 @@ def nanlint(*args, stdin=b"", **variables):
 def start(*args, env=None, **options):
     """In a process of its own."""
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*COMMAND, *map(str, args)], env=environment(**env or {}), **streams | options)
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(
+            [*COMMAND, *map(str, args)], env=environment(**env or {}), **streams | options
+        )
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def finish(process):
