@@ -1,5 +1,6 @@
 """Sizes that may be symbols: integer polynomials over named, data-dependent and unknown sizes."""
 
+import hashlib
 import math
 from collections.abc import Iterable
 from enum import IntEnum
@@ -173,6 +174,28 @@ def _applied(function: str, arguments: Shape, least: float, most: float) -> Sym:
     return _sym({(Atom(key, text, source, least, most, function, arguments),): 1})
 
 
+def _named_in(dim: Dim) -> set[Atom]:
+    atoms = {atom for term in _terms(dim) for atom in term}
+    return {a for a in atoms if not a.function}.union(*(_named_in(p) for a in atoms for p in a.arguments))
+
+
+def outgrows(a: Dim, b: Dim) -> bool:
+    """Whether `a` depends on a size that `b` does not, so that `a / b` is no fixed number."""
+    return not _named_in(a) <= _named_in(b)
+
+
+def derived(recipe: str, parts: Iterable[Dim | float | None], least: float, most: float) -> Sym:
+    """A number that depends on these sizes in a way that is not followed. Equal recipes give one symbol."""
+    parts = list(parts)
+    spelled = repr([recipe, *(part.key if isinstance(part, Sym) else part for part in parts)])
+    named = sorted({atom for part in parts if isinstance(part, Sym) for atom in _named_in(part)})
+    source = max(atom.source for atom in named)
+    text = "?" if source is Source.UNKNOWN else f"f({','.join(atom.text for atom in named)})"
+    key = hashlib.blake2b(f"{spelled}{least}{most}".encode(), digest_size=8).hexdigest()
+    arguments = tuple(_sym({(atom,): 1}) for atom in named)
+    return _sym({(Atom(key, text, source, least, most, "derived", arguments),): 1})
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     one: Dim = 1
     return reduce(lambda a, b: a * b, dims, one)
@@ -220,6 +243,12 @@ def floor_div(a: Dim, b: Dim) -> Dim:
         ends = [end // b if math.isfinite(end) else end for end in (rest.low, rest.high)]
         return whole + _applied("div", (rest, b), ends[0], ends[1])
     return _applied("div", (a, b), 0 if low(a) >= 0 and low(b) >= 0 else -math.inf, math.inf)
+
+
+def modulo(a: Dim, b: int) -> Dim:
+    """The remainder of `floor_div` by a number above 0."""
+    rest = _dim({atoms: factor % b for atoms, factor in _terms(a).items()})
+    return rest if isinstance(rest, int) else _applied("mod", (rest, b), 0, b - 1)
 
 
 def ceil_div(a: Dim, b: int) -> Dim:

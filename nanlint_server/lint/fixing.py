@@ -68,8 +68,8 @@ def fix_text(text: str, syntax: Syntax, settings: Settings, unsafe: bool, weight
     return Fixed(text, count, report)
 
 
-def _signature(report: Report) -> list[tuple[str, str]]:
-    return sorted((finding.rule, finding.value) for finding in report.findings)
+def _signature(report: Report) -> list[tuple[str, str, str]]:
+    return sorted((finding.rule, finding.severity, finding.value) for finding in report.findings)
 
 
 def suppression(report: Report, finding: Finding, whole_file: bool) -> TextEdit | None:

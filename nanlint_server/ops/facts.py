@@ -84,7 +84,8 @@ class Fact:
 
     `value` holds a constant. `fill` is set instead for a tensor of one repeated element whose shape
     is symbolic or too large to hold. `items` holds the elements of a small integer tensor, some of
-    them symbols or unknown. A sequence or an optional has `container` set and describes its element.
+    them symbols or unknown, and of a float one that is computed from sizes.
+    A sequence or an optional has `container` set and describes its element.
     `clean`, where known, bounds the elements that no taint spoils. `zeros` broadcasts to a value that
     is no constant, and flags the elements that are 0 as long as its operands are finite. `truths` does
     the same for a boolean, with a class for each element.

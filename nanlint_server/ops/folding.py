@@ -18,6 +18,7 @@ from nanlint_server.ops.use import Use
 # ONNX's reference implementations loop in Python.
 _REFERENCE_ELEMENTS = 1024
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
+_PASS_OVER_NAN = ("ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool")
 _NEVER = RANDOM | {"Dropout", "ImageDecoder", "RegexFullMatch"}
 
 
@@ -60,7 +61,9 @@ def _run(use: Use, inputs: list[Array | None]) -> list[Array] | None:
 
 
 def _is_defined(use: Use) -> bool:
-    """False where backends differ: a cast to too small an integer, a pool past its pads, an unclipped Inf."""
+    """False where backends differ on the result."""
+    if use.op in _PASS_OVER_NAN:
+        return not use[0].bounds.nan
     if use.op == "Clip" and use.version >= 11:
         ends = zip((use[1], use[2]), use[0].bounds[:2], (-math.inf, math.inf), strict=True)
         return not any(bound is ABSENT and end == inf for bound, end, inf in ends)

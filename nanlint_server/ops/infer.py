@@ -13,6 +13,7 @@ from nanlint_server.ir.graph import Node
 from nanlint_server.ops.bounds import bounds_of
 from nanlint_server.ops.bounds.intervals import has_zero, hull, nearest, of_dtype, point
 from nanlint_server.ops.broadcasts import stretch_of
+from nanlint_server.ops.derived import derived_items
 from nanlint_server.ops.edges import edges_of
 from nanlint_server.ops.facts import ABSENT, UNKNOWN, Bounds, Fact, Origin, Taint, fact
 from nanlint_server.ops.families import CASTS, ELEMENTWISE_BROADCAST, MOVES, NORMS
@@ -227,6 +228,7 @@ def _computed(use: Use, index: int, shape: Shape | None) -> Fact:
     return fact(
         dtype,
         shape,
+        items=None if followed else derived_items(use, shape, bounds),
         bounds=bounds,
         taints=followed,
         clean=clean,

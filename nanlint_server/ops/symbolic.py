@@ -39,8 +39,14 @@ def _quotient(a: Dim, b: Dim) -> Item:
 
 
 def _remainder(a: Dim, b: Dim) -> Item:
+    if isinstance(b, int) and b > 0 and dims.low(a) >= 0:
+        return dims.modulo(a, b)
     quotient = _quotient(a, b) if dims.low(a) >= 0 and dims.low(b) > 0 else None
     return None if quotient is None else a - quotient * b
+
+
+def _floored_remainder(a: Dim, b: Dim) -> Item:
+    return dims.modulo(a, b) if isinstance(b, int) and b > 0 else _remainder(a, b)
 
 
 _FUNCTIONS: dict[str, Callable[..., Item]] = {
@@ -127,7 +133,8 @@ def _items(use: Use, index: int, shape: tuple[int, ...]) -> list[Item] | None:
         rows = list(zip(*columns, strict=True))
         if op == "Where":
             return [a if test == 1 or a == b else b if test == 0 else None for test, a, b in rows]
-        return [None if None in row else _FUNCTIONS[op](*row) for row in rows]
+        function = _floored_remainder if op == "Mod" and not use.get("fmod") else _FUNCTIONS[op]
+        return [None if None in row else function(*row) for row in rows]
     return None
 
 

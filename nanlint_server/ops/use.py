@@ -129,7 +129,7 @@ class Use:
 
 def items_of(known: Fact) -> list[Dim | None] | None:
     """The elements of a small integer tensor, in order."""
-    if known.items is not None:
+    if known.items is not None and known.dtype not in dtypes.FLOATS:
         return list(known.items)
     shape = dims.static(known.shape)
     if shape is None or known.container or not isinstance(size := dims.product(shape), int):

@@ -80,7 +80,7 @@ def ending(case: Case) -> str:
         )
     if verdict == "undecided":
         return f"; it may reach the output `{output}`" if output else ""
-    return "; no output is affected" if case.review.is_whole else ""
+    return "; it reaches no output" if case.review.is_whole else ""
 
 
 def _at(values: Array, index: tuple[int, ...]) -> object:

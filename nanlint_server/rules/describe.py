@@ -61,7 +61,7 @@ def describe_fact(known: Fact, syntax: Syntax) -> list[str]:
         lines.append(f"value: {_elements(known.value)}")
     elif known.fill is not None:
         lines.append(f"every element is {_elements(known.fill)}")
-    elif known.items is not None:
+    elif known.items is not None and known.dtype not in dtypes.FLOATS:
         listed = ", ".join("?" if item is None else str(item) for item in known.items)
         lines.append(f"value: {listed if known.shape == () else f'[{listed}]'}")
     if not lines or (known.value is not None and known.value.size > _LISTED):

@@ -43,6 +43,8 @@ def graph(body):
         # onnxruntime clips to the largest number where a bound is left out, and NumPy does not.
         "l = Log(zero)  # expect: warning non-finite-fold; y = Clip(l, , one)",
         "l = Log(zero)  # expect: warning non-finite-fold; a = Add(x, l); y = Clip(a, , one)",
+        # It also passes over a NaN beside numbers.
+        "n = Neg(some); r = Sqrt(n)  # expect: warning non-finite-fold; y = ReduceMax(r)",
         # Proven dropped.
         "n = Mul(x, some); d = Div(x, n)  # expect: hint always-non-finite; "
         "e = Equal(n, zero); y = Where(e, zero, d)",

@@ -33,7 +33,7 @@ def reshape(use: Use) -> Draft:
         rest = dims.exact_quotient(have, asked)
         if fixed and (have != asked if -1 not in shape else rest is None and asked != 0):
             raise use.mismatch(f"the elements of {use.shaped(0)} do not fill the shape {shape_text(wanted)}")
-        if rest is None and isinstance(asked, int) and asked > 0:
+        if rest is None and (asked > 0 if isinstance(asked, int) else dims.outgrows(have, asked)):
             rest = dims.floor_div(have, asked)
     return tuple(rest if size == -1 else size for size in shape)
 

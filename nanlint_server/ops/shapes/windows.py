@@ -1,4 +1,4 @@
-"""Shapes of convolutions, pools and resizing."""
+"""Shapes of convolutions, pools, STFT and resizing."""
 
 import math
 from collections.abc import Sequence
@@ -132,6 +132,19 @@ def pool(use: Use) -> list[Draft]:
     ] * 2
 
 
+@shape_rule("STFT")
+def short_time_fourier(use: Use) -> Draft:
+    # PyTorch exports a real signal without its last axis. ONNX's inference refuses that; runtimes run it.
+    signal, window = use.ranked(0, 2, 3), use.ranked(2, 1, 1)
+    step, length = ((use.items(index) or [None])[0] for index in (1, 3))
+    length = window[0] if window else length
+    frames = None
+    if signal and length is not None and isinstance(step, int) and step > 0:
+        frames = dims.maximum(dims.floor_div(signal[1] - length, step) + 1, 0)
+    bins = dims.floor_div(length, 2) + 1 if length is not None and use.get("onesided", 1) else length
+    return signal[0] if signal else None, frames, bins, 2
+
+
 @shape_rule("Resize", "Upsample")
 def resize(use: Use) -> Draft:
     shape = use[0].shape
@@ -161,6 +174,8 @@ def _scaled(size: Dim, scale: float) -> Dim | None:
     numerator, denominator = scale.as_integer_ratio()
     if denominator <= 1024:
         return dims.floor_div(size * numerator, denominator)
+    if not isinstance(size, int):
+        return dims.derived("Resize", (size, scale), 0, math.inf)
     # Runtimes multiply in float32 or float64, and near a whole number the two differ.
-    agree = isinstance(size, int) and math.floor(size * scale) == math.floor(np.float32(size * scale))
-    return math.floor(size * scale) if agree and isinstance(size, int) else None
+    scaled = math.floor(size * scale)
+    return scaled if scaled == math.floor(np.float32(size * scale)) else None

@@ -26,14 +26,14 @@ def _is_dense(use: Use) -> bool:
     return set(use.get("dilations", ())) <= {1}
 
 
-def _reaches_all(size: Dim, window: Window) -> bool:
+def _reaches_all(size: Dim, window: Window, rounds_up: bool) -> bool:
     if window.stride == 1:
         return True
     if not isinstance(window.reach, int) or window.stride > window.reach:
         return False
     room = size + (window.before + window.after) - window.reach
     unread = room % window.stride if isinstance(room, int) else window.stride - 1
-    return unread <= window.after
+    return rounds_up or unread <= window.after
 
 
 def _covers_input(use: Use) -> bool:
@@ -43,12 +43,15 @@ def _covers_input(use: Use) -> bool:
         return not any(use.get("pads", ())) and not use.get("output_shape") and not use.get("auto_pad")
     if shape is None or not _is_dense(use):
         return False
-    return all(map(_reaches_all, shape[2:], windows(use, len(shape) - 2, use[1].shape)))
+    moves = zip(shape[2:], windows(use, len(shape) - 2, use[1].shape), strict=True)
+    rounds_up = use.get("ceil_mode") and use.get("auto_pad") != "VALID"
+    return all(_reaches_all(size, window, bool(rounds_up)) for size, window in moves)
 
 
 def _pads_fit(use: Use) -> bool:
-    """Whether every window of a convolution holds some of the data."""
-    kernel, widest = dims.static((use[1].shape or ())[2:]), max(use.get("pads") or [0])
+    """Whether every window holds some of the data."""
+    kernel = use.get("kernel_shape") or dims.static((use[1].shape or ())[2:])
+    widest = max(use.get("pads") or [0])
     return not widest or (widest < min(kernel or [0]) and _is_dense(use))
 
 
@@ -59,6 +62,8 @@ def sliding_sum(flow: Flow) -> Taint | None:
     even = _is_even(flow)
     sure = flow.taint.some and (_covers_input(use) or (even and certain(flow.cells).any()))
     some = kinds if sure else 0
+    if even and use.op.endswith("Pool") and _pads_fit(use):
+        return flow.in_place()
     if even and use.op == "Conv" and use[0].shape and _pads_fit(use):
         reads_all_channels = use.get("group", 1) == 1 or flow.full_cells.shape[1] == 1
         if reads_all_channels:
