@@ -38,6 +38,7 @@ def run(args: Namespace) -> int:
     if args.transform:
         done = apply(args.transform, model, source.weights)
         model, summary = done.model, f", {counted(done.changed, 'op')} changed by {args.transform}"
+        notes |= {note: [] for note in done.notes}
     saved = save_model(model, source, target)
     for note, owners in (notes | saved.notes).items():
         complain(note + _listed(owners), "warning")

@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
-from support.command import finish, nanlint, start
+from support.command import finish, nanlint, start, write_graph
 from support.files import CASES
 from support.rlx import normal
 from support.running import with_header
@@ -194,3 +194,10 @@ def test_rlx_becomes_a_model_that_runs_under_its_input_names():
     np.testing.assert_array_equal(
         onnxruntime.InferenceSession("m.onnx").run(None, {"a": a, "b": b})[0], a + b
     )
+
+
+def test_a_constant_that_a_transform_overflows_is_named():
+    source = write_graph("a.onnxtxt", "big = Constant<value_float = 1e9>()", "y = Add(x, big)")
+    ran = nanlint("convert", source, "half.onnx", "--transform", "f16")
+    assert ran.status == 0
+    assert "1 constant overflowed float16 to Inf, starting with `big`" in ran.err
