@@ -5,6 +5,7 @@ enough to know that it varies with them, and that the same recipe gives the same
 """
 
 import math
+from operator import attrgetter
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from nanlint_server.ops.use import Use
 _TYPES = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.INT32, dtypes.INT64)
 _ARITHMETIC = CASTS | {"Add", "Sub", "Mul", "Div", "Neg", "Floor", "Ceil", "Round", "Sqrt", "Pow"}
 _MOST_SIZES = 8
+_ITEMS = attrgetter("items")
 
 
 def _array(known: Fact) -> Array | None:
@@ -69,7 +71,7 @@ def _items(use: Use, sizes: tuple[int, ...], bounds: Bounds) -> list[Dim | None]
 
 def derived_items(use: Use, shape: Shape | None, bounds: Bounds) -> tuple[Dim | None, ...] | None:
     """The elements of an op's first result, if it is computed from sizes and constants alone."""
-    if not any(operand.items for operand in use.operands) or use.dtypes[0] not in _TYPES or use.version < 7:
+    if not any(map(_ITEMS, use.operands)) or use.dtypes[0] not in _TYPES or use.version < 7:
         return None
     sizes = dims.static(shape)
     if sizes is None or math.prod(sizes) > _MOST_SIZES:

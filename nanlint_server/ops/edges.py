@@ -5,6 +5,7 @@ triangle, hides its whole first or last row at every size.
 """
 
 import math
+from operator import attrgetter
 
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape
@@ -15,6 +16,7 @@ from nanlint_server.ops.families import ELEMENTWISE, RESHAPES
 from nanlint_server.ops.use import Use
 
 _FIRST, _LAST = 0, -1
+_EDGES = attrgetter("edges")
 
 
 def edges_of(use: Use, shape: Shape | None, bounds: Bounds) -> tuple[Edge, ...]:
@@ -23,7 +25,7 @@ def edges_of(use: Use, shape: Shape | None, bounds: Bounds) -> tuple[Edge, ...]:
         found = [Edge(-1, _FIRST, use[0].bounds)] if use.dtypes[0] in dtypes.INTEGERS else []
     elif use.op == "Trilu":
         found = _of_triangle(use)
-    elif not any(operand.edges for operand in use.operands):
+    elif not any(map(_EDGES, use.operands)):
         return ()
     elif use.op in ELEMENTWISE and use.version >= 7:
         places = sorted({edge[:2] for operand in use.operands for edge in operand.edges})

@@ -156,7 +156,8 @@ def fact(
 ) -> Fact:
     """The one object that stands for this knowledge."""
     spoiled = tuple(taint.key for taint in taints) if taints else ()
-    arrays = _array_key(value), _array_key(fill), _array_key(zeros), _array_key(truths)
+    plain = value is None and fill is None and zeros is None and truths is None
+    arrays = None if plain else tuple(map(_array_key, (value, fill, zeros, truths)))
     key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean, edges)
     found = _interned.get(key)
     if found is None:

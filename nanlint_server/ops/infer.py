@@ -224,7 +224,8 @@ def _computed(use: Use, index: int, shape: Shape | None) -> Fact:
         return known_fact(dtype, shape, np.array(bounds.low, dtypes.to_numpy(dtype)))
     if index:
         return fact(dtype, shape, bounds=bounds, taints=followed, clean=clean)
-    zeros = zeros_of(use, shape) if is_float and not any(taint.some for taint in followed) else None
+    holds_fault = followed and any(taint.some for taint in followed)
+    zeros = zeros_of(use, shape) if is_float and not holds_fault else None
     return fact(
         dtype,
         shape,

@@ -9,7 +9,7 @@ from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.bounds.intervals import has_zero
 from nanlint_server.ops.facts import NEG_INF, ZERO, Fact
-from nanlint_server.ops.families import CASTS, adds_zeros, moved_operands
+from nanlint_server.ops.families import CASTS, MOVES, adds_zeros, moved_operands
 from nanlint_server.ops.shapes.reductions import reduced_axes
 from nanlint_server.ops.taints.cells import UNSPOILED, aligned, compressed, fit_together
 from nanlint_server.ops.taints.movement import moved_cells
@@ -20,6 +20,7 @@ _ZERO_CELL = np.array(ZERO, np.uint8)
 _KEEP_ZERO = CASTS | {"Abs", "Neg", "Sqrt", "Relu"}
 _ZERO_IF_ALL_ARE = frozenset({"Add", "Sub", "Sum", "Max", "Min"})
 _ROW_OF_ZEROS = frozenset({"ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceMax"})
+_FOLLOWED = _KEEP_ZERO | _ZERO_IF_ALL_ARE | _ROW_OF_ZEROS | MOVES | {"Mul", "Div", "Pow", "Where"}
 
 
 def _holds_zeros(known: Fact) -> bool:
@@ -44,10 +45,11 @@ def zeros_of(use: Use, shape: Shape | None) -> Array | None:
     if use.op in ("Exp", "Softmax") and use[0].taints:
         masks = [taint.cells == NEG_INF for taint in use[0].taints if taint.cells is not None]
         found = reduce(np.logical_or, masks, _NONE) if fit_together(masks) else None
-    elif use.version < 7 or not (adds_zeros(use.node) or any(map(_holds_zeros, use.operands))):
-        return None
+    elif use.op in _FOLLOWED and (any(map(_holds_zeros, use.operands)) or adds_zeros(use.node)):
+        plain = use.version >= 7 and not any(operand.taints for operand in use.operands)
+        found = _passed_on(use, shape) if plain else None
     else:
-        found = None if any(operand.taints for operand in use.operands) else _passed_on(use, shape)
+        return None
     return compressed(np.asarray(found)) if found is not None and found.any() else None
 
 
