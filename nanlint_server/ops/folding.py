@@ -106,6 +106,10 @@ def fold(use: Use, shapes: Sequence[Shape | None]) -> list[Array] | None:
     largest = max(sizes, default=0)
     if largest == math.inf:
         return None
+    if not own:
+        # The reference implementations also loop as often as an attribute says.
+        counts = (value for value in use.node.attributes.values.values() if isinstance(value, int))
+        largest = max(largest, max(counts, default=0))
     small = largest <= limits.SMALL_ELEMENTS
     within = largest <= (limits.FOLD_ELEMENTS if own else _REFERENCE_ELEMENTS) and (
         small or use.setting.may_fold

@@ -68,13 +68,20 @@ def schema_of(use: Use) -> Schema | None:
     node, opsets = use.node, use.setting.opsets
     domain = check_domain(use)
     schema = lookup(node.op, opsets.get(domain, 0), domain)
-    if not is_known_opset(use.version) or (schema is None and domain):
+    if not is_known_opset(use.version) or (schema is None and (domain or _is_runtimes_own(use))):
         return None
     # GroupNormalization 18 was deprecated after runtimes had shipped it, and they still run it.
     if schema is None or (schema.deprecated and node.op != "GroupNormalization"):
         raise Refused(Refusal("unknown-op", f"there is no op `{node.op}` in opset {opsets.get(domain, 0)}"))
     check_signature(use, schema)
     return schema
+
+
+def _is_runtimes_own(use: Use) -> bool:
+    """onnxruntime's optimiser saves a few ops of its own under the standard domain."""
+    if use.op == "LayerNormalization":
+        return "com.microsoft" in use.setting.opsets
+    return use.op in ("SimplifiedLayerNormalization", "MemcpyFromHost", "MemcpyToHost")
 
 
 def _unmodelled(use: Use) -> list[Fact]:

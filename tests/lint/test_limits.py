@@ -136,3 +136,13 @@ def test_a_bug_in_one_op_costs_that_node_and_is_logged_once(monkeypatch, caplog)
 def test_a_bug_in_one_rule_costs_that_rule(monkeypatch):
     monkeypatch.setitem(RULES, "unused-value", RULES["unused-value"]._replace(check=broken))
     assert [finding.rule for finding in lint(TWO_FAULTS).findings] == ["not-analysed", "always-non-finite"]
+
+
+def test_a_huge_count_in_an_attribute_is_not_folded():
+    status, result = checked("""
+        g () => (float[1] y) <int32[1] x = {0}> {
+          y = TfIdfVectorizer<max_gram_length = 2, min_gram_length = 2, mode = "TF", ngram_counts = [0, 0],
+            ngram_indexes = [0], pool_int64s = [5, 6], max_skip_count = 2147483648>(x)
+        }
+    """)
+    assert (status, result["files"][0]["unfolded"]) == (0, 1)

@@ -1,5 +1,7 @@
 """The structural rules. ONNX's checker or onnxruntime must refuse whatever gets an error here."""
 
+import onnx
+import onnxruntime
 import pytest
 from support.linting import check, complete, fixed, lint, refused_by_onnx
 
@@ -199,3 +201,15 @@ def test_removing_a_dead_chain_keeps_what_others_read():
     """)
     assert [bool(finding.fixes) for finding in report.findings] == [False, False, True, True]
     assert [f.value for f in lint(fixed(report, report.findings[2])).findings] == ["shared", "second"]
+
+
+@pytest.mark.parametrize("op", ["LayerNormalization", "SimplifiedLayerNormalization"])
+def test_the_ops_that_onnxruntime_saves_under_the_standard_domain(op):
+    text = f"""<ir_version: 7, opset_import: ["" : 11, "com.microsoft" : 1]>
+        g (float[2,3] x, float[3] scale) => (float[2,3] y) {{ y = {op}(x, scale) }}"""
+    assert onnxruntime.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
+    assert check(text).unknown_ops == {op: 1}
+
+
+def test_an_op_that_is_newer_than_the_opset():
+    check("g (float[3] x) => (float[3] y) { y = LayerNormalization(x, x) }  # expect: unknown-op", opset=11)
