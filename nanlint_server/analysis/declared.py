@@ -11,7 +11,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, Source, shape_text
 from nanlint_server.ir.graph import Value
-from nanlint_server.ir.types import DeclaredDim, Tensor, Type
+from nanlint_server.ir.types import DeclaredDim, Tensor, Type, wrapped
 from nanlint_server.ops.bounds.intervals import finite_of, fitted, hull, of_dtype, within
 from nanlint_server.ops.facts import UNKNOWN, Bounds, Fact, Origin, fact
 from nanlint_server.ops.literals import literal
@@ -94,11 +94,8 @@ def conflict(name: str, known: Fact, stated: Type) -> Refusal | None:
     if known.dtype and declared.dtype and (known.dtype, known.container) != (declared.dtype, container):
 
         def message(spell: SpellDtype) -> str:
-            texts = [
-                "".join(f"{kind}(" for kind in kinds) + spell(dtype) + ")" * len(kinds)
-                for dtype, kinds in ((declared.dtype, container), (known.dtype, known.container))
-            ]
-            return f"`{name}` is declared as {texts[0]}, but it is {texts[1]}"
+            text = f"`{name}` is declared as {wrapped(spell(declared.dtype), container)}"
+            return f"{text}, but it is {wrapped(spell(known.dtype), known.container)}"
 
         return Refusal("type-mismatch", message)
     if known.shape is None or declared.dims is None or container:

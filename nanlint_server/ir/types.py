@@ -27,6 +27,11 @@ class Type(NamedTuple):
         return inner, (self.kind, *kinds)
 
 
+def wrapped(text: str, kinds: tuple[str, ...]) -> str:
+    """An element's type inside the kinds that `Type.unwrapped` gives, as in `optional(seq(float))`."""
+    return "".join(f"{kind}(" for kind in kinds) + text + ")" * len(kinds)
+
+
 class Tensor:
     """A literal or a weight. Its elements are decoded on first use."""
 

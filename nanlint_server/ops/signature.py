@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Attribute, Node
+from nanlint_server.ir.types import wrapped
 from nanlint_server.ops.facts import ABSENT, Fact
 from nanlint_server.ops.schemas import Parameter, Schema, versions_of
 from nanlint_server.ops.step import Refusal, Refused, SpellDtype
@@ -88,12 +89,11 @@ def _type_text(known: Fact) -> str:
     """The type as schemas spell it, or nothing if it is not known."""
     if not known.dtype or not {"seq", "optional"}.issuperset(known.container):
         return ""
-    opening = "".join(f"{kind}(" for kind in known.container)
-    return f"{opening}tensor({dtypes.NAMES[known.dtype]}){')' * len(known.container)}"
+    return wrapped(f"tensor({dtypes.NAMES[known.dtype]})", known.container)
 
 
 def _spelled(known: Fact, spell: SpellDtype) -> str:
-    return "".join(f"{kind}(" for kind in known.container) + spell(known.dtype) + ")" * len(known.container)
+    return wrapped(spell(known.dtype), known.container)
 
 
 def _types(use: Use, schema: Schema, bound: dict[str, int]) -> Iterator[Refusal]:

@@ -131,15 +131,17 @@ def peak(use: Use) -> Bounds:
     return x if _reduced_count(use)[0] else hull([x, empty])
 
 
+def _windows_hold_data(use: Use) -> bool:
+    """False for a pool whose window may fall wholly in the padding, as a dilated one can."""
+    dense = max(use.get("dilations") or [1]) == 1
+    return dense and bool(max(use.get("pads") or [0]) < min(use.get("kernel_shape")))
+
+
 @bound_rule("MaxPool")
 def max_pool(use: Use) -> Bounds | None:
-    # A dilated window may fall wholly in the padding.
-    plain = max(use.get("dilations") or [1]) == 1 and max(use.get("pads") or [0]) < min(
-        use.get("kernel_shape")
-    )
     x = use[0].bounds
     lowest = -dtypes.FLOATS[use.rounding].largest if use.rounding in dtypes.FLOATS else x.high
-    return x._replace(high=max(x.high, lowest)) if plain else None
+    return x._replace(high=max(x.high, lowest)) if _windows_hold_data(use) else None
 
 
 @bound_rule("ReduceSum", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum")
@@ -181,10 +183,8 @@ def mean(use: Use) -> Bounds | None:
 
 @bound_rule("AveragePool")
 def average_pool(use: Use) -> Bounds | None:
-    plain = max(use.get("dilations") or [1]) == 1 and max(use.get("pads") or [0]) < min(
-        use.get("kernel_shape")
-    )
-    return _average(use, hull([use[0].bounds, point(0)]), plain, math.prod(use.get("kernel_shape")))
+    fewest = int(_windows_hold_data(use))
+    return _average(use, hull([use[0].bounds, point(0)]), fewest, math.prod(use.get("kernel_shape")))
 
 
 @bound_rule("ReduceLogSumExp")
