@@ -57,7 +57,7 @@ def parity(a: FilePath, b: FilePath | None = None, **options: Any) -> dict[str, 
     The options are the command's flags: `transform`, `engine`, `against`, `tolerance`, `cos_min`, `max_abs`,
     `max_rel`, `inputs` (a .npz file, or arrays by name), `ranges`, `dims` and `seed`.
     """
-    from nanlint_server.parity.job import parity_files
+    from nanlint_server.jobs.parity.job import parity_files
 
     second = None if b is None else Path(_path(b))
     return parity_files(Path(_path(a)), second, read_options(options, PARITY_OPTIONS)).json()
@@ -69,7 +69,7 @@ def probe(path: FilePath, **options: Any) -> dict[str, Any]:
     The options are the command's flags: `inputs` (a .npz file, or arrays by name), `witness`, `budget`,
     `ranges`, `precision`, `dims` and `seed`.
     """
-    from nanlint_server.probe.job import probe_file
+    from nanlint_server.jobs.probe.job import probe_file
 
     return probe_file(Path(_path(path)), read_options(options, PROBE_OPTIONS)).json()
 

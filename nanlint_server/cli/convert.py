@@ -11,7 +11,7 @@ from nanlint_server.formats.rlx.syntax import RLX
 from nanlint_server.formats.saving import Notes, check_target, save_model
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import graphs_of
-from nanlint_server.parity.sides import read_checked
+from nanlint_server.jobs.parity.sides import read_checked
 from nanlint_server.transforms import TRANSFORMS, apply
 from nanlint_server.words import counted, listed, plain
 

@@ -9,9 +9,9 @@ from nanlint_server.cli.terminal import Paint, ProgressBar, columns
 from nanlint_server.engines.options import PARITY_OPTIONS
 from nanlint_server.engines.registry import ENGINES
 from nanlint_server.errors import NanlintError
-from nanlint_server.parity.job import parity_sources
-from nanlint_server.parity.text import report_text
-from nanlint_server.parity.tolerances import PRESETS
+from nanlint_server.jobs.parity.job import parity_sources
+from nanlint_server.jobs.parity.text import report_text
+from nanlint_server.jobs.parity.tolerances import PRESETS
 from nanlint_server.transforms import TRANSFORMS
 
 

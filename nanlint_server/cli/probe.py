@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from nanlint_server.cli import flags
 from nanlint_server.cli.failures import INTERRUPTED
 from nanlint_server.cli.terminal import Paint, ProgressBar, columns, complain
-from nanlint_server.probe.budget import DEFAULT_SECONDS
+from nanlint_server.jobs.probe.budget import DEFAULT_SECONDS
 
 if TYPE_CHECKING:
-    from nanlint_server.probe.result import Result
+    from nanlint_server.jobs.probe.result import Result
 
 _IN_FULL = 10
 
@@ -37,7 +37,7 @@ def run(args: Namespace) -> int:
     # NumPy reads this as it loads, so the imports come after.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from nanlint_server.engines.options import PROBE_OPTIONS
-    from nanlint_server.probe.job import probe_source
+    from nanlint_server.jobs.probe.job import probe_source
 
     options = flags.options(args, PROBE_OPTIONS)
     source = flags.source(args.file)
@@ -54,7 +54,7 @@ def run(args: Namespace) -> int:
 
 def _print(result: "Result") -> None:
     from nanlint_server.cli.text_report import concise_line, render
-    from nanlint_server.probe.text import ending_lines, witness_lines
+    from nanlint_server.jobs.probe.text import ending_lines, witness_lines
 
     width = columns(sys.stdout)
     for finding, witness in zip(result.findings[:_IN_FULL], result.witnesses, strict=False):

@@ -49,8 +49,8 @@ class Outcome(NamedTuple):
 
 
 def _parity(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
-    from nanlint_server.parity.job import parity_text
-    from nanlint_server.parity.text import report_text
+    from nanlint_server.jobs.parity.job import parity_text
+    from nanlint_server.jobs.parity.text import report_text
 
     result = parity_text(job.text, job.path, syntax, job.options, job.other, job.settings, progress)
     findings = [
@@ -62,8 +62,8 @@ def _parity(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
 
 
 def _probe(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
-    from nanlint_server.probe.job import probe_text
-    from nanlint_server.probe.text import report_text
+    from nanlint_server.jobs.probe.job import probe_text
+    from nanlint_server.jobs.probe.text import report_text
 
     result = probe_text(job.text, job.path, syntax, job.options, job.settings, progress)
     findings = [each._replace(fixes=tuple(_written(result.report, each))) for each in result.findings]

@@ -68,7 +68,7 @@ def test_the_names_are_lazy_and_no_subpackage_hides_them():
     program = """
 import sys, nanlint_server
 assert "numpy" not in sys.modules
-import nanlint_server.parity.job, nanlint_server.probe.job
+import nanlint_server.jobs.parity.job, nanlint_server.jobs.probe.job
 from nanlint_server import *
 for function in check, parity, probe, compare, assert_parity:
     assert callable(function) and function.__name__ in dir(nanlint_server)

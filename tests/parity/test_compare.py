@@ -8,8 +8,8 @@ import pytest
 from support.running import model_of
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.parity.compare import assert_parity, compare, judge
-from nanlint_server.parity.tolerances import Tolerance, for_fusing
+from nanlint_server.jobs.parity.compare import assert_parity, compare, judge
+from nanlint_server.jobs.parity.tolerances import Tolerance, for_fusing
 
 PRESETS = ["exact", "strict", "quantized", "loose"]
 NAN, INF = np.nan, np.inf

@@ -11,7 +11,7 @@ from support.files import CASES, shared
 from support.running import with_header
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
-from nanlint_server.parity.job import parity_files, parity_text
+from nanlint_server.jobs.parity.job import parity_files, parity_text
 
 GATE = CASES / "gate_over_middle_axis.onnxtxt"
 CHAIN = ["a = Tanh(x)", "b = Mul(a, a)", "c = Add(b, x)", "y = Exp(c)"]

@@ -10,8 +10,8 @@ from nanlint_server.engines.options import Options
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.jobs.parity.job import parity_text
 from nanlint_server.lint.linter import Linter
-from nanlint_server.parity.job import parity_text
 from nanlint_server.settings.model import Settings
 from nanlint_server.transforms import TRANSFORMS
 from nanlint_server.transforms.editing import rewrite_nodes

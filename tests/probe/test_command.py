@@ -14,8 +14,8 @@ from nanlint_server.engines.options import Options
 from nanlint_server.formats.files import read_source
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir.source import apply_edits
-from nanlint_server.probe.job import probe_source, probe_text
-from nanlint_server.probe.text import report_text
+from nanlint_server.jobs.probe.job import probe_source, probe_text
+from nanlint_server.jobs.probe.text import report_text
 
 LOG_OF_SOFTMAX = CASES / "log_of_softmax.onnxtxt"
 # No bound decides it and no input spoils it, so a search goes on for as long as it may.

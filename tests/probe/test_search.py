@@ -14,7 +14,7 @@ from support.running import by_reference, with_header
 from nanlint_server.engines.options import Options
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
-from nanlint_server.probe.job import probe_file, probe_text
+from nanlint_server.jobs.probe.job import probe_file, probe_text
 
 _, *PARTS = re.split(r"^== (\w+)\n", Path(__file__).with_name("graphs.txt").read_text(), flags=re.MULTILINE)
 GRAPHS = {name: with_header(body) for name, body in zip(PARTS[::2], PARTS[1::2], strict=True)}

@@ -5,7 +5,7 @@ import pytest
 from support.running import model_of
 
 from nanlint_server.engines.interpreter import NumpyEngine
-from nanlint_server.probe.slopes import slopes
+from nanlint_server.jobs.probe.slopes import slopes
 
 GRAPHS = [
     "(double[3,4] a, double[4] b) => (y) { m = Mul(a, b) s = Sub(b, m) t = Tanh(s) y = Div(t, a) }",

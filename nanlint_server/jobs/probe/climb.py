@@ -9,11 +9,11 @@ from nanlint_server.engines.base import Feeds, RunError, Step, bytes_of
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.probe.goals import NOWHERE, Goal, Reading
-from nanlint_server.probe.judge import Judge
-from nanlint_server.probe.origins import non_finite
-from nanlint_server.probe.patterns import Generator, Point, mutated, valid
-from nanlint_server.probe.slopes import slopes
+from nanlint_server.jobs.probe.goals import NOWHERE, Goal, Reading
+from nanlint_server.jobs.probe.judge import Judge
+from nanlint_server.jobs.probe.origins import non_finite
+from nanlint_server.jobs.probe.patterns import Generator, Point, mutated, valid
+from nanlint_server.jobs.probe.slopes import slopes
 
 _SLOPE_STEPS = 24
 _MISSES = 24  # random moves in a row that gain nothing

@@ -13,9 +13,9 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, Site
 from nanlint_server.ir.types import Tensor
+from nanlint_server.jobs.probe.origins import WIDE, Birth, Origins, Sample, Trail
 from nanlint_server.ops.families import SIZE_ONLY
 from nanlint_server.ops.kernels import STANDARD_DOMAINS, evaluate
-from nanlint_server.probe.origins import WIDE, Birth, Origins, Sample, Trail
 
 # A finite output is wrong when it is off by more than this share of the float64 value, plus a floor that
 # depends on the type that overflowed. The floor forgives 0 for 1e-5, as in `1 / (1 + Exp(12))` in half.

@@ -8,7 +8,7 @@ import numpy as np
 
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dims import shape_text
-from nanlint_server.probe.result import VERDICTS, Result, RiskyOp, Witness, as_numbers
+from nanlint_server.jobs.probe.result import VERDICTS, Result, RiskyOp, Witness, as_numbers
 from nanlint_server.rules.describe import number_text
 from nanlint_server.words import counted, plain, wrapped
 

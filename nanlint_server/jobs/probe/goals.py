@@ -9,8 +9,8 @@ from nanlint_server.engines.base import Place, Step, converted
 from nanlint_server.engines.interpreter import RUNTIME_DOMAIN
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.jobs.probe.risks import Risk
 from nanlint_server.ops.families import NORMS
-from nanlint_server.probe.risks import Risk
 
 RESULT = -1
 

@@ -10,7 +10,7 @@ from nanlint_server.engines.inputs import Inputs
 from nanlint_server.engines.options import Options
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Block, Model, Value
-from nanlint_server.parity.sides import Side
+from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.words import listed
 
 

@@ -11,8 +11,8 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.parity.metrics import Metrics, measure, peak
-from nanlint_server.parity.tolerances import Tolerance, tolerance_of
+from nanlint_server.jobs.parity.metrics import Metrics, measure, peak
+from nanlint_server.jobs.parity.tolerances import Tolerance, tolerance_of
 from nanlint_server.words import counted
 
 

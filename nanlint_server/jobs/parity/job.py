@@ -13,12 +13,12 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.dtypes import PRECISIONS
+from nanlint_server.jobs.parity.feeds import feeds_for, fixed_by, reproducing_flags, with_inputs_of
+from nanlint_server.jobs.parity.lockstep import Plan, Run, compare_runs
+from nanlint_server.jobs.parity.result import Outcome, Result
+from nanlint_server.jobs.parity.sides import Side, read_checked, side_of
+from nanlint_server.jobs.parity.tolerances import PRESETS, for_fusing, tolerance_of
 from nanlint_server.lint.linter import settings_with_comments
-from nanlint_server.parity.feeds import feeds_for, fixed_by, reproducing_flags, with_inputs_of
-from nanlint_server.parity.lockstep import Plan, Run, compare_runs
-from nanlint_server.parity.result import Outcome, Result
-from nanlint_server.parity.sides import Side, read_checked, side_of
-from nanlint_server.parity.tolerances import PRESETS, for_fusing, tolerance_of
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.values import one_of

@@ -11,13 +11,13 @@ from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Graph, Node, Site, graphs_of
+from nanlint_server.jobs.parity.compare import Comparison, badness, judge
+from nanlint_server.jobs.parity.pairing import Partner, Slot, pair, pair_outputs
+from nanlint_server.jobs.parity.result import Outcome, Row
+from nanlint_server.jobs.parity.sides import Side
+from nanlint_server.jobs.parity.tolerances import PRESETS, Tolerance
 from nanlint_server.ops.families import RANDOM
 from nanlint_server.ops.kernels import TooLarge
-from nanlint_server.parity.compare import Comparison, badness, judge
-from nanlint_server.parity.pairing import Partner, Slot, pair, pair_outputs
-from nanlint_server.parity.result import Outcome, Row
-from nanlint_server.parity.sides import Side
-from nanlint_server.parity.tolerances import PRESETS, Tolerance
 from nanlint_server.words import counted, listed
 
 Rounds = tuple[int, ...]

@@ -14,13 +14,13 @@ from nanlint_server.engines.options import Progress
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Site
+from nanlint_server.jobs.probe.budget import Budget
+from nanlint_server.jobs.probe.climb import Climb, Space
+from nanlint_server.jobs.probe.goals import Goal, Reading, goals_of
+from nanlint_server.jobs.probe.judge import Fault, Judge
+from nanlint_server.jobs.probe.patterns import Point, mixture, structured, valid
+from nanlint_server.jobs.probe.risks import HAZARDS, landmarks_of, risks_of
 from nanlint_server.ops.kernels import TooLarge
-from nanlint_server.probe.budget import Budget
-from nanlint_server.probe.climb import Climb, Space
-from nanlint_server.probe.goals import Goal, Reading, goals_of
-from nanlint_server.probe.judge import Fault, Judge
-from nanlint_server.probe.patterns import Point, mixture, structured, valid
-from nanlint_server.probe.risks import HAZARDS, landmarks_of, risks_of
 
 _STARTS = 5
 _RESIZED_POINTS = 30

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
-from nanlint_server.parity.compare import Comparison, badness
-from nanlint_server.parity.sides import Side
-from nanlint_server.parity.tolerances import Tolerance
+from nanlint_server.jobs.parity.compare import Comparison, badness
+from nanlint_server.jobs.parity.sides import Side
+from nanlint_server.jobs.parity.tolerances import Tolerance
 from nanlint_server.words import counted
 
 

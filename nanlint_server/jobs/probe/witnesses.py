@@ -9,7 +9,7 @@ import numpy as np
 from nanlint_server.engines.npz import save_npz
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import syntax_for
-from nanlint_server.probe.result import Witness
+from nanlint_server.jobs.probe.result import Witness
 
 
 def check_destination(path: Path) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 from nanlint_server.engines.base import converted, is_float
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.ir import dtypes
+from nanlint_server.jobs.parity.result import strict_json
 from nanlint_server.lint.json_form import check_json
 from nanlint_server.lint.report import Report
-from nanlint_server.parity.result import strict_json
 from nanlint_server.rules.findings import Finding
 from nanlint_server.words import counted, plain
 

@@ -8,11 +8,11 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
-from nanlint_server.parity.sides import Side
-from nanlint_server.probe.judge import Fault
-from nanlint_server.probe.origins import Birth, Sample
-from nanlint_server.probe.risks import SUMS, ScopePath
-from nanlint_server.probe.search import statement_of
+from nanlint_server.jobs.parity.sides import Side
+from nanlint_server.jobs.probe.judge import Fault
+from nanlint_server.jobs.probe.origins import Birth, Sample
+from nanlint_server.jobs.probe.risks import SUMS, ScopePath
+from nanlint_server.jobs.probe.search import statement_of
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
 from nanlint_server.rules.literal_fixes import made_finite

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from nanlint_server.ir.graph import Site
-from nanlint_server.parity.compare import badness, cosine_text, error_text
-from nanlint_server.parity.result import Outcome, Result, Row
-from nanlint_server.parity.sides import Side
+from nanlint_server.jobs.parity.compare import badness, cosine_text, error_text
+from nanlint_server.jobs.parity.result import Outcome, Result, Row
+from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.words import counted, plain, wrapped
 
 _TABLE_ROWS = {False: 8, True: 5}  # by whether the comparison passed

@@ -17,17 +17,17 @@ from nanlint_server.formats.files import Source, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
+from nanlint_server.jobs.parity.feeds import reproducing_flags
+from nanlint_server.jobs.parity.sides import read_checked, side_of
+from nanlint_server.jobs.probe.budget import Budget, OutOfTime
+from nanlint_server.jobs.probe.climb import Space
+from nanlint_server.jobs.probe.findings import RULE, finding_of, with_echoes
+from nanlint_server.jobs.probe.judge import Fault, Judge
+from nanlint_server.jobs.probe.result import Ending, Result, RiskyOp, Verdict, Witness
+from nanlint_server.jobs.probe.risks import scopes_by_path
+from nanlint_server.jobs.probe.search import Search, statement_of
+from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.lint.comments import read_comments
-from nanlint_server.parity.feeds import reproducing_flags
-from nanlint_server.parity.sides import read_checked, side_of
-from nanlint_server.probe.budget import Budget, OutOfTime
-from nanlint_server.probe.climb import Space
-from nanlint_server.probe.findings import RULE, finding_of, with_echoes
-from nanlint_server.probe.judge import Fault, Judge
-from nanlint_server.probe.result import Ending, Result, RiskyOp, Verdict, Witness
-from nanlint_server.probe.risks import scopes_by_path
-from nanlint_server.probe.search import Search, statement_of
-from nanlint_server.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted

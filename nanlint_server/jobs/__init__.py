@@ -1,0 +1,1 @@
+"""The jobs that run a graph: `parity` and `probe`."""
