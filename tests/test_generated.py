@@ -3,10 +3,11 @@
 import json
 import runpy
 
+import pytest
 from support.files import ROOT
 
-from nanlint_server.ops.schema_table import build_table
-from nanlint_server.ops.schemas import TABLE
+from nanlint_server.ops.schema_table import BUILDERS
+from nanlint_server.ops.schemas import TABLES
 
 
 def test_the_page_of_rules():
@@ -14,15 +15,17 @@ def test_the_page_of_rules():
     assert tool["RULES_PAGE"].read_text() == tool["rules_page"]()
 
 
-def standard_schemas(table, opset):
+def schemas_up_to(table, opsets):
     return {
-        (op, row[0]): (row[2:5], {name: table["types"][index] for name, index in row[5].items()})
-        for op, rows in table["domains"][""].items()
+        (domain, op, row[0]): (row[2:5], {name: table["types"][i] for name, i in row[5].items()}, row[6])
+        for domain, ops in table["domains"].items()
+        for op, rows in ops.items()
         for row in rows
-        if row[0] <= opset
+        if row[0] <= opsets.get(domain, 0)
     }
 
 
-def test_the_stored_schemas_are_those_of_the_installed_onnx():
-    stored = json.loads(TABLE.read_text())
-    assert standard_schemas(stored, stored["opset"]) == standard_schemas(build_table(), stored["opset"])
+@pytest.mark.parametrize("package", TABLES)
+def test_the_stored_schemas_are_those_of_the_installed_package(package):
+    stored = json.loads(TABLES[package].read_text())
+    assert schemas_up_to(stored, stored["opsets"]) == schemas_up_to(BUILDERS[package](), stored["opsets"])

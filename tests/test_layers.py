@@ -6,11 +6,24 @@ from support.files import ROOT
 
 PACKAGE = ROOT / "nanlint_server"
 LAYERS = [
-    *["errors", "limits", "words", "faults", "ir", "formats", "ops", "analysis", "rules", "settings", "lint"],
+    *[
+        "errors",
+        "limits",
+        "words",
+        "faults",
+        "ir",
+        "formats",
+        "facts",
+        "ops",
+        "analysis",
+        "rules",
+        "settings",
+        "lint",
+    ],
     *["transforms", "engines", "jobs", "api", "lsp", "cli", "__init__", "__main__"],
 ]
 # What a library may be imported by, and what the analysis and the rules may not touch.
-ONLY_IN = {"pygls": {"lsp"}, "lsprotocol": {"lsp"}, "argparse": {"cli"}, "onnxruntime": {"engines"}}
+ONLY_IN = {"pygls": {"lsp"}, "lsprotocol": {"lsp"}, "argparse": {"cli"}, "onnxruntime": {"ops", "engines"}}
 NO_IO = {"os", "io", "pathlib", "subprocess", "sys"}
 
 
@@ -30,7 +43,9 @@ def is_allowed(layer, module):
     target = rest.partition(".")[0]
     if top == "nanlint_server":
         return target == "__version__" or LAYERS.index(target) <= LAYERS.index(layer)
-    return layer in ONLY_IN.get(top, {layer}) and not (layer in ("ir", "analysis", "rules") and top in NO_IO)
+    return layer in ONLY_IN.get(top, {layer}) and not (
+        layer in ("ir", "facts", "analysis", "rules") and top in NO_IO
+    )
 
 
 def test_no_layer_imports_one_above_it():

@@ -6,8 +6,8 @@
 import json
 from pathlib import Path
 
-from nanlint_server.ops.schema_table import build_table
-from nanlint_server.ops.schemas import TABLE
+from nanlint_server.ops.schema_table import BUILDERS
+from nanlint_server.ops.schemas import TABLES
 from nanlint_server.rules.registry import RULES
 
 RULES_PAGE = Path(__file__).resolve().parents[1] / "docs" / "rules.md"
@@ -54,4 +54,5 @@ def rules_page():
 
 if __name__ == "__main__":
     RULES_PAGE.write_text(rules_page())
-    TABLE.write_text(json.dumps(build_table(), separators=(",", ":")))
+    for package, build in BUILDERS.items():
+        TABLES[package].write_text(json.dumps(build(), separators=(",", ":")))

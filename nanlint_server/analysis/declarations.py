@@ -6,11 +6,12 @@ from typing import NamedTuple
 from nanlint_server.analysis import declared
 from nanlint_server.analysis.memo import Memo
 from nanlint_server.analysis.result import Assumptions, Noticed, Scope
+from nanlint_server.facts.fact import UNKNOWN, Fact
+from nanlint_server.facts.taints import Origin
 from nanlint_server.ir.graph import Block, Model, Node, Site, Value
 from nanlint_server.ir.types import Tensor, Type
-from nanlint_server.ops.facts import UNKNOWN, Fact, Origin
-from nanlint_server.ops.step import Event, Refusal, Step
-from nanlint_server.ops.use import Setting
+from nanlint_server.ops.events import Event, Inferred, Refusal
+from nanlint_server.ops.op_context import Environment
 
 
 class _Declared(NamedTuple):
@@ -19,7 +20,7 @@ class _Declared(NamedTuple):
     basis: object
     facts: dict[str, Fact]
     events: list[Noticed]
-    steps: list[Step]
+    steps: list[Inferred]
     notes: dict[str, Value]
 
 
@@ -32,9 +33,9 @@ class Declarations:
         self.named = frozenset(dim for sizes in stated for dim in sizes if isinstance(dim, str))
         self.tensors = memo.table(("tensors", assumptions.precision, assumptions.weights))
         self.notes = memo.table(("notes", self.named))
-        self.steps: list[Step] = []
+        self.steps: list[Inferred] = []
 
-    def stored(self, tensor: Tensor, origin: Origin, setting: Setting) -> Step:
+    def stored(self, tensor: Tensor, origin: Origin, environment: Environment) -> Inferred:
         # By place, so that an entry which is parsed again does not have its weights scanned again.
         key = (
             (tensor.dtype, tensor.shape, *tensor.external.items(), origin)
@@ -43,21 +44,23 @@ class Declarations:
         )
         step = self.tensors.get(key)
         if step is None:
-            step = declared.tensor_step(tensor, origin, self.assumptions, setting)
+            step = declared.tensor_step(tensor, origin, self.assumptions, environment)
             self.memo.add(self.tensors, key, step)
         self.steps.append(step)
         return step
 
-    def declare(self, scope: Scope, given: Sequence[Fact] | None, setting: Setting) -> dict[str, Value]:
+    def declare(
+        self, scope: Scope, given: Sequence[Fact] | None, environment: Environment
+    ) -> dict[str, Value]:
         """Defines the inputs and initializers. Returns the declarations of computed values, by name."""
         if given is not None:
-            return self._declare(scope, given, setting)
+            return self._declare(scope, given, environment)
         blocks = [
             part for block in (scope.graph.inputs, scope.graph.values) for part in (block, block.starts)
         ]
         basis = (self.tensors, self.defaults, dict(self.assumptions.ranges), scope.graph.outputs, blocks)
         if self.memo.declared is None or self.memo.declared.basis != basis:
-            notes = self._declare(scope, None, setting)
+            notes = self._declare(scope, None, environment)
             self.memo.declared = _Declared(
                 basis, scope.facts.copy(), scope.events.copy(), self.steps.copy(), notes
             )
@@ -65,7 +68,9 @@ class Declarations:
         scope.facts, scope.events, self.steps[:] = last.facts.copy(), last.events.copy(), last.steps
         return last.notes
 
-    def _declare(self, scope: Scope, given: Sequence[Fact] | None, setting: Setting) -> dict[str, Value]:
+    def _declare(
+        self, scope: Scope, given: Sequence[Fact] | None, environment: Environment
+    ) -> dict[str, Value]:
         graph, initializers = scope.graph, {}
         for block in (graph.inputs, graph.values):
             for index, value in [(index, value) for index, value in enumerate(block) if value.tensor]:
@@ -77,7 +82,7 @@ class Declarations:
                         [Refusal("redefined-value", f"`{value.name}` is already defined")],
                     )
                 elif value.tensor:
-                    step = self.stored(value.tensor, Origin(scope.id, value.name), setting)
+                    step = self.stored(value.tensor, Origin(scope.id, value.name), environment)
                     initializers[value.name], scope.facts[value.name] = step, step.results[0]
                     if step.events:
                         _notice(scope, block, index, step.events)
@@ -91,7 +96,7 @@ class Declarations:
                     value, given[index] if index < len(given) else None
                 )
             elif value.name and (value.name in self.defaults or value.name not in initializers):
-                step = declared.input_step(value, initializers.get(value.name), self.assumptions, setting)
+                step = declared.input_step(value, initializers.get(value.name), self.assumptions, environment)
                 scope.facts[value.name], events = step.results[0], step.events
             seen.update([value.name] if value.name else [])
             _notice(scope, graph.inputs, index, events)
@@ -121,14 +126,14 @@ class Declarations:
                 scope.events.append(Noticed(scope.site(index), index, event))
         return step.results[0]
 
-    def _checked(self, node: Node, name: str, known: Fact, stated: Type) -> Step:
+    def _checked(self, node: Node, name: str, known: Fact, stated: Type) -> Inferred:
         refusal = declared.conflict(name, known, stated)
         if refusal is None:
-            return Step((), (declared.refined(name, known, stated, self.named),))
+            return Inferred((), (declared.refined(name, known, stated, self.named),))
         # RLX's reader has checked its own declarations, by RLX's rules.
         if node.lowering:
-            return Step((), (known,))
-        return Step((), (declared.disputed(known, stated),), (refusal,))
+            return Inferred((), (known,))
+        return Inferred((), (declared.disputed(known, stated),), (refusal,))
 
     def finish(self, scope: Scope) -> None:
         """Checks a graph's outputs, and that a subgraph does not take over an outer name."""

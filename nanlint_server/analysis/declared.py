@@ -8,17 +8,17 @@ import numpy as np
 from nanlint_server import limits
 from nanlint_server.analysis.result import Assumptions
 from nanlint_server.errors import NanlintError
+from nanlint_server.facts.bounds import Bounds, finite_of, fitted, hull, of_dtype, within
+from nanlint_server.facts.fact import UNKNOWN, Fact, fact
+from nanlint_server.facts.shapes import differ
+from nanlint_server.facts.taints import Origin, scattered
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, Source, shape_text
 from nanlint_server.ir.graph import Value
 from nanlint_server.ir.types import DeclaredDim, Tensor, Type, wrapped
-from nanlint_server.ops.bounds.intervals import finite_of, fitted, hull, of_dtype, within
-from nanlint_server.ops.facts import UNKNOWN, Bounds, Fact, Origin, fact
+from nanlint_server.ops.events import Event, Failure, Inferred, Refusal, Skipped, SpellDtype
 from nanlint_server.ops.literals import literal
-from nanlint_server.ops.shapes.registry import differ
-from nanlint_server.ops.step import Event, Failure, Refusal, Skipped, SpellDtype, Step
-from nanlint_server.ops.taints.cells import loose
-from nanlint_server.ops.use import Setting
+from nanlint_server.ops.op_context import Environment
 
 
 def _size(dim: DeclaredDim) -> int | None:
@@ -26,30 +26,32 @@ def _size(dim: DeclaredDim) -> int | None:
     return dim if isinstance(dim, int) and dim >= 0 else None
 
 
-def _too_deep(name: str, rank: int) -> Step:
+def _too_deep(name: str, rank: int) -> Inferred:
     message = f"`{name}` has rank {rank}, past the limit of {limits.RANK}"
-    return Step((), (UNKNOWN,), (Failure("not-analysed", message),))
+    return Inferred((), (UNKNOWN,), (Failure("not-analysed", message),))
 
 
-def input_step(value: Value, default: Step | None, assumptions: Assumptions, setting: Setting) -> Step:
+def input_step(
+    value: Value, default: Inferred | None, assumptions: Assumptions, environment: Environment
+) -> Inferred:
     """An input of the main graph. `default` is its initializer, which a caller may replace."""
     if value.type is None:
         refusal = Refusal(
             "type-mismatch", f"the input `{value.name}` has no type", hint="write it as in `float[N,3] x`"
         )
-        return Step((), (UNKNOWN,), (refusal,))
+        return Inferred((), (UNKNOWN,), (refusal,))
     declared, container = value.type.unwrapped()
     if len(declared.dims or ()) > limits.RANK:
         return _too_deep(value.name, len(declared.dims or ()))
     sizes = enumerate(declared.dims or ())
     shape = None if declared.dims is None else tuple(_input_size(value.name, *size) for size in sizes)
-    bounds = input_bounds(setting.effective(declared.dtype), assumptions.ranges.get(value.public_name))
+    bounds = input_bounds(environment.effective(declared.dtype), assumptions.ranges.get(value.public_name))
     stored = default.results[0] if default else UNKNOWN
     bounds = hull([bounds, stored.bounds]) if default else bounds
     found = fact(
-        declared.dtype, shape, bounds=bounds, taints=tuple(map(loose, stored.taints)), container=container
+        declared.dtype, shape, bounds=bounds, taints=tuple(map(scattered, stored.taints)), container=container
     )
-    return Step((), (found,))
+    return Inferred((), (found,))
 
 
 def _input_size(name: str, axis: int, dim: DeclaredDim) -> Dim:
@@ -70,7 +72,9 @@ def input_bounds(dtype: int, stated: tuple[float, float] | None) -> Bounds:
     return fitted(Bounds(low, high, False), dtype) if dtype in dtypes.ARITHMETIC_FLOATS else whole
 
 
-def tensor_step(tensor: Tensor, origin: Origin, assumptions: Assumptions, setting: Setting) -> Step:
+def tensor_step(
+    tensor: Tensor, origin: Origin, assumptions: Assumptions, environment: Environment
+) -> Inferred:
     """An initializer, or a Constant whose elements are in another file."""
     if len(tensor.shape) > limits.RANK:
         return _too_deep(origin.name, len(tensor.shape))
@@ -84,8 +88,10 @@ def tensor_step(tensor: Tensor, origin: Origin, assumptions: Assumptions, settin
         events.append(Failure("bad-weights", f"the weights of `{origin.name}` cannot be read: {error}"))
     shape = tensor.shape if min(tensor.shape, default=0) >= 0 else None
     with np.errstate(all="ignore"):
-        found, born = literal(tensor.dtype, shape, values, origin, setting)
-    return Step((), (found,), (*events, *born))
+        found, born = literal(
+            tensor.dtype, shape, values, lambda meant: origin._replace(intended=meant), environment
+        )
+    return Inferred((), (found,), (*events, *born))
 
 
 def conflict(name: str, known: Fact, stated: Type) -> Refusal | None:
@@ -109,7 +115,7 @@ def conflict(name: str, known: Fact, stated: Type) -> Refusal | None:
 def disputed(known: Fact, stated: Type) -> Fact:
     """What is left of a fact that its declaration contradicts. Either may be the mistake."""
     dtype = known.dtype if known.dtype == stated.unwrapped()[0].dtype else dtypes.UNDEFINED
-    return fact(dtype, bounds=of_dtype(dtype), taints=tuple(map(loose, known.taints)))
+    return fact(dtype, bounds=of_dtype(dtype), taints=tuple(map(scattered, known.taints)))
 
 
 def refined(name: str, known: Fact, stated: Type, named: Collection[str]) -> Fact:

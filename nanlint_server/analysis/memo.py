@@ -3,29 +3,29 @@
 from collections.abc import Iterable
 from typing import Any
 
-from nanlint_server.analysis.runs import Run, cut
+from nanlint_server.analysis.runs import NodeRun, cut
 from nanlint_server.ir.graph import Node
-from nanlint_server.ops.step import Step
+from nanlint_server.ops.events import Inferred
 
 _SPARE_ELEMENTS = 2**20
 
 
-class Table(dict[Any, Step]):
-    """Steps by what they depend on, for one context. Compared by identity, so that it can stand for that."""
+class Table(dict[Any, Inferred]):
+    """Results by what they depend on. Hashed by identity, so it can be the memo key for its context."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 
     def __init__(self) -> None:
-        self.accepted: dict[object, list[int]] = {}  # for `Setting`
+        self.accepted: dict[object, list[int]] = {}  # for `Environment`
 
 
 class Memo:
     def __init__(self) -> None:
         self._tables: dict[object, Table] = {}
-        self._runs: dict[Node, Run] = {}
+        self._runs: dict[Node, NodeRun] = {}
         self._used_tables: dict[object, Table] = {}
-        self._used_runs: dict[Node, Run] = {}
+        self._used_runs: dict[Node, NodeRun] = {}
         self._room = 0
         self._elements = 0  # in the arrays of steps that were added since old ones were last dropped
         self.declared: Any = None  # the main graph's declarations, as `Declarations` last found them
@@ -36,22 +36,22 @@ class Memo:
         table = self._used_tables[context] = self._tables[context]
         return table
 
-    def add(self, table: Table, key: object, step: Step) -> None:
+    def add(self, table: Table, key: object, step: Inferred) -> None:
         table[key] = step
         for result in step.results:
             if result.value is not None or result.taints:
                 arrays = (result.value, *(taint.cells for taint in result.taints))
                 self._elements += sum(array.size for array in arrays if array is not None)
 
-    def runs(self, nodes: list[Node]) -> list[Run]:
+    def runs(self, nodes: list[Node]) -> list[NodeRun]:
         runs = list(cut(nodes, self._runs))
         by_first = {run.nodes[0]: run for run in runs}
         self._runs |= by_first
         self._used_runs |= by_first
         return runs
 
-    def trim(self, walked: Iterable[Iterable[Step]]) -> None:
-        """Drops what the last analysis did not use. Old steps stay until they outnumber those in use."""
+    def trim(self, walked: Iterable[Iterable[Inferred]]) -> None:
+        """Drops what the last analysis did not op. Old steps stay until they outnumber those in op."""
         self._tables, self._used_tables = self._used_tables, {}
         self._runs, self._used_runs = self._used_runs, {}
         size = sum(map(len, self._tables.values()))

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from nanlint_server.analysis.runs import Run
+from nanlint_server.analysis.runs import NodeRun
+from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Site
 from nanlint_server.ir.types import Tensor
-from nanlint_server.ops.facts import UNKNOWN, Fact
-from nanlint_server.ops.step import Event, Step
-from nanlint_server.ops.use import Setting
+from nanlint_server.ops.events import Event, Inferred
+from nanlint_server.ops.op_context import Environment, OpContext
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Scope:
     taken: bool = True  # False in a branch that is proven never to run
     precision: int = 0  # as in `Assumptions`
     facts: dict[str, Fact] = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)  # one for each node
+    steps: list[Inferred] = field(default_factory=list)  # one for each node
     events: list[Noticed] = field(default_factory=list)
-    runs: list[Run] = field(default_factory=list)
+    runs: list[NodeRun] = field(default_factory=list)
     children: "list[Scope]" = field(default_factory=list)
 
     def site(self, index: int) -> Site:
@@ -92,7 +92,16 @@ class Scope:
 
     def rounding(self, name: str) -> int:
         """The type that a value is rounded to."""
-        return Setting(self.opsets, self.precision).effective(self.fact(name).dtype)
+        return Environment(self.opsets, self.precision).effective(self.fact(name).dtype)
+
+    def op(self, index: int) -> OpContext:
+        """A node with what was inferred of it, for asking its entry."""
+        step = self.steps[index]
+        op = OpContext(
+            self.graph.nodes[index], step.operands, Environment(self.opsets, self.precision), self.id
+        )
+        op.dtypes = [known.dtype for known in step.results]
+        return op
 
     def producer(self, name: str) -> Node | None:
         found = self.definition(name)

@@ -5,23 +5,24 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from nanlint_server import limits
-from nanlint_server.analysis.calls import Functions, bound_nodes
-from nanlint_server.analysis.control import control_flow, outputs_of
 from nanlint_server.analysis.declarations import Declarations
 from nanlint_server.analysis.memo import Memo, Table
 from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
-from nanlint_server.analysis.runs import Outcome, Run
+from nanlint_server.analysis.runs import NodeRun, Replay
+from nanlint_server.analysis.subgraphs import outputs_of, through_subgraphs, walked
+from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact, fact
+from nanlint_server.facts.taints import Origin
 from nanlint_server.faults import own_fault
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node, Value
-from nanlint_server.ops.facts import ABSENT, UNKNOWN, Fact, Origin, fact
+from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound
+from nanlint_server.ir.graph import Function, Graph, Model, Node, Value
+from nanlint_server.ops.common.flows import worth_following
+from nanlint_server.ops.entry import Walked
+from nanlint_server.ops.events import Event, Failure, Inferred, Refusal, Refused
 from nanlint_server.ops.infer import check_domain, infer, unknown_results
-from nanlint_server.ops.schemas import latest_opset
-from nanlint_server.ops.step import Event, Failure, Refusal, Refused, Step
-from nanlint_server.ops.taints import limited
-from nanlint_server.ops.use import Setting, Use
-
-Arguments = Mapping[str, Attribute] | None  # the attributes of the call that a function body runs in
+from nanlint_server.ops.op_context import Environment, OpContext
+from nanlint_server.ops.resolved import is_constant
+from nanlint_server.ops.schemas import MICROSOFT, imports_standard, lookup, opset_of
 
 # Entering a graph takes about as long as visiting this many nodes.
 _ENTRY_COST = 32
@@ -43,7 +44,7 @@ def analyze(
 
 def opsets_of(declared: Mapping[str, int], outer: Mapping[str, int]) -> dict[str, int]:
     """Where the standard domain is missing, a rule says so once and the walk goes on."""
-    return {**declared, "": declared.get("") or declared.get("ai.onnx") or outer.get("") or latest_opset()}
+    return {**declared, "": opset_of(declared if imports_standard(declared) else outer)}
 
 
 class Walk:
@@ -54,9 +55,11 @@ class Walk:
         self.assumptions = assumptions
         self.memo = memo
         self.stop = stop
-        self.functions = Functions(model)
+        self.functions = Functions(model.functions)
+        self.function_keys = frozenset(self.functions.by_key)
+        self.running: list[Function] = []
         self.declarations = Declarations(model, assumptions, memo)
-        self.walked: list[list[Step]] = [self.declarations.steps]
+        self.walked: list[list[Inferred]] = [self.declarations.steps]
         self.seen: set[Graph] = set()
         self.repeated = 0  # nodes walked more than once
         self.folded = 0
@@ -73,61 +76,62 @@ class Walk:
                 uncalled.append(
                     Scope(function.graph, 0, opsets, f"\0{number}", function=function, taken=False)
                 )
-                with self.functions.running(function):
-                    self.walk(uncalled[-1], (), None)
+                self.walk_function(function, uncalled[-1], (), None)
         self.memo.trim(self.walked)
         return Analysis(self.model, self.assumptions, root, uncalled)
 
-    def context(self, scope: Scope) -> tuple[Setting, Table]:
+    def context(self, scope: Scope) -> tuple[Environment, Table]:
         precision, may_fold = self.assumptions.precision, self.folded < limits.FOLD_TOTAL
-        table = self.memo.table((tuple(scope.opsets.items()), precision, may_fold, self.functions.keys))
-        return Setting(scope.opsets, precision, may_fold, table.accepted), table
+        table = self.memo.table((tuple(scope.opsets.items()), precision, may_fold, self.function_keys))
+        return Environment(scope.opsets, precision, may_fold, table.accepted), table
 
-    def walk(self, scope: Scope, inputs: Sequence[Fact] | None, arguments: Arguments) -> None:
+    def walk(self, scope: Scope, inputs: Sequence[Fact] | None, arguments: Arguments | None) -> None:
         """Fills in a scope. `inputs` is None for the main graph, which declares its own."""
         graph = scope.graph
         self.repeated += len(graph.nodes) + _ENTRY_COST if graph in self.seen else 0
         self.seen.add(graph)
         self.walked.append(scope.steps)
         scope.facts[""], scope.precision = ABSENT, self.assumptions.precision
-        setting, table = self.context(scope)
-        notes = self.declarations.declare(scope, inputs, setting)
-        scope.runs = self.memo.runs(graph.nodes if arguments is None else bound_nodes(graph, arguments))
+        environment, table = self.context(scope)
+        notes = self.declarations.declare(scope, inputs, environment)
+        scope.runs = self.memo.runs(
+            graph.nodes if arguments is None else [bound(node, arguments) for node in graph.nodes]
+        )
         known, declared = scope.facts.get, notes.get
         around = scope.id, self.declarations.tensors, self.declarations.notes
         for run in scope.runs:
-            if setting.may_fold and self.folded >= limits.FOLD_TOTAL:
-                setting, table = self.context(scope)
+            if environment.may_fold and self.folded >= limits.FOLD_TOTAL:
+                environment, table = self.context(scope)
             noted = () if notes.keys().isdisjoint(run.defined) else map(declared, run.defined)
             key = (table, around, *map(known, run.free), *noted)
             is_new = scope.facts.keys().isdisjoint(run.defined)
-            outcome = run.outcomes.get(key) if is_new else None
-            if outcome and (not outcome.cost or self.folded + outcome.cost < limits.FOLD_TOTAL):
-                self.replay(scope, outcome)
+            replay = run.replays.get(key) if is_new else None
+            if replay and (not replay.cost or self.folded + replay.cost < limits.FOLD_TOTAL):
+                self.replay(scope, replay)
             else:
-                outcome = self.visit(scope, run, notes, arguments)
-            if is_new and outcome:
-                run.keep(key, outcome)
+                replay = self.visit(scope, run, notes, arguments)
+            if is_new and replay:
+                run.keep(key, replay)
         self.declarations.finish(scope)
 
-    def replay(self, scope: Scope, outcome: Outcome) -> None:
+    def replay(self, scope: Scope, replay: Replay) -> None:
         first = len(scope.steps)
-        scope.facts.update(outcome.facts)
-        scope.steps += outcome.steps
-        scope.events += [Noticed(scope.site(first + at), first + at, event) for at, event in outcome.events]
-        self.folded += outcome.cost
+        scope.facts.update(replay.facts)
+        scope.steps += replay.steps
+        scope.events += [Noticed(scope.site(first + at), first + at, event) for at, event in replay.events]
+        self.folded += replay.cost
 
     def visit(
-        self, scope: Scope, run: Run, notes: Mapping[str, Value], arguments: Arguments
-    ) -> Outcome | None:
-        """Walks a run node by node. No outcome is kept if it enters other scopes or ends the folding."""
+        self, scope: Scope, run: NodeRun, notes: Mapping[str, Value], arguments: Arguments | None
+    ) -> Replay | None:
+        """Walks a run node by node. No replay is kept if it enters other scopes or ends the folding."""
         facts, steps = scope.facts, scope.steps
         first, events, folded, descents = len(steps), len(scope.events), self.folded, self.descents
-        setting, table = self.context(scope)
+        environment, table = self.context(scope)
         known, remembered, record, noted = facts.get, table.get, steps.append, self.declarations.noted
         for node in run.nodes:
-            key = (node.key, *map(known, node.inputs))
-            step = remembered(key) or self.compute(scope, node, key, setting, table, arguments)
+            key = (node.operation, *map(known, node.inputs))
+            step = remembered(key) or self.compute(scope, node, key, environment, table, arguments)
             record(step)
             result = step.only
             if result is not None and (name := node.outputs[0]) not in facts:
@@ -138,15 +142,15 @@ class Walk:
                 if name in notes:
                     facts[name] = noted(scope, node, name, facts[name], notes[name])
             if step.cost and self.folded >= limits.FOLD_TOTAL:
-                setting, table = self.context(scope)
+                environment, table = self.context(scope)
                 remembered = table.get
         if self.descents > descents or folded < limits.FOLD_TOTAL <= self.folded:
             return None
         noticed = [(index - first, event) for _, index, event in scope.events[events:]]
         defined = dict(zip(run.defined, map(facts.__getitem__, run.defined), strict=True))
-        return Outcome(defined, steps[first:], noticed, self.folded - folded)
+        return Replay(defined, steps[first:], noticed, self.folded - folded)
 
-    def settle(self, scope: Scope, node: Node, step: Step) -> None:
+    def settle(self, scope: Scope, node: Node, step: Inferred) -> None:
         """Records a step that has more to it than one new value."""
         index, events = len(scope.steps) - 1, list(step.events)
         self.folded += step.cost
@@ -166,10 +170,10 @@ class Walk:
         scope: Scope,
         node: Node,
         key: tuple[object, ...],
-        setting: Setting,
+        environment: Environment,
         table: Table,
-        arguments: Arguments,
-    ) -> Step:
+        arguments: Arguments | None,
+    ) -> Inferred:
         own_key = (key, scope.id, node.inputs, node.outputs)
         if step := table.get(own_key):
             return step
@@ -177,37 +181,46 @@ class Walk:
             raise Stopped
         operands = tuple(map(scope.fact, node.inputs))
         if node.broken is not None:
-            return Step(operands, (UNKNOWN,) * len(node.outputs))
-        function = self.functions.called_by(node, scope.opsets)
-        tensor = (
-            node.attributes.values.get("value") if node.op == "Constant" and len(node.outputs) == 1 else None
-        )
+            return Inferred(operands, (UNKNOWN,) * len(node.outputs))
+        function = self.functions.called_by(node)
+        # ONNX's own op hides a function of its name.
+        if (
+            function
+            and node.domain != MICROSOFT
+            and lookup(node.op, scope.opsets.get(node.domain, 0), node.domain)
+        ):
+            function = None
+        tensor = node.attributes.values.get("value") if is_constant(node) and len(node.outputs) == 1 else None
         try:
             if function or node.attributes.graphs:
-                step = self.descend(scope, Use(node, operands, setting, scope.id), function, arguments)
+                step = self.descend(
+                    scope, node, OpContext(node, operands, environment, scope.id), function, arguments
+                )
             elif tensor is not None and getattr(tensor, "external", None):
-                return self.declarations.stored(tensor, Origin(scope.id, node.outputs[0]), setting)
+                return self.declarations.stored(tensor, Origin(scope.id, node.outputs[0]), environment)
             else:
-                step = infer(node, operands, setting, scope.id)
+                step = infer(node, operands, environment, scope.id)
         except Stopped:
             raise
         except Exception as error:
             failure = Failure("not-analysed", own_fault(f"the analysis of `{node.spelling}`", error))
-            step = Step(operands, (UNKNOWN,) * len(node.outputs), (failure,))
+            step = Inferred(operands, (UNKNOWN,) * len(node.outputs), (failure,))
         if None in key:
             step = _with_undefined(step, node, scope)
         if not function and not node.attributes.graphs:
-            self.memo.add(table, own_key if step.specific else key, step)
+            self.memo.add(table, own_key if step.uses_names else key, step)
         return step
 
-    def descend(self, scope: Scope, use: Use, function: Function | None, arguments: Arguments) -> Step:
+    def descend(
+        self, scope: Scope, node: Node, op: OpContext, function: Function | None, arguments: Arguments | None
+    ) -> Inferred:
         """The step of a node that calls a function or holds subgraphs."""
-        operands, index = use.operands, len(scope.steps)
+        operands, index = op.operands, len(scope.steps)
         children: dict[Graph, Scope] = {}
 
-        def enter(attribute: str, graph: Graph, inputs: Sequence[Fact], taken: bool = True) -> Scope:
+        def enter(attribute: str, graph: Graph, inputs: Sequence[Fact], taken: bool = True) -> Walked:
             base = scope.graph.nodes.start(index, scope.base)
-            name = f"{scope.id}/{use.origin().name}.{attribute}"
+            name = f"{scope.id}/{op.origin().name}.{attribute}"
             child = children[graph] = Scope(
                 graph, base, scope.opsets, name, scope, index, scope.function, scope.taken and taken
             )
@@ -217,54 +230,78 @@ class Walk:
                     kept = taken or (outer.is_constant and outer.dtype in dtypes.FLOATS)
                     child.facts[free] = outer if kept else fact(outer.dtype, container=outer.container)
             self.walk(child, inputs, arguments)
-            return child
+            return walked(child)
 
         self.depth += 1
         self.descents += 1
         try:
             if self.repeated > limits.EXPANDED_NODES:
-                results = _given_up(use, f"calls and loops expand past {limits.EXPANDED_NODES:,} nodes")
+                results = _given_up(op, f"calls and loops expand past {limits.EXPANDED_NODES:,} nodes")
             elif self.depth > limits.CALL_DEPTH:
-                results = _given_up(use, f"calls nest more than {limits.CALL_DEPTH} deep")
+                results = _given_up(op, f"calls nest more than {limits.CALL_DEPTH} deep")
             elif function:
-                results = self.call(scope, use, function, children)
+                results = self.call(scope, node, op, function, children)
             else:
-                results = control_flow(use, enter)
+                results = through_subgraphs(op, enter)
         finally:
             self.depth -= 1
         scope.children += children.values()
         results = [
-            known.replace(taints=limited(list(known.taints), use.events)) if known.taints else known
+            known.replace(taints=worth_following(list(known.taints), op.events)) if known.taints else known
             for known in results
         ]
-        return Step(operands, tuple(results), tuple(use.events))
+        return Inferred(operands, tuple(results), tuple(op.events))
 
-    def call(self, scope: Scope, use: Use, function: Function, children: dict[Graph, Scope]) -> list[Fact]:
+    def call(
+        self, scope: Scope, node: Node, op: OpContext, function: Function, children: dict[Graph, Scope]
+    ) -> list[Fact]:
         try:
-            check_domain(use)
-            arguments = self.functions.arguments(use.node, function)
+            check_domain(op)
+            self.check_call(node, function)
         except Refused as refused:
-            use.events += refused.refusals
-            return unknown_results(use)
-        opsets, name = opsets_of(function.opsets, scope.opsets), f"{scope.id}/{use.origin().name}"
+            op.events += refused.refusals
+            return unknown_results(op)
+        opsets, name = opsets_of(function.opsets, scope.opsets), f"{scope.id}/{op.origin().name}"
         body = children[function.graph] = Scope(
             function.graph, 0, opsets, name, scope, len(scope.steps), function, scope.taken
         )
-        with self.functions.running(function):
-            self.walk(body, [*use.operands, *[ABSENT] * len(function.graph.inputs)], arguments)
-        return outputs_of(body)[: len(use.dtypes)]
+        inputs = [*op.operands, *[ABSENT] * len(function.graph.inputs)]
+        self.walk_function(function, body, inputs, arguments_of(node, function))
+        return outputs_of(body)[: len(op.dtypes)]
+
+    def walk_function(
+        self, function: Function, body: Scope, inputs: Sequence[Fact], arguments: Arguments | None
+    ) -> None:
+        self.running.append(function)
+        try:
+            self.walk(body, inputs, arguments)
+        finally:
+            self.running.pop()
+
+    def check_call(self, node: Node, function: Function) -> None:
+        """Raises Refused for a call that cannot be made."""
+        if function in self.running:
+            raise Refused(Refusal("unknown-op", f"`{node.op}` calls itself, and ONNX allows no recursion"))
+        sides = (
+            ("takes", "operand", node.inputs, function.graph.inputs),
+            ("gives", "result", node.outputs, function.graph.outputs),
+        )
+        for verb, noun, given, declared in sides:
+            if len(given) > len(declared):
+                count = f"{len(declared)} {noun}{'s' * (len(declared) != 1)}"
+                raise Refused(Refusal("bad-operands", f"`{node.op}` {verb} {count}, not {len(given)}"))
 
 
-def _given_up(use: Use, reason: str) -> list[Fact]:
-    use.events.append(Failure("not-analysed", f"`{use.node.spelling}` is past a limit: {reason}"))
-    return unknown_results(use)
+def _given_up(op: OpContext, reason: str) -> list[Fact]:
+    op.events.append(Failure("not-analysed", f"`{op.spelling}` is past a limit: {reason}"))
+    return unknown_results(op)
 
 
-def _with_undefined(step: Step, node: Node, scope: Scope) -> Step:
+def _with_undefined(step: Inferred, node: Node, scope: Scope) -> Inferred:
     missing = {
         name: index for index, name in reversed(list(enumerate(node.inputs))) if name not in scope.facts
     }
     events: list[Event] = [
         Refusal("undefined-value", f"`{name}` is not defined", index) for name, index in missing.items()
     ]
-    return Step(step.operands, step.results, (*events, *step.events), specific=True)
+    return Inferred(step.operands, step.results, (*events, *step.events), uses_names=True)

@@ -8,9 +8,9 @@ from nanlint_server.engines import sessions
 from nanlint_server.engines.base import converted, is_float
 from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Operation, Value
 from nanlint_server.ir.types import Type
-from nanlint_server.ops.kernels.call import KernelError, NoKernel
+from nanlint_server.ops.kernels import KernelError, NoKernel
 
 _WIDTHS = (dtypes.DOUBLE, dtypes.FLOAT, *dtypes.PRECISIONS.values())
 
@@ -23,7 +23,7 @@ def by_runtime(node: Node, opsets: Mapping[str, int], operands: Sequence[Any]) -
     fed |= {name: converted(fed[name], dtypes.FLOAT) for name in widths}
     types = tuple((name, dtypes.from_numpy(x.dtype)) for name, x in fed.items())
     try:
-        found = iter(sessions.run(_session(node, tuple(opsets.items()), types), fed))
+        found = iter(sessions.run(_session(node.operation, tuple(opsets.items()), types), fed))
     except Exception as error:  # its errors share no base class
         kind = NoKernel if sessions.lacks_op(error) else KernelError
         raise kind(f"onnxruntime says: {sessions.cause_of(error)}") from error
@@ -33,12 +33,13 @@ def by_runtime(node: Node, opsets: Mapping[str, int], operands: Sequence[Any]) -
 
 
 @lru_cache(maxsize=1024)
-def _session(node: Node, opsets: tuple[tuple[str, int], ...], types: tuple[tuple[str, int], ...]) -> Any:
-    inputs = tuple(name and f"in{slot}" for slot, name in enumerate(node.inputs))
-    outputs = tuple(name and f"out{slot}" for slot, name in enumerate(node.outputs))
-    graph = Graph("one_op", nodes=Block([node.replace(inputs=inputs, outputs=outputs)]))
+def _session(
+    operation: Operation, opsets: tuple[tuple[str, int], ...], types: tuple[tuple[str, int], ...]
+) -> Any:
+    node = operation.node()
+    graph = Graph("one_op", nodes=Block([node]))
     graph.inputs.extend(Value(name, Type(dtype)) for name, dtype in types)
-    graph.outputs.extend(Value(name) for name in outputs if name)
+    graph.outputs.extend(Value(name) for name in node.outputs if name)
     proto = to_proto(Model(graph, opsets=dict(opsets), ir_version=8))
     # A pool of threads for each node would be hundreds of threads.
     return sessions.start(proto.SerializeToString(), threads=1)

@@ -10,25 +10,22 @@ import numpy as np
 
 from nanlint_server.engines import sizes as dims
 from nanlint_server.engines.base import RunError, Step, Unsupported, output_names
+from nanlint_server.engines.consumers import Consumer, Consumers
 from nanlint_server.engines.given import fit_given
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.engines.npz import load_npz
 from nanlint_server.engines.options import Options
 from nanlint_server.engines.specs import Spec, spec_of, tensor_type
 from nanlint_server.engines.stand_ins import StandIns, generator_for
-from nanlint_server.engines.uses import Use, Uses
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model, Value
+from nanlint_server.ops.entry import Role
 from nanlint_server.ops.kernels import TooLarge
+from nanlint_server.ops.resolved import resolve
 from nanlint_server.settings.values import one_of
 
 Ranges = Mapping[str, tuple[float, float]]
-
-_INDEXED = {
-    "Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND",
-    "SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -99,16 +96,16 @@ class _Maker:
         self.ranges = ranges
         self.on_step = on_step
         self.model = models[0]
-        self.owners: dict[str, tuple[Value, Model, Uses]] = {}
+        self.owners: dict[str, tuple[Value, Model, Consumers]] = {}
         for model in models:
-            uses = Uses(model)
+            uses = Consumers(model)
             for value in model.graph.inputs:
                 # A range asks for an input to be varied, even one that has a default.
                 if value.name not in model.graph.initializers or value.public_name in ranges:
                     self.owners.setdefault(value.public_name, (value, model, uses))
         self.needed = [value for value, *_ in self.owners.values()]
 
-    def uses(self, value: Value, also: frozenset[str] = frozenset()) -> list[Use]:
+    def uses(self, value: Value, also: Role = Role.NONE) -> list[Consumer]:
         _, model, uses = self.owners[value.public_name]
         return list(uses.of(model.graph, value.name, also))
 
@@ -171,7 +168,7 @@ class _Maker:
         lookups = {
             spec.name: found
             for value, spec in zip(values, specs, strict=True)
-            if (found := [use for use in self.uses(value, frozenset({"Add", "Sub"})) if _is_index(use, spec)])
+            if (found := [use for use in self.uses(value, Role.TERM) if _is_index(use, spec)])
         }
         if not lookups:
             return specs
@@ -181,14 +178,15 @@ class _Maker:
         least = [
             s._replace(low=starts[s.name], high=starts[s.name]) if s.name in starts else s for s in specs
         ]
-        unseen = {use.node for found in lookups.values() for use in found}
+        unseen = {use[:2] for found in lookups.values() for use in found}
         spare: dict[object, float] = {}
         try:
             for step in self.steps(self.drawn(least) | weights):
                 node = step.frame.graph.nodes[step.index]
-                if node in unseen or node in spare:
-                    spare[node] = min(spare.get(node, math.inf), _spare_rows(step))
-                    unseen.discard(node)
+                for place in ((node, slot) for slot in range(len(node.inputs))):
+                    if place in unseen or place in spare:
+                        spare[place] = min(spare.get(place, math.inf), _spare_rows(step, place[1]))
+                        unseen.discard(place)
                 if not unseen:
                     break
         except RunError:
@@ -196,7 +194,7 @@ class _Maker:
 
         def limited(spec: Spec) -> Spec:
             start = starts[spec.name]
-            top = start + min(spare.get(use.node, 1) for use in lookups[spec.name])
+            top = start + min(spare.get(use[:2], 1) for use in lookups[spec.name])
             if spec.basis in ("declared", "length"):
                 return spec if spec.high <= top else spec.within(start, top, "index")
             return spec.within(start, top, "index")
@@ -204,24 +202,13 @@ class _Maker:
         return [limited(spec) if spec.name in lookups else spec for spec in specs]
 
 
-def _is_index(use: Use, spec: Spec) -> bool:
+def _is_index(use: Consumer, spec: Spec) -> bool:
     is_number = spec.dtype in dtypes.INTEGERS or spec.is_float
-    return (
-        use.node.op in _INDEXED
-        and use.slot == 1
-        and is_number
-        and spec.basis != "mask"
-        and spec.dtype != dtypes.BOOL
-    )
+    return Role.INDEX in use.role and is_number and spec.basis != "mask" and spec.dtype != dtypes.BOOL
 
 
-def _spare_rows(step: Step) -> int:
-    """How far the largest index could still grow."""
-    table, indices = step.operands[:2]
-    attributes = step.node.attributes.values
-    if step.node.op.endswith("ND"):
-        first = attributes.get("batch_dims", 0)
-        rows = min(table.shape[first : first + indices.shape[-1]], default=1)
-    else:
-        rows = table.shape[1 if step.node.op.endswith("Loss") else attributes.get("axis", 0)]
-    return max(int(rows) - 1 - int(np.max(indices, initial=0)), 0)
+def _spare_rows(step: Step, slot: int) -> int:
+    """How far the largest index in an operand could still grow."""
+    op = resolve(step.node, step.frame.opsets)
+    rows = op.entry.table_rows(op, step.operands, slot) if op.entry.table_rows else 2
+    return max(rows - 1 - int(np.max(step.operands[slot], initial=0)), 0)

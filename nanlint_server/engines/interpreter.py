@@ -23,33 +23,31 @@ from nanlint_server.engines.base import (
     output_names,
     site_of,
 )
-from nanlint_server.engines.control import CONTROL
 from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attribute, Attributes, Function, Graph, Model, Node
+from nanlint_server.ir.graph import Attributes, Function, Graph, Model, Node
 from nanlint_server.ir.types import Tensor
-from nanlint_server.ops.families import ELEMENTWISE_BROADCAST
-from nanlint_server.ops.kernels import STANDARD_DOMAINS, KernelError, evaluate
-from nanlint_server.ops.kernels.call import (
-    Call,
+from nanlint_server.ops.entry import Control, Role
+from nanlint_server.ops.kernels import (
+    BAD_OPERANDS,
+    KernelCall,
+    KernelError,
     NoKernel,
     TooLarge,
-    is_half,
+    evaluate,
     reserve_joint,
-    version_in,
     widen,
 )
+from nanlint_server.ops.resolved import entry_of, is_constant
+from nanlint_server.ops.schemas import MICROSOFT
 
-Caller = tuple[Node, Function] | None
-
-_PRODUCTS = frozenset({"MatMul", "Gemm", "Conv"})
 _WIDENED_BYTES = 2**29
-RUNTIME_DOMAIN = "com.microsoft"
 
 
 def computed(node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
-    if node.domain != RUNTIME_DOMAIN:
+    if node.domain != MICROSOFT or entry_of(node, opsets).kernel:
         return evaluate(node, opsets, operands)
     from nanlint_server.engines.contrib import by_runtime
 
@@ -79,19 +77,19 @@ class NumpyEngine(Engine):
         values = {
             name: self.retyped(fed) for name, fed in bound_inputs(model.graph, feeds, self.retype).items()
         }
-        run = _Run(self, model, nested, whole=only is None)
+        run = _ModelRun(self, model, nested, whole=only is None)
         return run.graph(Frame(model.graph, model.opsets), values, only)
 
     def compute(self, node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
         """The results of an op that runs no subgraph."""
-        if node.op in _PRODUCTS and len(operands) > 1 and (forms := self._weights.get(id(operands[1]))):
+        if len(operands) > 1 and (forms := self._weights.get(id(operands[1]))) and _widens_weight(node):
             if len(forms) == 1 and 2 * forms[0].nbytes <= self._room:
                 forms.append(widen(forms[0]))
                 self._room -= forms[1].nbytes
             operands = [operands[0], forms[-1], *operands[2:]]
         if not self.retype:
             return computed(node, opsets, operands)
-        if node.op == "Cast" and (target := self.retype.get(node.attributes.values.get("to", 0))):
+        if entry_of(node).casts and (target := self.retype.get(node.attributes.values.get("to", 0))):
             node = _cast_to(node, target)
         return [self.retyped(result) for result in computed(node, opsets, operands)]
 
@@ -114,7 +112,7 @@ class NumpyEngine(Engine):
         # A widened copy of every weight could take four times the model's memory.
         if array is not stored and (array.nbytes <= stored.nbytes or array.size <= limits.SMALL_ELEMENTS):
             self._retyped[tensor] = array
-        if self._room and is_half(array):
+        if self._room and dtypes.is_half(array):
             self._weights.setdefault(id(array), [array])
         return array
 
@@ -135,14 +133,15 @@ class ModuloEngine(NumpyEngine):
         own_kernel = node.lowering is not None and (node.lowering.fused or node.is_inner)
         # Before opset 7 an attribute aligns the operands, and there is no broadcast to misread.
         aligned = "axis" in node.attributes.values
-        if (
-            node.op in ELEMENTWISE_BROADCAST
-            and node.domain in STANDARD_DOMAINS
-            and not (own_kernel or aligned)
-        ):
+        if entry_of(node).broadcast and not (own_kernel or aligned):
             shape = reserve_joint(*operands)
             operands = [_read_by_modulo(x, shape) for x in operands]
         return super().compute(node, opsets, operands)
+
+
+def _widens_weight(node: Node) -> bool:
+    entry = entry_of(node)
+    return entry.wide and Role.WEIGHT in entry.role(1)
 
 
 def _read_by_modulo(x: Array, shape: tuple[int, ...]) -> Array:
@@ -158,38 +157,37 @@ def _cast_to(node: Node, dtype: int) -> Node:
     return node.replace(attributes=Attributes(items))
 
 
-@lru_cache(maxsize=4096)
-def _in_call(node: Node, call: Node, function: Function) -> Node:
-    """A node of a function's body, with the attributes of one call."""
-    given: dict[str, Attribute] = {i.name: i for i in (*function.defaults.items, *call.attributes.items)}
-    return node.replace(attributes=node.attributes.bound(given))
-
-
-class _Run:
+class _ModelRun:
     """One run of a model. With `whole`, nodes that no output needs are run too."""
 
     def __init__(self, engine: NumpyEngine, model: Model, nested: bool, whole: bool) -> None:
         self.engine = engine
-        self.functions = {function.key: function for function in model.functions}
+        self.functions = Functions(model.functions)
         self.nested = nested
         self.whole = whole
         self.live_bytes = 0
 
     def graph(
-        self, frame: Frame, values: dict[str, Any], only: Collection[str] | None, caller: Caller = None
+        self,
+        frame: Frame,
+        values: dict[str, Any],
+        only: Collection[str] | None,
+        arguments: Arguments | None = None,
     ) -> Trace:
         held: dict[str, int] = {}
         shown = self.nested or not frame.path
         for index, node, frees in self.engine.tasks(frame.graph, only):
-            if caller and node.attributes.has_refs:
-                node = _in_call(node, *caller)
+            if arguments is not None:
+                node = bound(node, arguments)
             operands = [self.read(frame, values, name) if name else None for name in node.inputs]
             try:
-                function = self.functions.get((node.domain, node.op, node.overload))
+                function = self.functions.called_by(node)
                 if function:
                     results = yield from self.call(frame, index, node, function, operands)
-                elif node.op in CONTROL and node.domain in STANDARD_DOMAINS:
-                    results = yield from self.control(frame, index, node, operands, values, caller)
+                elif node.attributes.graphs and (control := entry_of(node, frame.opsets).control):
+                    results = yield from self.control(
+                        frame, index, node, control, operands, values, arguments
+                    )
                 else:
                     results = self.engine.compute(node, frame.opsets, operands)
                 self.hold(node, results, held)
@@ -220,7 +218,7 @@ class _Run:
         return self.engine.elements(name, value) if isinstance(value, Tensor) else value
 
     def hold(self, node: Node, results: list[Any], held: dict[str, int]) -> None:
-        if node.op == "Constant":
+        if is_constant(node):
             return
         for name, result in zip(node.outputs, results, strict=True):
             if name:
@@ -232,8 +230,8 @@ class _Run:
                 f"past the memory limit of {limits.LIVE_BYTES / 2**30:g} GiB"
             )
 
-    def inner(self, frame: Frame, values: dict[str, Any], caller: Caller) -> Trace:
-        return self.graph(frame, values, None if self.whole else output_names(frame.graph), caller)
+    def inner(self, frame: Frame, values: dict[str, Any], arguments: Arguments | None) -> Trace:
+        return self.graph(frame, values, None if self.whole else output_names(frame.graph), arguments)
 
     def call(self, frame: Frame, index: int, node: Node, function: Function, operands: list[Any]) -> Trace:
         if sum(not label for _, label, _ in frame.path) >= limits.CALL_DEPTH:
@@ -243,10 +241,17 @@ class _Run:
         values = {
             value.name: operands[i] if i < len(operands) else None for i, value in enumerate(body.inputs)
         }
-        return _fitted((yield from self.inner(inner, values, (node, function))), node)
+        return _fitted((yield from self.inner(inner, values, arguments_of(node, function))), node)
 
     def control(
-        self, frame: Frame, index: int, node: Node, operands: list[Any], outer: dict[str, Any], caller: Caller
+        self,
+        frame: Frame,
+        index: int,
+        node: Node,
+        control: Control,
+        operands: list[Any],
+        outer: dict[str, Any],
+        arguments: Arguments | None,
     ) -> Trace:
         def enter(attribute: str, given: list[Any], round_: int) -> Trace:
             graph: Graph = node.attributes.values[attribute]
@@ -255,11 +260,11 @@ class _Run:
             values.update(zip((value.name for value in graph.inputs), given, strict=False))
             base = frame.graph.nodes.start(index, frame.base)
             inner = Frame(graph, frame.opsets, base, (*frame.path, (index, attribute, round_)), frame)
-            return self.inner(inner, values, caller)
+            return self.inner(inner, values, arguments)
 
         try:
-            results = yield from CONTROL[node.op](Call(node, version_in(frame.opsets)), enter, operands)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            results = yield from control.run(KernelCall(node.operation, frame.opsets), enter, operands)
+        except BAD_OPERANDS as error:
             raise KernelError.of(error) from error
         return _fitted([self.engine.retyped(result) for result in results], node)
 

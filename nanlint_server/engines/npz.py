@@ -12,7 +12,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.atomic import replacing
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.kernels.call import KernelError, reserve
+from nanlint_server.ops.kernels import KernelError, reserve
 
 
 def load_npz(path: Path) -> dict[str, Array]:

@@ -27,8 +27,8 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor, Type
-from nanlint_server.ops.families import RANDOM
-from nanlint_server.ops.kernels.creation import seed_of
+from nanlint_server.ops.kernels import seed_of
+from nanlint_server.ops.resolved import entry_of, is_constant
 
 # A trace exposes this many nodes in one session, and fewer once their results prove large.
 _SLICE_NODES = 64
@@ -136,7 +136,7 @@ def _part_of(
     nodes = Block(task.node.replace(name=_NODE_NAME.format(task.index)) for task in tasks)
     declared = {value.name: value.type for value in (*graph.values, *graph.outputs, *graph.inputs)}
     # onnxruntime packs a constant operand of a product, and may then round differently.
-    constants = {node.outputs[0] for node in graph.nodes if node.op == "Constant"}
+    constants = {node.outputs[0] for node in graph.nodes if is_constant(node)}
     part = Graph(graph.name, nodes=nodes)
     part.outputs.extend(Value(name, declared.get(name) if whole else None) for name in wanted)
     large = {}
@@ -163,9 +163,9 @@ def _seed_random_ops(nodes: Any) -> None:
     for node in nodes:
         for attribute in node.attribute:
             _seed_random_ops(attribute.g.node)
-        if node.op_type in RANDOM and all(attribute.name != "seed" for attribute in node.attribute):
-            seed = seed_of(Node(node.op_type, (), tuple(node.output)))
-            node.attribute.append(make_attribute("seed", float(seed)))
+        named = Node(node.op_type, (), tuple(node.output), domain=node.domain)
+        if entry_of(named).random and all(attribute.name != "seed" for attribute in node.attribute):
+            node.attribute.append(make_attribute("seed", float(seed_of(named.value))))
 
 
 def _type_of(value: Any, declared: Type | None, whole: bool) -> Type:

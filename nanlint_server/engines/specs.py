@@ -8,13 +8,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nanlint_server.engines.base import converted
-from nanlint_server.engines.uses import Use, needs_positive
+from nanlint_server.engines.consumers import Consumer
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Value
 from nanlint_server.ir.types import Type
-from nanlint_server.ops.kernels.call import KernelError, reserve
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.kernels import KernelError, reserve
 
 # A float without a declared range. The whole type would overflow every sum, and say nothing of the graph.
 ASSUMED_REACH = 10.0
@@ -105,7 +106,7 @@ def tensor_type(value: Value) -> Type:
 def spec_of(
     value: Value,
     shape: tuple[int, ...],
-    uses: list[Use],
+    uses: list[Consumer],
     ranges: Mapping[str, tuple[float, float]],
     room: int,
 ) -> Spec:
@@ -117,7 +118,7 @@ def spec_of(
         raise NanlintError(f"cannot make up the input `{name}`: {error}") from None
     outer = value.type.element if value.type and value.type.kind == "optional" else value.type
     # A lone number is mostly a setting: a temperature, a scale, a rate.
-    positive = any(map(needs_positive, uses)) or math.prod(shape) == 1 or _is_settings(shape, uses)
+    positive = any(use.needs_positive for use in uses) or math.prod(shape) == 1 or _is_settings(shape, uses)
     spec = Spec(name, dtype, shape, 0, 1, "type", positive, outer is not None and outer.kind == "seq")
     if dtype not in dtypes.FLOATS and dtype not in dtypes.INTEGERS:
         return spec
@@ -131,14 +132,17 @@ def spec_of(
         return spec.within(-ASSUMED_REACH, ASSUMED_REACH, "assumed")
     if _LENGTH.search(name):
         return spec.within(1, room, "length")
-    counts = len(shape) < 2 or any(map(needs_positive, uses))
+    counts = len(shape) < 2 or any(use.needs_positive for use in uses)
     return spec.within(1, 3, "assumed") if counts else spec._replace(basis="assumed")
 
 
-def _is_settings(shape: tuple[int, ...], uses: list[Use]) -> bool:
+def _is_settings(shape: tuple[int, ...], uses: list[Consumer]) -> bool:
     """Whether this is a few numbers, each picked out for a use of its own."""
     return (
-        len(shape) == 1 and shape[0] <= 8 and bool(uses) and all(u.through[:1] == ("Gather",) for u in uses)
+        len(shape) == 1
+        and shape[0] <= 8
+        and bool(uses)
+        and all(u.through and Role.TABLE in u.through[0].role for u in uses)
     )
 
 

@@ -9,23 +9,17 @@ from functools import partial
 import numpy as np
 
 from nanlint_server.engines.base import converted
-from nanlint_server.engines.uses import Use, Uses, needs_positive
+from nanlint_server.engines.consumers import Consumer, Consumers
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor
-from nanlint_server.ops.families import NORMS
-from nanlint_server.ops.kernels.call import KernelError, reserve
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.kernels import KernelError, reserve
+from nanlint_server.ops.resolved import resolve
 
 Loader = Callable[[Tensor], Array | None]
-
-_SCALES = {("Mul", 0), ("Mul", 1), ("BatchNormalization", 1), *((op, 1) for op in NORMS)}
-_QUANTISER_SCALES = {
-    ("DequantizeLinear", 1), ("QuantizeLinear", 1),
-    *((op, slot) for op in ("QLinearMatMul", "QLinearConv") for slot in (1, 4, 6)),
-}  # fmt: skip
-_QUANTISED = {"DequantizeLinear", "MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv"}
 
 
 def generator_for(seed: int, name: str) -> np.random.Generator:
@@ -38,7 +32,7 @@ class StandIns:
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
-        self._uses: dict[tuple[str, tuple[int, ...]], list[Use]] = {}
+        self._uses: dict[tuple[str, tuple[int, ...]], list[Consumer]] = {}
         self._made: dict[tuple[str, tuple[int, ...], int], Array] = {}
 
     @property
@@ -47,7 +41,7 @@ class StandIns:
 
     def supply(self, model: Model, loader: Loader | None = None) -> Model:
         """The model with every tensor readable: from `loader` if it has the elements, else as a stand-in."""
-        uses = Uses(model)
+        uses = Consumers(model)
 
         def tensor_for(tensor: Tensor, name: str, graph: Graph) -> Tensor:
             if not tensor.external and tensor.array() is not None:
@@ -63,13 +57,23 @@ class StandIns:
         return replace(model, graph=_with_tensors(model.graph, tensor_for), functions=functions)
 
     def promise(
-        self, name: str, dtype: int, shape: tuple[int, ...], uses: Uses, graph: Graph, inner_name: str = ""
+        self,
+        name: str,
+        dtype: int,
+        shape: tuple[int, ...],
+        uses: Consumers,
+        graph: Graph,
+        inner_name: str = "",
     ) -> Callable[[], Array]:
         """Notes that a weight is missing. Its stand-in is made when the result is called."""
         if (name, shape) not in self._uses:
             # A stored variance meets its epsilon before it meets the root.
-            added = uses.of(graph, inner_name or name, frozenset({"Add"}))
-            guarded = (use for use in added if needs_positive(use) and use.through.count("Add") == 1)
+            added = uses.of(graph, inner_name or name, Role.ADDED)
+            guarded = (
+                use
+                for use in added
+                if use.needs_positive and sum(Role.ADDED in step.role for step in use.through) == 1
+            )
             self._uses[name, shape] = [*uses.of(graph, inner_name or name), *guarded]
         return partial(self._make, name, shape, dtype)
 
@@ -86,7 +90,7 @@ class StandIns:
         return self._made[key]
 
 
-def _floats(generator: np.random.Generator, shape: tuple[int, ...], uses: list[Use]) -> Array:
+def _floats(generator: np.random.Generator, shape: tuple[int, ...], uses: list[Consumer]) -> Array:
     centre, spread = _distribution(shape, uses)
     # Uniform, because it is bounded, and several times faster to draw than normal.
     values = np.asarray(generator.random(shape, np.float32))
@@ -95,51 +99,41 @@ def _floats(generator: np.random.Generator, shape: tuple[int, ...], uses: list[U
     return values
 
 
-def _distribution(shape: tuple[int, ...], uses: list[Use]) -> tuple[float, float]:
+def _distribution(shape: tuple[int, ...], uses: list[Consumer]) -> tuple[float, float]:
     """The middle of the values, and how far they lie from it."""
-    slots = {(use.node.op, use.slot) for use in uses}
-    if slots & _QUANTISER_SCALES:
+    if any(Role.QUANTIZER_SCALE in use.role for use in uses):
         return 0.002, 0.001
     if fan_in := max((_fan_in(shape, use) for use in uses), default=0):
         # A product then has a third of its operand's variance, so that residual sums grow slowly.
         return 0.0, 1 / math.sqrt(fan_in)
-    if any(map(needs_positive, uses)):
+    if any(use.needs_positive for use in uses):
         return 1.0, 0.5
-    if slots & _SCALES and not any("Gather" in use.through for use in uses):
+    is_table = any(Role.TABLE in step.role for use in uses for step in (use, *use.through))
+    if not is_table and any(Role.GAIN in use.role for use in uses):
         return 1.0, 0.1
     return 0.0, 0.1
 
 
-def _fan_in(shape: tuple[int, ...], use: Use) -> int:
+def _fan_in(shape: tuple[int, ...], use: Consumer) -> int:
     """How many of the weight's elements are summed into one result, or 0 if the op is no product."""
-    op, attributes = use.node.op, use.node.attributes.values
-    if len(shape) < 2:
-        return math.prod(shape) if op in ("MatMul", "Einsum") else 0
-    if op == "Conv" and use.slot == 1:
-        return math.prod(shape[1:])
-    if op == "ConvTranspose" and use.slot == 1:
-        taps = math.prod(shape[2:]) // math.prod(attributes.get("strides") or [1])
-        return shape[0] // (attributes.get("group") or 1) * max(taps, 1)
-    if op in ("MatMul", "Gemm") and use.slot < 2:
-        turned = use.through.count("Transpose") + attributes.get("transB" if use.slot else "transA", 0)
-        return shape[-2] if (use.slot + turned) % 2 else shape[-1]
-    if op in ("LSTM", "GRU", "RNN") and use.slot in (1, 2):
-        return shape[-1]
-    return max(shape[-2:]) if op == "Einsum" else 0
+    turns = sum(bool(step.entry.move and step.entry.move.transposes) for step in use.through)
+    return use.entry.fan_in(resolve(use.node), use.slot, shape, bool(turns % 2)) if use.entry.fan_in else 0
 
 
-def _others(dtype: int, generator: np.random.Generator, shape: tuple[int, ...], uses: list[Use]) -> Array:
+def _others(
+    dtype: int, generator: np.random.Generator, shape: tuple[int, ...], uses: list[Consumer]
+) -> Array:
     if dtype == dtypes.STRING:
         return np.full(shape, "", object)
     if dtype == dtypes.BOOL:
         # Stored masks are mostly causal. Any other could hide a whole row.
         square = len(shape) >= 2 and shape[-1] == shape[-2]
         return np.tril(np.ones(shape, bool)) if square else np.ones(shape, bool)
-    if dtype in dtypes.INTEGERS and any(use.node.op in _QUANTISED for use in uses):
+    if dtype in dtypes.INTEGERS and any(Role.QUANTIZED in use.role for use in uses):
         low, high = dtypes.INTEGERS[dtype]
         return generator.integers(max(low, -127), min(high, 255), shape, np.int16, endpoint=True)
     # Stored integers are mostly indices, and 0 is valid in any table.
-    return np.full(shape, any(map(needs_positive, uses)), np.int8)
+    return np.full(shape, any(use.needs_positive for use in uses), np.int8)
 
 
 def _with_tensors(graph: Graph, tensor_for: Callable[[Tensor, str, Graph], Tensor]) -> Graph:

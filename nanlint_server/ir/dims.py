@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache, reduce
+from threading import Lock
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -117,13 +118,17 @@ Shape = tuple[Dim, ...]
 
 
 _interned: WeakValueDictionary[str, Sym] = WeakValueDictionary()
+_interning = Lock()
 
 
 def _sym(terms: Terms) -> Sym:
     key = "+".join(sorted([f"{n}*{'*'.join([a.key for a in atoms])}" for atoms, n in terms.items()]))
     found = _interned.get(key)
     if found is None:
-        found = _interned[key] = Sym(terms, key)
+        made = Sym(terms, key)
+        # Another thread may have made the same expression meanwhile.
+        with _interning:
+            found = _interned.setdefault(key, made)
     return found
 
 

@@ -94,3 +94,7 @@ def round_to(values: Array, dtype: int) -> Array:
     """The nearest values of `dtype`, kept in the array's own type."""
     with np.errstate(all="ignore"):
         return values.astype(to_numpy(dtype)).astype(values.dtype)
+
+
+def is_half(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.itemsize == 2 and value.dtype.kind in "fV"

@@ -49,16 +49,6 @@ class Attributes:
         """Attributes typed after their Python values. An array becomes a tensor."""
         return cls(_typed(name, value) for name, value in values.items())
 
-    def bound(self, caller: Mapping[str, Attribute]) -> "Attributes":
-        """These attributes inside one call of their function. A reference to nothing is left out."""
-        if not self.has_refs:
-            return self
-        return Attributes(
-            caller[item.ref]._replace(name=item.name) if item.ref else item
-            for item in self.items
-            if not item.ref or item.ref in caller
-        )
-
 
 def _typed(name: str, value: Any) -> Attribute:
     if isinstance(value, list | tuple):
@@ -86,6 +76,30 @@ class Lowering(NamedTuple):
     fused: bool = False
 
 
+class Operation(NamedTuple):
+    """All that a node says besides its names. Equal operations on equal operands give equal results."""
+
+    op: str
+    domain: str  # empty for the standard one, however the file spells it
+    overload: str
+    attributes: Attributes
+    operands: int
+    omitted: tuple[int, ...]  # the operand slots that are left out
+    results: tuple[bool, ...]  # whether each is named
+    same_operands: bool  # there are two, and they are one value
+    lowered_from: str  # as in `Lowering.op`
+    fused: bool
+
+    def node(self) -> "Node":
+        """A node of its own that reads `in0`, `in1`, ... and gives `out0`, `out1`, ..."""
+        inputs = tuple(f"in{slot}" * (slot not in self.omitted) for slot in range(self.operands))
+        outputs = tuple(f"out{slot}" * named for slot, named in enumerate(self.results))
+        return Node(self.op, inputs, outputs, self.attributes, domain=self.domain)
+
+
+_ONE_RESULT = (True,)
+
+
 class Node:
     """One op. An empty name among `inputs` or `outputs` is a slot left out.
 
@@ -94,8 +108,8 @@ class Node:
     """
 
     __slots__ = (
-        "attributes", "broken", "domain", "inputs", "key", "layout", "lowering", "name", "op", "outputs",
-        "overload",
+        "attributes", "broken", "domain", "inputs", "layout", "lowering", "name", "op", "operation",
+        "outputs", "overload",
     )  # fmt: skip
 
     def __init__(
@@ -121,18 +135,23 @@ class Node:
         self.layout = layout  # readers may leave it to `Parsed.layout`
         self.lowering = lowering
         self.broken = broken
-        # Nodes with equal keys compute the same function of their operands.
-        self.key = (
+        parts = (
             op,
-            domain,
+            "" if domain == "ai.onnx" else domain,
             overload,
             attributes,
-            (len(outputs) == 1 and outputs[0] != "") or tuple(map(bool, outputs)),
+            len(inputs),
+            tuple([slot for slot, name in enumerate(inputs) if not name]) if "" in inputs else (),
+            _ONE_RESULT if len(outputs) == 1 and outputs[0] else tuple(map(bool, outputs)),
             len(inputs) == 2 and inputs[0] == inputs[1],
+            lowering.op if lowering else "",
+            lowering.fused if lowering else False,
         )
+        # A named tuple's own constructor is a Python function, and a model has thousands of nodes.
+        self.operation = tuple.__new__(Operation, parts)
 
     def replace(self, **changes: Any) -> "Node":
-        fields = {name: getattr(self, name) for name in self.__slots__ if name != "key"}
+        fields = {name: getattr(self, name) for name in self.__slots__ if name != "operation"}
         return Node(**fields | changes)
 
     @property

@@ -16,7 +16,7 @@ from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.comments import Comments, read_comments
 from nanlint_server.lint.report import Report
-from nanlint_server.ops.step import Skipped, Stretch
+from nanlint_server.ops.events import Skipped, Stretch
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.registry import RULES
 from nanlint_server.rules.review import Review

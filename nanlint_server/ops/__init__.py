@@ -1,1 +1,1 @@
-"""What each op means: its schema, shape, value and bounds, and what it does to a NaN or Inf."""
+"""All that is known of each op: one entry an op, in `onnx`, `onnx_ml` and `microsoft`."""

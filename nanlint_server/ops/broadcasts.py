@@ -5,7 +5,7 @@ from typing import Literal
 
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape, Source
-from nanlint_server.ops.step import Stretch
+from nanlint_server.ops.events import Stretch
 
 Verdict = Literal["right", "leading-ones", "wrong", "undecided"]
 

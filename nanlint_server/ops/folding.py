@@ -6,20 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from nanlint_server import limits
+from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.facts import ABSENT, Fact
-from nanlint_server.ops.families import CASTS, ELEMENTWISE, RANDOM, adds_zeros, moved_operands
-from nanlint_server.ops.kernels import KernelError, evaluate, has_own_kernel
-from nanlint_server.ops.step import Skipped
-from nanlint_server.ops.use import Use
+from nanlint_server.ops.common.moves import adds_zeros, moved_operands
+from nanlint_server.ops.events import Skipped
+from nanlint_server.ops.kernels import KernelError
+from nanlint_server.ops.op_context import OpContext
 
 # ONNX's reference implementations loop in Python.
 _REFERENCE_ELEMENTS = 1024
-_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
-_PASS_OVER_NAN = ("ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool")
-_NEVER = RANDOM | {"Dropout", "ImageDecoder", "RegexFullMatch"}
 
 
 def _single(operand: Fact) -> Array | None:
@@ -28,98 +25,75 @@ def _single(operand: Fact) -> Array | None:
     return operand.fill
 
 
-def _elements(shape: Shape | None) -> float:
+def element_count(shape: Shape | None) -> float:
     sizes = dims.static(shape)
     return math.inf if sizes is None else math.prod(size or 1 for size in sizes)
 
 
-def _filled(use: Use) -> list[Array] | None:
+def _filled(op: OpContext) -> list[Array] | None:
     """The results of an op that makes one repeated element from others, whatever the shapes are."""
-    if use.op in ELEMENTWISE:
-        operands = use.operands[:1] if use.op in CASTS else use.operands
-        singles = [_single(operand) for operand in operands]
-        if all(
-            single is not None or operand is ABSENT for single, operand in zip(singles, operands, strict=True)
-        ):
-            return _run(use, singles)
-    elif (data := moved_operands(use.node)) and not adds_zeros(use.node):
-        first = _single(use[0])
+    if op.entry.elementwise:
+        singles = [_single(operand) for operand in op.value_operands]
+        pairs = zip(singles, op.value_operands, strict=True)
+        if all(single is not None or operand is ABSENT for single, operand in pairs):
+            return _run(op, singles)
+    elif (data := moved_operands(op)) and not adds_zeros(op):
+        first = _single(op[0])
         if first is not None and all(
-            (s := _single(use[i])) is not None and s.tobytes() == first.tobytes() for i in data
+            (s := _single(op[i])) is not None and s.tobytes() == first.tobytes() for i in data
         ):
-            return [first] * len(use.dtypes)
+            return [first] * len(op.dtypes)
     return None
 
 
-def _run(use: Use, inputs: list[Array | None]) -> list[Array] | None:
-    if use.op == "CastLike":
-        inputs = [inputs[0], np.zeros((), dtypes.to_numpy(use.dtypes[0]))]
+def _run(op: OpContext, inputs: list[Array | None]) -> list[Array] | None:
+    if len(inputs) < len(op.operands):
+        inputs = [*inputs, np.zeros((), dtypes.to_numpy(op.dtypes[0]))]
     try:
-        return evaluate(use.node, use.setting.opsets, inputs)
+        return op.run(inputs)
     except KernelError:
         return None
 
 
-def _is_defined(use: Use) -> bool:
-    """False where backends differ on the result."""
-    if use.op in _PASS_OVER_NAN:
-        return not use[0].bounds.nan
-    if use.op == "Clip" and use.version >= 11:
-        ends = zip((use[1], use[2]), use[0].bounds[:2], (-math.inf, math.inf), strict=True)
-        return not any(bound is ABSENT and end == inf for bound, end, inf in ends)
-    if use.op == "AveragePool":
-        return not (use.get("ceil_mode") and use.get("count_include_pad"))
-    target, (low, high, nan) = use.dtypes[0], use[0].bounds
-    if use.op not in CASTS or use[0].dtype not in dtypes.FLOATS or target not in dtypes.INTEGERS:
-        return True
-    least, most = dtypes.INTEGERS[target]
-    return target == dtypes.BOOL or (not nan and least - 1 < low and high < most + 1)
+def _may_fold(op: OpContext) -> bool:
+    entry = op.entry
+    if entry.random or entry.random_in_training or (op.operation.domain and not entry.kernel):
+        return False
+    return all(op.dtypes) and (entry.foldable is None or entry.foldable(op))
 
 
-def _work(use: Use, shapes: Sequence[Shape | None]) -> float:
-    sizes = [_elements(operand.shape) for operand in use.operands if operand is not ABSENT]
-    result = _elements(shapes[0])
-    if use.op == "Einsum":
-        return math.prod(sizes)
-    if use.op == "MatMul":
-        return result * _elements((use[0].shape or ())[-1:])
-    if use.op.endswith("Pool"):
-        return result * math.prod(use.get("kernel_shape", ())) * 64
-    return max(result, sizes[0]) * sizes[1] if use.op in _PRODUCTS else 0
-
-
-def fold(use: Use, shapes: Sequence[Shape | None]) -> list[Array] | None:
+def fold(op: OpContext, shapes: Sequence[Shape | None]) -> list[Array] | None:
     """Each result's elements, or its one repeated element. None where they are not known."""
-    if use.operands and not use.operands[0].is_constant:
+    if op.operands and not op.operands[0].is_constant:
         return None
-    if use.op in _NEVER or not all(use.dtypes) or not _is_defined(use):
+    if not _may_fold(op):
         return None
-    if (filled := _filled(use)) is not None:
+    if (filled := _filled(op)) is not None:
         return filled
-    operands = use.operands[:1] if use.op in CASTS else use.operands
+    operands = op.value_operands
     if not all(operand.is_constant or operand is ABSENT for operand in operands):
         return None
-    own = has_own_kernel(use.op)
-    sizes = [_elements(operand.shape) for operand in operands if operand is not ABSENT]
-    if use.op not in ("NonZero", "Compress"):
-        sizes += [_elements(shape) for shape, name in zip(shapes, use.node.outputs, strict=True) if name]
+    own = op.entry.kernel is not None
+    sizes = [element_count(operand.shape) for operand in operands if operand is not ABSENT]
+    if not (own and op.entry.sized_by_data):
+        sizes += [element_count(shape) for shape, named in zip(shapes, op.results, strict=True) if named]
     largest = max(sizes, default=0)
     if largest == math.inf:
         return None
     if not own:
         # The reference implementations also loop as often as an attribute says.
-        counts = (value for value in use.node.attributes.values.values() if isinstance(value, int))
+        counts = (value for value in op.attributes.values.values() if isinstance(value, int))
         largest = max(largest, max(counts, default=0))
     small = largest <= limits.SMALL_ELEMENTS
     within = largest <= (limits.FOLD_ELEMENTS if own else _REFERENCE_ELEMENTS) and (
-        small or use.setting.may_fold
+        small or op.environment.may_fold
     )
-    if not within or _work(use, shapes) > limits.FOLD_WORK:
-        use.events.append(Skipped("fold"))
+    if not within or (op.entry.work and op.entry.work(op, element_count(shapes[0])) > limits.FOLD_WORK):
+        op.events.append(Skipped("fold"))
         return None
-    use.cost = 0 if small else int(largest)
-    results = _run(use, [_full(operand) for operand in operands])
-    if results is None or not all(map(_agrees, results, shapes, use.dtypes)):
+    op.cost = 0 if small else int(largest)
+    results = _run(op, [_full(operand) for operand in operands])
+    if results is None or not all(map(_agrees, results, shapes, op.dtypes)):
         return None
     return results
 

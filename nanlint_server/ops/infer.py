@@ -1,271 +1,245 @@
-"""The facts of one standard op's results, from those of its operands."""
+"""The facts of one op's results, from those of its operands and from its entry."""
 
-import math
-from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from nanlint_server import limits
+from nanlint_server.facts.bounds import Bounds, has_zero, nearest, of_dtype
+from nanlint_server.facts.constants import known_fact
+from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact, fact
+from nanlint_server.facts.shapes import PartialShape
+from nanlint_server.facts.taints import Taint, merged, scattered, unproven_if_empty
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape, TooComplex
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node
-from nanlint_server.ops.bounds import bounds_of
-from nanlint_server.ops.bounds.intervals import has_zero, hull, nearest, of_dtype, point
+from nanlint_server.ops.births import from_bounds, from_values, quantised_by_zero
 from nanlint_server.ops.broadcasts import stretch_of
-from nanlint_server.ops.derived import derived_items
-from nanlint_server.ops.edges import edges_of
-from nanlint_server.ops.facts import ABSENT, UNKNOWN, Bounds, Fact, Origin, Taint, fact
-from nanlint_server.ops.families import CASTS, ELEMENTWISE_BROADCAST, MOVES, NORMS
+from nanlint_server.ops.common.bounds import bounds_of
+from nanlint_server.ops.common.float_sizes import float_size_items
+from nanlint_server.ops.common.flows import undecided, worth_following
+from nanlint_server.ops.common.known_booleans import booleans_of
+from nanlint_server.ops.common.mask_rows import mask_rows_of
+from nanlint_server.ops.common.sizes import symbolic_fact
+from nanlint_server.ops.common.zeros import zeros_of
+from nanlint_server.ops.events import (
+    Birth,
+    Failure,
+    Inferred,
+    LostOrigins,
+    Refusal,
+    Refused,
+    Skipped,
+    Vanished,
+)
 from nanlint_server.ops.folding import fold
-from nanlint_server.ops.kernels import KernelError, evaluate
-from nanlint_server.ops.literals import at_precision, known_fact, literal, vanished
-from nanlint_server.ops.relations import relation_of
-from nanlint_server.ops.schemas import Schema, is_known_opset, lookup
-from nanlint_server.ops.shapes import SHAPE_RULES, Draft
+from nanlint_server.ops.hazards import Epsilon, divided_scale, hazard_in
+from nanlint_server.ops.literals import at_precision, vanished
+from nanlint_server.ops.op_context import Environment, OpContext
+from nanlint_server.ops.schemas import MICROSOFT, Schema, as_installed, is_known_opset, lookup, versions_of
 from nanlint_server.ops.signature import check_signature
-from nanlint_server.ops.step import Birth, Failure, Lost, Refusal, Refused, Skipped, Step, Vanished
-from nanlint_server.ops.symbolic import symbolic_fact
-from nanlint_server.ops.taints import limited, passed_on, undecided
-from nanlint_server.ops.taints.births import from_bounds, from_values, unproven_if_empty
-from nanlint_server.ops.truths import truths_of
-from nanlint_server.ops.use import Setting, Use
-from nanlint_server.ops.zeros import zeros_of
-
-# After these, an element that no taint spoils comes from operand elements that none spoiled.
-_KEEPS_CLEAN = MOVES | CASTS | {"Where", "Add", "Sub", "Mul", "Neg"}
-# These pass over -Inf wherever a row also holds a number.
-_SKIPS_MASKED = frozenset({"Softmax", "ReduceMax", "MaxPool", "GlobalMaxPool", "Exp"})
 
 
-def infer(node: Node, operands: tuple[Fact, ...], setting: Setting, scope: str) -> Step:
+def infer(node: Node, operands: tuple[Fact, ...], environment: Environment, scope: str) -> Inferred:
     """For a node that holds no subgraph to walk and calls no local function."""
-    use = Use(node, operands, setting, scope)
+    op = OpContext(node, operands, environment, scope)
     try:
-        schema = schema_of(use)
-        results = _unmodelled(use) if schema is None else _standard(use, schema)
+        results = _results(op) if fits_schema(op) else _unmodelled(op)
     except Refused as refused:
-        use.events = list(refused.refusals)
-        results = unknown_results(use)
-    return Step(operands, tuple(results), tuple(use.events), use.specific, use.cost)
+        op.events = list(refused.refusals)
+        results = unknown_results(op)
+    return Inferred(operands, tuple(results), tuple(op.events), op.names.were_read, op.cost)
 
 
-def unknown_results(use: Use) -> list[Fact]:
-    return [fact(taints=limited(undecided(use), use.events))] * len(use.dtypes)
+def unknown_results(op: OpContext) -> list[Fact]:
+    return [fact(taints=worth_following(undecided(op), op.events))] * len(op.dtypes)
 
 
-def check_domain(use: Use) -> str:
-    """The node's domain, with the standard one as an empty string."""
-    domain = "" if use.node.domain == "ai.onnx" else use.node.domain
-    if domain not in use.setting.opsets and not use.node.lowering:
+def check_domain(op: OpContext) -> None:
+    domain = op.operation.domain
+    if domain not in op.opsets and not op.operation.lowered_from:
         message = f"the domain `{domain}` is not imported"
         raise Refused(Refusal("unknown-op", message, hint=f'add `"{domain}" : 1` to `opset_import`'))
-    return domain
 
 
-def schema_of(use: Use) -> Schema | None:
-    """The op's schema, once the node is found to fit it. None for an op that nothing is known about."""
-    node, opsets = use.node, use.setting.opsets
-    domain = check_domain(use)
-    schema = lookup(node.op, opsets.get(domain, 0), domain)
-    if not is_known_opset(use.version) or (schema is None and (domain or _is_runtimes_own(use))):
-        return None
-    # GroupNormalization 18 was deprecated after runtimes had shipped it, and they still run it.
-    if schema is None or (schema.deprecated and node.op != "GroupNormalization"):
-        raise Refused(Refusal("unknown-op", f"there is no op `{node.op}` in opset {opsets.get(domain, 0)}"))
-    check_signature(use, schema)
-    return schema
-
-
-def _is_runtimes_own(use: Use) -> bool:
-    """onnxruntime's optimiser saves a few ops of its own under the standard domain."""
-    if use.op == "LayerNormalization":
-        return "com.microsoft" in use.setting.opsets
-    return use.op in ("SimplifiedLayerNormalization", "MemcpyFromHost", "MemcpyToHost")
-
-
-def _unmodelled(use: Use) -> list[Fact]:
-    node = use.node
-    use.events.append(
-        Skipped("op", node.spelling if node.lowering or not node.domain else f"{node.domain}.{node.op}")
-    )
-    return unknown_results(use)
-
-
-def _standard(use: Use, schema: Schema) -> list[Fact]:
-    if use.op == "Constant":
-        return [_constant(use)]
-    if use.node.attributes.graphs or use.node.attributes.has_refs:
-        return unknown_results(use) if use.node.attributes.has_refs else _unmodelled(use)
-    drafts = _drafts(use)
-    shapes = [_completed(use, index, draft) for index, (draft, _) in enumerate(drafts)]
-    if use.op == "ConstantOfShape":
-        tensor = use.get("value")
-        return [_literal(use, shapes[0], tensor.array() if tensor else np.zeros((), np.float32), fills=True)]
-    if (
-        use.op in ELEMENTWISE_BROADCAST
-        and use.version >= 7
-        and not (use.node.lowering and use.node.lowering.fused)
-    ):
-        use.events += [] if use.twice else stretch_of([operand.shape for operand in use.operands], shapes[0])
-    if any(container for _, container in drafts) or check_domain(use):
-        taints = limited(undecided(use), use.events)
-        rows = zip(use.dtypes, shapes, drafts, strict=True)
-        return [
-            fact(t, shape, bounds=of_dtype(t), taints=taints, container=draft[1]) for t, shape, draft in rows
-        ]
-    folded = fold(use, shapes)
-    return [
-        (_folded(use, index, shape, folded[index]) if folded else _computed(use, index, shape))
-        if name
-        else UNKNOWN
-        for index, (name, shape) in enumerate(zip(use.node.outputs, shapes, strict=True))
-    ]
-
-
-def _drafts(use: Use) -> Sequence[tuple[Draft, tuple[str, ...]]]:
-    """Each result's shape, and the sequence or optional that holds it."""
-    domain, count = check_domain(use), len(use.dtypes)
-    if domain or use.op not in SHAPE_RULES:
-        from nanlint_server.ops.shapes.fallback import infer_with_onnx
-
-        return infer_with_onnx(use, domain)
+def fits_schema(op: OpContext) -> bool:
+    """False for an op whose signature is not known. Raises Refused for a node that does not fit it."""
+    check_domain(op)
+    domain, schema = op.operation.domain, op.schema
+    if not is_known_opset(op.version, domain) or (schema is None and domain):
+        return False
+    if schema is None or not _is_in_opset(op, schema):
+        raise Refused(Refusal("unknown-op", f"there is no op `{op.name}` in opset {op.version}"))
     try:
-        found = SHAPE_RULES[use.op](use)
-    except TooComplex:
-        found = None
-    container = use[0].container if use.op == "Identity" else ()
+        check_signature(op, schema)
+    except Refused:
+        if domain == MICROSOFT and as_installed(op.name) != schema:
+            return False
+        raise
+    return True
+
+
+def _is_in_opset(op: OpContext, schema: Schema) -> bool:
+    if lookup(op.name, op.version, op.operation.domain) is None:
+        # Only onnxruntime has it here. Where a later opset has it too, a file that shows no sign of
+        # onnxruntime's optimiser just names too old an opset.
+        return MICROSOFT in op.opsets or not versions_of(op.name)
+    # Runtimes still run a version that was deprecated only so that a later one could replace it.
+    return not schema.deprecated or not versions_of(op.name, op.operation.domain)[-1].deprecated
+
+
+def _count_as_unmodelled(op: OpContext) -> None:
+    domain = "" if op.operation.lowered_from else op.operation.domain
+    op.events.append(Skipped("op", f"{domain}.{op.name}" if domain else op.spelling))
+
+
+def _unmodelled(op: OpContext) -> list[Fact]:
+    _count_as_unmodelled(op)
+    return unknown_results(op)
+
+
+def _results(op: OpContext) -> list[Fact]:
+    entry = op.entry
+    if entry.literal and not op.operands:
+        return [entry.literal(op, None)]
+    if op.attributes.graphs or op.attributes.has_refs:
+        return unknown_results(op) if op.attributes.has_refs else _unmodelled(op)
+    shapes = [_completed(op, index, shape) for index, shape in enumerate(_partial_shapes(op))]
+    if entry.literal:
+        return [entry.literal(op, shapes[0])]
+    if entry.broadcast == "numpy" and not op.operation.fused and not op.same_operands:
+        op.events += stretch_of([operand.shape for operand in op.operands], shapes[0])
+    folded = None if op.containers and any(op.containers.values()) else fold(op, shapes)
+    if not folded and entry.flow is None and _may_meet_nan(op):
+        _count_as_unmodelled(op)
     return [
-        (draft, container)
-        for draft in (found if isinstance(found, list) else [found] + [None] * count)[:count]
+        (_folded(op, index, shape, folded[index]) if folded else _computed(op, index, shape))
+        if named
+        else UNKNOWN
+        for index, (named, shape) in enumerate(zip(op.results, shapes, strict=True))
     ]
 
 
-def _completed(use: Use, index: int, draft: Draft) -> Shape | None:
-    if draft is None:
+def _may_meet_nan(op: OpContext) -> bool:
+    """False for one of ONNX's ops on integers or strings, which has no effect on a NaN to be known."""
+    types = (operand.dtype for operand in op.operands if operand is not ABSENT)
+    return bool(op.operation.domain) or any(not dtype or dtype in dtypes.FLOATS for dtype in types)
+
+
+def _partial_shapes(op: OpContext) -> list[PartialShape]:
+    found: PartialShape | list[PartialShape] = None
+    if op.entry.shape:
+        with suppress(TooComplex):
+            found = op.entry.shape(op)
+    elif op.operation.domain != MICROSOFT:
+        from nanlint_server.ops.reference_shapes import infer_with_onnx
+
+        found = infer_with_onnx(op)
+    count = len(op.dtypes)
+    return [*(found if isinstance(found, list) else [found]), *[None] * count][:count]
+
+
+def _completed(op: OpContext, index: int, partial_shape: PartialShape) -> Shape | None:
+    if partial_shape is None:
         return None
     # New symbols would make each repeated layer after a half-typed line differ, and so be worked out anew.
-    if None in draft and any(operand.shape is None and operand is not ABSENT for operand in use.operands):
+    if None in partial_shape and any(
+        operand.shape is None and operand is not ABSENT for operand in op.operands
+    ):
         return None
-    if len(draft) > limits.RANK:
-        message = f"the result has rank {len(draft)}, past the limit of {limits.RANK}"
-        use.events.append(Failure("not-analysed", message))
+    if len(partial_shape) > limits.RANK:
+        message = f"the result has rank {len(partial_shape)}, past the limit of {limits.RANK}"
+        op.events.append(Failure("not-analysed", message))
         return None
     return tuple(
-        use.fresh((index, axis))
-        if size is None or (isinstance(size, int) and not 0 <= size < 2**63)
-        else size
-        for axis, size in enumerate(draft)
+        op.fresh((index, axis)) if size is None or (isinstance(size, int) and not 0 <= size < 2**63) else size
+        for axis, size in enumerate(partial_shape)
     )
 
 
-def _constant(use: Use) -> Fact:
-    attributes = use.node.attributes
-    if len(attributes.items) != 1:
-        raise Refused(Refusal("bad-attribute", "`Constant` takes exactly one attribute, such as `value`"))
-    if attributes.has_refs:
-        return UNKNOWN
-    if tensor := use.get("value"):
-        use.dtypes[0] = tensor.dtype
-        return _literal(use, tensor.shape, tensor.array())
-    sparse = use.get("sparse_value")
-    if sparse and math.prod(sparse.shape) > limits.FOLD_ELEMENTS:
-        return fact(sparse.values.dtype, sparse.shape)
-    try:
-        (values,) = evaluate(use.node, use.setting.opsets, [])
-    except KernelError:
-        return UNKNOWN
-    use.dtypes[0] = dtypes.from_numpy(values.dtype)
-    return _literal(use, values.shape, values)
+def _followed(op: OpContext, taints: list[Taint], shape: Shape | None) -> tuple[Taint, ...]:
+    return worth_following(unproven_if_empty(taints, shape), op.events) if taints else ()
 
 
-def _literal(use: Use, shape: Shape | None, values: Array | None, fills: bool = False) -> Fact:
-    if values is not None and fills:
-        values = values.reshape(())
-    if any(isinstance(size, int) and size < 0 for size in shape or ()):
-        shape = None
-    found, events = literal(use.dtypes[0], shape, values, Origin(use.scope, use.node.outputs[0]), use.setting)
-    use.events += events
-    use.specific = use.specific or bool(found.taints)
-    return (
-        found.replace(taints=tuple(unproven_if_empty(list(found.taints), shape))) if found.taints else found
-    )
-
-
-def _followed(use: Use, taints: list[Taint], shape: Shape | None) -> tuple[Taint, ...]:
-    return limited(unproven_if_empty(taints, shape), use.events) if taints else ()
-
-
-def _folded(use: Use, index: int, shape: Shape | None, exact: Array) -> Fact:
-    dtype = use.dtypes[index]
+def _folded(op: OpContext, index: int, shape: Shape | None, exact: Array) -> Fact:
+    dtype = op.dtypes[index]
     shape = shape if exact.size == 1 and not exact.ndim and shape != () else exact.shape
-    values = at_precision(exact, dtype, use.setting)
-    found, taints = known_fact(dtype, shape, values), passed_on(use, index, shape)
+    values = at_precision(exact, dtype, op.environment)
+    found, taints = known_fact(dtype, shape, values), _inherited(op, index, shape)
     if dtype in dtypes.FLOATS:
-        before = use[0].value if use.op in CASTS and use[0].dtype in dtypes.FLOATS else exact
-        use.events += vanished(before, values, use.setting.effective(dtype)) if before is not None else []
-        taints = [] if found.bounds.finite else from_values(use, taints, values, shape, exact)
-    return known_fact(dtype, shape, values, _followed(use, taints, shape)) if taints else found
+        before = op[0].value if op.entry.casts and op[0].dtype in dtypes.FLOATS else exact
+        op.events += vanished(before, values, op.environment.effective(dtype)) if before is not None else []
+        taints = [] if found.bounds.finite else from_values(op, taints, values, shape, exact)
+    return known_fact(dtype, shape, values, _followed(op, taints, shape)) if taints else found
 
 
-def _computed(use: Use, index: int, shape: Shape | None) -> Fact:
-    dtype, inherited = use.dtypes[index], passed_on(use, index, shape)
-    try:
-        if not inherited and (found := symbolic_fact(use, index, shape)):
+def _inherited(op: OpContext, index: int, shape: Shape | None) -> list[Taint]:
+    if not any(operand.taints for operand in op.operands):
+        return []
+    return merged(op.entry.flow(op, index, shape)) if op.entry.flow else undecided(op)
+
+
+def _computed(op: OpContext, index: int, shape: Shape | None) -> Fact:
+    entry, dtype, taints = op.entry, op.dtypes[index], _inherited(op, index, shape)
+    if container := op.containers.get(index):
+        taints = [scattered(taint, taint.proven) for taint in taints]
+        return fact(
+            dtype,
+            shape,
+            bounds=of_dtype(dtype),
+            taints=worth_following(taints, op.events),
+            container=container,
+        )
+    with suppress(TooComplex):
+        if entry.sizes and not taints and (found := symbolic_fact(op, index, shape)):
             return found
-    except TooComplex:
-        pass
-    bounds = bounds_of(use, index)
-    is_float = dtype in dtypes.FLOATS
-    if is_float and index == 0:
-        use.events += _lost_guard(use, bounds)
-    may_be_born = index == 0 and (is_float or use.op == "QuantizeLinear")
-    taints = from_bounds(use, inherited, bounds, shape) if may_be_born else inherited
-    followed, clean = _followed(use, taints, shape), None
-    spoiled = any(operand.taints for operand in use.operands)
-    if spoiled and not any(isinstance(event, Birth | Lost) for event in use.events):
-        clean = _clean_bounds(use, index, bool(followed))
+    bounds, is_float = bounds_of(op, index), dtype in dtypes.FLOATS
+    if index == 0 and dtype not in dtypes.ARITHMETIC_FLOATS and (slot := divided_scale(entry)) is not None:
+        taints += quantised_by_zero(op, slot)
+    elif index == 0 and is_float:
+        op.events += _lost_guard(op, bounds)
+        taints = from_bounds(op, taints, bounds, shape)
+    followed, clean = _followed(op, taints, shape), None
+    spoiled = any(operand.taints for operand in op.operands)
+    if spoiled and not any(isinstance(event, Birth | LostOrigins) for event in op.events):
+        clean = _clean_bounds(op, index, bool(followed))
     if clean and not followed:
         bounds, clean = clean, None
     if dtype in dtypes.INTEGERS and bounds.low == bounds.high and not followed:
         return known_fact(dtype, shape, np.array(bounds.low, dtypes.to_numpy(dtype)))
     if index:
         return fact(dtype, shape, bounds=bounds, taints=followed, clean=clean)
-    holds_fault = followed and any(taint.some for taint in followed)
-    zeros = zeros_of(use, shape) if is_float and not holds_fault else None
+    holds_fault = followed and any(taint.proven for taint in followed)
     return fact(
         dtype,
         shape,
-        items=None if followed else derived_items(use, shape, bounds),
+        items=None if followed else float_size_items(op, shape, bounds),
         bounds=bounds,
         taints=followed,
         clean=clean,
-        relation=relation_of(use),
-        zeros=zeros,
-        truths=truths_of(use, shape) if dtype == dtypes.BOOL else None,
-        edges=edges_of(use, shape, bounds),
+        relation=entry.relation(op) if entry.relation else None,
+        zeros=zeros_of(op, shape) if is_float and not holds_fault else None,
+        booleans=booleans_of(op, shape) if dtype == dtypes.BOOL else None,
+        mask_rows=mask_rows_of(op, shape, bounds),
     )
 
 
-def _lost_guard(use: Use, bounds: Bounds) -> list[Vanished]:
+def _lost_guard(op: OpContext, bounds: Bounds) -> list[Vanished]:
     """An event if a cast rounds its operand's floor to 0, or a norm its epsilon."""
-    if use.op in CASTS and use[0].bounds.low > 0 and bounds.low == 0:
-        return [Vanished(use[0].bounds.low, use.rounding)]
-    if use.op not in NORMS or (use.op == "RMSNormalization" and not has_zero(use[0].bounds)):
+    if op.entry.casts and op[0].bounds.low > 0 and bounds.low == 0:
+        return [Vanished(op[0].bounds.low, op.rounding)]
+    guard = hazard_in(op.entry, Epsilon) if op.entry.hazards else None
+    if guard is None or not (guard.centred or has_zero(op[0].bounds)):
         return []
-    epsilon, stash = use.get("epsilon", 1e-5), use.get("stash_type", dtypes.FLOAT)
+    epsilon, stash = op.get("epsilon"), op.get("stash_type", dtypes.FLOAT)
     return [Vanished(epsilon, stash)] if stash in dtypes.FLOATS and nearest(epsilon, stash) == 0 else []
 
 
-def _clean_bounds(use: Use, index: int, still_spoiled: bool) -> Bounds | None:
+def _clean_bounds(op: OpContext, index: int, still_spoiled: bool) -> Bounds | None:
     """The bounds of the result's elements that no taint spoils."""
-    spoiled = {i: operand.clean for i, operand in enumerate(use.operands) if operand.taints}
+    spoiled = {i: operand.clean for i, operand in enumerate(op.operands) if operand.taints}
     known = {i: bounds for i, bounds in spoiled.items() if bounds}
-    if len(known) < len(spoiled) or use.dtypes[index] not in dtypes.FLOATS:
+    if not op.entry.clean or len(known) < len(spoiled) or op.dtypes[index] not in dtypes.FLOATS:
         return None
-    if use.op in _KEEPS_CLEAN or (use.op == "Div" and 1 not in known):
-        return bounds_of(use.with_bounds(known), index)
-    if use.op in _SKIPS_MASKED and not still_spoiled:
-        found = bounds_of(use.with_bounds(known), index)
-        return hull([found, point(0), point(use.op == "Softmax")]) if use.op in ("Softmax", "Exp") else found
-    return None
+    return op.entry.clean(op, bounds_of(op.with_bounds(known), index), still_spoiled)

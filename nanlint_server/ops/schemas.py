@@ -1,4 +1,4 @@
-"""The signatures of ONNX's ops. They come from a stored table, since importing `onnx` is slow."""
+"""The signatures of ONNX's and onnxruntime's ops. They are stored, since importing either is slow."""
 
 import json
 from collections.abc import Mapping
@@ -6,11 +6,10 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from nanlint_server.ops.families import ELEMENTWISE_BROADCAST
-
-__all__ = ["ELEMENTWISE_BROADCAST", "AttributeSpec", "Parameter", "Schema", "lookup", "ops_at"]
-
-TABLE = Path(__file__).with_name("schemas.json")
+ML = "ai.onnx.ml"
+MICROSOFT = "com.microsoft"
+# By the package whose ops they list. `tools/generate.py` writes them.
+TABLES = {package: Path(__file__).with_name(f"{package}_schemas.json") for package in ("onnx", "onnxruntime")}
 
 
 class Parameter(NamedTuple):
@@ -35,41 +34,56 @@ class Schema(NamedTuple):
     outputs: tuple[Parameter, ...]
     attributes: Mapping[str, AttributeSpec]
     types: Mapping[str, tuple[str, ...]]  # the types allowed, spelled as in `tensor(float)`
+    any_attributes: bool  # the checker lets it carry attributes that are not listed
 
 
 @cache
-def _stored() -> Any:
-    return json.loads(TABLE.read_bytes())
+def _stored(package: str) -> Any:
+    return json.loads(TABLES[package].read_bytes())
 
 
 @cache
-def _installed() -> Any:
-    from importlib.metadata import version
+def _installed(package: str) -> Any:
+    from importlib.metadata import distributions
 
-    if version("onnx") == _stored()["onnx"]:
-        return _stored()
-    from nanlint_server.ops.schema_table import build_table
+    if any(found.version == _stored(package)["version"] for found in distributions(name=package)):
+        return _stored(package)
+    from nanlint_server.ops.schema_table import BUILDERS
 
-    return build_table()
-
-
-def _table(opset: int) -> Any:
-    return _stored() if opset <= _stored()["opset"] else _installed()
+    return BUILDERS[package]()
 
 
-def latest_opset() -> int:
-    return int(_stored()["opset"])
+def _package(domain: str) -> str:
+    return "onnxruntime" if domain == MICROSOFT else "onnx"
 
 
-def is_known_opset(opset: int) -> bool:
-    """False for an opset newer than the installed `onnx`. Its ops may have any signature."""
-    return bool(opset <= _table(opset)["opset"])
+def latest_opset(domain: str = "") -> int:
+    """The newest opset in the stored tables, or 0 for a domain that they lack."""
+    return int(_stored(_package(domain))["opsets"].get(domain, 0))
 
 
-@lru_cache(maxsize=4096)
-def lookup(op: str, opset: int, domain: str = "") -> Schema | None:
-    table = _table(opset)
-    for since, deprecated, inputs, outputs, attributes, types in table["domains"].get(domain, {}).get(op, ()):
+def opset_of(opsets: Mapping[str, int], domain: str = "") -> int:
+    """The opset that a domain's ops are read under. Where a file names none, it is the latest."""
+    return opsets.get(domain) or (not domain and opsets.get("ai.onnx")) or latest_opset(domain)
+
+
+def imports_standard(opsets: Mapping[str, int]) -> bool:
+    return bool(opsets.get("") or opsets.get("ai.onnx"))
+
+
+def _table(opset: int, domain: str) -> Any:
+    is_newer = 0 < latest_opset(domain) < opset
+    return (_installed if is_newer else _stored)(_package(domain))
+
+
+def is_known_opset(opset: int, domain: str = "") -> bool:
+    """False for an opset newer than the installed package. Its ops may have any signature."""
+    return bool(opset <= _table(opset, domain)["opsets"].get(domain, 0))
+
+
+def _schema_in(table: Any, op: str, opset: int, domain: str) -> Schema | None:
+    for row in table["domains"].get(domain, {}).get(op, ()):
+        since, deprecated, inputs, outputs, attributes, types, any_attributes = row
         if since <= opset:
             return Schema(
                 op,
@@ -79,18 +93,34 @@ def lookup(op: str, opset: int, domain: str = "") -> Schema | None:
                 tuple(Parameter(*row) for row in outputs),
                 {name: AttributeSpec(*row) for name, row in attributes.items()},
                 {name: tuple(table["types"][index]) for name, index in types.items()},
+                any_attributes,
             )
     return None
 
 
-def versions_of(op: str) -> list[Schema]:
-    """Every version of a standard op, the oldest first."""
-    rows = reversed(_stored()["domains"][""].get(op, ()))
-    return [schema for row in rows if (schema := lookup(op, row[0]))]
+@lru_cache(maxsize=4096)
+def lookup(op: str, opset: int, domain: str = "") -> Schema | None:
+    return _schema_in(_table(opset, domain), op, opset, domain)
 
 
-def ops_at(opset: int) -> list[str]:
-    """The standard ops that a file of this opset may use."""
-    return [
-        op for op in _table(opset)["domains"][""] if (found := lookup(op, opset)) and not found.deprecated
-    ]
+def saved_as_standard(op: str) -> Schema | None:
+    """One of the ops of its own that onnxruntime's optimiser saves under the standard domain."""
+    return _schema_in(_stored("onnxruntime"), op, 1, "")
+
+
+@lru_cache(maxsize=256)
+def as_installed(op: str) -> Schema | None:
+    """One of onnxruntime's own ops as the installed release has it. They change without a new opset."""
+    return _schema_in(_installed("onnxruntime"), op, 1, MICROSOFT)
+
+
+def versions_of(op: str, domain: str = "") -> list[Schema]:
+    """Every version of an op, the oldest first."""
+    rows = reversed(_stored(_package(domain))["domains"].get(domain, {}).get(op, ()))
+    return [schema for row in rows if (schema := lookup(op, row[0], domain))]
+
+
+def ops_at(opset: int, domain: str = "") -> list[str]:
+    """The ops of a domain that a file of this opset may use."""
+    names = _table(opset, domain)["domains"].get(domain, ())
+    return [op for op in names if (found := lookup(op, opset, domain)) and not found.deprecated]

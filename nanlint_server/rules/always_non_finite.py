@@ -12,15 +12,16 @@ it is proven dropped. The fix depends on the op: a finite mask value, or a floor
 from collections.abc import Iterator
 
 from nanlint_server.analysis.result import Scope
+from nanlint_server.facts.bounds import magnitude
 from nanlint_server.ir import dtypes
-from nanlint_server.ops.bounds.intervals import magnitude
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.hazards import divided_scale
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.births import Case, cases, ending, extent, operand_values
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.stable_forms import remedy
-
-_MASK_STEPS = ("Sub", "Cast", "Unsqueeze", "Expand", "Reshape", "Identity")
 
 
 def _is_mask(scope: Scope, name: str, depth: int = 6) -> bool:
@@ -31,9 +32,9 @@ def _is_mask(scope: Scope, name: str, depth: int = 6) -> bool:
     if known.dtype in dtypes.INTEGERS or magnitude(known.bounds) == 1:
         return True
     node = scope.producer(name) if depth else None
-    return bool(
-        node and node.op in _MASK_STEPS and any(_is_mask(scope, source, depth - 1) for source in node.inputs)
-    )
+    if node is None or not (entry_of(node).keeps_values or Role.SUBTRACTED in entry_of(node).role(0)):
+        return False
+    return any(_is_mask(scope, source, depth - 1) for source in node.inputs)
 
 
 def _is_idiom(case: Case) -> bool:
@@ -48,8 +49,8 @@ def _is_idiom(case: Case) -> bool:
 
 def _message(case: Case) -> str:
     node, place = case.scope.graph.nodes[case.position], extent(case.birth)
-    if node.op == "QuantizeLinear":
-        scale = shown(case.scope, node.inputs[1])
+    if (slot := divided_scale(entry_of(node))) is not None:
+        scale = shown(case.scope, node.inputs[slot])
         return f"`{node.spelling}` divides by 0 for any input: the scale {scale} holds 0" + ending(case)
     start = f"`{node.spelling}` gives {kinds_text(case.birth.kinds)} for any input{place and ','}{place}"
     return start + operand_values(case) + ending(case)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.repairs import ReplaceText
 from nanlint_server.ir.source import AttributeLayout, Span
-from nanlint_server.ops.schemas import lookup
+from nanlint_server.ops.resolved import resolve
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.refusals import attribute_layout, refused, with_guess
 from nanlint_server.rules.review import Review
@@ -20,9 +20,7 @@ from nanlint_server.rules.spelling import nearest
 def check(review: Review) -> Iterator[Finding]:
     for scope, site, index, refusal in review.refusals("bad-attribute"):
         finding, node, name = refused(review, scope, site, index, refusal), site.item, refusal.attribute
-        schema = (
-            lookup(node.op, scope.opsets.get(node.domain, 0), node.domain) if isinstance(node, Node) else None
-        )
+        schema = resolve(node, scope.opsets).schema if isinstance(node, Node) else None
         layout = attribute_layout(review, site, name)
         if schema is None or not isinstance(node, Node) or not name or finding.hint:
             yield finding

@@ -8,12 +8,14 @@ import numpy as np
 
 from nanlint_server import limits
 from nanlint_server.analysis.result import Scope
+from nanlint_server.facts.classes import NEG_INF
+from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.ops.facts import NEG_INF, Fact
-from nanlint_server.ops.families import ELEMENTWISE
-from nanlint_server.ops.step import Birth
+from nanlint_server.ops.events import Birth
+from nanlint_server.ops.hazards import MaskedRow, StoredVariance, hazard_in
+from nanlint_server.ops.resolved import entry_of, resolve
 from nanlint_server.rules.describe import bounds_text, index_text, kinds_text, number_text
 from nanlint_server.rules.findings import Finding, Fix, Severity
 from nanlint_server.rules.provenance import Fate, fates, path_of
@@ -92,8 +94,8 @@ def _at(values: Array, index: tuple[int, ...]) -> object:
 def _bad_row(known: Fact, label: str, placed: bool) -> str:
     if any(taint.kinds != NEG_INF for taint in known.taints):
         return f"{'that' if placed else 'a'} row of {label} holds Inf"
-    edge = next((edge for edge in known.edges if edge.bounds.high == -math.inf), None)
-    which = "that" if placed else "a" if edge is None else "the last" if edge.end else "the first"
+    row = next((row for row in known.mask_rows if row.bounds.high == -math.inf), None)
+    which = "that" if placed else "a" if row is None else "the last" if row.end else "the first"
     return f"{which} row of {label} is all -Inf"
 
 
@@ -104,7 +106,7 @@ def _element(known: Fact, dtype: int, index: tuple[int, ...] | None) -> str:
         return number_text(_at(values, index or ()))
     if known.zeros is not None and index is not None and _at(known.zeros, index):
         return "0"
-    sure = [taint.some for taint in known.taints if taint.some]
+    sure = [taint.proven for taint in known.taints if taint.proven]
     return kinds_text(sure[0]) if sure else bounds_text(known.bounds, dtype)
 
 
@@ -114,19 +116,20 @@ def operand_values(case: Case) -> str:
     if not isinstance(node, Node):
         return ""
     operands = {name: case.scope.fact(name) for name in node.inputs if name}
-    parts = []
+    entry, parts = entry_of(node), []
+    variance, row = hazard_in(entry, StoredVariance), hazard_in(entry, MaskedRow)
     for name, known in operands.items():
         label, dtype = shown(case.scope, name), case.scope.rounding(name)
-        if node.op in ELEMENTWISE:
+        if entry.elementwise:
             text = _element(known, dtype, index)
             parts += [f"{label} is {text}"] if text else [f"{label} may be 0"] * case.birth.tentative
-        elif node.op == "BatchNormalization" and not known.taints:
-            if name == node.inputs[4] and index and len(index) > 1:
-                epsilon = number_text(np.float32(node.attributes.values.get("epsilon", 1e-5)))
+        elif variance and not known.taints:
+            if name == node.inputs[variance.operand] and index and len(index) > 1:
+                epsilon = number_text(np.float32(resolve(node, case.scope.opsets).get("epsilon")))
                 parts.append(
                     f"the variance {label} is {_element(known, dtype, index[1:2])} and epsilon is {epsilon}"
                 )
-        elif node.op.endswith("Softmax") and known.taints:
+        elif row and known.taints and node.inputs[row.operand : row.operand + 1] == (name,):
             parts.append(_bad_row(known, label, index is not None))
         elif known.taints:
             parts.append(f"{label} holds {kinds_text(known.taints[0].kinds)}")

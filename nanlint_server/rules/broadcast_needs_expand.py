@@ -18,7 +18,7 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.graph import Site
 from nanlint_server.ops.broadcasts import stretched_axes
-from nanlint_server.ops.step import Stretch
+from nanlint_server.ops.events import Stretch
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.stretches import expansion, is_fixed, operands_of, outer_size, result_shape

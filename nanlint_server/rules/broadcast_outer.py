@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.repairs import SqueezeOperand
-from nanlint_server.ops.step import Stretch
+from nanlint_server.ops.events import Stretch
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.stretches import expansion, operands_of, outer_size, result_shape

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nanlint_server.facts.bounds import Bounds, finite_of, is_empty, magnitude
+from nanlint_server.facts.classes import INF, NAN, NEG_INF, POS_INF
+from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.bounds.intervals import finite_of, is_empty, magnitude
-from nanlint_server.ops.facts import INF, NAN, NEG_INF, POS_INF, Bounds, Fact
 
 _LISTED = 12
 
@@ -68,8 +69,8 @@ def describe_fact(known: Fact, syntax: Syntax) -> list[str]:
         text = bounds_text(known.bounds, known.dtype) if known.dtype != dtypes.BOOL else ""
         lines += [f"bounds: {text}"] if text else []
     for taint in known.taints:
-        verb = "holds" if taint.some else "may hold" if known.dtype in dtypes.FLOATS else "may be made from"
-        lines.append(f"{verb} {kinds_text(taint.some or taint.kinds)} from `{taint.origin.name}`")
+        verb = "holds" if taint.proven else "may hold" if known.dtype in dtypes.FLOATS else "may be made from"
+        lines.append(f"{verb} {kinds_text(taint.proven or taint.kinds)} from `{taint.origin.name}`")
     if known.dtype in dtypes.FLOATS and not known.taints and not is_empty(known.bounds):
         if known.bounds.finite:
             lines.append("proven finite")

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
+from nanlint_server.facts.bounds import has_zero, point
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.ops.bounds.intervals import has_zero, point
-from nanlint_server.ops.families import CASTS, RESHAPES
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.hazards import failing_at_zero, is_present
+from nanlint_server.ops.resolved import entry_of
 
-KEEPS_VALUE = CASTS | RESHAPES | {"Expand", "Transpose", "Tile"}
-_KEEPS_ZERO = KEEPS_VALUE | {"Sqrt", "Abs", "Pow", "Min"}
-_SCALES = frozenset({"Div", "Neg", "ReduceSum", "ReduceMean"})
 # The most values that are followed from one constant.
 _REACH = 16
 
@@ -30,8 +29,17 @@ class Read(NamedTuple):
     def site(self) -> Site:
         return self.scope.site(self.position)
 
-    def is_operand(self, *indices: int) -> bool:
-        return any(self.node.inputs[index : index + 1] == (self.name,) for index in indices)
+    @property
+    def slots(self) -> list[int]:
+        return [slot for slot, name in enumerate(self.node.inputs) if name == self.name]
+
+    def has_role(self, roles: Role) -> bool:
+        entry = entry_of(self.node)
+        return any(entry.role(slot) & roles for slot in self.slots)
+
+    @property
+    def is_passed_whole(self) -> bool:
+        return entry_of(self.node).keeps_values and 0 in self.slots
 
 
 def _reads(scope: Scope, name: str) -> Iterator[Read]:
@@ -61,44 +69,34 @@ def _onward(scope: Scope, name: str, passes: Callable[[Read], bool]) -> Iterator
 def _keeps_value(read: Read) -> bool:
     """True too of arithmetic on the constant alone, as in `2 * eps`."""
     result = read.scope.fact(read.node.outputs[0])
-    scaled = (
-        read.node.op in ("Mul", "Div", "Sqrt", "Pow") and result.is_constant and result.bounds == point(0)
-    )
-    return scaled or (read.node.op in KEEPS_VALUE and read.is_operand(0))
+    scaled = result.is_constant and result.bounds == point(0) and read.has_role(Role.FACTOR | Role.BASE)
+    return scaled or read.is_passed_whole
 
 
 def _keeps_zero(read: Read) -> bool:
-    return read.node.op in _KEEPS_ZERO and read.is_operand(0)
+    return read.is_passed_whole or (0 in read.slots and read.has_role(Role.BASE | Role.CEILING))
 
 
 def _stays_zero(read: Read) -> bool:
-    op, known = read.node.op, read.scope.fact
-    if op in ("Add", "Sub"):
+    known = read.scope.fact
+    if read.has_role(Role.TERM):
         # More terms of the guarded sum, unless one is a guard that holds.
         unguarded = not any(known(name).is_constant for name in read.node.inputs)
         return unguarded and has_zero(known(read.node.outputs[0]).bounds)
-    return _keeps_zero(read) or op in ("Mul", "Min") or (op in _SCALES and read.is_operand(0))
+    return _keeps_zero(read) or read.has_role(Role.FACTOR | Role.CEILING)
 
 
 def _needs_non_zero(read: Read) -> bool:
-    node = read.node
-    if node.op == "Pow" and len(node.inputs) == 2:
-        return read.is_operand(0) and read.scope.fact(node.inputs[1]).bounds.high < 0
-    if node.op in ("Div", "Mod", "QuantizeLinear"):
-        return read.is_operand(1)
-    return node.op in ("Reciprocal", "Log", "ReduceLogSum") and read.is_operand(0)
-
-
-def _is_floor(read: Read) -> bool:
-    return read.node.op == "Max" or (read.node.op == "Clip" and read.is_operand(1))
+    hazards = (hazard for hazard in entry_of(read.node).hazards if failing_at_zero(hazard) in read.slots)
+    return any(is_present(hazard, read.scope.op(read.position)) for hazard in hazards)
 
 
 def _guards(read: Read, surely_meant: bool) -> bool:
     scope, node = read.scope, read.node
-    if _is_floor(read):
+    if read.has_role(Role.FLOOR):
         # A floor of 0 on something that can be negative does its job.
         return surely_meant or all(scope.fact(name).bounds.low >= 0 for name in node.inputs[:2])
-    return node.op in ("Add", "Sum") or (surely_meant and node.op == "Where")
+    return read.has_role(Role.ADDED | Role.CHOSEN if surely_meant else Role.ADDED)
 
 
 def protected_op(scope: Scope, name: str, surely_meant: bool = True) -> Read | None:
@@ -121,7 +119,8 @@ def guard_behind(scope: Scope, name: str) -> Read | None:
     """The read of the small constant that keeps a runtime value above 0."""
     while (position := scope.producers.get(name)) is not None:
         node = scope.graph.nodes[position]
-        if node.op not in KEEPS_VALUE | {"Sqrt"}:
+        entry = entry_of(node)
+        if not (entry.keeps_values or (Role.BASE in entry.role(0) and len(node.inputs) == 1)):
             reads = (
                 Read(scope, position, source) for source in node.inputs if scope.fact(source).is_constant
             )

@@ -10,6 +10,7 @@ from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.repairs import SetLiteral
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.kernels import evaluate
+from nanlint_server.ops.resolved import is_constant
 from nanlint_server.rules.findings import Fix
 
 
@@ -19,7 +20,7 @@ def _written(site: Site) -> Callable[[], Array | None] | None:
     tensor = item.attributes.values.get("value") if isinstance(item, Node) else item.tensor
     if isinstance(tensor, Tensor):
         return None if tensor.external else tensor.array
-    if isinstance(item, Node) and item.op == "Constant" and not item.attributes.has_refs:
+    if isinstance(item, Node) and is_constant(item) and not item.attributes.has_refs:
         return lambda: evaluate(item, {}, [])[0]
     return None
 

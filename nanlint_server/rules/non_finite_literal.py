@@ -10,10 +10,10 @@ the type for Inf, and 0 for NaN.
 
 from collections.abc import Iterator
 
+from nanlint_server.facts.classes import NAN
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
-from nanlint_server.ops.facts import NAN
-from nanlint_server.ops.step import Birth
+from nanlint_server.ops.events import Birth
 from nanlint_server.rules.births import cases, ending, extent
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding

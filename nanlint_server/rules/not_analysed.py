@@ -5,7 +5,7 @@ The rest is still checked. `nanlint check` exits with status 2, so the file neve
 
 from collections.abc import Iterator
 
-from nanlint_server.ops.step import Failure
+from nanlint_server.ops.events import Failure
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.review import Review
 

@@ -12,7 +12,9 @@ from collections.abc import Iterator
 
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
-from nanlint_server.ops.step import Birth
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.events import Birth
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.births import Case, cases, ending, extent
 from nanlint_server.rules.describe import kinds_text, number_text
 from nanlint_server.rules.findings import Finding, Severity
@@ -25,7 +27,9 @@ def _is_harmless(case: Case) -> bool:
     name, nodes = case.birth.origin.name, case.scope.graph.nodes
     readers = (nodes[index] for index in case.scope.readers.get(name, ()))
     only_bounds = all(
-        node.op in ("Min", "Max") or (node.op == "Clip" and node.inputs[0] != name) for node in readers
+        entry_of(node).role(node.inputs.index(name) if name in node.inputs else 0)
+        & (Role.FLOOR | Role.CEILING)
+        for node in readers
     )
     return case.fate.verdict == "dropped" and (only_bounds or not case.scope.taken)
 
@@ -43,7 +47,7 @@ def check(review: Review) -> Iterator[Finding]:
         birth, largest = case.birth, dtypes.FLOATS[precision].largest
         narrow, wide = map(review.syntax.spell_dtype, (precision, dtypes.FLOAT))
         item = case.site.item
-        computed = isinstance(item, Node) and item.op not in ("Constant", "ConstantOfShape")
+        computed = isinstance(item, Node) and not entry_of(item).literal
         message = f"`{item.value}` {'comes to' if computed else 'holds'} {_first_value(birth)}{extent(birth)}"
         message += f", which is {kinds_text(birth.kinds)} in {narrow}"
         message += ending(case) if case.fate.verdict == "reaches" else ""

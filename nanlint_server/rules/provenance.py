@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple
 
 from nanlint_server import limits
 from nanlint_server.analysis.result import Scope
+from nanlint_server.facts.taints import Origin
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.ops.facts import Origin
-from nanlint_server.ops.step import Birth, Lost
-from nanlint_server.ops.taints.elementwise import taint_in
+from nanlint_server.ops.events import Birth, LostOrigins
+from nanlint_server.ops.hazards import StoredVariance, hazard_in
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import kinds_text, number_text
 from nanlint_server.rules.findings import PathStep, Severity
 from nanlint_server.rules.review import Review
@@ -36,11 +37,11 @@ class Place(NamedTuple):
 def fates(review: Review) -> dict[Origin, Fate]:
     """For every origin that is not proven dropped."""
     root = review.analysis.root
-    found = {origin: Fate("undecided") for *_, lost in review.events(Lost) for origin in lost.origins}
+    found = {origin: Fate("undecided") for *_, lost in review.events(LostOrigins) for origin in lost.origins}
     for value in reversed(root.graph.outputs):
         for taint in root.fact(value.name).taints:
-            if taint.some or found.get(taint.origin, Fate("dropped")).verdict != "reaches":
-                found[taint.origin] = Fate("reaches" if taint.some else "undecided", value.name)
+            if taint.proven or found.get(taint.origin, Fate("dropped")).verdict != "reaches":
+                found[taint.origin] = Fate("reaches" if taint.proven else "undecided", value.name)
     return found
 
 
@@ -70,22 +71,21 @@ def _spoiled_operand(scope: Scope, node: Node, origin: Origin) -> tuple[Scope, s
         if scope.graph.nodes[child.holder] is node:
             choices += [(child, value.name) for value in child.graph.outputs]
     spoiled = [
-        (owner, name, taint) for owner, name in choices if (taint := taint_in(owner.fact(name), origin))
+        (owner, name, taint) for owner, name in choices if (taint := owner.fact(name).taint_from(origin))
     ]
     if not spoiled:
         return None
-    return min(spoiled, key=lambda c: (not c[2].some, c[0] is not scope, c[0].producers.get(c[1], -1)))[:2]
+    return min(spoiled, key=lambda c: (not c[2].proven, c[0] is not scope, c[0].producers.get(c[1], -1)))[:2]
 
 
 def _causes(scope: Scope, node: Node) -> list[Place]:
     """The constants and the intended Infs that a culprit's operands come from, the furthest first."""
     places: dict[tuple[Scope, str], Place] = {}
-    pending = [
-        (scope, name) for name in (node.inputs[4:] if node.op == "BatchNormalization" else node.inputs)
-    ]
+    variance = hazard_in(entry_of(node), StoredVariance)
+    pending = [(scope, name) for name in ([node.inputs[variance.operand]] if variance else node.inputs)]
     for owner, name in pending:
         known, found = owner.fact(name), owner.definition(name)
-        meant = [taint.origin for taint in known.taints if taint.origin.intended and taint.some]
+        meant = [taint.origin for taint in known.taints if taint.origin.intended and taint.proven]
         if meant:
             steps = list(trail(owner, name, meant[0]))
             places.update(((place.scope, place.name), place) for place in steps[: _CAUSES - 1] + steps[-1:])
@@ -101,7 +101,7 @@ def _note(place: Place) -> str:
     if known.is_constant and known.bounds.low == known.bounds.high and not known.bounds.nan:
         return f"is {number_text(known.bounds.low)}"
     if known.taints:
-        return f"holds {kinds_text(known.taints[0].some or known.taints[0].kinds)}"
+        return f"holds {kinds_text(known.taints[0].proven or known.taints[0].kinds)}"
     if (
         known.bounds.low < 0
         and known.dtype in dtypes.FLOATS

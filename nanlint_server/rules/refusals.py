@@ -6,7 +6,7 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.graph import Site
 from nanlint_server.ir.repairs import ReplaceText
 from nanlint_server.ir.source import AttributeLayout, Span
-from nanlint_server.ops.step import Refusal
+from nanlint_server.ops.events import Refusal
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review
 

@@ -9,7 +9,7 @@ from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
-from nanlint_server.ops.step import Refusal
+from nanlint_server.ops.events import Refusal
 from nanlint_server.rules.findings import Finding, Fix, Severity
 
 E = TypeVar("E")

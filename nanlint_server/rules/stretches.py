@@ -3,12 +3,10 @@
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape
-from nanlint_server.ir.graph import Node
 from nanlint_server.ir.repairs import ExpandOperands, Operand
-from nanlint_server.ops.families import CASTS, RESHAPES
-from nanlint_server.ops.step import Stretch
-
-_KEEPS_POSITIONS = CASTS | RESHAPES | {"Add", "Sub", "Slice"}
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.events import Stretch
+from nanlint_server.ops.resolved import entry_of
 
 
 def operands_of(scope: Scope, index: int) -> tuple[Operand, ...]:
@@ -34,12 +32,14 @@ def expansion(scope: Scope, index: int, stretched: list[Operand]) -> ExpandOpera
 
 
 def _counts_positions(scope: Scope, name: str) -> bool:
-    node: Node | None = None
     for _ in range(8):
-        if not (node := scope.producer(name)) or node.op not in _KEEPS_POSITIONS or not node.inputs:
+        if not (node := scope.producer(name)) or not node.inputs:
             break
+        entry = entry_of(node)
+        if not (entry.casts or entry.role(0) & Role.TERM or (entry.move and Role.TABLE not in entry.role(0))):
+            return entry.counts
         name = node.inputs[0]
-    return node is not None and node.op == "Range"
+    return False
 
 
 def outer_size(scope: Scope, index: int, stretch: Stretch) -> Dim | None:

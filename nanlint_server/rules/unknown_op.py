@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from nanlint_server.ir.graph import Node
 from nanlint_server.ir.source import Span, TextEdit, line_end_of
-from nanlint_server.ops.schemas import latest_opset, ops_at, versions_of
+from nanlint_server.ops.schemas import imports_standard, latest_opset, ops_at, versions_of
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.refusals import refused, with_guess
 from nanlint_server.rules.review import Review
@@ -29,7 +29,7 @@ def check(review: Review) -> Iterator[Finding]:
         finding, node, opset = refused(review, scope, site, index, refusal), site.item, scope.opsets[""]
         if not isinstance(node, Node):
             continue
-        if node.domain not in scope.opsets and node.domain != "ai.onnx":
+        if node.operation.domain not in scope.opsets:
             if (scope.function, node.domain) not in domains and not _header_is_broken(review):
                 yield finding
             domains.add((scope.function, node.domain))
@@ -55,7 +55,7 @@ def _header_is_broken(review: Review) -> bool:
 def _missing_import(review: Review) -> Iterator[Finding]:
     """One finding for a header that lacks the standard opset or the IR version, not one for each node."""
     model, text = review.analysis.model, review.parsed.text
-    graph, imported = model.graph, model.opsets.get("") or model.opsets.get("ai.onnx")
+    graph, imported = model.graph, imports_standard(model.opsets)
     if (imported and model.ir_version) or review.syntax.name == "rlx" or review.parsed.unread:
         return
     if not imported and any(node.op and not node.domain for node in graph.nodes):

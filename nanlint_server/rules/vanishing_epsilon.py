@@ -22,16 +22,17 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Attributes, Node, Site
 from nanlint_server.ir.repairs import ClampOperand, Operand, Rewrite
-from nanlint_server.ops.families import NORMS
-from nanlint_server.ops.step import Vanished
+from nanlint_server.ops.events import Vanished
+from nanlint_server.ops.hazards import Epsilon, hazard_in
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import Finding, Fix, PathStep
-from nanlint_server.rules.guards import KEEPS_VALUE, Read, guard_and_protected, guard_behind, protected_op
+from nanlint_server.rules.guards import Read, guard_and_protected, guard_behind, protected_op
 from nanlint_server.rules.literal_fixes import rewritten
 from nanlint_server.rules.review import Review, shown
 
 _NOT_ZERO = re.compile(r"^[^eE]*[1-9]")
-_DEFAULT_EPSILON = 1e-5
+_SUGGESTED_EPSILON = 1e-5
 
 
 def check(review: Review) -> Iterator[Finding]:
@@ -39,8 +40,8 @@ def check(review: Review) -> Iterator[Finding]:
         item = site.item
         if not scope.taken:
             continue
-        if isinstance(item, Node) and item.op in NORMS:
-            yield _of_norm(review, scope, site, item, event)
+        if isinstance(item, Node) and (guard := hazard_in(entry_of(item), Epsilon)):
+            yield _of_norm(review, scope, site, item, event, guard.centred)
             continue
         name = item.outputs[0] if isinstance(item, Node) else item.name
         if uses := _uses(review, scope, site, name, event):
@@ -70,11 +71,13 @@ def _loss(review: Review, event: Vanished) -> str:
     return f"{was}is 0 in {review.syntax.spell_dtype(event.dtype)}"
 
 
-def _of_norm(review: Review, scope: Scope, site: Site, node: Node, event: Vanished) -> Finding:
-    safe = max(_DEFAULT_EPSILON, dtypes.FLOATS[event.dtype].smallest_normal)
-    row = "a row of zeros" if node.op == "RMSNormalization" else "a row of equal numbers"
+def _of_norm(review: Review, scope: Scope, site: Site, node: Node, event: Vanished, centred: bool) -> Finding:
+    safe = max(_SUGGESTED_EPSILON, dtypes.FLOATS[event.dtype].smallest_normal)
+    row = "a row of equal numbers" if centred else "a row of zeros"
     attributes = Attributes.of(**{**node.attributes.values, "epsilon": safe})
     title = f"Raise it to {number_text(safe)} (changes the result)"
+    # A rewrite is a standard op with one result.
+    can_rewrite = not (node.lowering or scope.function or node.operation.domain or any(node.outputs[1:]))
     fix = Fix(title, "unsafe", site, Rewrite(node.op, node.inputs, attributes, event.dtype), scope.opsets)
     return review.finding(
         "vanishing-epsilon",
@@ -85,7 +88,7 @@ def _of_norm(review: Review, scope: Scope, site: Site, node: Node, event: Vanish
         f"the epsilon of `{node.spelling}` {_loss(review, event)}, so {row} gives 0 / 0",
         hint=f"use an epsilon such as {number_text(safe)}",
         group="a norm without an epsilon",
-        fixes=() if node.lowering or scope.function else (fix,),
+        fixes=(fix,) if can_rewrite else (),
     )
 
 
@@ -93,7 +96,7 @@ def _raised(guard: Read, safe: float) -> tuple[Fix, ...]:
     """Rewrites the literal behind a guard, or else gives the guard a floor where it is used."""
     scope, name, title = guard.scope, guard.name, f"Raise it to {number_text(safe)}"
     seen = {name}
-    while (node := scope.producer(name)) and node.op in KEEPS_VALUE and node.inputs[0] not in seen:
+    while (node := scope.producer(name)) and entry_of(node).keeps_values and node.inputs[0] not in seen:
         seen.add(name := node.inputs[0])
     source = scope.definition(name)
     if source and (fixes := rewritten(*source, title, lambda values: np.maximum(values, safe))):

@@ -3,7 +3,9 @@
 from collections import ChainMap
 from collections.abc import Hashable
 
-from nanlint_server.ir.graph import Graph, Model, Node, graphs_of
+from nanlint_server.ir.calls import Functions
+from nanlint_server.ir.graph import Function, Graph, Model, Node, graphs_of
+from nanlint_server.ops.writer import copy_node
 from nanlint_server.transforms.editing import Transformed, is_pure, with_graphs, with_nodes, with_subgraphs
 from nanlint_server.transforms.signature import operation_key, tensor_key
 
@@ -31,16 +33,17 @@ class _Merger:
             if placed.parent
             for name in (*(value.name for value in placed.graph.inputs), *placed.graph.initializers)
         }
-        self.pure_functions: set[tuple[str, str, str]] = set()
+        self.functions = Functions(model.functions)
+        self.pure_functions: set[Function] = set()
         while found := {
-            function.key
+            function
             for function in model.functions
-            if function.key not in self.pure_functions and all(map(self.is_pure, function.graph.nodes))
+            if function not in self.pure_functions and all(map(self.is_pure, function.graph.nodes))
         }:
             self.pure_functions |= found
 
     def is_pure(self, node: Node) -> bool:
-        is_pure_call = (node.domain, node.op, node.overload) in self.pure_functions
+        is_pure_call = self.functions.called_by(node) in self.pure_functions
         return is_pure(node) or (is_pure_call and not node.attributes.graphs)
 
     def graph(self, graph: Graph, names: ChainMap[str, str]) -> Graph:
@@ -68,7 +71,7 @@ class _Merger:
             self.changed += 1
             for name, kept in zip(node.outputs, first.outputs, strict=True):
                 if name in outputs:
-                    nodes.append(Node("Identity", (kept,), (name,)))
+                    nodes.append(copy_node(kept, name))
                 names[name] = kept
         values = [value for value in graph.values if not value.tensor or names[value.name] == value.name]
         return with_nodes(graph, nodes, values)

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from nanlint_server.ir.graph import Block, Graph, Model, Node, graphs_of
+from nanlint_server.ir.calls import Functions
+from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, graphs_of
 from nanlint_server.transforms.editing import Transformed, with_graphs, with_nodes, with_subgraphs
 
 
@@ -14,7 +15,7 @@ def dce(model: Model) -> Transformed:
 
     result = without_orphans(model, with_graphs(model, lambda graph, _: visit(graph)))
     called = _called(result)
-    result = replace(result, functions=tuple(f for f in result.functions if f.key in called))
+    result = replace(result, functions=tuple(f for f in result.functions if f in called))
     return Transformed(model, result, _size(model) - _size(result))
 
 
@@ -44,14 +45,13 @@ def without_orphans(original: Model, model: Model) -> Model:
     return replace(model, graph=replace(graph, inputs=inputs, values=values))
 
 
-def _called(model: Model) -> set[tuple[str, str, str]]:
-    bodies = {function.key: function.graph for function in model.functions}
-    pending = [model.graph]
-    called: set[tuple[str, str, str]] = set()
+def _called(model: Model) -> set[Function]:
+    functions, pending = Functions(model.functions), [model.graph]
+    called: set[Function] = set()
     while pending:
         for graph, *_ in graphs_of(Model(pending.pop())):
-            found = {(node.domain, node.op, node.overload) for node in graph.nodes} & bodies.keys() - called
-            pending += (bodies[key] for key in found)
+            found = set(filter(None, map(functions.called_by, graph.nodes))) - called
+            pending += (function.graph for function in found)
             called |= found
     return called
 

@@ -1,22 +1,18 @@
-"""What transforms share: their result, a walk that rebuilds every graph, and a writer of new nodes."""
+"""What transforms share: their result, and a walk that rebuilds every graph."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
-
-import numpy as np
 
 from nanlint_server.formats.syntax import Names
-from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor
-from nanlint_server.ops.families import RANDOM
-from nanlint_server.ops.kernels import STANDARD_DOMAINS
+from nanlint_server.ops.resolved import Opsets, entry_of
+from nanlint_server.ops.schemas import ML
+from nanlint_server.ops.writer import NodeWriter
 
 Loader = Callable[[Tensor], Array | None] | None
-Opsets = Mapping[str, int]
 
 
 @dataclass(eq=False)
@@ -40,18 +36,10 @@ def defined_in(graph: Graph) -> list[str]:
     return [*(value.name for value in graph.inputs), *graph.initializers, *computed]
 
 
-def version_of(opsets: Opsets) -> int:
-    return opsets.get("") or opsets.get("ai.onnx") or 0
-
-
-def is_standard(node: Node, ops: Iterable[str]) -> bool:
-    return node.op in ops and node.domain in STANDARD_DOMAINS
-
-
 def is_pure(node: Node) -> bool:
     """Whether the node's results are known to follow from its operands and attributes alone."""
-    is_known = node.domain in (*STANDARD_DOMAINS, "ai.onnx.ml")
-    return is_known and not node.attributes.graphs and node.op not in RANDOM and node.op != "Dropout"
+    entry, is_known = entry_of(node), node.operation.domain in ("", ML)
+    return is_known and not (node.attributes.graphs or entry.random or entry.random_in_training)
 
 
 def elements(tensor: Tensor, weights: Loader) -> Array | None:
@@ -86,7 +74,7 @@ def with_graphs(model: Model, change: Callable[[Graph, Opsets], Graph]) -> Model
     return replace(model, graph=change(model.graph, model.opsets), functions=functions)
 
 
-def rewrite_nodes(model: Model, rewrite: "Callable[[Node, Graph, Writer], bool]") -> Transformed:
+def rewrite_nodes(model: Model, rewrite: "Callable[[Node, Graph, NodeWriter], bool]") -> Transformed:
     """Offers every node, with the graph it is in, to `rewrite`, which may write nodes in its place."""
     names, changed = Names([model]), 0
 
@@ -95,7 +83,7 @@ def rewrite_nodes(model: Model, rewrite: "Callable[[Node, Graph, Writer], bool]"
         nodes = []
         for original in graph.nodes:
             node = with_subgraphs(original, lambda inner: visit(inner, opsets))
-            writer = Writer(names, opsets, node.value)
+            writer = NodeWriter(names, opsets, node.value)
             is_rewritten = rewrite(node, graph, writer)
             changed += is_rewritten
             nodes += writer.nodes if is_rewritten else [node]
@@ -103,29 +91,3 @@ def rewrite_nodes(model: Model, rewrite: "Callable[[Node, Graph, Writer], bool]"
 
     result = with_graphs(model, visit)
     return Transformed(model, result, changed)
-
-
-class Writer:
-    """Collects new nodes, spelled for one opset. Their results are named after `stem`."""
-
-    def __init__(self, names: Names, opsets: Opsets, stem: str) -> None:
-        self.names = names
-        self.opsets = opsets
-        self.version = version_of(opsets)
-        self.stem = stem
-        self.nodes: list[Node] = []
-
-    def op(self, op: str, *inputs: str, into: str = "", **attributes: Any) -> str:
-        name = into or self.names.fresh(f"{self.stem}_{op.lower()}")
-        self.nodes.append(
-            Node(op, inputs, (name,), Attributes.of(**attributes) if attributes else NO_ATTRIBUTES)
-        )
-        return name
-
-    def constant(self, values: Any, dtype: int = dtypes.INT64) -> str:
-        return self.op("Constant", value=np.asarray(values, dtypes.to_numpy(dtype)))
-
-    def reduce(self, op: str, x: str, axes: Sequence[int]) -> str:
-        if self.version >= (13 if op == "ReduceSum" else 18):
-            return self.op(op, x, self.constant(axes))
-        return self.op(op, x, axes=list(axes))

@@ -10,19 +10,18 @@ from nanlint_server import limits
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attributes, Graph, Model, Node
+from nanlint_server.ir.graph import Graph, Model, Node
 from nanlint_server.ir.types import Tensor
-from nanlint_server.ops.families import SIZE_ONLY
 from nanlint_server.ops.kernels import KernelError, evaluate
+from nanlint_server.ops.resolved import Opsets, entry_of, is_constant
+from nanlint_server.ops.writer import constant_node
 from nanlint_server.transforms.dce import without_orphans, without_unread
 from nanlint_server.transforms.editing import (
     Loader,
-    Opsets,
     Transformed,
     defined_in,
     elements,
     is_pure,
-    is_standard,
     with_graphs,
     with_nodes,
     with_subgraphs,
@@ -32,8 +31,6 @@ from nanlint_server.transforms.schema import refused_slots
 
 # Constants are read only when an op needs them. None is a value that is not one.
 Constants = ChainMap[str, Callable[[], Array | None] | None]
-
-_CONSTANT = Node("Constant", (), ("",))
 
 
 def fold(model: Model, weights: Loader = None) -> Transformed:
@@ -57,14 +54,14 @@ class _Folder:
             constants[name] = None if name in replaceable else partial(elements, tensor, self.weights)
         nodes = []
         for node in graph.nodes:
-            if is_standard(node, ("Constant",)) and not node.attributes.has_refs:
+            if is_constant(node) and not node.attributes.has_refs:
                 constants[node.outputs[0]] = cache(partial(self.literal, node, opsets))
                 nodes.append(node)
             elif results := self.results(node, graph, opsets, constants):
                 self.changed += 1
                 for name, tensor in results.items():
                     constants[name] = tensor.array
-                    nodes.append(Node("Constant", (), (name,), Attributes.of(value=tensor)))
+                    nodes.append(constant_node(name, tensor))
             else:
                 nodes.append(
                     with_subgraphs(node, lambda inner: self.graph(inner, opsets, constants.new_child()))
@@ -89,7 +86,10 @@ class _Folder:
             arrays = self.from_shapes(node, graph, constants)
         results = {name: array for name, array in zip(node.outputs, arrays, strict=False) if name}
         tensors = {name: Tensor.of(array) for name, array in results.items() if array is not None}
-        fits = all(refused_slots(_CONSTANT, opsets, t.dtype, (), (0,)) == ([], []) for t in tensors.values())
+        fits = all(
+            refused_slots(constant_node(name, t), opsets, t.dtype, (), (0,)) == ([], [])
+            for name, t in tensors.items()
+        )
         return tensors if fits and len(tensors) == len(results) else {}
 
     def computed(self, node: Node, graph: Graph, opsets: Opsets, constants: Constants) -> list[Array | None]:
@@ -109,7 +109,7 @@ class _Folder:
         operands = [
             self.knowledge.fact(graph, name) for name in node.inputs if name and not constants.get(name)
         ]
-        if node.op not in SIZE_ONLY and any(fact.items is None for fact in operands):
+        if not entry_of(node).reads_sizes and any(fact.items is None for fact in operands):
             return []
         facts = [self.knowledge.fact(graph, name) for name in node.outputs]
         return [fact.value if fact.dtype in dtypes.INTEGERS else None for fact in facts]

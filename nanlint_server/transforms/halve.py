@@ -9,18 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from nanlint_server import limits
+from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor, Type
-from nanlint_server.ops.facts import Fact
-from nanlint_server.ops.kernels import STANDARD_DOMAINS
+from nanlint_server.ops.resolved import entry_of, resolve
+from nanlint_server.ops.writer import NodeWriter
 from nanlint_server.transforms.editing import (
     Loader,
     Transformed,
-    Writer,
     elements,
-    is_standard,
     with_nodes,
     with_subgraphs,
 )
@@ -31,7 +30,6 @@ from nanlint_server.transforms.schema import refused_slots
 from nanlint_server.words import counted
 
 _OPSETS = {dtypes.FLOAT16: 9, dtypes.BFLOAT16: 13}
-_CONTROL_FLOW = ("If", "Loop", "Scan")
 # With one of these attributes, a result's type does not follow the operands'.
 _TYPE_ATTRIBUTES = frozenset({"dtype", "output_dtype", "output_datatype", "output_type"})
 
@@ -63,6 +61,12 @@ def _is_float(fact: Fact) -> bool:
     return fact.dtype == dtypes.FLOAT and not fact.container
 
 
+def _maps_sequences(node: Node, operands: list[Fact]) -> bool:
+    """Whether a body gets the items of a sequence, which stay float32, as plain tensors."""
+    control = entry_of(node).control
+    return bool(control and control.first_passed == 0 and operands[0].container)
+
+
 class _Halver:
     def __init__(self, model: Model, dtype: int, weights: Loader) -> None:
         self.opsets = model.opsets
@@ -87,12 +91,12 @@ class _Halver:
             [value for value in block if _is_float(self.knowledge.fact(graph, value.name))]
             for block in (graph.inputs, graph.outputs)
         )
-        head, tail = (Writer(self.names, self.opsets, graph.name) for _ in range(2))
-        cast = {value.name: head.op("Cast", value.name, to=self.dtype) for value in inputs}
+        head, tail = (NodeWriter(self.names, self.opsets, graph.name) for _ in range(2))
+        cast = {value.name: head.cast(value.name, self.dtype) for value in inputs}
         narrow = renamed(self.graph(graph), cast)
         for index, value in enumerate(graph.outputs):
             if value in outputs:
-                wide = tail.op("Cast", narrow.outputs[index].name, to=dtypes.FLOAT)
+                wide = tail.cast(narrow.outputs[index].name, dtypes.FLOAT)
                 narrow.outputs[index] = replace(value, name=wide)
         narrow.inputs = graph.inputs
         return with_nodes(narrow, [*head.nodes, *narrow.nodes, *tail.nodes])
@@ -129,13 +133,13 @@ class _Halver:
         refused = refused_slots(node, self.opsets, self.dtype, floats[0], floats[1])
         if refused is None:  # an op of another domain, which is left to take the narrow type
             return [with_subgraphs(node, self.graph)]
-        if is_standard(node, _CONTROL_FLOW) and not any(refused):
+        if entry_of(node).control and not any(refused) and not _maps_sequences(node, operands):
             return [with_subgraphs(node, self.graph)]
         if not any(floats) and not node.attributes.graphs:
             return [node]
         if not any(refused) and (narrow := self.narrowed(node, operands, results)):
             return [narrow]
-        writer = Writer(self.names, self.opsets, node.value)
+        writer = NodeWriter(self.names, self.opsets, node.value)
         inputs, outputs = list(node.inputs), list(node.outputs)
         for slot in floats[0]:
             known = operands[slot].value
@@ -143,31 +147,30 @@ class _Halver:
             if slot in refused[0] and known is not None and known.size <= limits.SMALL_ELEMENTS:
                 inputs[slot] = writer.constant(known, dtypes.FLOAT)
             else:
-                inputs[slot] = writer.op("Cast", inputs[slot], to=dtypes.FLOAT)
+                inputs[slot] = writer.cast(inputs[slot], dtypes.FLOAT)
         for slot in floats[1]:
             outputs[slot] = self.names.fresh(f"{outputs[slot]}_float")
         wide = with_subgraphs(node, self.graph_between_casts)
         writer.nodes.append(wide.replace(inputs=tuple(inputs), outputs=tuple(outputs)))
         for slot in floats[1]:
-            writer.op("Cast", outputs[slot], into=node.outputs[slot], to=self.dtype)
+            writer.cast(outputs[slot], self.dtype, into=node.outputs[slot])
         return writer.nodes
 
     def narrowed(self, node: Node, operands: list[Fact], results: list[Fact]) -> Node | None:
         """The node working in the narrow type, or None if it would not give its results in that type."""
-        values = node.attributes.values
-        if node.op in ("Constant", "ConstantOfShape") and "sparse_value" not in values:
+        op, values = resolve(node, self.opsets), node.attributes.values
+        if op.entry.literal and "sparse_value" not in values:
             listed = values.get("value_float", values.get("value_floats", [0]))
             tensor = values.get("value") or Tensor.of(np.array(listed, np.float32))
             return node.replace(attributes=Attributes.of(value=self.tensor(tensor, node.value)))
-        if node.op == "Cast" and values["to"] == dtypes.FLOAT:
+        if op.entry.casts and values.get("to") == dtypes.FLOAT:
             items = (a._replace(value=self.dtype) if a.name == "to" else a for a in node.attributes.items)
             return node.replace(attributes=Attributes(items))
         is_fixed = (
-            node.op in ("BitCast", "MelWeightMatrix")
-            or node.domain not in STANDARD_DOMAINS
+            op.entry.fixed_types
             or node.attributes.graphs
             or not _TYPE_ATTRIBUTES.isdisjoint(values)
-            or (node.op == "LayerNormalization" and any(node.outputs[1:]))
+            or (op.get("stash_type") and any(node.outputs[1:]))
             or any(fact.container for fact in (*operands, *results) if fact.container != ("absent",))
         )
         return node if any(map(_is_float, operands)) and not is_fixed else None

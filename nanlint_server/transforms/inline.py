@@ -7,15 +7,16 @@ from typing import NamedTuple
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.syntax import Names
+from nanlint_server.ir.calls import Functions, arguments_of, bound
 from nanlint_server.ir.graph import Attribute, Block, Function, Graph, Model, Node, Value, graphs_of
-from nanlint_server.ops.kernels import STANDARD_DOMAINS
 from nanlint_server.ops.schemas import lookup
+from nanlint_server.ops.writer import copy_node
 from nanlint_server.transforms.editing import with_subgraphs
 
 
 class _Call(NamedTuple):
     rename: Callable[[str], str] = str
-    attributes: Mapping[str, Attribute] = {}
+    arguments: Mapping[str, Attribute] = {}
     prefix: str = ""
     depth: int = 0
 
@@ -58,7 +59,7 @@ def _join(function: Function, opsets: dict[str, int]) -> bool:
     joined = {**function.opsets, **opsets}
     for graph, *_ in graphs_of(Model(function.graph)):
         for node in graph.nodes:
-            domain = "" if node.domain in STANDARD_DOMAINS else node.domain
+            domain = node.operation.domain
             own, shared = function.opsets.get(domain, 0), joined.get(domain, 0)
             if (
                 own != shared
@@ -72,7 +73,7 @@ def _join(function: Function, opsets: dict[str, int]) -> bool:
 class _Inliner:
     def __init__(self, names: Names, functions: list[Function]) -> None:
         self.names = names
-        self.functions = {function.key: function for function in functions}
+        self.functions = Functions(functions)
         self.expanded = 0
 
     def graph(self, graph: Graph, call: _Call, base: int | None, origin: int) -> Graph:
@@ -92,7 +93,7 @@ class _Inliner:
         for index, original in enumerate(graph.nodes):
             start = graph.nodes.start(index, base)
             node = self.node(original, call, start)
-            if function := self.functions.get((node.domain, node.op, node.overload)):
+            if function := self.functions.called_by(node):
                 self.call(node, function, call.depth, body, origin, start)
             else:
                 _append(body, node, start, origin)
@@ -101,10 +102,9 @@ class _Inliner:
         node = with_subgraphs(node, lambda inner: self.graph(inner, call, start, start or 0))
         if not call.depth:
             return node
-        return node.replace(
+        return bound(node, call.arguments).replace(
             inputs=tuple(map(call.rename, node.inputs)),
             outputs=tuple(map(call.rename, node.outputs)),
-            attributes=node.attributes.bound(call.attributes),
             name=node.name and call.prefix + node.name,
         )
 
@@ -137,11 +137,12 @@ class _Inliner:
                 names[name] = self.names.fresh(f"{node.value}/{name}")
             return names[name]
 
-        attributes = {item.name: item for item in (*function.defaults.items, *node.attributes.items)}
-        self.nodes(graph, _Call(rename, attributes, f"{node.value}/", depth + 1), 0, body, origin)
+        self.nodes(
+            graph, _Call(rename, arguments_of(node, function), f"{node.value}/", depth + 1), 0, body, origin
+        )
         for inner, outer in results:
             if names[inner] != outer:  # the function returns an input, or one value twice
-                _append(body, Node("Identity", (names[inner],), (outer,)), start, origin)
+                _append(body, copy_node(names[inner], outer), start, origin)
 
 
 def _append(body: Block[Node], node: Node, start: int | None, origin: int) -> None:

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.analysis.walk import analyze
+from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.ir.graph import Graph, Model
-from nanlint_server.ops.facts import UNKNOWN, Fact
 
 
 class Knowledge:

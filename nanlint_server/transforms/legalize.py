@@ -5,8 +5,9 @@ from dataclasses import replace
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.graph import Graph, Model, Node
 from nanlint_server.ops.broadcasts import read_by_modulo
-from nanlint_server.ops.schemas import ELEMENTWISE_BROADCAST
-from nanlint_server.transforms.editing import Transformed, Writer, is_standard, rewrite_nodes
+from nanlint_server.ops.resolved import entry_of
+from nanlint_server.ops.writer import NodeWriter
+from nanlint_server.transforms.editing import Transformed, rewrite_nodes
 from nanlint_server.transforms.knowledge import Knowledge
 from nanlint_server.transforms.opsets import raised
 
@@ -24,9 +25,9 @@ def legalize(model: Model) -> Transformed:
 def _legalize(model: Model) -> Transformed:
     knowledge = Knowledge(model)
 
-    def rewrite(node: Node, graph: Graph, writer: Writer) -> bool:
+    def rewrite(node: Node, graph: Graph, writer: NodeWriter) -> bool:
         operands = tuple(dict.fromkeys(node.inputs))
-        if not is_standard(node, ELEMENTWISE_BROADCAST) or len(operands) < 2:
+        if not entry_of(node).broadcast or len(operands) < 2:
             return False
         if node.lowering and (node.lowering.fused or node.is_inner):
             return False
@@ -43,10 +44,10 @@ def _legalize(model: Model) -> Transformed:
         expanded = {}
         for name in risky:
             # Expand broadcasts both ways, so the other operands' shapes lead to the result's.
-            shapes = [fixed] if fixed else [writer.op("Shape", other) for other in operands if other != name]
+            shapes = [fixed] if fixed else [writer.shape_of(other) for other in operands if other != name]
             value = name
             for shape in shapes:
-                value = writer.op("Expand", value, shape)
+                value = writer.expand(value, shape)
             expanded[name] = value
         writer.nodes.append(node.replace(inputs=tuple(expanded.get(name, name) for name in node.inputs)))
         return True

@@ -3,9 +3,12 @@
 from dataclasses import replace
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value, graphs_of
+from nanlint_server.ir.graph import Block, Graph, Model, Value, graphs_of
 from nanlint_server.ir.types import Tensor, Type
-from nanlint_server.transforms.editing import Transformed, version_of, with_nodes
+from nanlint_server.ops.resolved import entry_of
+from nanlint_server.ops.schemas import imports_standard, opset_of
+from nanlint_server.ops.writer import constant_node
+from nanlint_server.transforms.editing import Transformed, with_nodes
 from nanlint_server.transforms.inline import inline_all
 
 # Smaller initializers may be shapes or axes, which the converter reads.
@@ -14,9 +17,9 @@ _LARGE = 256
 
 def raised(model: Model, version: int) -> Transformed:
     """The model itself, if it is at `version` or later."""
-    old = version_of(model.opsets)
-    if not old:  # the main graph has only ops of other domains
-        used = max([version, *(version_of(function.opsets) for function in model.functions)])
+    old = opset_of(model.opsets)
+    if not imports_standard(model.opsets):  # the main graph has only ops of other domains
+        used = max([version, *(opset_of(f.opsets) for f in model.functions if imports_standard(f.opsets))])
         return Transformed(model, replace(model, opsets={**model.opsets, "": used}), 0)
     if old >= version:
         return Transformed(model, model, 0)
@@ -27,8 +30,9 @@ def raised(model: Model, version: int) -> Transformed:
     flat = inline_all(model)
     graph = flat.graph
     refusal = f"this transform needs opset {version}, and ONNX cannot convert the model from {old}"
-    if old == 8 and any(node.op == "Scan" for placed in graphs_of(flat) for node in placed.graph.nodes):
-        raise NanlintError(f"{refusal}: it would drop the batch axis of `Scan`")
+    for node in (node for placed in graphs_of(flat) for node in placed.graph.nodes if node.attributes.graphs):
+        if entry_of(node, flat.opsets) is not entry_of(node, {"": version}):
+            raise NanlintError(f"{refusal}: it would drop the batch axis of `{node.op}`")
     proto = to_proto(replace(flat, graph=_without_weights(graph), ir_version=max(flat.ir_version, 4)))
     try:
         converted = from_proto(version_converter.convert_version(proto, version))
@@ -36,7 +40,7 @@ def raised(model: Model, version: int) -> Transformed:
         cause = str(error).strip().rpartition("failed: ")[2].partition("\n")[0][:200]
         raise NanlintError(f"{refusal}: {cause}") from None
     added = [
-        Node("Constant", (), (name,), Attributes.of(value=tensor))
+        constant_node(name, tensor)
         for name, tensor in converted.graph.initializers.items()
         if name not in graph.initializers
     ]

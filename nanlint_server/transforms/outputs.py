@@ -6,12 +6,14 @@ from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Model, Node, Value
 from nanlint_server.ir.types import Type
-from nanlint_server.transforms.editing import Transformed, Writer, is_standard, with_nodes
+from nanlint_server.ops.resolved import is_constant
+from nanlint_server.ops.writer import NodeWriter
+from nanlint_server.transforms.editing import Transformed, with_nodes
 from nanlint_server.transforms.knowledge import Knowledge
 from nanlint_server.transforms.opsets import raised
 from nanlint_server.words import counted
 
-_SUMMARIES = {"min": "ReduceMin", "max": "ReduceMax", "mean": "ReduceMean"}
+_SUMMARIES = ("min", "max", "mean")
 
 
 def expose(model: Model) -> Transformed:
@@ -38,20 +40,16 @@ def stats(model: Model) -> Transformed:
     newer = raised(model, 6)  # before it, Cast names its type in a string
     graph, knowledge, names = newer.model.graph, Knowledge(newer.model), Names([newer.model])
     nodes, added, unknown = [], [], 0
-    for name in (
-        name for node in graph.nodes if not is_standard(node, ("Constant",)) for name in _results(node)
-    ):
+    for name in (name for node in graph.nodes if not is_constant(node) for name in _results(node)):
         fact = knowledge.fact(graph, name)
         unknown += not fact.dtype
         if fact.dtype not in dtypes.FLOATS or fact.container:
             continue
-        writer = Writer(names, newer.model.opsets, name)
+        writer = NodeWriter(names, newer.model.opsets, name)
         dtype = dtypes.DOUBLE if fact.dtype == dtypes.DOUBLE else dtypes.FLOAT
-        wide = name if fact.dtype == dtype else writer.op("Cast", name, to=dtype)
-        for word, op in _SUMMARIES.items():
-            added.append(
-                Value(writer.op(op, wide, into=names.fresh(f"{name}_{word}"), keepdims=0), Type(dtype, ()))
-            )
+        wide = name if fact.dtype == dtype else writer.cast(name, dtype)
+        for word in _SUMMARIES:
+            added.append(Value(writer.summary(word, wide, names.fresh(f"{name}_{word}")), Type(dtype, ())))
         nodes += writer.nodes
     notes = (*newer.notes, *_left_out(unknown, "type"))
     return _appended(model, newer.model, nodes, added, len(added) // len(_SUMMARIES), notes)

@@ -14,7 +14,7 @@ from support.soundness import contradiction
 from support.wide_graphs import SIZES, draw
 
 from nanlint_server.engines.registry import get_engine
-from nanlint_server.ops.facts import POSITIVE, ZERO
+from nanlint_server.facts.classes import POSITIVE, ZERO
 from nanlint_server.rules.registry import RULES
 from nanlint_server.transforms.outputs import expose
 
@@ -43,9 +43,9 @@ def holds_in_part(fact, array, alone):
     wide = array.astype(np.float64)
     if fact.zeros is not None and np.nan_to_num(wide)[np.broadcast_to(fact.zeros, wide.shape)].any():
         return False
-    if fact.truths is not None and not (fact.truths & np.where(array, POSITIVE, ZERO)).all():
+    if fact.booleans is not None and not (fact.booleans & np.where(array, POSITIVE, ZERO)).all():
         return not alone
-    rows = ((wide.take(edge.end, edge.axis), edge.bounds.low) for edge in fact.edges)
+    rows = ((wide.take(edge.end, edge.axis), edge.bounds.low) for edge in fact.mask_rows)
     return all((np.isnan(row) | (row == number)).all() for row, number in rows)
 
 
@@ -62,12 +62,12 @@ def test_values_of_random_graphs_stay_inside_their_facts():
         facts = report.analyses[0].root.facts
         alone = True  # while each NaN or Inf is one that the facts follow
         for name, array in values.items():
-            followed = any(taint.some for taint in facts[name].taints)
+            followed = any(taint.proven for taint in facts[name].taints)
             alone = alone and (followed or np.isfinite(array.astype(np.float64)).all())
             fact = facts[name]
             assert contradiction(fact, array, SIZES) is None, f"seed {seed}, {name}: {fact}\n{text}"
             assert holds_in_part(fact, array, alone), f"seed {seed}, {name}: {fact}\n{text}"
-            checked, spoiled = checked + 1, spoiled + any(taint.some for taint in fact.taints)
+            checked, spoiled = checked + 1, spoiled + any(taint.proven for taint in fact.taints)
     print(f"{GRAPHS} graphs, {checked} values, {spoiled} of them proven to hold NaN or Inf")
     assert spoiled > GRAPHS / 4
 
@@ -82,7 +82,7 @@ def test_what_is_proven_non_finite_is_so_in_onnxruntime():
     for seed in range(GRAPHS):
         text, feeds, values = draw(seed)
         facts = lint(text).analyses[0].root.facts
-        names = [name for name in values if any(taint.some for taint in facts[name].taints)]
+        names = [name for name in values if any(taint.proven for taint in facts[name].taints)]
         # onnxruntime computes half floats in float32, which hides their overflows.
         # Its pools turn some windows that hold only NaN into the lowest float, as docs/limits.md says.
         if not names or "float16" in text or "to = 10" in text or "MaxPool" in text:

@@ -8,7 +8,7 @@ import pytest
 from support.linting import complete, lint
 
 from nanlint_server import limits
-from nanlint_server.ops.shapes import SHAPE_RULES
+from nanlint_server.ops.registry import find_entry
 from nanlint_server.rules.registry import RULES
 
 resource = pytest.importorskip("resource", reason="needs a system that can cap memory")
@@ -124,7 +124,7 @@ TWO_FAULTS = "g (float[2] x) => (float[2] y, float[2] z) <float k = {0}> {\n y =
 
 
 def test_a_bug_in_one_op_costs_that_node_and_is_logged_once(monkeypatch, caplog):
-    monkeypatch.setitem(SHAPE_RULES, "Tanh", broken)
+    monkeypatch.setattr(find_entry("", "Tanh", 21), "shape", broken)
     reports = [lint(TWO_FAULTS), lint(TWO_FAULTS)]
     assert [(f.rule, f.value) for f in reports[1].findings] == [
         ("not-analysed", "y"),

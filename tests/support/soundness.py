@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from nanlint_server.facts.classes import FINITE
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Source
-from nanlint_server.ops.facts import FINITE
 
 FUNCTIONS = {"min": min, "max": max, "div": lambda a, b: a // b, "either": lambda *s: min(s) and max(s)}
 
@@ -68,7 +68,7 @@ def _outside_bounds(fact, wide, rtol, atol):
 def _unspoiled(fact, wide):
     finite = np.isfinite(wide)
     for taint in fact.taints:
-        if taint.some and finite.all():
+        if taint.proven and finite.all():
             return f"no element is spoiled by {taint.origin}"
         if taint.cells is not None and (finite & (taint.cells & FINITE == 0)).any():
             return f"a cell of {taint.origin} is finite: {taint.cells} {wide}"

@@ -7,10 +7,15 @@ import numpy as np
 
 from nanlint_server.formats.onnx_text.printer import print_elements
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
-from nanlint_server.ops.families import FLOAT_UNARY, REDUCTIONS
 from nanlint_server.ops.kernels import KernelError, evaluate
 
 OPSET = 21
+FUNCTIONS = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish "
+    "LeakyRelu Log Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt "
+    "Tan Tanh ThresholdedRelu"
+)
+REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 SIZES = {"N": 2, "M": 3}
 SHAPES = [
     ("N", "M", 4),
@@ -31,7 +36,7 @@ SPECIAL = [np.inf, -np.inf, -np.inf, np.nan, 6e4, 3e38, 1e-42, 2e-7]
 
 # `x` is a float value, `c` a boolean, `w` a new float constant and `[...]` a new int64 constant.
 TEMPLATES = [
-    *(f"{op}(x)" for op in sorted(FLOAT_UNARY - {"Expm1", "Log1p", "Swish", "Celu"})),
+    *(f"{op}(x)" for op in FUNCTIONS.split()),
     *(f"{op}(x, {other})" for op in ("Add", "Sub", "Mul", "Div") for other in "xxxwww"),
     *(
         f"{op}({a}, {b})"
@@ -40,7 +45,7 @@ TEMPLATES = [
     ),
     *(
         f"{op}<keepdims = {keep}>(x, [{axis}])"
-        for op in sorted(REDUCTIONS)
+        for op in (f"Reduce{name}" for name in REDUCTIONS.split())
         for keep, axis in ((1, -1), (0, 0))
     ),
     *(f"{op}<axis = {axis}>(x)" for op in ("Softmax", "LogSoftmax") for axis in (0, -1, -1)),

@@ -7,7 +7,8 @@ from support.transformed import check, ops_of, outputs_of
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.onnx_binary.proto import from_proto
-from nanlint_server.ops.schemas import ELEMENTWISE_BROADCAST
+from nanlint_server.ops.registry import find_entry
+from nanlint_server.ops.schemas import latest_opset
 from nanlint_server.transforms import apply
 
 
@@ -43,7 +44,7 @@ def test_decompose_leaves_only_primitives():
 
 
 def test_legalized_ops_give_the_expected_outputs_on_modulo():
-    cases = list(single_op_cases(ELEMENTWISE_BROADCAST.__contains__))
+    cases = list(single_op_cases(lambda op: find_entry("", op, latest_opset()).broadcast))
     assert len(cases) > 150
     for case, model in cases:
         result = apply("legalize", model).model

@@ -16,8 +16,8 @@ from nanlint_server.jobs.parity.pairing import Partner, Slot, pair, pair_outputs
 from nanlint_server.jobs.parity.result import Outcome, Row
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.parity.tolerances import PRESETS, Tolerance
-from nanlint_server.ops.families import RANDOM
 from nanlint_server.ops.kernels import TooLarge
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.words import counted, listed
 
 Rounds = tuple[int, ...]
@@ -212,7 +212,7 @@ class _Lockstep:
         twin = partner.site.item
         if not isinstance(twin, Node) or twin.op != step.node.op:
             return ""
-        if twin.op in RANDOM:
+        if entry_of(twin).random:
             return "a random op draws other numbers on another engine, or under another name or seed"
         for name, other, operand in zip(step.node.inputs, twin.inputs, step.operands, strict=False):
             mine = step.frame.graph.initializers.get(name) or self.graph.initializers.get(name)

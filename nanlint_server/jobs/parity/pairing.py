@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nanlint_server.ir.graph import Graph, Node, Site
+from nanlint_server.ops.resolved import is_constant
 from nanlint_server.transforms.editing import defined_in
 from nanlint_server.transforms.signature import operation_key, tensor_key
 
@@ -193,6 +194,6 @@ def _stored(graph: Graph) -> dict[str, Hashable]:
     tensors.update(
         (node.outputs[0], node.attributes.values["value"])
         for node in graph.nodes
-        if node.op == "Constant" and "value" in node.attributes.values
+        if is_constant(node) and "value" in node.attributes.values
     )
     return {name: key for name, tensor in tensors.items() if (key := tensor_key(tensor)) is not tensor}

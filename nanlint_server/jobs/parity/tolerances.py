@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from nanlint_server.engines.options import Options
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model, graphs_of
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.settings.values import one_of
 
 # How far fusing may move a result, in steps of a type. Half precision loses only some roundings between ops,
@@ -60,6 +61,6 @@ def for_fusing(preset: Tolerance, model: Model) -> Tolerance:
         graph = placed.graph
         for value in (*graph.inputs, *graph.outputs, *graph.values):
             used |= {part.dtype for part in (value.type, value.tensor) if part}
-        used |= {node.attributes.values.get("to") for node in graph.nodes if node.op == "Cast"}
+        used |= {node.attributes.values.get("to") for node in graph.nodes if entry_of(node).casts}
     shares = (steps * dtypes.FLOATS[dtype].epsilon for dtype, steps in _FUSING_STEPS.items() if dtype in used)
     return preset._replace(peak_share=max(shares, default=0))

@@ -10,9 +10,11 @@ from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.probe.judge import Fault
-from nanlint_server.jobs.probe.origins import Birth, Sample
-from nanlint_server.jobs.probe.risks import SUMS, ScopePath
+from nanlint_server.jobs.probe.origins import Sample, SeenBirth
+from nanlint_server.jobs.probe.risks import ScopePath, only_overflows
 from nanlint_server.jobs.probe.search import statement_of
+from nanlint_server.ops.hazards import MaskedRow, hazard_in
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
 from nanlint_server.rules.literal_fixes import made_finite
@@ -34,7 +36,7 @@ def with_echoes(faults: Sequence[Fault]) -> Iterator[tuple[Fault, list[Site]]]:
             key: site
             for site in near
             if (key := statement_of(site)) in overflows and overflows[key] is not fault
-            if isinstance(site.item, Node) and site.item.op in SUMS
+            if isinstance(site.item, Node) and only_overflows(entry_of(site.item).hazards)
         }
         taken.update(echoes)
         yield fault, list(echoes.values())
@@ -67,7 +69,7 @@ def finding_of(
 
 
 def _is_literal(site: Site) -> bool:
-    return not isinstance(site.item, Node) or site.item.op in ("Constant", "ConstantOfShape")
+    return not isinstance(site.item, Node) or entry_of(site.item).literal is not None
 
 
 def _is_input(site: Site) -> bool:
@@ -80,7 +82,7 @@ def _extent(sample: Sample) -> str:
     return f" at [{','.join(map(str, sample.index))}] ({sample.bad:,} of {sample.total:,} elements)"
 
 
-def _event(birth: Birth, side: Side) -> str:
+def _event(birth: SeenBirth, side: Side) -> str:
     item, sample = birth.site.item, birth.sample
     kind = number_text(sample.value)
     if not isinstance(item, Node) or (_is_literal(birth.site) and not item.is_inner):
@@ -98,7 +100,7 @@ def _event(birth: Birth, side: Side) -> str:
     ]
     if named:
         return text + " when " + " and ".join(f"`{name}` is {number_text(value)}" for name, value in named)
-    if birth.cause and item.op in ("Softmax", "LogSoftmax"):
+    if birth.cause and hazard_in(entry_of(item), MaskedRow):
         return text + " when a row has no finite peak, as one that is fully masked"
     return text
 
@@ -113,7 +115,7 @@ def _effect(fault: Fault, output: str) -> str:
     )
 
 
-def _remedy(birth: Birth, scope: Scope, is_own: bool) -> tuple[str, tuple[Fix, ...]]:
+def _remedy(birth: SeenBirth, scope: Scope, is_own: bool) -> tuple[str, tuple[Fix, ...]]:
     """`scope` is the culprit's own, or else the main graph's."""
     if _is_input(birth.site):
         return "the fault lies before this graph: mend what produces the input", ()

@@ -1,16 +1,29 @@
 """How far a run is from making an op fail. The guided search drives that distance down."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from nanlint_server.engines.base import Place, Step, converted
-from nanlint_server.engines.interpreter import RUNTIME_DOMAIN
+from nanlint_server.facts.fact import ABSENT
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.jobs.probe.risks import Risk
-from nanlint_server.ops.families import NORMS
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.hazards import (
+    Growth,
+    Hazard,
+    LimitedDomain,
+    MaskedRow,
+    Narrowing,
+    Overflow,
+    Pole,
+    StoredVariance,
+    hazards_of,
+)
+from nanlint_server.ops.op_context import OpContext
 
 RESULT = -1
 
@@ -24,27 +37,10 @@ class Aim(NamedTuple):
     way: Literal["down", "up", "zero", "row"]
     slots: tuple[int, ...] = (0,)
     edge: float | None = 0.0
+    axes: tuple[int, ...] = (-1,)  # those that a row runs along
 
 
 _OVERFLOW = (Aim("up", (RESULT,), None), Aim("down", (RESULT,), None))
-_GROWTH = (Aim("up", edge=None), Aim("down", edge=None))
-_UNIT = (Aim("up", edge=1.0), Aim("down", edge=-1.0))
-_AIMS: dict[str, tuple[Aim, ...]] = {
-    "Log": (Aim("down"),),
-    "Sqrt": (Aim("down"),),
-    "Log1p": (Aim("down", edge=-1.0),),
-    "Acosh": (Aim("down", edge=1.0),),
-    "ReduceLogSum": (Aim("down", (RESULT,), None),),
-    "Reciprocal": (Aim("zero"),),
-    "Mod": (Aim("zero", (1,)),),
-    "Div": (Aim("zero", (1,)), Aim("zero", (0, 1)), *_OVERFLOW),
-    "Pow": (Aim("down"), Aim("zero"), *_OVERFLOW),
-    "BatchNormalization": (Aim("down", (4,)), *_OVERFLOW),
-    **dict.fromkeys(("Asin", "Acos", "Atanh"), _UNIT),
-    **dict.fromkeys(("Exp", "Expm1"), _GROWTH[:1]),
-    **dict.fromkeys(("Sinh", "Cosh", *NORMS), _GROWTH),
-    **dict.fromkeys(("Softmax", "LogSoftmax"), (Aim("row", edge=None),)),
-}
 
 
 class Reading(NamedTuple):
@@ -62,13 +58,13 @@ class Goal(NamedTuple):
     aim: Aim
 
     def read(self, step: Step) -> Reading:
-        way, slots, edge = self.aim
+        way, slots, edge, axes = self.aim
         arrays = [step.results[0] if slot == RESULT else step.operands[slot] for slot in slots]
         if not all(array.size for array in arrays):
             return NOWHERE
         values = [converted(array, dtypes.DOUBLE) for array in arrays]
         if way == "row":
-            return _row_reading(step, arrays[0], values[0])
+            return _row_reading(arrays[0], values[0], axes)
         if way == "zero":
             distances = np.asarray(sum(map(abs, values)))
         else:
@@ -92,10 +88,11 @@ def _largest(array: Array) -> float:
     return dtypes.FLOATS.get(dtypes.from_numpy(array.dtype), dtypes.FLOATS[dtypes.DOUBLE]).largest
 
 
-def _row_reading(step: Step, array: Array, values: Array) -> Reading:
+def _row_reading(array: Array, values: Array, axes: tuple[int, ...]) -> Reading:
     """The row with the fewest finite elements, and among those the lowest peak."""
-    axis = step.node.attributes.values.get("axis", -1)
-    rows = np.moveaxis(np.arange(array.size).reshape(array.shape), axis, -1).reshape(-1, array.shape[axis])
+    axes = axes if array.ndim else ()
+    places = np.moveaxis(np.arange(array.size).reshape(array.shape), axes, range(-len(axes), 0))
+    rows = places.reshape(-1, math.prod(array.shape[axis] for axis in axes))
     cells = np.nan_to_num(values.reshape(-1)[rows], nan=0.0, posinf=0.0, neginf=-math.inf)
     peaks = cells.max(1)
     depth = np.sign(peaks) * np.log1p(np.minimum(abs(peaks), 1e300)) / 2000
@@ -105,20 +102,34 @@ def _row_reading(step: Step, array: Array, values: Array) -> Reading:
     return Reading(float(distances[row]), ((array, int(rows[row, cells[row].argmax()]), 1),), masked)
 
 
+def _aims_of(hazard: Hazard, op: OpContext) -> Sequence[Aim]:
+    match hazard:
+        case Pole(operand):
+            # 0 / 0 is NaN, which fewer ops make finite again than an Inf.
+            both = [Aim("zero", (0, operand))] if Role.DIVISOR in op.entry.role(operand) else []
+            return [Aim("zero", (operand,)), *both]
+        case LimitedDomain(summed=True):
+            return [Aim("down", (RESULT,), None)]
+        case LimitedDomain(operand, low, high):
+            ends = Aim("up", (operand,), high), Aim("down", (operand,), low)
+            return [aim for aim in ends if aim.edge not in (-math.inf, math.inf)]
+        case StoredVariance(operand):
+            return [Aim("down", (operand,))]
+        case MaskedRow(operand):
+            return [Aim("row", (operand,), None, op.combined_axes() or (-1,))]
+        case Growth(operand, both_ways):
+            return [Aim("up", (operand,), None), Aim("down", (operand,), None)][: 1 + both_ways]
+        case Overflow() | Narrowing():
+            return _OVERFLOW
+    return ()
+
+
 def goals_of(risk: Risk) -> list[Goal]:
-    if risk.node.domain == RUNTIME_DOMAIN:
-        return []
-    op = risk.node.op
-    aims = _AIMS.get(op, _OVERFLOW)
-    if (
-        op == "Pow"
-        and (power := risk.operand(1).value) is not None
-        and ((power >= 0) & (power % 1 == 0)).all()
-    ):
-        aims = _OVERFLOW
+    op = risk.op
     # The search cannot move a constant.
     return [
         Goal(risk.place, aim)
-        for aim in aims
-        if not any(slot != RESULT and risk.operand(slot).is_constant for slot in aim.slots)
+        for hazard in hazards_of(op)
+        for aim in _aims_of(hazard, op)
+        if not any(slot != RESULT and (op[slot].is_constant or op[slot] is ABSENT) for slot in aim.slots)
     ]

@@ -13,9 +13,9 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, Site
 from nanlint_server.ir.types import Tensor
-from nanlint_server.jobs.probe.origins import WIDE, Birth, Origins, Sample, Trail
-from nanlint_server.ops.families import SIZE_ONLY
-from nanlint_server.ops.kernels import STANDARD_DOMAINS, evaluate
+from nanlint_server.jobs.probe.origins import WIDE, Origins, Sample, SeenBirth, Trail
+from nanlint_server.ops.kernels import evaluate
+from nanlint_server.ops.resolved import entry_of, is_constant
 
 # A finite output is wrong when it is off by more than this share of the float64 value, plus a floor that
 # depends on the type that overflowed. The floor forgives 0 for 1e-5, as in `1 / (1 + Exp(12))` in half.
@@ -27,7 +27,7 @@ _SMALL_BYTES = 2**23
 
 
 class Fault(NamedTuple):
-    birth: Birth
+    birth: SeenBirth
     trail: Trail
     output: int
     sample: Sample  # of the output
@@ -82,7 +82,7 @@ class Judge:
                 return  # without a float64 run nothing is shown
 
     @cached_property
-    def _oversized(self) -> list[Birth]:
+    def _oversized(self) -> list[SeenBirth]:
         """The main graph's finite constants that are Inf only at the chosen precision."""
         if not self.engine.retype:
             return []
@@ -96,7 +96,7 @@ class Judge:
         literals += [
             (Site(node, graph.nodes.start(index)), ((), index), evaluate(node, self.model.opsets, [])[0])
             for index, node in enumerate(graph.nodes)
-            if node.op == "Constant" and node.domain in STANDARD_DOMAINS
+            if is_constant(node)
         ]
         largest = dtypes.FLOATS[self.engine.retype[dtypes.FLOAT]].largest
         for site, place, stored in literals:
@@ -104,7 +104,7 @@ class Judge:
                 narrow = self.engine.retyped(stored)
                 if (grown := np.asarray(np.isinf(narrow) & np.isfinite(stored))).any():
                     overflow = np.where(grown, converted(narrow, dtypes.FLOAT), 0)
-                    found.append(Birth(site, place, Sample.of(narrow, grown), overflows={(): overflow}))
+                    found.append(SeenBirth(site, place, Sample.of(narrow, grown), overflows={(): overflow}))
         return found
 
     def _run(self, engine: NumpyEngine, feeds: Feeds, see: Callable[[Step], None]) -> list[Any]:
@@ -118,7 +118,7 @@ class Judge:
             self.admit(step)
             see(step)
 
-    def _harmful(self, births: list[Birth], feeds: Feeds, outputs: list[Any]) -> Iterator[Fault]:
+    def _harmful(self, births: list[SeenBirth], feeds: Feeds, outputs: list[Any]) -> Iterator[Fault]:
         """The overflows that change an output.
 
         Rounding alone can also part a run from the float64 one. So each overflow is put into a float64 run
@@ -145,7 +145,7 @@ class Judge:
 class _Injection(NumpyEngine):
     """Puts one overflow into a float64 run, and follows it to the op where it vanishes."""
 
-    def __init__(self, birth: Birth) -> None:
+    def __init__(self, birth: SeenBirth) -> None:
         super().__init__(WIDE)
         self.birth = birth
         self.trail = Trail(birth.site)
@@ -174,7 +174,7 @@ class _Injection(NumpyEngine):
 
     def _reads_carrier(self, step: Step) -> bool:
         reads = self._carrier is not None and any(operand is self._carrier for operand in step.operands)
-        return reads and step.node.op not in SIZE_ONLY
+        return reads and not entry_of(step.node).reads_sizes
 
 
 def _is_number(value: Any) -> bool:

@@ -16,8 +16,8 @@ from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.ops.families import ELEMENTWISE
 from nanlint_server.ops.kernels import KernelError
+from nanlint_server.ops.resolved import entry_of, is_constant
 
 # Inside the domain of nearly every op.
 _HARMLESS = 0.5
@@ -61,7 +61,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(eq=False)
-class Birth:
+class SeenBirth:
     """A statement that gives NaN or Inf from finite operands, or turns an Inf that was meant into NaN."""
 
     site: Site
@@ -74,13 +74,13 @@ class Birth:
     overflows: dict[object, Array] = field(default_factory=dict)
 
 
-class Taint(NamedTuple):
+class BadElements(NamedTuple):
     cells: Array  # each element's birth, counted from 1; 0 where it is finite
     trails: dict[int, Trail]
 
 
 class Spoiled(NamedTuple):
-    birth: Birth
+    birth: SeenBirth
     trail: Trail
     output: int
     sample: Sample
@@ -103,10 +103,10 @@ class Origins:
 
     def __init__(self, engine: NumpyEngine) -> None:
         self.engine = engine
-        self.births: list[Birth] = []
+        self.births: list[SeenBirth] = []
         self._numbers: dict[object, int] = {}
         # By the array's identity, which subgraphs, calls and sequences keep.
-        self._taints: dict[int, tuple[weakref.ref[Array], Taint]] = {}
+        self._taints: dict[int, tuple[weakref.ref[Array], BadElements]] = {}
         # One origin for each spoiled name, for arrays that an op which holds a graph has cut or stacked.
         self._named: dict[tuple[int, str], tuple[int, Trail]] = {}
 
@@ -128,11 +128,11 @@ class Origins:
                         sample = Sample.of(array, taint.cells == number)
                         yield Spoiled(self.births[number - 1], trail, position, sample)
 
-    def _known(self, array: Array) -> Taint | None:
+    def _known(self, array: Array) -> BadElements | None:
         found = self._taints.get(id(array))
         return found[1] if found and found[0]() is array else None
 
-    def _keep(self, array: Array, taint: Taint) -> Taint:
+    def _keep(self, array: Array, taint: BadElements) -> BadElements:
         taints, key = self._taints, id(array)
         taints[key] = weakref.ref(array, lambda _: taints.pop(key, None)), taint
         return taint
@@ -144,21 +144,23 @@ class Origins:
     def _rank(self, number: int) -> tuple[bool, int]:
         return self.births[number - 1].intended, number
 
-    def _born(self, key: object, birth: Birth) -> int:
+    def _born(self, key: object, birth: SeenBirth) -> int:
         if key not in self._numbers:
             self.births.append(birth)
             self._numbers[key] = len(self.births)
         return self._numbers[key]
 
-    def _literal(self, site: Site, place: Place | None, array: Array, bad: Array) -> Taint:
+    def _literal(self, site: Site, place: Place | None, array: Array, bad: Array) -> BadElements:
         cells, trails = np.zeros(array.shape, np.int32), {}
         for intended, part in ((True, bad & ~np.isnan(array)), (False, bad & np.isnan(array))):
             if part.any():
-                number = self._born((site, intended), Birth(site, place, Sample.of(array, part), intended))
+                number = self._born(
+                    (site, intended), SeenBirth(site, place, Sample.of(array, part), intended)
+                )
                 cells[part], trails[number] = number, Trail(site)
-        return Taint(cells, trails)
+        return BadElements(cells, trails)
 
-    def _taint_of(self, frame: Frame, name: str, array: Any) -> Taint | None:
+    def _taint_of(self, frame: Frame, name: str, array: Any) -> BadElements | None:
         if known := self._known(array):
             return known
         bad = non_finite(array)
@@ -170,17 +172,17 @@ class Origins:
             if frame.parent and formal is not None:
                 name = frame.parent.graph.nodes[frame.path[-1][0]].inputs[formal]
             elif found := self._named.get((id(graph), name)):
-                return Taint(np.where(bad, found[0], 0), dict([found]))
+                return BadElements(np.where(bad, found[0], 0), dict([found]))
             elif site := _declaration(frame, name):
                 return self._keep(array, self._literal(site, None, array, bad))
             if frame.parent is None:
                 return None
             frame = frame.parent
 
-    def _explained(self, step: Step, slot: int, array: Array, bad: Array) -> Taint:
+    def _explained(self, step: Step, slot: int, array: Array, bad: Array) -> BadElements:
         node = step.node
         # Pad had its fill as an attribute in old opsets.
-        stores = node.op == "Constant" or "value" in node.attributes.values
+        stores = is_constant(node) or "value" in node.attributes.values
         if stores and all(non_finite(operand) is None for operand in step.operands):
             return self._literal(step.site, step.place, array, bad)
         taints = [
@@ -201,16 +203,19 @@ class Origins:
         kept = {n: Trail(step.site, trail) for n, trail in trails.items() if (cells == n).any()}
         if (new := np.asarray(bad & (cells == 0))).any():
             sample = Sample.of(array, new)
-            birth = Birth(step.site, step.place, sample, False, _operands_at(step, array, sample), cause)
+            birth = SeenBirth(step.site, step.place, sample, False, _operands_at(step, array, sample), cause)
             number = self._born(step.place, birth)
             cells[new], kept[number] = number, Trail(step.site)
             _note_overflow(self.births[number - 1], step, slot, array, new)
-        return Taint(cells, kept)
+        return BadElements(cells, kept)
 
     def _inner_trails(self, node: Node, slot: int) -> dict[int, Trail]:
         """The origin of the body's output that this result was stacked from."""
         body = node.attributes.values.get("body") if node.attributes.graphs else None
-        found = body and self._named.get((id(body), body.outputs[slot + (node.op == "Loop")].name))
+        control = entry_of(node).control
+        found = (
+            body and control and self._named.get((id(body), body.outputs[slot + control.first_returned].name))
+        )
         return dict([found]) if found else {}
 
     def _inherited(
@@ -219,7 +224,7 @@ class Origins:
         slot: int,
         array: Array,
         bad: Array,
-        taints: list[list[Taint | None]],
+        taints: list[list[BadElements | None]],
         trails: dict[int, Trail],
     ) -> Array:
         """Each element's origin among the operands, or 0 where it would be bad without them."""
@@ -252,7 +257,7 @@ class Origins:
         return cells
 
 
-def _without_others(operand: Any, taint: Taint | None, number: int) -> Any:
+def _without_others(operand: Any, taint: BadElements | None, number: int) -> Any:
     if taint is None or isinstance(operand, list):
         return operand
     harmless = operand.copy()
@@ -269,15 +274,15 @@ def _declaration(frame: Frame, name: str) -> Site | None:
 
 
 def _operands_at(step: Step, result: Array, sample: Sample) -> tuple[tuple[str, float], ...]:
-    if step.node.op not in ELEMENTWISE or step.node.op == "CastLike" or "axis" in step.node.attributes.values:
+    entry = entry_of(step.node)
+    if not entry.elementwise or "axis" in step.node.attributes.values:
         return ()
-    named = {
-        name: x for name, x in zip(step.node.inputs, step.operands, strict=True) if name and x.dtype != object
-    }
+    pairs = list(zip(step.node.inputs, step.operands, strict=True))
+    named = {name: x for name, x in (pairs[:1] if entry.casts else pairs) if name and x.dtype != object}
     return tuple((name, float(np.broadcast_to(x, result.shape)[sample.index])) for name, x in named.items())
 
 
-def _note_overflow(birth: Birth, step: Step, slot: int, array: Array, new: Array) -> None:
+def _note_overflow(birth: SeenBirth, step: Step, slot: int, array: Array, new: Array) -> None:
     """An overflow is an Inf that the same op would not give in float64."""
     infinite = new & ~np.isnan(array)
     if slot or array.dtype == np.float64 or len(birth.overflows) >= _ROUNDS_KEPT or not infinite.any():
@@ -285,7 +290,7 @@ def _note_overflow(birth: Birth, step: Step, slot: int, array: Array, new: Array
     operands = [converted(x, dtypes.DOUBLE) if is_float(x) else x for x in step.operands]
     try:
         overflowed = infinite & np.isfinite(_WIDE_ENGINE.compute(step.node, step.frame.opsets, operands)[0])
-    except (KernelError, TypeError, ValueError):
+    except KernelError:
         return
     if overflowed.any():
         birth.overflows[step.frame.path] = np.where(overflowed, converted(array, dtypes.FLOAT), 0)

@@ -1,32 +1,17 @@
 """Which ops could give birth to a NaN or Inf, and which of them the bounds prove safe."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.engines.base import Place, output_names
-from nanlint_server.engines.interpreter import RUNTIME_DOMAIN
 from nanlint_server.engines.schedule import schedule
+from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
-from nanlint_server.ops.facts import ABSENT, UNKNOWN, Fact
-from nanlint_server.ops.families import CASTS, COMPARISONS, NORMS
-
-# These fail on some operands of an ordinary size.
-DOMAIN_OPS = frozenset({
-    "Log", "Log1p", "Sqrt", "Asin", "Acos", "Acosh", "Atanh", "Mod", "Softmax", "LogSoftmax", "ReduceLogSum",
-    "ReduceLogSumExp", "Attention",
-})  # fmt: skip
-HAZARDS = DOMAIN_OPS | NORMS | {
-    "Div", "Reciprocal", "Pow", "Exp", "Expm1", "Sinh", "Cosh", "BatchNormalization",
-    "MeanVarianceNormalization", "LpNormalization", "LRN",
-}  # fmt: skip
-# These fail only by overflow, or on an Inf.
-SUMS = frozenset({
-    "Add", "Sub", "Mul", "Sum", "Mean", "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "CumSum",
-    "CumProd", "ReduceSum", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare", "Det", "Tan", "PRelu",
-    "Selu", "DequantizeLinear", "DFT", "STFT",
-})  # fmt: skip
+from nanlint_server.ops.hazards import Growth, Hazard, Narrowing, Overflow, hazards_of
+from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.resolved import entry_of
 
 _LANDMARKS = 16
 
@@ -44,8 +29,14 @@ class Risk(NamedTuple):
     def node(self) -> Node:
         return self.scope.graph.nodes[self.place[1]]
 
-    def operand(self, slot: int) -> Fact:
-        return self.scope.steps[self.place[1]].operands[slot]
+    @property
+    def op(self) -> OpContext:
+        return self.scope.op(self.place[1])
+
+
+def only_overflows(hazards: Sequence[Hazard]) -> bool:
+    """Whether this is a sum or product, which fails only when its result outgrows its type."""
+    return bool(hazards) and all(isinstance(hazard, Overflow) for hazard in hazards)
 
 
 def scopes_by_path(scope: Scope, path: ScopePath = ()) -> dict[ScopePath, Scope]:
@@ -68,20 +59,27 @@ def risks_of(analysis: Analysis) -> Iterator[Risk]:
             continue
         live[path] = {task.index for task in schedule(scope.graph, frozenset(output_names(scope.graph)))}
         for index in sorted(live[path]):
-            node, step = scope.graph.nodes[index], scope.steps[index]
-            result = step.results[0] if step.results else UNKNOWN
-            operands = [fact for fact in step.operands if fact is not ABSENT]
+            result = next(iter(scope.steps[index].results), UNKNOWN)
             if result.dtype and result.dtype not in dtypes.FLOATS:
                 continue
-            if node.domain == RUNTIME_DOMAIN:
+            op = scope.op(index)
+            hazards = hazards_of(op)
+            if op.operation.domain and not op.entry.bounds and not op.entry.hazards:
                 yield Risk((path, index), scope, False, True)  # it runs, but nothing is known of its bounds
-            elif node.op in HAZARDS or (node.op in CASTS and _narrows(operands[0], result)):
-                # What a domain op gives is harmless if no output can keep it. An overflow could still vanish.
-                safe = result.bounds.finite or (outputs_finite and node.op in DOMAIN_OPS)
-                yield Risk((path, index), scope, safe, True)
-            elif node.op in SUMS and not result.bounds.finite:
-                own = result.dtype == dtypes.FLOAT16 or all(map(_is_proven, operands))
-                yield Risk((path, index), scope, False, own)
+            elif hazards and not only_overflows(op.entry.hazards):
+                # A NaN is harmless if no output can keep it. An overflow could still vanish.
+                may_vanish = any(isinstance(hazard, Overflow | Growth | Narrowing) for hazard in hazards)
+                yield Risk(
+                    (path, index), scope, result.bounds.finite or (outputs_finite and not may_vanish), True
+                )
+            elif hazards and not result.bounds.finite:
+                operands = (fact for fact in op.operands if fact is not ABSENT)
+                yield Risk(
+                    (path, index),
+                    scope,
+                    False,
+                    result.dtype == dtypes.FLOAT16 or all(map(_is_proven, operands)),
+                )
 
 
 def landmarks_of(analysis: Analysis) -> list[float]:
@@ -90,7 +88,7 @@ def landmarks_of(analysis: Analysis) -> list[float]:
         float(number): None
         for scope in analysis.scopes
         for node, step in zip(scope.graph.nodes, scope.steps, strict=True)
-        if node.op in COMPARISONS and not all(fact.is_constant for fact in step.operands)
+        if entry_of(node).compares and not all(fact.is_constant for fact in step.operands)
         for fact in step.operands
         if fact.value is not None and fact.value.size <= _LANDMARKS and fact.dtype != dtypes.STRING
         for number in fact.value.flat
@@ -100,11 +98,3 @@ def landmarks_of(analysis: Analysis) -> list[float]:
 
 def _is_proven(fact: Fact) -> bool:
     return fact.bounds.finite or fact.dtype in dtypes.INTEGERS
-
-
-def _narrows(operand: Fact, result: Fact) -> bool:
-    if operand.dtype in dtypes.INTEGERS:
-        largest: float = dtypes.INTEGERS[operand.dtype][1]
-    else:
-        largest = dtypes.FLOATS.get(operand.dtype, dtypes.FLOATS[dtypes.DOUBLE]).largest
-    return result.dtype in dtypes.FLOATS and largest > dtypes.FLOATS[result.dtype].largest

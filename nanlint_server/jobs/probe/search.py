@@ -19,7 +19,7 @@ from nanlint_server.jobs.probe.climb import Climb, Space
 from nanlint_server.jobs.probe.goals import Goal, Reading, goals_of
 from nanlint_server.jobs.probe.judge import Fault, Judge
 from nanlint_server.jobs.probe.patterns import Point, mixture, structured, valid
-from nanlint_server.jobs.probe.risks import HAZARDS, landmarks_of, risks_of
+from nanlint_server.jobs.probe.risks import landmarks_of, only_overflows, risks_of
 from nanlint_server.ops.kernels import TooLarge
 
 _STARTS = 5
@@ -91,7 +91,7 @@ class Search:
 
     def _guided(self, space: Space, from_leads: bool) -> None:
         def urgency(goal: Goal) -> tuple[bool, bool]:
-            return not self._leads[goal][0].near, self.open[goal.place].node.op not in HAZARDS
+            return not self._leads[goal][0].near, only_overflows(self.open[goal.place].op.entry.hazards)
 
         # An op that no run has reached, such as one in a rare branch, gives no distance to follow.
         goals = sorted((goal for goal in self._leads if goal.place in self.open), key=urgency)

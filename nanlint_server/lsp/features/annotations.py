@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nanlint_server.facts.fact import Fact
 from nanlint_server.ir.graph import Node, Placed, Site, graphs_of
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.report import Report
@@ -9,7 +10,7 @@ from nanlint_server.lsp.features.mentions import mentions_in
 from nanlint_server.lsp.features.view import View, index_at, placed
 from nanlint_server.lsp.jobs import PARITY, PROBE
 from nanlint_server.lsp.text import Json
-from nanlint_server.ops.facts import Fact
+from nanlint_server.ops.resolved import is_constant
 from nanlint_server.rules.describe import number_text
 from nanlint_server.words import counted, plain
 
@@ -50,7 +51,7 @@ def _nodes_in(place: Placed, span: Span) -> Iterator[tuple[Node, Site]]:
 def _types(view: View, place: Placed, span: Span) -> _Hints:
     tables = view.tables(place)
     for node, site in _nodes_in(place, span):
-        if node.op == "Constant" and "value" in node.attributes.values:
+        if is_constant(node) and "value" in node.attributes.values:
             continue  # its type is written there
         for mention in mentions_in(view, place.graph, site):
             # The calls of a function may disagree.

@@ -18,6 +18,7 @@ from nanlint_server.lsp.features.context import call_in
 from nanlint_server.lsp.features.view import View, placed, subgraphs, tops
 from nanlint_server.lsp.templates import RANGE, JsonText, literal
 from nanlint_server.lsp.text import Json
+from nanlint_server.ops.resolved import is_constant
 from nanlint_server.words import plain
 
 # A node that was read without a layout has one output and no escapes, and ends with its operands.
@@ -101,7 +102,7 @@ class _Outline:
             detail = view.parsed.syntax.spell_type(tensor.dtype, tensor.dims) if tensor else ""
             template = _template(f"{item.name} {item.alias}", detail, kind)
         elif item.value and not item.is_inner:
-            kind = SymbolKind.Constant if item.op == "Constant" else SymbolKind.Variable
+            kind = SymbolKind.Constant if is_constant(item) else SymbolKind.Variable
             template = _template(
                 f"{item.value} {item.lowering.label if item.lowering else ''}", item.spelling, kind
             )

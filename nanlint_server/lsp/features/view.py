@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Block, Graph, Model, Placed, Site
 from nanlint_server.ir.source import Layout, Span, TextEdit
 from nanlint_server.lint.report import Report
 from nanlint_server.lsp.text import Json, Text
-from nanlint_server.ops.facts import Fact
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
 

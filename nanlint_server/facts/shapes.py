@@ -1,0 +1,56 @@
+"""Comparing and combining shapes. Only fixed sizes can be proven to differ."""
+
+from collections.abc import Callable, Sequence
+
+from nanlint_server.ir import dims
+from nanlint_server.ir.dims import Dim, Shape, Source
+
+# None stands for a size, or for the whole shape, that is not known.
+PartialShape = tuple[Dim | None, ...] | None
+# Gives the size of an axis where two shapes differ.
+Differing = Callable[[int, Dim, Dim], Dim]
+
+
+def differ(a: Dim | None, b: Dim | None) -> bool:
+    return isinstance(a, int) and isinstance(b, int) and a != b
+
+
+def better(a: Dim, b: Dim) -> Dim:
+    """The one that says more, of two sizes that must be equal."""
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
+    return a if a.source <= b.source else b
+
+
+def joint_shape(shapes: Sequence[Shape]) -> Shape | None:
+    """The shape that these broadcast to, or None if they never do."""
+    if shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
+    joint: list[Dim] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(joint) - len(shape)):
+            merged = dims.broadcast(joint[axis], size)
+            if merged is None:
+                return None
+            joint[axis] = merged
+    return tuple(joint)
+
+
+def stretches_to(shape: Shape, target: Sequence[Dim | None]) -> bool:
+    """False if `shape` can never broadcast to `target` in one direction."""
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and not any(size != 1 and differ(size, full) for size, full in pairs)
+
+
+def may_be_empty(shape: Shape | None) -> bool:
+    """Sizes that are merely not worked out are taken to be at least 1, as named ones are."""
+    return any(
+        dims.high(size) < 1 or (dims.source_of(size) is Source.DATA and dims.low(size) < 1)
+        for size in shape or ()
+    )
+
+
+def join_shapes(a: Shape | None, b: Shape | None, differing: Differing) -> Shape | None:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else differing(axis, x, y) for axis, (x, y) in enumerate(zip(a, b, strict=True)))

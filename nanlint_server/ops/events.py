@@ -1,0 +1,105 @@
+"""The results of one op on its operands' facts, and what was noticed on the way."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from nanlint_server.facts.fact import Fact
+from nanlint_server.facts.taints import Origin
+from nanlint_server.ir.dims import Dim
+from nanlint_server.ir.dtypes import Array
+
+SpellDtype = Callable[[int], str]
+
+
+class Refusal(NamedTuple):
+    """What ONNX's checker or runtime would refuse. It points at an operand, an attribute or the op."""
+
+    rule: str
+    message: str | Callable[[SpellDtype], str]
+    operand: int | None = None
+    attribute: str = ""
+    hint: str = ""
+    output: int | None = None
+
+
+class Refused(Exception):
+    def __init__(self, *refusals: Refusal) -> None:
+        self.refusals = refusals
+
+
+class Birth(NamedTuple):
+    """A NaN or Inf appears. `first`, `bad` and `total` are None where the shape is not known."""
+
+    origin: Origin
+    cause: Literal["literal", "fold", "always", "precision"]
+    kinds: int
+    first: tuple[int, ...] | None = None  # the index of the first bad element
+    bad: int | None = None
+    total: int | None = None
+    everywhere: bool = False  # every element is bad, though their number is not known
+    # It takes over an intended Inf that only some inputs turn into NaN.
+    tentative: bool = False
+    # It comes of zeros among runtime values, which a test of those values may well select away.
+    from_zeros: bool = False
+    replaces: tuple[Origin, ...] = ()  # the intended Infs that it takes over
+    before: Array | None = None  # for "precision", the values as they were
+
+
+class LostOrigins(NamedTuple):
+    """These origins are no longer followed, so they cannot be called harmless."""
+
+    origins: tuple[Origin, ...]
+
+
+class Vanished(NamedTuple):
+    """A small constant is zero in `dtype`. A `value` of 0 was written so, and may never have been more."""
+
+    value: float
+    dtype: int
+
+
+class Stretch(NamedTuple):
+    """How a modulo kernel reads each operand of an op that broadcasts."""
+
+    verdicts: tuple[str, ...]
+    worst: str
+    outer: Dim | None  # the N, where this is an `[N,1]` against an `[N]`
+
+
+class Skipped(NamedTuple):
+    """Something that was not analysed, and so is counted."""
+
+    what: Literal["op", "weights", "fold"]
+    name: str = ""
+
+
+class Failure(NamedTuple):
+    """The analysis could not do its job here."""
+
+    rule: Literal["not-analysed", "bad-weights"]
+    message: str
+
+
+Event = Refusal | Birth | LostOrigins | Vanished | Stretch | Skipped | Failure
+
+
+class Inferred:
+    """One node's results. Equal operations on equal operands share one, unless it `uses_names`."""
+
+    __slots__ = ("cost", "events", "only", "operands", "results", "uses_names")
+
+    def __init__(
+        self,
+        operands: tuple[Fact, ...],
+        results: tuple[Fact, ...],
+        events: tuple[Event, ...] = (),
+        uses_names: bool = False,
+        cost: int = 0,
+    ) -> None:
+        self.operands = operands
+        self.results = results
+        self.events = events
+        self.uses_names = uses_names
+        self.cost = cost  # elements folded, towards the file's budget
+        # Set where the walk has nothing to do but record this one result.
+        self.only = results[0] if len(results) == 1 and not events and not cost else None

@@ -1,0 +1,1 @@
+"""ONNX's standard ops, one file a family."""

@@ -1,0 +1,55 @@
+"""Attention and rotary position embeddings."""
+
+from nanlint_server.facts.cells import all_along, is_set
+from nanlint_server.facts.classes import NAN, NEG_INF, NON_FINITE, POS_INF
+from nanlint_server.facts.taints import Taint
+from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.hazards import MaskedRow, Overflow
+from nanlint_server.ops.registry import define
+
+
+def _attention_flow(flow: Flow) -> Taint | None:
+    """Kernels differ on what they read of hidden keys, and on a row that is wholly hidden."""
+    op, proven = flow.op, flow.taint.proven
+    query, key, value, mask = (flow.operand == index for index in range(4))
+    if op.given(6) or any("window" in name for name in op.attributes.values):
+        return flow.undecided()
+    unmasked = not op.given(3) or (op[3].dtype == op[0].dtype and op[3].bounds.finite)
+    all_keys = not op.get("is_causal")
+    if mask and all_keys and flow.taint.kinds == NEG_INF and len(op[3].taints) == 1 and op[3].shape:
+        hides_row = all_along(is_set(flow.full_cells, NEG_INF), (-1,)).any()
+        return flow.undecided() if hides_row else None
+    sure = (
+        (query and unmasked and proven == NAN)
+        or (key and unmasked and all_keys and proven == NAN)
+        or (value and unmasked and all_keys and proven)
+        or (mask and all_keys and proven and not proven & ~(NAN | POS_INF) and not op.get("softcap"))
+    )
+    if not sure:
+        return flow.undecided()
+    return Taint(flow.taint.origin, NON_FINITE, NON_FINITE if value else NAN)
+
+
+define(
+    "Attention",
+    flow=per_taint(_attention_flow),
+    hazards=[MaskedRow(operand=3, when=lambda op: op[3].dtype in dtypes.FLOATS), Overflow()],
+    expands_by_schema=True,
+    examples=[
+        "Attention([1,2,3,4], [1,2,5,4], [1,2,5,2])",
+        "Attention([1,2,3,4], [1,1,3,4], [1,1,3,4], [3,3])",
+        "Attention<is_causal = 1, q_num_heads = 2, kv_num_heads = 2>(x, x, x)",
+    ],
+)
+
+
+def _rotation_flow(flow: Flow) -> Taint | None:
+    return flow.undecided() if flow.operand else absorbed(flow)
+
+
+define(
+    "RotaryEmbedding",
+    flow=per_taint(_rotation_flow),
+    examples=["RotaryEmbedding([1,2,3,4], [5,2], [5,2], int64[1,3])"],
+)

@@ -1,0 +1,251 @@
+"""Convolutions."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nanlint_server.facts.bounds import Bounds, hull, point
+from nanlint_server.facts.cells import spread
+from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.taints import Taint, from_cells, scattered
+from nanlint_server.ir import dims
+from nanlint_server.ir.dims import Dim, Shape, shape_text
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Attributes, Node
+from nanlint_server.ops.common.bounds import biased, count_range, sum_of_products, zero_if_absent
+from nanlint_server.ops.common.flows import Flow, absorbed, per_channel, per_taint
+from nanlint_server.ops.common.gradients import Backward, nudged_gradient
+from nanlint_server.ops.common.sliding import (
+    WindowAxis,
+    halves,
+    padded_for,
+    window_axes,
+    window_settings,
+    window_taps,
+    without_padding,
+)
+from nanlint_server.ops.common.windows import (
+    AUTO_PAD,
+    covers_input,
+    is_even,
+    listed,
+    pads_fit,
+    proven_in_windows,
+    slid,
+    windows,
+)
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.hazards import Overflow
+from nanlint_server.ops.kernels import KernelCall, KernelError, evaluate, part_of, reserve
+from nanlint_server.ops.onnx.products import pairwise_work
+from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.registry import define
+from nanlint_server.ops.resolved import ResolvedOp
+
+
+def _convolved(op: OpContext, second: int) -> tuple[Shape, Shape | None, int] | None:
+    data, groups = op.ranked(0, 3), op.get("group")
+    if groups < 1:
+        raise op.bad_attribute("group", "`group` must be at least 1")
+    return None if data is None else (data, op.ranked(second, len(data), len(data)), groups)
+
+
+def _check_channels(op: OpContext, second: int, taken: Dim, given: Dim, bias: int) -> None:
+    channels, shape = (op[0].shape or ())[1], op[bias].shape
+    if differ(channels, taken):
+        message = f"{op.shaped(0)} has {channels} channels, but the weights {op.shaped(second)} take {taken}"
+        raise op.mismatch(message, second)
+    if shape is not None and (len(shape) != 1 or differ(shape[0], given)):
+        raise op.mismatch(f"the bias {op.shaped(bias)} needs one value for each of {given} channels", bias)
+
+
+def conv_shape(op: OpContext, second: int = 1, bias: int = 2) -> PartialShape:
+    """`second` and `bias` are the slots of the weights and the bias."""
+    if not (found := _convolved(op, second)):
+        return None
+    data, weights, groups = found
+    if weights:
+        _check_channels(op, second, weights[1] * groups, weights[0], bias)
+    moves = windows(op, len(data) - 2, weights)
+    sizes = (slid(op, size, window) for size, window in zip(data[2:], moves, strict=True))
+    return data[0], weights[0] if weights else None, *sizes
+
+
+def _with_bias(result: Array, bias: Array | None) -> Array:
+    return result if bias is None else result + bias.reshape(-1, *[1] * (result.ndim - 2))
+
+
+def _conv(call: KernelCall, x: Array, weight: Array, bias: Array | None = None) -> Any:
+    groups = call.get("group")
+    if x.ndim != weight.ndim or x.shape[1] != weight.shape[1] * groups:
+        raise KernelError(f"a filter of {shape_text(weight.shape)} does not fit {shape_text(x.shape)}")
+    axes = window_axes(call, x.shape[2:], weight.shape[2:])
+    counts = [axis.count for axis in axes]
+    result = np.empty(reserve([len(x), len(weight), *counts], x.itemsize), x.dtype)
+    filters = weight.reshape(groups, len(weight) // groups, -1)
+    columns = np.empty(reserve([x.shape[1], math.prod(weight.shape[2:]), *counts], x.itemsize), x.dtype)
+    for image, out in zip(padded_for(x, axes, 0), result, strict=True):
+        for i, view in enumerate(window_taps(image, axes)):
+            columns[:, i] = view
+        out[...] = (filters @ columns.reshape(groups, -1, math.prod(counts))).reshape(out.shape)
+    return _with_bias(result, bias)
+
+
+def conv_bounds(op: OpContext, transposed: bool = False) -> Bounds | None:
+    shape = op[1].shape
+    if not shape:
+        return None
+    most = count_range((shape[0], *shape[2:]) if transposed else shape[1:])[1]
+    padded = op.with_bounds({0: hull([op[0].bounds, point(0)])})
+    summed = None if transposed else tuple(range(1, len(shape)))
+    return biased(op, sum_of_products(padded, 1, max(most, 1), summed), zero_if_absent(op, 2), most)
+
+
+def conv_flow(flow: Flow) -> Taint | None:
+    op, kinds = flow.op, flow.mixed_kinds
+    if flow.operand:
+        return per_channel(flow)
+    proven = proven_in_windows(flow, covers_input(op))
+    if is_even(flow) and op[0].shape and pads_fit(op):
+        reads_all_channels = op.get("group") == 1 or flow.full_cells.shape[1] == 1
+        if reads_all_channels:
+            return from_cells(flow.taint.origin, spread(flow.full_cells, (1,), kinds), proven)
+    return scattered(flow.taint, proven, kinds)
+
+
+def _companion(call: KernelCall, op: str, slope: Array, weight: Array, **attributes: Any) -> Array:
+    """Runs the other kind of convolution, with this one's strides, dilations and groups."""
+    kept = {name: found for name in ("strides", "dilations", "group") if (found := call.get(name))}
+    result: Array = evaluate(
+        Node(op, ("slope", "weight"), ("x",), Attributes.of(**kept, **attributes)), {}, [slope, weight]
+    )[0]
+    return result
+
+
+def _conv_gradient(back: Backward) -> Any:
+    if back.slot:
+        return nudged_gradient(back)
+    x, weight = back.operands[:2]
+    axes = window_axes(back.call, x.shape[2:], weight.shape[2:])
+    # The extra margin covers the elements that no window reaches.
+    padded = _companion(
+        back.call, "ConvTranspose", back.slope, weight, output_padding=[axis.stride for axis in axes]
+    )
+    return without_padding(padded, axes, x.shape)
+
+
+CONV = define(
+    "Conv",
+    choices=AUTO_PAD,
+    shape=conv_shape,
+    kernel=_conv,
+    wide=True,
+    work=pairwise_work,
+    bounds=conv_bounds,
+    flow=per_taint(conv_flow),
+    roles={1: Role.WEIGHT},
+    hazards=[Overflow()],
+    gradient=_conv_gradient,
+    fan_in=lambda op, slot, shape, transposed: math.prod(shape[1:]) if slot == 1 and len(shape) > 1 else 0,
+    examples=[
+        "Conv(x, [2,3,2], [2])",
+        "Conv<strides = [2, 2], pads = [1, 0, 1, 1]>([1,2,5,6], [2,2,3,3])",
+        'Conv<auto_pad = "SAME_LOWER", group = 2, strides = [2]>([1,4,7], [2,2,2])',
+        "Conv<dilations = [2]>([1,2,6], [3,2,2])",
+    ],
+)
+
+
+def _transposed_shape(op: OpContext) -> PartialShape:
+    if not (found := _convolved(op, 1)):
+        return None
+    data, weights, groups = found
+    if weights:
+        _check_channels(op, 1, weights[0], weights[1] * groups, 2)
+    count = len(data) - 2
+    extras = listed(op, "output_padding", count, 0)
+    sizes: list[Dim | None] = []
+    for size, window, extra in zip(data[2:], windows(op, count, weights, crops=True), extras, strict=True):
+        if op.get("auto_pad").startswith("SAME"):
+            exact = not extra and window.reach is not None and dims.low(window.reach) >= window.stride
+            sizes.append(size * window.stride if exact else None)
+        else:
+            grown = (size - 1) * window.stride + (extra - window.before - window.after)
+            sizes.append(None if window.reach is None else grown + window.reach)
+    if len(stated := op.get("output_shape", ())) >= count:
+        sizes = list(stated[-count:])
+    return data[0], weights[1] * groups if weights else None, *sizes
+
+
+def _transposed_axes(
+    call: KernelCall, x: Array, weight: Array
+) -> tuple[list[WindowAxis], list[int], list[int]]:
+    """How the window moves over the result, the result's sizes, and those before its padding is cut."""
+    rank, mode = x.ndim - 2, call.get("auto_pad")
+    strides, dilations, pads = window_settings(call, rank)
+    extra, wanted = call.get("output_padding") or [0] * rank, call.get("output_shape")
+    axes, sizes = [], []
+    for i, size in enumerate(x.shape[2:]):
+        axis = WindowAxis(weight.shape[2 + i], strides[i], dilations[i], pads[i], pads[i + rank], size)
+        full = axis.reach + extra[i]
+        sizes.append(full - axis.before - axis.after)
+        if wanted or mode.startswith("SAME"):
+            sizes[i] = wanted[i - rank] if wanted else size * axis.stride
+            axis = axis._replace(before=halves(max(full - sizes[i], 0), mode == "SAME_UPPER")[0])
+        axes.append(axis)
+    return axes, sizes, [max(axis.reach, axis.before + size) for axis, size in zip(axes, sizes, strict=True)]
+
+
+def _transposed(call: KernelCall, x: Array, weight: Array, bias: Array | None = None) -> Any:
+    groups, (axes, sizes, extent) = call.get("group"), _transposed_axes(call, x, weight)
+    channels = weight.shape[1] * groups
+    result = np.zeros(reserve([len(x), channels, *extent], x.itemsize), x.dtype)
+    filters = np.moveaxis(weight.reshape(groups, len(weight) // groups, weight.shape[1], -1), (3, 1), (0, 3))
+    flat = x.reshape(len(x), groups, len(weight) // groups, math.prod(x.shape[2:]))
+    for view, tap in zip(window_taps(result, axes), np.ascontiguousarray(filters), strict=True):
+        view += (tap @ flat).reshape(view.shape)
+    return _with_bias(without_padding(result, axes, (len(x), channels, *sizes)), bias)
+
+
+def _transposed_flow(flow: Flow) -> Taint | None:
+    op = flow.op
+    if flow.operand:
+        return absorbed(flow) if flow.operand == 1 else per_channel(flow)
+    crops = any(op.get("pads", ())) or op.get("output_shape") or op.get("auto_pad").startswith("SAME")
+    return scattered(flow.taint, proven_in_windows(flow, not crops), flow.mixed_kinds)
+
+
+def _transposed_gradient(back: Backward) -> Any:
+    if back.slot:
+        return nudged_gradient(back)
+    x, weight = back.operands[:2]
+    axes, _, extent = _transposed_axes(back.call, x, weight)
+    padded = np.zeros((*back.slope.shape[:2], *extent))
+    without_padding(padded, axes, back.slope.shape)[...] = back.slope
+    return part_of(_companion(back.call, "Conv", padded, weight), *map(slice, x.shape))
+
+
+def _transposed_fan_in(op: ResolvedOp, slot: int, shape: tuple[int, ...], transposed: bool) -> int:
+    if slot != 1 or len(shape) < 2:
+        return 0
+    taps: int = math.prod(shape[2:]) // math.prod(op.get("strides") or [1])
+    return int(shape[0] // op.get("group") * max(taps, 1))
+
+
+define(
+    "ConvTranspose",
+    like=CONV,
+    shape=_transposed_shape,
+    kernel=_transposed,
+    bounds=partial(conv_bounds, transposed=True),
+    flow=per_taint(_transposed_flow),
+    gradient=_transposed_gradient,
+    fan_in=_transposed_fan_in,
+    examples=[
+        "ConvTranspose(x, [3,2,2], [2])",
+        "ConvTranspose<strides = [2], pads = [1, 0], output_padding = [1]>([1,2,3], [2,2,3])",
+        'ConvTranspose<auto_pad = "SAME_UPPER", strides = [2]>([1,2,3], [2,1,3])',
+    ],
+)

@@ -1,0 +1,79 @@
+"""Normalisations without a gain or a bias."""
+
+from typing import Any
+
+import numpy as np
+
+from nanlint_server.facts.bounds import Bounds
+from nanlint_server.facts.shapes import PartialShape
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.common.flows import absorbed, per_taint
+from nanlint_server.ops.common.shapes import same_shape
+from nanlint_server.ops.expansion import Expansion
+from nanlint_server.ops.hazards import Growth, Overflow
+from nanlint_server.ops.kernels import KernelCall, axis_of, reserve
+from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.registry import define
+
+
+def _lp_shape(op: OpContext) -> PartialShape:
+    shape = op[0].shape
+    if shape is not None:
+        op.axis(op.get("axis"), len(shape))
+    return shape
+
+
+def _lp_norm(call: KernelCall, x: Array) -> Any:
+    axis = axis_of(call.get("axis"), x.ndim)
+    if call.get("p") == 1:
+        norm = abs(x).sum(axis, keepdims=True)
+    else:
+        norm = np.sqrt((x * x).sum(axis, keepdims=True))
+    return np.where(norm == 0, 0, x / norm)
+
+
+def _local_response_norm(call: KernelCall, x: Array) -> Any:
+    size = call.get("size")
+    reserve([len(x), x.shape[1] + size, *x.shape[2:]], x.itemsize)
+    squares = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2))
+    near = np.lib.stride_tricks.sliding_window_view(squares, size, 1).sum(-1)
+    return x / (call.get("bias") + call.get("alpha") / size * near) ** call.get("beta")
+
+
+def _lp_bounds(op: OpContext) -> Bounds | None:
+    # A norm that underflows is off by up to a factor of two, and runtimes differ at a zero norm.
+    return Bounds(-2, 2, True) if op[0].bounds.finite else None
+
+
+def _expand_lp_norm(f: Expansion) -> list[str]:
+    (x,), zero = f.operands, f.number(0)
+    norm = f.reduce("ReduceL1" if f.get("p") == 1 else "ReduceL2", x, [f.get("axis")])
+    return [f.op("Where", f.op("Equal", norm, zero), zero, f.op("Div", x, norm))]
+
+
+def _expand_mean_variance_norm(f: Expansion) -> list[str]:
+    (x,), axes = f.operands, f.get("axes")
+    centred = f.op("Sub", x, f.reduce("ReduceMean", x, axes))
+    deviation = f.op("Sqrt", f.reduce("ReduceMean", f.op("Mul", centred, centred), axes))
+    return [f.op("Div", centred, f.op("Add", deviation, f.number(f.get("epsilon"))))]
+
+
+_NORM = define(shape=same_shape, flow=per_taint(absorbed), hazards=[Growth(), Overflow()])
+
+define(
+    "LpNormalization",
+    like=_NORM,
+    shape=_lp_shape,
+    kernel=_lp_norm,
+    wide=True,
+    bounds=_lp_bounds,
+    expansion=_expand_lp_norm,
+    examples=["LpNormalization(x)", "LpNormalization<axis = 1, p = 1>(x)"],
+)
+define("LRN", like=_NORM, kernel=_local_response_norm, wide=True, examples=["LRN<size = 3>([1,4,2,2])"])
+define(
+    "MeanVarianceNormalization",
+    like=_NORM,
+    expansion=_expand_mean_variance_norm,
+    examples=["MeanVarianceNormalization([2,3,2,2])"],
+)

@@ -1,0 +1,106 @@
+"""Quantising to narrow types, back from them, and the products that work on quantised operands."""
+
+from functools import partial
+
+from nanlint_server.facts.bounds import Bounds, add, multiply, negated, widened
+from nanlint_server.facts.fact import ABSENT
+from nanlint_server.facts.shapes import PartialShape
+from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.bounds import zero_if_absent
+from nanlint_server.ops.common.flows import absorbed, may_pass, per_taint
+from nanlint_server.ops.common.shapes import set_dtype
+from nanlint_server.ops.common.windows import AUTO_PAD
+from nanlint_server.ops.entry import EVERY, Role
+from nanlint_server.ops.hazards import Overflow, Pole
+from nanlint_server.ops.onnx.convolutions import conv_shape
+from nanlint_server.ops.onnx.products import matmul_shape
+from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.registry import define
+
+
+def _quantize_shape(op: OpContext) -> PartialShape:
+    set_dtype(op, "output_dtype", dtypes.UINT8 if op[2] is ABSENT else op[2].dtype)
+    return op[0].shape
+
+
+def _dequantize_shape(op: OpContext) -> PartialShape:
+    set_dtype(op, "output_dtype", op[1].dtype)
+    return op[0].shape
+
+
+def _dequantize_bounds(op: OpContext) -> Bounds:
+    return widened(multiply(add(op[0].bounds, negated(zero_if_absent(op, 2))), op[1].bounds), 1e-2)
+
+
+def scale_pole(operand: int) -> Pole:
+    """The hazard of an op that divides by this scale before it rounds."""
+    return Pole(operand, positive=True)
+
+
+def quantized_roles(*scales: int) -> dict[int, Role]:
+    """For an op whose other operands are all quantised."""
+    return {EVERY: Role.QUANTIZED, **dict.fromkeys(scales, Role.QUANTIZER_SCALE)}
+
+
+# What is rounded from a NaN or Inf is garbage: it is followed, but proves nothing.
+_QUANTIZED = define(keeps_width=True, flow=may_pass)
+
+QUANTIZE = define(
+    "QuantizeLinear",
+    like=_QUANTIZED,
+    shape=_quantize_shape,
+    roles={1: Role.QUANTIZER_SCALE},
+    hazards=[scale_pole(1)],
+    examples=["QuantizeLinear(x, 0.5)", "QuantizeLinear(x, float[3] {0.5, 1, 2}, int8[3])"],
+)
+DEQUANTIZE = define(
+    "DequantizeLinear",
+    like=_QUANTIZED,
+    shape=_dequantize_shape,
+    reference_since=19,
+    bounds=_dequantize_bounds,
+    flow=per_taint(absorbed),
+    roles=quantized_roles(1),
+    hazards=[Overflow()],
+    examples=["DequantizeLinear(int8[2,3], [])", "DequantizeLinear(uint8[2,3], [3], uint8[3])"],
+)
+define(
+    "DynamicQuantizeLinear",
+    flow=may_pass,
+    shape=lambda op: [op[0].shape, (), ()],
+    examples=["y, scale, zero = DynamicQuantizeLinear(x)"],
+)
+define(
+    "MatMulInteger",
+    like=_QUANTIZED,
+    shape=matmul_shape,
+    roles=quantized_roles(),
+    examples=["MatMulInteger(uint8[2,3], uint8[3,4], uint8[], uint8[])"],
+)
+define(
+    "QLinearMatMul",
+    like=_QUANTIZED,
+    shape=partial(matmul_shape, second=3),
+    roles=quantized_roles(1, 4, 6),
+    hazards=[scale_pole(6)],
+    examples=["QLinearMatMul(uint8[2,3], 0.125, uint8[], uint8[3,4], 0.25, uint8[], 8.0, uint8[])"],
+)
+define(
+    "ConvInteger",
+    like=_QUANTIZED,
+    choices=AUTO_PAD,
+    shape=partial(conv_shape, bias=4),
+    roles=quantized_roles(),
+    examples=["ConvInteger(uint8[1,2,3,3], uint8[2,2,2,2], uint8[])"],
+)
+define(
+    "QLinearConv",
+    like=_QUANTIZED,
+    choices=AUTO_PAD,
+    shape=partial(conv_shape, second=3, bias=8),
+    roles=quantized_roles(1, 4, 6),
+    hazards=[scale_pole(6)],
+    examples=["QLinearConv(uint8[1,2,3,3], 0.125, uint8[], uint8[2,2,2,2], 0.25, uint8[], 8.0, uint8[])"],
+)
+for _name in ("Pack", "Unpack", "DequantizePacked"):
+    define(_name, keeps_width=True)

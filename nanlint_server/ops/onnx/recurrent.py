@@ -1,0 +1,129 @@
+"""RNN, GRU and LSTM. ONNX's reference implementations ignore lengths, activations and clipping."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Attributes, Node
+from nanlint_server.ops.kernels import KernelCall, KernelError, evaluate, reserve, widen
+from nanlint_server.ops.registry import define
+
+Activation = Callable[[Array], Any]
+_DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+_TAKES_BETA = ("HardSigmoid", "Affine", "ScaledTanh")
+_TAKES_ALPHA = ("LeakyRelu", "ThresholdedRelu", "Elu", *_TAKES_BETA)
+# Runtimes read these in any case.
+_ACTIVATIONS = {
+    name.lower(): name for name in ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", *_TAKES_ALPHA)
+}
+
+
+class _Cell(NamedTuple):
+    """One direction's parameters. `step` takes the projected input and a state, and gives the next."""
+
+    call: KernelCall
+    weight: Array
+    bias: Array
+    peepholes: Array | None
+    activations: list[Activation]
+
+    def clipped(self, x: Array) -> Array:
+        limit = self.call.get("clip", math.inf)
+        return np.clip(x, -limit, limit)
+
+    def step(self, x: Array, hidden: Array, memory: Array) -> tuple[Array, Array]:
+        carried = hidden @ self.weight.T + self.bias
+        if self.call.name == "RNN":
+            return self.activations[0](self.clipped(x + carried)), memory
+        if self.call.name == "GRU":
+            return self.gru(x, carried, hidden), memory
+        return self.lstm(x + carried, memory)
+
+    def gru(self, x: Array, carried: Array, hidden: Array) -> Any:
+        gate, squash = self.activations
+        last = 2 * hidden.shape[1]
+        update, reset = np.split(gate(self.clipped(x[:, :last] + carried[:, :last])), 2, 1)
+        if self.call.get("linear_before_reset"):
+            kept = reset * carried[:, last:]
+        else:
+            kept = (reset * hidden) @ self.weight[last:].T + self.bias[last:]
+        return (1 - update) * squash(self.clipped(x[:, last:] + kept)) + update * hidden
+
+    def lstm(self, sums: Array, memory: Array) -> tuple[Array, Array]:
+        gate, squash, finish = self.activations
+
+        def opened(i: int, seen: Array) -> Any:
+            peeped = 0 if self.peepholes is None else np.split(self.peepholes, 3)[i] * seen
+            return gate(self.clipped(parts[i] + peeped))
+
+        parts = np.split(sums, 4, 1)
+        admit = opened(0, memory)
+        keep = 1 - admit if self.call.get("input_forget") else opened(2, memory)
+        memory = keep * memory + admit * squash(self.clipped(parts[3]))
+        return opened(1, memory) * finish(memory), memory
+
+
+def _activation(name: str, values: dict[str, float]) -> Activation:
+    alpha, beta = values.get("alpha", 1.0), values.get("beta", 0.0)
+    if name == "Affine":
+        return lambda x: alpha * x + beta
+    if name == "ScaledTanh":
+        return lambda x: alpha * np.tanh(beta * x)
+    node = Node(name, ("x",), ("y",), Attributes.of(**values))
+    return lambda x: evaluate(node, {}, [x])[0]
+
+
+def _activations(call: KernelCall, directions: int) -> list[Activation]:
+    pending = {key: list(call.get(f"activation_{key}", ())) for key in ("alpha", "beta")}
+    found = []
+    for given in call.get("activations") or _DEFAULTS[call.name] * directions:
+        if (name := _ACTIVATIONS.get(given.lower())) is None:
+            raise KernelError(f"`{given}` is not an activation")
+        keys = ["alpha"] * (name in _TAKES_ALPHA) + ["beta"] * (name in _TAKES_BETA)
+        found.append(_activation(name, {key: pending[key].pop(0) for key in keys if pending[key]}))
+    return found
+
+
+def _kernel(call: KernelCall, *operands: Any) -> Any:
+    x, weights, recurrences, biases, lengths, *initial, peepholes = map(widen, (*operands, *[None] * 5)[:8])
+    batch_first = call.get("layout")
+    x = x.swapaxes(0, 1) if batch_first else x
+    (steps, batch, _), (directions, gates, size) = x.shape, recurrences.shape
+    reserve([steps, batch, gates], x.itemsize)
+    sequence = np.zeros((steps, directions, batch, size), x.dtype)
+    states = np.zeros((2, directions, batch, size), x.dtype)
+    for state, given in zip(states, initial, strict=True):
+        if given is not None:
+            state[...] = given.swapaxes(0, 1) if batch_first else given
+    lengths = np.full(batch, steps) if lengths is None else lengths
+    biases = np.zeros((directions, 2 * gates), x.dtype) if biases is None else biases
+    activations, each = _activations(call, directions), len(_DEFAULTS[call.name])
+    for d in range(directions):
+        own = activations[d * each : (d + 1) * each]
+        cell = _Cell(
+            call, recurrences[d], biases[d, gates:], None if peepholes is None else peepholes[d], own
+        )
+        projected = x @ weights[d].T + biases[d, :gates]
+        for t in range(steps)[:: -1 if d or call.get("direction") == "reverse" else 1]:
+            active = (t < lengths)[:, None]
+            states[:, d] = np.where(active, cell.step(projected[t], *states[:, d]), states[:, d])
+            sequence[t, d] = np.where(active, states[0, d], 0)
+    if batch_first:
+        sequence, states = sequence.transpose(2, 0, 1, 3), states.swapaxes(1, 2)
+    return tuple(result.astype(operands[0].dtype) for result in (sequence, *states))
+
+
+for _name, _gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
+    _weights = f"[1,{2 * _gates},4], [1,{2 * _gates},2]"
+    define(
+        _name,
+        kernel=_kernel,
+        fan_in=lambda op, slot, shape, transposed: shape[-1] if slot in (1, 2) and len(shape) > 1 else 0,
+        examples=[
+            f"y, last = {_name}<hidden_size = 2>(x, {_weights})",
+            f'{_name}<hidden_size = 2, direction = "reverse">(x, {_weights}, , int32[3] {{2, 1, 2}})',
+        ],
+    )
