@@ -12,7 +12,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source, read_stream
 from nanlint_server.lint.files import input_names, lint_source, unmatched_ranges
 from nanlint_server.lint.folders import find_graphs
-from nanlint_server.lint.json_form import check_json
+from nanlint_server.reports.check_json import check_json
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import from_caller
 
@@ -58,9 +58,10 @@ def parity(a: FilePath, b: FilePath | None = None, **options: Any) -> dict[str, 
     `max_rel`, `inputs` (a .npz file, or arrays by name), `ranges`, `dims` and `seed`.
     """
     from nanlint_server.jobs.parity.job import parity_files
+    from nanlint_server.reports.parity_json import parity_json
 
     second = None if b is None else Path(_path(b))
-    return parity_files(Path(_path(a)), second, read_options(options, PARITY_OPTIONS)).json()
+    return parity_json(parity_files(Path(_path(a)), second, read_options(options, PARITY_OPTIONS)))
 
 
 def probe(path: FilePath, **options: Any) -> dict[str, Any]:
@@ -70,8 +71,9 @@ def probe(path: FilePath, **options: Any) -> dict[str, Any]:
     `ranges`, `precision`, `dims` and `seed`.
     """
     from nanlint_server.jobs.probe.job import probe_file
+    from nanlint_server.reports.probe_json import probe_json
 
-    return probe_file(Path(_path(path)), read_options(options, PROBE_OPTIONS)).json()
+    return probe_json(probe_file(Path(_path(path)), read_options(options, PROBE_OPTIONS)))
 
 
 def _sources(paths: Iterable[FilePath | Iterable[FilePath]], text: str | None) -> Iterator[Source]:

@@ -7,7 +7,7 @@ from support.files import ROOT
 PACKAGE = ROOT / "nanlint_server"
 LAYERS = [
     *["errors", "limits", "words", "faults", "ir", "formats", "ops", "analysis", "rules", "settings", "lint"],
-    *["transforms", "engines", "jobs", "api", "lsp", "cli", "__init__", "__main__"],
+    *["transforms", "engines", "jobs", "reports", "api", "lsp", "cli", "__init__", "__main__"],
 ]
 # What a library may be imported by, and what the analysis and the rules may not touch.
 ONLY_IN = {"pygls": {"lsp"}, "lsprotocol": {"lsp"}, "argparse": {"cli"}, "onnxruntime": {"engines"}}

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from nanlint_server.cli import flags
-from nanlint_server.cli.terminal import complain
+from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
+from nanlint_server.reports.registry import formats_of
 
 if TYPE_CHECKING:
     from nanlint_server.cli.check_file import Request
 
-FORMATS = ("text", "concise", "json", "sarif", "github")
 
 _NEW_OBJECTS_PER_COLLECTION = 2_000_000
 
@@ -23,7 +23,7 @@ _NEW_OBJECTS_PER_COLLECTION = 2_000_000
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="a file, a folder to search (default: .), or - for stdin")
-    add("--format", choices=FORMATS, default="text", help="how findings are printed (default: text)")
+    flags.add_format(parser, "check", "how findings are printed (default: text)")
     add("--select", action="append", default=[], metavar="R,R", help="report only these rules")
     add("--ignore", action="append", default=[], metavar="R,R", help="turn these rules off")
     add("--fail-on", choices=("error", "warning"), default="error", help="what exits with 1 (default: error)")
@@ -63,7 +63,7 @@ def _check_combination(args: Namespace) -> None:
         "--watch needs files or folders, not stdin": args.watch and reads_stdin,
         "--stdin-filename needs `-` among the paths": args.stdin_filename and not reads_stdin,
         f"--diff prints a patch, so it cannot print --format {args.format}": args.diff
-        and args.format not in FORMATS[:2],
+        and not formats_of("check")[args.format].allows_diff,
         "--fix prints the fixed text of stdin, so `-` must be the only path": args.fix
         and not args.diff
         and reads_stdin

@@ -3,21 +3,19 @@
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import TextIO
 
 from nanlint_server.cli.failures import describe
-from nanlint_server.cli.summary import Tally, tally_of
-from nanlint_server.cli.text_report import concise_line, render
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source, read_stream
 from nanlint_server.lint.files import input_names, lint_source
-from nanlint_server.lint.json_form import check_json
 from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
+from nanlint_server.reports.check_result import Fixing, RenderedFile
+from nanlint_server.reports.registry import file_renderer
+from nanlint_server.reports.tally import Tally, tally_of
 from nanlint_server.settings.files import SettingsFile, nearest_file
 from nanlint_server.settings.model import Settings
-
-RECALLED_ERRORS = 5
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Request:
     settings: Settings  # from the flags
     format: str
     fail_on: str
-    fixing: Literal["", "fix", "diff"]
+    fixing: Fixing
     unsafe: bool
     stdin_name: str | None
 
@@ -44,10 +42,8 @@ class Outcome:
     name: str
     tally: Tally = field(default_factory=Tally)
     failure: str = ""
-    text: str = ""
-    json: dict[str, Any] = field(default_factory=dict)
+    rendered: RenderedFile | None = None
     output: bytes | str = b""  # a patch, or the fixed text of standard input
-    errors: list[str] = field(default_factory=list)  # the first few, a line each
     inputs: list[str] = field(default_factory=list)
     settings_file: SettingsFile | None = None
     weights: list[Path] = field(default_factory=list)  # the files that were looked for
@@ -87,28 +83,15 @@ def _check(request: Request, source: Source, file: str, linter: Linter | None) -
     outcome.tally.add(tally_of(report))
     outcome.inputs = input_names(report)
     outcome.weights = list(source.weights.sought) if source.weights else []
-    if request.fixing == "diff":
-        return outcome
-    stream = request.stream
-    if request.format == "text":
-        outcome.text = render(source.name, report, stream)
-        errors = [finding for finding in report.findings if finding.severity == "error"]
-        outcome.errors = [
-            concise_line(source.name, report, each, stream) for each in errors[:RECALLED_ERRORS]
-        ]
-    elif request.format == "concise":
-        outcome.text = "".join(
-            concise_line(source.name, report, each, stream) + "\n" for each in report.findings
-        )
-    else:
-        outcome.json = check_json([(source.name, report)])
+    if request.fixing != "diff":
+        outcome.rendered = file_renderer(request.format)(source.name, report, request.stream)
     return outcome
 
 
 def _fix(request: Request, source: Source, file: str, settings: Settings, outcome: Outcome) -> Report | None:
     """The report on the file as it now is, where fixing has made one."""
-    from nanlint_server.cli.diffs import patch, readable
     from nanlint_server.lint.fixing import fix_text
+    from nanlint_server.reports.diffs import patch, readable
 
     try:
         if source.binary:

@@ -1,21 +1,19 @@
 """Checks every file of a request, and prints their outcomes as one report."""
 
 import gc
-import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any
 
-from nanlint_server.cli.check_file import RECALLED_ERRORS, Outcome, Request, check_file, failed
-from nanlint_server.cli.summary import Tally, ending
-from nanlint_server.cli.terminal import complain
+from nanlint_server.cli.check_file import Outcome, Request, check_file, failed
+from nanlint_server.cli.messages import complain
 from nanlint_server.cli.workers import in_order
 from nanlint_server.lint.files import unmatched_ranges
 from nanlint_server.lint.folders import find_graphs
-
-_SCREEN = 50  # lines
+from nanlint_server.reports.check_result import CheckResult
+from nanlint_server.reports.registry import result_writer
+from nanlint_server.reports.tally import Tally
 
 
 def check_once(request: Request, workers: int) -> int:
@@ -42,7 +40,7 @@ def _lost(file: str) -> Outcome:
 
 
 def show(request: Request, outcomes: Iterable[Outcome]) -> int:
-    """Prints each outcome as it comes, then the ending. Returns the exit status."""
+    """Prints each outcome as it comes, then the end of the report. Returns the exit status."""
     stream, tally = request.stream, Tally()
     seen: list[Outcome] = []
     said: set[str] = set()
@@ -56,19 +54,13 @@ def show(request: Request, outcomes: Iterable[Outcome]) -> int:
         if outcome.failure:
             complain(outcome.failure)
         _write_output(outcome.output)
-        print(outcome.text, end="", file=stream, flush=True)
+        print(outcome.rendered.text if outcome.rendered else "", end="", file=stream, flush=True)
     if not _ranges_match(request, seen, tally):
         tally.counts.update(failures=1)
-    if request.format == "text":
-        print(
-            _recalled_errors(seen, tally) + ending(tally, request.fixing, request.unsafe, stream),
-            end="",
-            file=stream,
-        )
-    elif request.format == "concise":
-        print(ending(tally, request.fixing, request.unsafe, sys.stderr), end="", file=sys.stderr)
-    else:
-        print(_for_machines(request.format, seen, tally), end="", file=stream)
+    files = [outcome.rendered for outcome in seen if outcome.rendered]
+    failures = [(outcome.name, outcome.failure) for outcome in seen if outcome.failure]
+    result = CheckResult(files, failures, tally, request.fixing, request.unsafe)
+    result_writer("check", request.format)(result, stream)
     if not tally.finished:
         return 2
     return int(bool(tally.counts["error"] or (request.fail_on == "warning" and tally.counts["warning"])))
@@ -94,30 +86,3 @@ def _ranges_match(request: Request, outcomes: list[Outcome], tally: Tally) -> bo
     for message in messages:
         complain(f"--range: {message}")
     return not messages
-
-
-def _recalled_errors(outcomes: list[Outcome], tally: Tally) -> str:
-    """The errors once more, when warnings have pushed them off the screen."""
-    if not tally.counts["warning"] or sum(outcome.text.count("\n") for outcome in outcomes) <= _SCREEN:
-        return ""
-    lines = [line for outcome in outcomes for line in outcome.errors][:RECALLED_ERRORS]
-    if left := tally.counts["error"] - len(lines):
-        lines.append(f"and {left:,} more")
-    return "Errors, again:\n" + "".join(f"  {line}\n" for line in lines) + "\n" if lines else ""
-
-
-def _for_machines(form: str, outcomes: list[Outcome], tally: Tally) -> str:
-    result: dict[str, Any] = {
-        key: [item for outcome in outcomes for item in outcome.json.get(key, ())]
-        for key in ("findings", "files")
-    }
-    if failures := [{"file": each.name, "message": each.failure} for each in outcomes if each.failure]:
-        result["failures"] = failures
-    if form != "json":
-        from nanlint_server.cli.annotations import github, sarif
-
-        if form == "github":
-            return github(result)
-        result = sarif(result, tally.finished)
-    # Indenting takes Python's encoder in place of the one in C, and only a person needs it.
-    return json.dumps(result, allow_nan=False, indent=2 if sys.stdout.isatty() else None) + "\n"

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from nanlint_server.cli.terminal import complain
+from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source
 from nanlint_server.formats.rlx.export import standalone

@@ -4,7 +4,7 @@ import sys
 import textwrap
 from argparse import ArgumentParser, Namespace
 
-from nanlint_server.cli.terminal import Paint, columns
+from nanlint_server.reports.terminal import Paint, columns
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.values import rule_name
 
@@ -16,7 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    print(_listing(Paint()) if args.rule is None else _page(rule_name(args.rule), Paint()))
+    paint = Paint(sys.stdout)
+    print(_listing(paint) if args.rule is None else _page(rule_name(args.rule), paint))
     return 0
 
 

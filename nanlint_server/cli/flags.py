@@ -6,10 +6,15 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.reports.registry import formats_of
 
 if TYPE_CHECKING:
     from nanlint_server.engines.options import Options
     from nanlint_server.formats.files import Source
+
+
+def add_format(parser: ArgumentParser, job: str, help_text: str | None = None) -> None:
+    parser.add_argument("--format", choices=list(formats_of(job)), default="text", help=help_text)
 
 
 def add_range(parser: ArgumentParser) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from nanlint_server import __version__
 from nanlint_server.cli.failures import BROKEN_PIPE, INTERRUPTED, describe
-from nanlint_server.cli.terminal import complain
+from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
 
 COMMANDS = {

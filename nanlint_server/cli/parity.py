@@ -1,17 +1,16 @@
 """`nanlint parity`."""
 
-import json
 import sys
 from argparse import ArgumentParser, Namespace
 
 from nanlint_server.cli import flags
-from nanlint_server.cli.terminal import Paint, ProgressBar, columns
+from nanlint_server.cli.progress import ProgressBar
 from nanlint_server.engines.options import PARITY_OPTIONS
 from nanlint_server.engines.registry import ENGINES
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.parity.job import parity_sources
-from nanlint_server.jobs.parity.text import report_text
 from nanlint_server.jobs.parity.tolerances import PRESETS
+from nanlint_server.reports.registry import result_writer
 from nanlint_server.transforms import TRANSFORMS
 
 
@@ -30,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_range(parser)
     flags.add_dim(parser)
     add("--seed", metavar="N", type=int, help="for made-up inputs and missing weights (default: 0)")
-    add("--format", choices=("text", "json"), default="text")
+    flags.add_format(parser, "parity")
 
 
 def run(args: Namespace) -> int:
@@ -40,8 +39,5 @@ def run(args: Namespace) -> int:
     first, second = flags.source(args.first), None if args.second is None else flags.source(args.second)
     with ProgressBar() as progress:
         result = parity_sources(first, second, options, progress=progress)
-    if args.format == "json":
-        print(json.dumps(result.json(), indent=2, allow_nan=False))
-    else:
-        print(report_text(result, columns(sys.stdout), Paint()))
+    result_writer("parity", args.format)(result, sys.stdout)
     return 0 if result.passed else 1

@@ -1,21 +1,15 @@
 """`nanlint probe`."""
 
-import json
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from nanlint_server.cli import flags
 from nanlint_server.cli.failures import INTERRUPTED
-from nanlint_server.cli.terminal import Paint, ProgressBar, columns, complain
+from nanlint_server.cli.messages import complain
+from nanlint_server.cli.progress import ProgressBar
 from nanlint_server.jobs.probe.budget import DEFAULT_SECONDS
-
-if TYPE_CHECKING:
-    from nanlint_server.jobs.probe.result import Result
-
-_IN_FULL = 10
+from nanlint_server.reports.registry import result_writer
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_precision(parser)
     flags.add_dim(parser)
     add("--seed", metavar="N", type=int, help="for the search and for missing weights (default: 0)")
-    add("--format", choices=("text", "json"), default="text")
+    flags.add_format(parser, "probe")
 
 
 def run(args: Namespace) -> int:
@@ -45,22 +39,5 @@ def run(args: Namespace) -> int:
         result = probe_source(source, options, progress=progress, survive_interrupt=True)
     for warning in result.warnings:
         complain(warning, "warning")
-    if args.format == "json":
-        print(json.dumps(result.json(), indent=2, allow_nan=False))
-    else:
-        _print(result)
+    result_writer("probe", args.format)(result, sys.stdout)
     return INTERRUPTED if result.ending == "interrupted" else int(bool(result.findings))
-
-
-def _print(result: "Result") -> None:
-    from nanlint_server.cli.text_report import concise_line, render
-    from nanlint_server.jobs.probe.text import ending_lines, witness_lines
-
-    width = columns(sys.stdout)
-    for finding, witness in zip(result.findings[:_IN_FULL], result.witnesses, strict=False):
-        print(render(result.file, replace(result.report, findings=[finding]), fix_flags=False).rstrip("\n"))
-        print(*(f"  {line}" for line in witness_lines(witness, width - 2)), "", sep="\n")
-    for finding in result.findings[_IN_FULL:]:
-        print(concise_line(result.file, result.report, finding, sys.stdout))
-    summary, *rest = ending_lines(result, width)
-    print(Paint()(summary, "bold"), *rest, sep="\n")

@@ -10,10 +10,10 @@ from pathlib import Path
 from nanlint_server.cli.check_file import Outcome, Request, check_file, failed
 from nanlint_server.cli.check_run import show
 from nanlint_server.cli.failures import INTERRUPTED
-from nanlint_server.cli.terminal import Paint, is_live
 from nanlint_server.formats.weights import version_of
 from nanlint_server.lint.folders import find_graphs
 from nanlint_server.lint.linter import Linter
+from nanlint_server.reports.terminal import Paint, is_live
 from nanlint_server.settings.files import nearest_file
 from nanlint_server.words import counted
 

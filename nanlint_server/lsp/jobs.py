@@ -50,24 +50,28 @@ class Outcome(NamedTuple):
 
 def _parity(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
     from nanlint_server.jobs.parity.job import parity_text
-    from nanlint_server.jobs.parity.text import report_text
+    from nanlint_server.reports.parity_json import parity_json
+    from nanlint_server.reports.parity_text import parity_report
 
     result = parity_text(job.text, job.path, syntax, job.options, job.other, job.settings, progress)
     findings = [
         Finding("parity", "warning", each.span, each.value, each.message) for each in result.divergences()
     ]
     return Outcome(
-        result.passed, result.summary(), {**result.json(), "report": report_text(result)}, findings
+        result.passed, result.summary(), {**parity_json(result), "report": parity_report(result)}, findings
     )
 
 
 def _probe(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
     from nanlint_server.jobs.probe.job import probe_text
-    from nanlint_server.jobs.probe.text import report_text
+    from nanlint_server.reports.probe_json import probe_json
+    from nanlint_server.reports.probe_text import probe_report
 
     result = probe_text(job.text, job.path, syntax, job.options, job.settings, progress)
     findings = [each._replace(fixes=tuple(_written(result.report, each))) for each in result.findings]
-    return Outcome(not findings, result.summary(), {**result.json(), "report": report_text(result)}, findings)
+    return Outcome(
+        not findings, result.summary(), {**probe_json(result), "report": probe_report(result)}, findings
+    )
 
 
 def _written(report: Report, finding: Finding) -> Iterator[Fix]:

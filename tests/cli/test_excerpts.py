@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from nanlint_server.cli.diffs import patch
-from nanlint_server.cli.excerpts import excerpt
-from nanlint_server.cli.terminal import width_of
 from nanlint_server.formats.encoding import Encoding
 from nanlint_server.ir.source import Span
+from nanlint_server.reports.diffs import patch
+from nanlint_server.reports.excerpts import excerpt
+from nanlint_server.reports.terminal import width_of
 
 
 def test_the_underline_is_under_the_span_and_the_line_fits():

@@ -12,6 +12,7 @@ from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.jobs.parity.job import parity_text
 from nanlint_server.lint.linter import Linter
+from nanlint_server.reports.parity_json import parity_json
 from nanlint_server.settings.model import Settings
 from nanlint_server.transforms import TRANSFORMS
 from nanlint_server.transforms.editing import rewrite_nodes
@@ -49,7 +50,7 @@ def test_a_wrong_transform_is_caught_at_the_op_it_broke(monkeypatch):
 
         monkeypatch.setitem(TRANSFORMS, "wrong", lambda model, _: rewrite_nodes(model, rewrite))
         options = Options(transform="wrong", tolerance="exact", inputs=sample.feeds)
-        found = parity_text(sample.text, None, ONNX_TEXT, options).json()["comparisons"][0]
+        found = parity_json(parity_text(sample.text, None, ONNX_TEXT, options))["comparisons"][0]
         right = by_reference(sample.model, sample.feeds)[victim]
         wrong = by_reference(rewrite_nodes(sample.model, rewrite).model, sample.feeds)[victim]
         if np.array_equal(right, wrong, equal_nan=True):  # as in x + 0 against x - 0

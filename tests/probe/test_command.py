@@ -15,7 +15,7 @@ from nanlint_server.formats.files import read_source
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.jobs.probe.job import probe_source, probe_text
-from nanlint_server.jobs.probe.text import report_text
+from nanlint_server.reports.probe_text import probe_report
 
 LOG_OF_SOFTMAX = CASES / "log_of_softmax.onnxtxt"
 # No bound decides it and no input spoils it, so a search goes on for as long as it may.
@@ -166,7 +166,7 @@ def test_unsaved_text_gives_progress_and_a_fix_that_clears_the_finding():
     text, labels = LOG_OF_SOFTMAX.read_text(), []
     result = probe_text(text, None, ONNX_TEXT, progress=lambda done, total, label: labels.append(label))
     assert "structured inputs" in labels
-    assert report_text(result).startswith("untitled:14: `Log` gives -Inf")
+    assert probe_report(result).startswith("untitled:14: `Log` gives -Inf")
     fixed = apply_edits(text, result.report.edits(result.findings[0].fixes[0]))
     assert "LogSoftmax" in fixed
     assert probe_text(fixed, None, ONNX_TEXT).findings == []

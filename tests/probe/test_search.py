@@ -15,6 +15,7 @@ from nanlint_server.engines.options import Options
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.jobs.probe.job import probe_file, probe_text
+from nanlint_server.reports.probe_json import probe_json
 
 _, *PARTS = re.split(r"^== (\w+)\n", Path(__file__).with_name("graphs.txt").read_text(), flags=re.MULTILINE)
 GRAPHS = {name: with_header(body) for name, body in zip(PARTS[::2], PARTS[1::2], strict=True)}
@@ -28,7 +29,7 @@ def probed(text, **options):
 
 
 def lines_of(result):
-    return [finding["line"] for finding in result.json()["findings"]]
+    return [finding["line"] for finding in probe_json(result)["findings"]]
 
 
 def differs_from_float64(text, feeds, outputs):
@@ -74,7 +75,7 @@ def test_a_spoiled_output_always_has_a_culprit_and_a_finite_one_has_none(sample)
 def test_the_t5_softmax():
     path = model_path("broken/t5_small_enc_naive_fp16")
     result = probe_file(path, Options(ranges={"attention_mask": (0, 1)}))
-    (finding,) = result.json()["findings"]
+    (finding,) = probe_json(result)["findings"]
     assert (finding["line"], finding["path"][0]["line"]) == (190, 89)
     assert "stand-in weights" in finding["message"]
     assert not result.witnesses[0].feeds["attention_mask"].any(1).all()

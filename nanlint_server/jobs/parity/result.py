@@ -1,9 +1,8 @@
-"""What a parity job found, and its JSON form."""
+"""What a parity job found."""
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
@@ -87,42 +86,6 @@ class Outcome:
             )
         return [*notes, *self.remarks]
 
-    def json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "passed": self.passed,
-            "ops_checked": len(self.rows),
-            "unpaired": self.unpaired,
-            "first_divergence": self.first_divergence and self.first_divergence.value,
-            "worst_op": self.worst and self.worst.value,
-            "file": self.first.file,
-            "tolerance": {key: strict_json(value) for key, value in self.tolerance._asdict().items()},
-            "tells_nothing": self.tells_nothing,
-            "only_in_first": self.only_first,
-            "only_in_second": self.only_second,
-            "notes": self.notes,
-            "ops": [self._row_json(row) for row in self.rows],
-        }
-
-    def _row_json(self, row: Row) -> dict[str, Any]:
-        metrics = ("passed", "cosine", "max_abs", "max_abs_index", "max_rel", "bits_different", "total")
-        return {
-            "value": row.value,
-            "line": self.first.line(row.site),
-            **{key: strict_json(getattr(row.comparison, key)) for key in metrics},
-            "op": row.op or None,
-            "shape": list(row.comparison.shape),
-            "is_output": row.is_output,
-            "reason": "; ".join(filter(None, (row.comparison.reason, row.cause))) or None,
-        }
-
-
-def strict_json(value: object) -> Any:
-    """JSON has no NaN or Inf, so those become strings."""
-    if isinstance(value, list):
-        return [strict_json(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
 
 class Divergence(NamedTuple):
     span: Span | None  # in the first file
@@ -143,17 +106,6 @@ class Result:
     @property
     def passed(self) -> bool:
         return all(outcome.passed for outcome in self.outcomes)
-
-    def json(self) -> dict[str, Any]:
-        return {
-            "passed": self.passed,
-            "comparisons": [outcome.json() for outcome in self.outcomes],
-            "seed": self.seed,
-            "dims": self.dims,
-            "generated_inputs": self.generated,
-            "stand_in_weights": self.stand_ins,
-            "notes": self.notes,
-        }
 
     def summary(self) -> str:
         """One line."""

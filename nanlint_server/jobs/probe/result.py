@@ -9,8 +9,6 @@ import numpy as np
 from nanlint_server.engines.base import converted, is_float
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.ir import dtypes
-from nanlint_server.jobs.parity.result import strict_json
-from nanlint_server.lint.json_form import check_json
 from nanlint_server.lint.report import Report
 from nanlint_server.rules.findings import Finding
 from nanlint_server.words import counted, plain
@@ -18,9 +16,6 @@ from nanlint_server.words import counted, plain
 Verdict = Literal["proven_safe", "shown_to_fail", "undecided"]
 VERDICTS: tuple[Verdict, ...] = ("proven_safe", "shown_to_fail", "undecided")
 Ending = Literal["finished", "budget", "interrupted"]
-
-# An input up to this size is written out in the JSON.
-_INLINE_ELEMENTS = 1024
 
 
 class RiskyOp(NamedTuple):
@@ -79,45 +74,9 @@ class Result:
         first = f"{'the first ' * (len(self.findings) > 1)}at `{plain(self.findings[0].value)}`"
         return f"Found {counted(len(self.findings), 'fault')} {tried}{ending}, {first}"
 
-    def json(self) -> dict[str, Any]:
-        result: dict[str, Any] = check_json([(self.file, self.report)])
-        for finding, witness in zip(result["findings"], self.witnesses, strict=True):
-            finding["witness"] = {
-                "file": witness.file and str(witness.file),
-                "inputs": {name: _values(fed) for name, fed in witness.inputs.items()},
-                "stand_in_weights": bool(self.stand_ins),
-            }
-        result["probe"] = {
-            **{
-                verdict: [
-                    {"value": op.value, "op": op.op, "line": op.line} for op in self.with_verdict(verdict)
-                ]
-                for verdict in VERDICTS
-            },
-            "ranges": {s.name: {"low": s.low, "high": s.high, "basis": s.basis} for s in self.inputs.specs},
-            "dims": self.inputs.dims,
-            "seed": self.inputs.seed,
-            "precision": self.precision or None,
-            "stand_in_weights": len(self.stand_ins),
-            "runs": self.runs,
-            "seconds": round(self.seconds, 2),
-            "ending": self.ending,
-            "notes": [*self.warnings, *self.notes],
-        }
-        return result
-
 
 def as_numbers(array: dtypes.Array) -> dtypes.Array:
     """The values in a type that Python has."""
     if is_float(array):
         return converted(array, dtypes.DOUBLE)
     return array.astype(np.int64) if array.dtype.kind == "V" else array
-
-
-def _values(fed: Any) -> Any:
-    """Nested lists, or None for an input that is large or that JSON cannot hold."""
-    if isinstance(fed, list):
-        return [_values(item) for item in fed]
-    if not isinstance(fed, np.ndarray) or fed.size > _INLINE_ELEMENTS or fed.dtype.kind == "c":
-        return None
-    return strict_json(as_numbers(fed).tolist())

@@ -1,17 +1,21 @@
-"""The plain-text parts of a probe's report."""
+"""The result of `probe` as text."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, TextIO
 
 import numpy as np
 
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.jobs.probe.result import VERDICTS, Result, RiskyOp, Witness, as_numbers
+from nanlint_server.reports.finding_text import concise_line, findings_text
+from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.rules.describe import number_text
 from nanlint_server.words import counted, plain, wrapped
 
+_FINDINGS_IN_FULL = 10
 _SHOWN_ELEMENTS = 32
 _SHOWN_INPUTS = 8
 _NAMED_OPS = 6
@@ -25,18 +29,30 @@ _BASES = {
 }
 
 
-def report_text(result: Result, width: int = 120) -> str:
-    """The whole report, for a place that cannot show source lines."""
-    lines = []
+def write_probe_text(result: Result, stream: TextIO) -> None:
+    width = columns(stream)
+    for finding, witness in zip(result.findings[:_FINDINGS_IN_FULL], result.witnesses, strict=False):
+        text = findings_text(result.file, replace(result.report, findings=[finding]), stream, fix_flags=False)
+        print(text.rstrip("\n"), file=stream)
+        print(*(f"  {line}" for line in _witness_lines(witness, width - 2)), "", sep="\n", file=stream)
+    for finding in result.findings[_FINDINGS_IN_FULL:]:
+        print(concise_line(result.file, result.report, finding, stream), file=stream)
+    summary, *rest = _summary_lines(result, width)
+    print(Paint(stream)(summary, "bold"), *rest, sep="\n", file=stream)
+
+
+def probe_report(result: Result) -> str:
+    """The report without source lines or colour, for an editor."""
+    lines, width = [], LOG_COLUMNS
     for finding, witness in zip(result.findings, result.witnesses, strict=True):
         line = f":{result.report.parsed.lines.line_of(finding.span.start) + 1}" if finding.span else ""
         lines += wrapped(f"{result.file}{line}: {finding.message}", width)
         lines += wrapped(f"help: {finding.hint}", width, 2) if finding.hint else []
-        lines += [*(f"  {row}" for row in witness_lines(witness, width - 2)), ""]
-    return "\n".join([*lines, *ending_lines(result, width)])
+        lines += [*(f"  {row}" for row in _witness_lines(witness, width - 2)), ""]
+    return "\n".join([*lines, *_summary_lines(result, width)])
 
 
-def witness_lines(witness: Witness, width: int) -> list[str]:
+def _witness_lines(witness: Witness, width: int) -> list[str]:
     inputs = list(witness.inputs.items())
     lines = [
         plain(f"witness: {witness.file}")
@@ -52,7 +68,7 @@ def witness_lines(witness: Witness, width: int) -> list[str]:
     return lines
 
 
-def ending_lines(result: Result, width: int) -> Iterator[str]:
+def _summary_lines(result: Result, width: int) -> Iterator[str]:
     """The summary, the risky ops by verdict, and what was assumed."""
     yield from wrapped(result.summary(), width)
     for verdict in VERDICTS:

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
-from nanlint_server.cli.excerpts import excerpt
-from nanlint_server.cli.terminal import Paint, columns
 from nanlint_server.formats.encoding import Encoding
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.line_diff import LINE, InOrder
+from nanlint_server.reports.excerpts import excerpt
+from nanlint_server.reports.terminal import Paint, columns
 
 _STYLES = {"-": "red", "+": "green", "@": "cyan"}
 

@@ -1,69 +1,18 @@
-"""The counts of a run, and the lines that end its report."""
+"""The lines that end the report of `check`: the counts, the fixes on offer and what was not analysed."""
 
-from collections import Counter
-from dataclasses import dataclass, field
 from typing import TextIO
 
-from nanlint_server.cli.terminal import Paint, printable
-from nanlint_server.cli.text_report import BROADCAST_RULE, SEVERITIES
-from nanlint_server.formats.syntax import Names
-from nanlint_server.lint.files import UNFINISHED_RULES
-from nanlint_server.lint.report import Report
+from nanlint_server.reports.check_result import CheckResult
+from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
+from nanlint_server.reports.tally import Tally
+from nanlint_server.reports.terminal import Paint, printable
 from nanlint_server.words import counted
 
 _NAMED_OPS = 4
 
 
-@dataclass
-class Tally:
-    counts: Counter[str] = field(default_factory=Counter)
-    unknown_ops: Counter[str] = field(default_factory=Counter)
-    offers: set[str] = field(default_factory=set)  # "safe" and "unsafe" fixes, or fixes for a "binary"
-    comment_marks: set[str] = field(default_factory=set)  # of the files that want an Expand
-
-    def add(self, other: "Tally") -> None:
-        self.counts.update(other.counts)
-        self.unknown_ops.update(other.unknown_ops)
-        self.offers |= other.offers
-        self.comment_marks |= other.comment_marks
-
-    @property
-    def finished(self) -> bool:
-        return not (self.counts["failures"] or self.counts["unfinished"])
-
-
-def tally_of(report: Report) -> Tally:
-    counts: Counter[str] = Counter(finding.severity for finding in report.findings) + report.unlisted
-    counts.update(
-        files=1,
-        nodes=report.nodes,
-        undecided=report.undecided_broadcasts,
-        missing=report.missing_weights,
-        unfolded=report.unfolded,
-        broken=int(any(finding.rule == "syntax" for finding in report.findings)),
-        unfinished=int(any(finding.rule in UNFINISHED_RULES for finding in report.findings)),
-    )
-    tally = Tally(counts, Counter(report.unknown_ops))
-    is_binary = report.parsed.syntax.name == "binary"
-    names = Names(())  # these edits are never shown, so their names need not be fresh
-    for finding in report.findings:
-        if finding.severity == "hint":
-            continue
-        if finding.rule == BROADCAST_RULE:
-            tally.comment_marks.add("" if is_binary else report.parsed.syntax.comment)
-        for fix in finding.fixes:
-            offer = "binary" if is_binary else fix.safety
-            if (
-                fix.safety != "guess"
-                and offer not in tally.offers
-                and (is_binary or report.edits(fix, names))
-            ):
-                tally.offers.add(offer)
-    return tally
-
-
-def ending(tally: Tally, fixing: str, unsafe: bool, stream: TextIO) -> str:
-    """`fixing` is "fix", "diff" or empty, and `unsafe` says whether that took in the unsafe fixes."""
+def summary_text(result: CheckResult, stream: TextIO) -> str:
+    tally, fixing, unsafe = result.tally, result.fixing, result.unsafe
     counts, paint = tally.counts, Paint(stream)
     if not counts["files"]:
         return ""

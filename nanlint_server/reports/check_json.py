@@ -1,14 +1,16 @@
-"""Reports as JSON. Lines and columns count from 1, in characters, and are null for a binary file."""
+"""Findings as JSON. Lines and columns count from 1, in characters, and are null for a binary file."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TextIO
 
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.lint.report import Report
+from nanlint_server.reports.check_result import CheckResult, RenderedFile
+from nanlint_server.reports.json_output import Json, write_json
 from nanlint_server.rules.findings import Finding
 
 
-def finding_json(file: str, parsed: Parsed, finding: Finding) -> dict[str, Any]:
+def _finding_json(file: str, parsed: Parsed, finding: Finding) -> Json:
     numbers: list[int | None] = [None] * 4
     if finding.span:
         numbers = [number + 1 for offset in finding.span for number in parsed.lines.position(offset)]
@@ -32,10 +34,10 @@ def finding_json(file: str, parsed: Parsed, finding: Finding) -> dict[str, Any]:
     }
 
 
-def check_json(reports: Iterable[tuple[str, Report]]) -> dict[str, list[dict[str, Any]]]:
-    result: dict[str, list[dict[str, Any]]] = {"findings": [], "files": []}
+def check_json(reports: Iterable[tuple[str, Report]]) -> dict[str, list[Json]]:
+    result: dict[str, list[Json]] = {"findings": [], "files": []}
     for file, report in reports:
-        result["findings"] += [finding_json(file, report.parsed, finding) for finding in report.findings]
+        result["findings"] += [_finding_json(file, report.parsed, finding) for finding in report.findings]
         result["files"].append(
             {
                 "file": file,
@@ -47,3 +49,21 @@ def check_json(reports: Iterable[tuple[str, Report]]) -> dict[str, list[dict[str
             }
         )
     return result
+
+
+def render_file(name: str, report: Report, stream: TextIO) -> RenderedFile:
+    return RenderedFile(data=check_json([(name, report)]))
+
+
+def merged_json(result: CheckResult) -> Json:
+    """One document for the whole run, from what `render_file` gave for each file."""
+    document = {
+        key: [item for file in result.files for item in file.data[key]] for key in ("findings", "files")
+    }
+    if result.failures:
+        document["failures"] = [{"file": name, "message": message} for name, message in result.failures]
+    return document
+
+
+def write_check_json(result: CheckResult, stream: TextIO) -> None:
+    write_json(merged_json(result), stream, indented=stream.isatty())

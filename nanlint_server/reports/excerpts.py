@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, TextIO
 
-from nanlint_server.cli.terminal import printable, width_of
 from nanlint_server.ir.source import LINE_BREAK, Lines, Span, TextEdit, apply_edits
+from nanlint_server.reports.terminal import printable, width_of
 
 _CUT = "..."
 _CONTEXT = 24  # cells kept before the marked part of a line that is cut

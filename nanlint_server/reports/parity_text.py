@@ -1,12 +1,13 @@
-"""The report for people. It leads with the first divergence, and fits one screen."""
+"""The result of `parity` as text. It leads with the first divergence, and fits one screen."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from typing import TextIO
 
 from nanlint_server.ir.graph import Site
 from nanlint_server.jobs.parity.compare import badness, cosine_text, error_text
 from nanlint_server.jobs.parity.result import Outcome, Result, Row
 from nanlint_server.jobs.parity.sides import Side
+from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.words import counted, plain, wrapped
 
 _TABLE_ROWS = {False: 8, True: 5}  # by whether the comparison passed
@@ -14,15 +15,13 @@ _OUTPUT_ROWS = 2
 _INDENT = "  "
 
 
-class Paint(Protocol):
-    def __call__(self, text: str, *styles: str) -> str: ...
+def write_parity_text(result: Result, stream: TextIO) -> None:
+    print(parity_report(result, stream), file=stream)
 
 
-def _unpainted(text: str, *styles: str) -> str:
-    return text
-
-
-def report_text(result: Result, width: int = 120, paint: Paint = _unpainted) -> str:
+def parity_report(result: Result, stream: TextIO | None = None) -> str:
+    """Without a stream to lay it out for, the report has no colour and the width of a log."""
+    width, paint = columns(stream) if stream else LOG_COLUMNS, Paint(stream)
     lines: list[str] = []
     for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed):
         lines += _headline(outcome, paint)

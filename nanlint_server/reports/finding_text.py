@@ -1,22 +1,19 @@
 """The findings of one file, laid out for a person: the worst first, and repeats of a pattern as one."""
 
-import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import TextIO
 
-from nanlint_server.cli.excerpts import changed_lines, excerpt
-from nanlint_server.cli.terminal import Paint, columns, printable, width_of
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.source import Span, TextEdit
 from nanlint_server.lint.report import Report
+from nanlint_server.reports.excerpts import changed_lines, excerpt
+from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
+from nanlint_server.reports.terminal import Paint, columns, printable, width_of
 from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
 from nanlint_server.words import counted
-
-SEVERITIES: tuple[Severity, ...] = ("error", "warning", "hint")
-BROADCAST_RULE = "broadcast-needs-expand"
 
 # Of one rule's patterns in one file: how many are shown in full, and how many more get a row.
 _ERRORS_IN_FULL = 10
@@ -31,12 +28,12 @@ _FIX_FOCUS = 16  # characters of a change that stay in view when its line is cut
 Pattern = list[Finding]
 
 
-def render(file: str, report: Report, stream: TextIO | None = None, fix_flags: bool = True) -> str:
-    """Every finding of a report, for `stream` (standard output). Each block ends in a blank line.
+def findings_text(file: str, report: Report, stream: TextIO, fix_flags: bool = True) -> str:
+    """Every finding of a report, laid out for `stream`. Each block ends in a blank line.
 
     With `fix_flags`, a safe fix names the flag of `check` that applies it.
     """
-    page = _Page(file, report, stream or sys.stdout, fix_flags)
+    page = _Page(file, report, stream, fix_flags)
     return "".join("\n".join(block) + "\n\n" for block in page.blocks())
 
 

@@ -1,0 +1,53 @@
+"""The result of `parity` as JSON."""
+
+from typing import TextIO
+
+from nanlint_server.jobs.parity.result import Outcome, Result, Row
+from nanlint_server.reports.json_output import Json, strict_json, write_json
+
+
+def write_parity_json(result: Result, stream: TextIO) -> None:
+    write_json(parity_json(result), stream, indented=True)
+
+
+def parity_json(result: Result) -> Json:
+    return {
+        "passed": result.passed,
+        "comparisons": [_outcome_json(outcome) for outcome in result.outcomes],
+        "seed": result.seed,
+        "dims": result.dims,
+        "generated_inputs": result.generated,
+        "stand_in_weights": result.stand_ins,
+        "notes": result.notes,
+    }
+
+
+def _outcome_json(outcome: Outcome) -> Json:
+    return {
+        "name": outcome.name,
+        "passed": outcome.passed,
+        "ops_checked": len(outcome.rows),
+        "unpaired": outcome.unpaired,
+        "first_divergence": outcome.first_divergence and outcome.first_divergence.value,
+        "worst_op": outcome.worst and outcome.worst.value,
+        "file": outcome.first.file,
+        "tolerance": {key: strict_json(value) for key, value in outcome.tolerance._asdict().items()},
+        "tells_nothing": outcome.tells_nothing,
+        "only_in_first": outcome.only_first,
+        "only_in_second": outcome.only_second,
+        "notes": outcome.notes,
+        "ops": [_row_json(outcome, row) for row in outcome.rows],
+    }
+
+
+def _row_json(outcome: Outcome, row: Row) -> Json:
+    metrics = ("passed", "cosine", "max_abs", "max_abs_index", "max_rel", "bits_different", "total")
+    return {
+        "value": row.value,
+        "line": outcome.first.line(row.site),
+        **{key: strict_json(getattr(row.comparison, key)) for key in metrics},
+        "op": row.op or None,
+        "shape": list(row.comparison.shape),
+        "is_output": row.is_output,
+        "reason": "; ".join(filter(None, (row.comparison.reason, row.cause))) or None,
+    }

@@ -1,0 +1,53 @@
+"""The result of `probe` as JSON: that of `check`, with witnesses and a `probe` section."""
+
+from typing import Any, TextIO
+
+import numpy as np
+
+from nanlint_server.jobs.probe.result import VERDICTS, Result, as_numbers
+from nanlint_server.reports.check_json import check_json
+from nanlint_server.reports.json_output import Json, strict_json, write_json
+
+# An input up to this size is written out in the JSON.
+_INLINE_ELEMENTS = 1024
+
+
+def write_probe_json(result: Result, stream: TextIO) -> None:
+    write_json(probe_json(result), stream, indented=True)
+
+
+def probe_json(result: Result) -> Json:
+    document: Json = check_json([(result.file, result.report)])
+    for finding, witness in zip(document["findings"], result.witnesses, strict=True):
+        finding["witness"] = {
+            "file": witness.file and str(witness.file),
+            "inputs": {name: _values(fed) for name, fed in witness.inputs.items()},
+            "stand_in_weights": bool(result.stand_ins),
+        }
+    document["probe"] = {
+        **{
+            verdict: [
+                {"value": op.value, "op": op.op, "line": op.line} for op in result.with_verdict(verdict)
+            ]
+            for verdict in VERDICTS
+        },
+        "ranges": {s.name: {"low": s.low, "high": s.high, "basis": s.basis} for s in result.inputs.specs},
+        "dims": result.inputs.dims,
+        "seed": result.inputs.seed,
+        "precision": result.precision or None,
+        "stand_in_weights": len(result.stand_ins),
+        "runs": result.runs,
+        "seconds": round(result.seconds, 2),
+        "ending": result.ending,
+        "notes": [*result.warnings, *result.notes],
+    }
+    return document
+
+
+def _values(fed: Any) -> Any:
+    """Nested lists, or None for an input that is large or that JSON cannot hold."""
+    if isinstance(fed, list):
+        return [_values(item) for item in fed]
+    if not isinstance(fed, np.ndarray) or fed.size > _INLINE_ELEMENTS or fed.dtype.kind == "c":
+        return None
+    return strict_json(as_numbers(fed).tolist())
