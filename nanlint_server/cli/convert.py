@@ -6,8 +6,6 @@ from pathlib import Path
 from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source
-from nanlint_server.formats.rlx.export import standalone
-from nanlint_server.formats.rlx.syntax import RLX
 from nanlint_server.formats.saving import Notes, check_target, save_model
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import graphs_of
@@ -31,10 +29,9 @@ def run(args: Namespace) -> int:
     check_target(source, target)
     # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
     parsed = read_checked(source)[0].parsed if args.transform else _parsed(source)
-    model, notes, summary = parsed.models[0], _left_behind(source, parsed), ""
-    if source.syntax is RLX:
-        model, unwritten = standalone(model)
-        notes |= unwritten
+    notes, summary = _left_behind(source, parsed), ""
+    model, unwritten = source.syntax.to_onnx(parsed.models[0])
+    notes |= unwritten
     if args.transform:
         done = apply(args.transform, model, source.weights)
         model, summary = done.model, f", {counted(done.changed, 'op')} changed by {args.transform}"

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nanlint_server.ir.dims import Dim
-from nanlint_server.ir.graph import Model, Node, Site, Value, graphs_of
+from nanlint_server.ir.graph import Graph, Model, Node, Site, Value, graphs_of
 from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Layout, Lines, Span, TextEdit
 
@@ -77,6 +77,8 @@ class Parsed:
 class Syntax(ABC):
     name: str  # "onnx", "rlx" or "binary"
     comment: str  # what starts a comment
+    is_binary = False
+    numbers_values = False  # a value's name is an id, which says nothing of the value in another file
 
     @abstractmethod
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
@@ -101,3 +103,11 @@ class Syntax(ABC):
         self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
     ) -> list[TextEdit] | None:
         """The repair as text edits, or None where this format or opset cannot express it."""
+
+    def count_nodes(self, graph: Graph) -> int:
+        """The nodes as the file's author would count them."""
+        return len(graph.nodes)
+
+    def to_onnx(self, model: Model) -> tuple[Model, dict[str, list[str]]]:
+        """The model as an ONNX file can hold it, and for each kind of loss the names that it concerns."""
+        return model, {}

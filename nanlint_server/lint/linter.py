@@ -123,12 +123,7 @@ def _cap(report: Report) -> None:
 def _count(report: Report, review: Review) -> None:
     """Adds what was not analysed. A statement counts once, however often its function is called."""
     graphs: Iterable[Graph] = {scope.graph for scope in review.analysis.scopes}
-    if review.syntax.name == "rlx":
-        report.nodes += sum(
-            len(graph.inputs) + sum(not node.is_inner for node in graph.nodes) for graph in graphs
-        )
-    else:
-        report.nodes += sum(len(graph.nodes) for graph in graphs)
+    report.nodes += sum(map(report.parsed.syntax.count_nodes, graphs))
     for what, name in {site.item: event for _, site, _, event in review.events(Skipped)}.values():
         if what == "op":
             report.unknown_ops[name] = report.unknown_ops.get(name, 0) + 1

@@ -17,6 +17,7 @@ from nanlint_server.lsp.analyst import Analyst
 from nanlint_server.lsp.checker import Checker
 from nanlint_server.lsp.diagnostics import DiagnosticWriter
 from nanlint_server.lsp.features.outline import Entries
+from nanlint_server.lsp.languages.registry import LANGUAGES
 from nanlint_server.lsp.text import Text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
@@ -45,7 +46,8 @@ class Document:
         self.text = Text.of(item.text, encoding)
         named = EXTENSIONS.get(f".{item.language_id}") if item.language_id != "onnx" else None
         named = named or syntax_for(unquote(urlsplit(item.uri).path))
-        self.syntax = named if named and named.name != "binary" else sniff(item.text)
+        self.syntax = named if named and not named.is_binary else sniff(item.text)
+        self.language = LANGUAGES[self.syntax]
         self.settings = Settings()
         self.report: Report | None = None
         self.drift: Drift | None = None  # since the text of `report`

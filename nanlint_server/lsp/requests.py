@@ -10,12 +10,14 @@ from pygls.exceptions import JsonRpcException
 from nanlint_server.errors import NanlintError
 from nanlint_server.faults import own_fault
 from nanlint_server.lsp.document import Document
-from nanlint_server.lsp.features import actions, annotations, navigation, outline
+from nanlint_server.lsp.features import actions, navigation, outline
+from nanlint_server.lsp.features.code_lenses import lenses
 from nanlint_server.lsp.features.completion import complete
 from nanlint_server.lsp.features.folding import folds
 from nanlint_server.lsp.features.hover import hover
+from nanlint_server.lsp.features.inlay_hints import inlay_hints
 from nanlint_server.lsp.features.manual import op_manual
-from nanlint_server.lsp.features.signatures import signature_help
+from nanlint_server.lsp.features.signature_help import signature_help
 from nanlint_server.lsp.features.view import SMALL_FILE, View
 from nanlint_server.lsp.session import Session
 from nanlint_server.lsp.text import Json, Text
@@ -113,7 +115,16 @@ class Requests:
         report = document.report
         if not report:
             return None
-        return View(document.uri, version, text, report, document.findings, document.settings, document.path)
+        return View(
+            document.uri,
+            version,
+            text,
+            document.language,
+            report,
+            document.findings,
+            document.settings,
+            document.path,
+        )
 
     async def _hover(self, params: types.HoverParams) -> Json | None:
         document = self._session.documents.get(params.text_document.uri)
@@ -141,10 +152,10 @@ class Requests:
 
     def _inlay_hints(self, view: View, params: types.InlayHintParams) -> list[Json]:
         wanted = self._session.preferences.server["inlayHints"]
-        return annotations.inlay_hints(view, view.text.span(params.range)) if wanted else []
+        return inlay_hints(view, view.text.span(params.range)) if wanted else []
 
     def _lenses(self, view: View, _: object) -> list[Json]:
-        return annotations.lenses(view) if self._session.preferences.server["codeLens"] else []
+        return lenses(view) if self._session.preferences.server["codeLens"] else []
 
     def _actions(self, view: View, params: types.CodeActionParams) -> list[Json]:
         may_defer = "edit" in self._session.supports(

@@ -39,7 +39,7 @@ def tally_of(report: Report) -> Tally:
         unfinished=int(any(finding.rule in UNFINISHED_RULES for finding in report.findings)),
     )
     tally = Tally(counts, Counter(report.unknown_ops))
-    is_binary = report.parsed.syntax.name == "binary"
+    is_binary = report.parsed.syntax.is_binary
     names = Names(())  # these edits are never shown, so their names need not be fresh
     for finding in report.findings:
         if finding.severity == "hint":

@@ -12,6 +12,7 @@ from nanlint_server.ir.source import Layout, TextEdit
 
 class OnnxBinary(OnnxText):
     name = "binary"
+    is_binary = True
 
     def read(self, data: bytes) -> Parsed:
         """Raises NanlintError with the words that follow the file's name."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from nanlint_server.formats.rlx.dtypes import dtype_text, type_text
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir.dims import Dim
-from nanlint_server.ir.graph import Node, Site, Value
+from nanlint_server.ir.graph import Graph, Model, Node, Site, Value
 from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Layout, Span, TextEdit
 
@@ -17,6 +17,7 @@ _DIRECTIVE = re.compile(r"//[ \t]*nanlint:(.*)")
 class Rlx(Syntax):
     name = "rlx"
     comment = "//"
+    numbers_values = True
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         from nanlint_server.formats.rlx.graphs import FileReader
@@ -62,6 +63,15 @@ class Rlx(Syntax):
         from nanlint_server.formats.rlx.edits import write_repair
 
         return write_repair(parsed, site, repair, names)
+
+    def count_nodes(self, graph: Graph) -> int:
+        """Inputs are statements too, and one statement may be lowered to several nodes."""
+        return len(graph.inputs) + sum(not node.is_inner for node in graph.nodes)
+
+    def to_onnx(self, model: Model) -> tuple[Model, dict[str, list[str]]]:
+        from nanlint_server.formats.rlx.export import standalone
+
+        return standalone(model)
 
 
 RLX = Rlx()

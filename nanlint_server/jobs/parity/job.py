@@ -114,7 +114,7 @@ def parity_sources(
             Run(follower, get_engine(check.against), feeds[1]),
             tolerance,
             done.merged if done and second is first else {},
-            second is not first and "rlx" in (first.parsed.syntax.name, second.parsed.syntax.name),
+            second is not first and any(side.parsed.syntax.numbers_values for side in sides),
         )
         try:
             outcomes.append(compare_runs(plan, on_node))

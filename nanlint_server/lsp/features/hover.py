@@ -3,14 +3,13 @@
 import re
 from typing import NamedTuple
 
-from nanlint_server.formats.rlx.signatures import SIGNATURES
 from nanlint_server.ir.graph import Node, Placed, Site, Value
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.features.annotations import not_analysed
+from nanlint_server.lsp.features.code_lenses import not_analysed
 from nanlint_server.lsp.features.manual import op_manual
 from nanlint_server.lsp.features.mentions import op_in, value_at
-from nanlint_server.lsp.features.signatures import Signature, of_function, signature_of
 from nanlint_server.lsp.features.view import View, holds, placed
+from nanlint_server.lsp.languages.signature import Signature, of_function
 from nanlint_server.lsp.markup import block, code, escape, prose
 from nanlint_server.rules.describe import describe_fact
 from nanlint_server.rules.registry import RULES
@@ -51,14 +50,14 @@ def _statement(view: View, place: Placed, site: Site, offset: int) -> Hover | No
     if layout.data and holds(layout.data, offset - start):
         return Hover(layout.data.shifted(start), _value(view, place, site.item.value))
     op = op_in(view, site)
-    signature = op and signature_of(view, place, op[0])
+    signature = op and view.language.signature(view, place, op[0])
     if not op or not signature:
         return None
     name, span = op
     opset = view.opsets(place).get(name.rpartition(".")[0], 0) if signature.schema else 0
     if holds(span, offset):
-        payload = [block(SIGNATURES[name].payload, "rlx")] if view.is_rlx else []
-        return Hover(span, [*_signature(signature), *payload, op_manual(name, opset) if opset else ""])
+        example = [block(signature.example, view.language.markdown_tag)] if signature.example else []
+        return Hover(span, [*_signature(signature), *example, op_manual(name, opset) if opset else ""])
     for attribute in layout.attributes:
         if holds(attribute.name_span, offset - start) and attribute.name in signature.attributes:
             shown = block(signature.attributes[attribute.name], "onnxtxt")
@@ -79,7 +78,7 @@ def _graph(view: View) -> list[str]:
 def _value(view: View, owner: Placed, name: str) -> list[str]:
     syntax = view.parsed.syntax
     facts = list(dict.fromkeys(table[name] for table in view.tables(owner) if name in table))
-    language = "rlx" if view.is_rlx else "onnxtxt"
+    language = view.language.markdown_tag
     paragraphs = []
     for fact in facts[:_SHOWN_CALLS]:
         paragraphs.append(block(f"{view.spell(name)}: {view.type_of(fact) or '?'}", language))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from nanlint_server.formats.onnx_text.cursor import WORD, unquote
 from nanlint_server.ir.graph import Function, Graph, Node, Placed, Site, Value, graphs_of
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.features.context import call_in
 from nanlint_server.lsp.features.view import View, holds, outward, placed, subgraphs
 
 _RANGE_COMMENT = re.compile(r'nanlint:\s*range\s+("(?:[^"\\]|\\.)*"|\S+)')
@@ -37,7 +36,7 @@ def mentions_in(view: View, graph: Graph, site: Site) -> list[Mention]:
         names = names or [(item.name, span) for span in layout.outputs]
         outputs, inputs = (names, []) if item.tensor or item in graph.inputs else ([], names)
     elif item.broken is not None:
-        call = call_in(view, item.broken)
+        call = view.language.read_statement(item.broken)
         outputs, inputs = call.outputs, call.operands
     else:
         lowering = item.lowering
@@ -55,7 +54,7 @@ def op_in(view: View, site: Site) -> tuple[str, Span] | None:
     """The op of a statement, with its domain."""
     item, span = site.item, view.layout(site).op
     if item.broken is not None and isinstance(item, Node):
-        call = call_in(view, item.broken)
+        call = view.language.read_statement(item.broken)
         name, span = call.op, call.op_span
     elif isinstance(item, Value):
         name = "Param" if item.is_weight else "Input"
@@ -103,7 +102,7 @@ def range_comments(view: View, main: Placed) -> Iterator[Mention]:
 def mentions_of(view: View, owner: Placed, name: str) -> list[Mention]:
     """In the order of the text."""
     found = {each.span: each for each in _mentions_under(view, owner, name)}
-    if not view.is_rlx and owner.graph is view.parsed.models[0].graph:
+    if view.language.range_comments_use_value_names and owner.graph is view.parsed.models[0].graph:
         found |= {each.span: each for each in range_comments(view, owner) if each.name == name}
     return [found[span] for span in sorted(found)]
 

@@ -1,10 +1,6 @@
 """Definition, references, highlight and rename."""
 
-import re
-
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.onnx_text.cursor import STRING, unquote
-from nanlint_server.formats.rlx.statements import is_id
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.graph import Model
 from nanlint_server.ir.source import TextEdit
@@ -57,22 +53,10 @@ def rename(view: View, offset: int, wish: str) -> Json | None:
     mentions = _mentions(view, offset)
     if not mentions:
         return None
-    name = _valid_name(view, wish)
+    name = view.language.valid_name(wish)
     if name != mentions[0].name and name in _taken(view, offset):
         raise NanlintError(f"the name `{name}` is already in use")
     return view.workspace_edit([TextEdit(each.span, view.spell(name)) for each in mentions])
-
-
-def _valid_name(view: View, wish: str) -> str:
-    if view.is_rlx:
-        name = "%" + wish.strip().removeprefix("%")
-        if not is_id(name):
-            raise NanlintError('an RLX value is `%` and a number; a name goes in its label, as in `#"bias"`')
-        return name
-    name = unquote(wish) if re.fullmatch(STRING, wish) else wish
-    if not name.strip() or "\n" in name or "\r" in name:
-        raise NanlintError("a name cannot be blank or span lines")
-    return name
 
 
 def _taken(view: View, offset: int) -> set[str]:

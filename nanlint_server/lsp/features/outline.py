@@ -14,7 +14,6 @@ from lsprotocol.types import SymbolKind
 from nanlint_server import limits
 from nanlint_server.ir.graph import Block, Node, Placed, Site, Value
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.features.context import call_in
 from nanlint_server.lsp.features.view import View, placed, subgraphs, tops
 from nanlint_server.lsp.templates import RANGE, JsonText, literal
 from nanlint_server.lsp.text import Json
@@ -110,6 +109,6 @@ class _Outline:
         if not item.layout and (found := _PLAIN_NODE.match(view.parsed.text, start)):
             return template, found.end() - start, found.start(1) - start, found.end(1) - start
         layout = view.layout(site)
-        outputs = call_in(view, item.broken).outputs if item.broken else []
+        outputs = view.language.read_statement(item.broken).outputs if item.broken else []
         name = next(iter(layout.outputs or [span for _, span in outputs]), Span(0, 0))
         return template, layout.length, *name

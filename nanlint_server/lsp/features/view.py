@@ -4,16 +4,19 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nanlint_server.formats.syntax import Parsed
-from nanlint_server.ir.graph import Block, Graph, Model, Placed, Site
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Placed, Site, graphs_of
 from nanlint_server.ir.source import Layout, Span, TextEdit
 from nanlint_server.lint.report import Report
 from nanlint_server.lsp.text import Json, Text
 from nanlint_server.ops.facts import Fact
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
+
+if TYPE_CHECKING:
+    from nanlint_server.lsp.languages.base import Language
 
 SMALL_FILE = 100_000  # characters; such a file is analysed afresh within a moment
 
@@ -52,11 +55,28 @@ def index_at(place: Placed, block: Block[Any], offset: int) -> int:
     return bisect_right(block.starts, offset - (place.base or 0)) - 1
 
 
+def nodes_in(place: Placed, span: Span) -> Iterator[tuple[Node, Site]]:
+    """The written nodes of a graph that reach into `span`."""
+    nodes = place.graph.nodes
+    for index in range(max(index_at(place, nodes, span.start), 0), index_at(place, nodes, span.end) + 1):
+        if not nodes[index].is_inner:
+            yield nodes[index], Site(nodes[index], nodes.start(index, place.base))
+
+
+def bodies(model: Model) -> Iterator[tuple[Placed, Span, Span]]:
+    """Each graph that has a body, with the span of the whole graph and that of its body."""
+    for place in graphs_of(model):
+        span, body = placed(place, place.graph.span), placed(place, place.graph.body_span)
+        if span and body:
+            yield place, span, body
+
+
 @dataclass(frozen=True)
 class View:
     uri: str
     version: int | None  # None for an editor that takes edits without one
     text: Text
+    language: "Language"
     report: Report
     findings: Sequence[Finding]  # those of the report, and those of commands
     settings: Settings
@@ -70,10 +90,6 @@ class View:
     def parsed(self) -> Parsed:
         return self.report.parsed
 
-    @property
-    def is_rlx(self) -> bool:
-        return self.parsed.syntax.name == "rlx"
-
     def spell(self, name: str) -> str:
         return self.parsed.syntax.spell_name(name)
 
@@ -85,9 +101,9 @@ class View:
         return {"documentChanges": [{"textDocument": document, "edits": changes}]}
 
     def blocks(self, graph: Graph) -> tuple[Block[Any], ...]:
-        """The written statements. RLX's type notes only repeat its nodes."""
-        notes = () if self.is_rlx else (graph.values,)
-        return graph.nodes, graph.inputs, graph.outputs, *notes
+        """The graph's lists of statements that are written in the file."""
+        values = (graph.values,) if self.language.writes_value_list else ()
+        return graph.nodes, graph.inputs, graph.outputs, *values
 
     def place_at(self, offset: int) -> Placed | None:
         """The innermost graph there."""

@@ -1,0 +1,30 @@
+"""Signature help: the op that is being typed, and the attribute or operand at the cursor."""
+
+from nanlint_server.lsp.features.context import cursor_at
+from nanlint_server.lsp.features.view import View
+from nanlint_server.lsp.text import Json
+from nanlint_server.words import plain
+
+
+def signature_help(view: View, offset: int) -> Json | None:
+    cursor = cursor_at(view, offset)
+    if not cursor or not cursor.call.opened:
+        return None
+    call = cursor.call
+    signature = view.language.signature(view, cursor.place, call.op)
+    if not signature:
+        return None
+    label, spans = signature.shown()
+    names = list(signature.attributes)
+    if call.slot == "operand":
+        is_variadic = any(operand.endswith("...") for operand in signature.operands)
+        active = min(len(names) + call.commas, len(spans) - is_variadic)
+    else:
+        typed = view.text.string[slice(*cursor.typed)].strip('"')
+        current = typed if call.slot == "attribute" else "".join(call.attributes[-1:])
+        matches = [current] if current in names else [name for name in names if name.startswith(current)]
+        active = names.index(matches[0]) if matches else len(spans)
+    # Offsets in a label count UTF-16 units.
+    parameters = [{"label": [len(label[:end].encode("utf-16-le")) // 2 for end in span]} for span in spans]
+    shown = {"label": label, "documentation": plain(signature.summary), "parameters": parameters}
+    return {"signatures": [shown], "activeSignature": 0, "activeParameter": active}
