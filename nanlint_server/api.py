@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nanlint_server.engines.options import PARITY_OPTIONS, PROBE_OPTIONS, read_options
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source, read_stream
+from nanlint_server.jobs.options import CHECK_OPTIONS, PARITY_OPTIONS, PROBE_OPTIONS, read_options
 from nanlint_server.lint.files import input_names, lint_source, unmatched_ranges
 from nanlint_server.lint.folders import find_graphs
 from nanlint_server.reports.check_json import check_json
@@ -31,7 +31,7 @@ def check(
 
     A bad entry in a settings file gives a `UserWarning`.
     """
-    options = read_options({"ranges": ranges, "precision": precision}, PROBE_OPTIONS)
+    options = read_options({"ranges": ranges, "precision": precision}, CHECK_OPTIONS)
     given = from_caller({"`select`": select, "`ignore`": ignore}, options.ranges, options.precision or "")
     result: dict[str, Any] = {"findings": [], "files": []}
     inputs: dict[str, None] = {}

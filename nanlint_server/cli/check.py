@@ -69,7 +69,7 @@ def _check_combination(args: Namespace) -> None:
         and reads_stdin
         and len(args.paths) > 1,
         f"--jobs takes a whole number above 0, not `{args.jobs}`": args.jobs is not None
-        and not (args.jobs.isdecimal() and len(args.jobs) < 10 and int(args.jobs)),
+        and not (flags.is_whole_number(args.jobs, most_digits=9) and int(args.jobs)),
         "a path is empty": "" in args.paths,
     }
     for message, applies in refusals.items():

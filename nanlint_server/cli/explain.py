@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from nanlint_server.reports.terminal import Paint, columns
 from nanlint_server.rules.registry import RULES
-from nanlint_server.settings.values import rule_name
+from nanlint_server.settings.rule_names import rule_name
 
 
 def add_arguments(parser: ArgumentParser) -> None:

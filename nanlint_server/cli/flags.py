@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.reports.registry import formats_of
+from nanlint_server.settings.values import PRECISIONS, bounds
 
 if TYPE_CHECKING:
-    from nanlint_server.engines.options import Options
     from nanlint_server.formats.files import Source
+    from nanlint_server.jobs.options import JobOptions
 
 
 def add_format(parser: ArgumentParser, job: str, help_text: str | None = None) -> None:
@@ -34,12 +35,10 @@ def add_dim(parser: ArgumentParser) -> None:
 
 
 def add_precision(parser: ArgumentParser) -> None:
-    parser.add_argument("--precision", choices=("f16", "bf16"), help="treat every float32 as this type")
+    parser.add_argument("--precision", choices=PRECISIONS, help="treat every float32 as this type")
 
 
 def ranges(args: Namespace) -> dict[str, tuple[float, float]]:
-    from nanlint_server.settings.values import bounds
-
     found = {}
     for text in args.range:
         name, ends = _split("--range", text, "NAME=LO:HI")
@@ -56,10 +55,14 @@ def dims(args: Namespace) -> dict[str, int]:
     found = {}
     for text in args.dim:
         name, size = _split("--dim", text, "NAME=N")
-        if not size.isdecimal() or len(size) > 18:
+        if not is_whole_number(size, most_digits=18):
             raise NanlintError(f"--dim: the size of `{name}` must be a whole number, not `{size}`")
         found[name] = int(size)
     return found
+
+
+def is_whole_number(text: str, most_digits: int) -> bool:
+    return text.isdecimal() and len(text) <= most_digits
 
 
 def _split(flag: str, text: str, form: str) -> tuple[str, str]:
@@ -69,8 +72,8 @@ def _split(flag: str, text: str, form: str) -> tuple[str, str]:
     return name, value
 
 
-def options(args: Namespace, names: Collection[str]) -> "Options":
-    from nanlint_server.engines.options import read_options
+def options(args: Namespace, names: Collection[str]) -> "JobOptions":
+    from nanlint_server.jobs.options import read_options
 
     given = vars(args) | {"ranges": ranges(args), "dims": dims(args)}
     return read_options({name: given[name] for name in names}, names)

@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 
 from nanlint_server.cli import flags
 from nanlint_server.cli.progress import ProgressBar
-from nanlint_server.engines.options import PARITY_OPTIONS
 from nanlint_server.engines.registry import ENGINES
 from nanlint_server.errors import NanlintError
+from nanlint_server.jobs.options import PARITY_OPTIONS
 from nanlint_server.jobs.parity.job import parity_sources
 from nanlint_server.jobs.parity.tolerances import PRESETS
 from nanlint_server.reports.registry import result_writer

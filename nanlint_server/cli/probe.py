@@ -30,7 +30,7 @@ def run(args: Namespace) -> int:
     # A search is many small products. On a busy machine OpenBLAS's threads wait for each other at every one.
     # NumPy reads this as it loads, so the imports come after.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from nanlint_server.engines.options import PROBE_OPTIONS
+    from nanlint_server.jobs.options import PROBE_OPTIONS
     from nanlint_server.jobs.probe.job import probe_source
 
     options = flags.options(args, PROBE_OPTIONS)

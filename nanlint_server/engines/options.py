@@ -1,140 +1,14 @@
-"""The options of the jobs that run a graph. Flags, server commands and the Python API all end here."""
+"""The options that say which inputs a graph is run on. `jobs/options.py` checks and extends them."""
 
-import math
-import numbers
-import os
-import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nanlint_server.errors import NanlintError
-from nanlint_server.ir.dtypes import PRECISIONS
-from nanlint_server.settings.values import bounds, one_of
-
-Progress = Callable[[int, int, str], None]  # done, total, label
-
-_INPUT_OPTIONS = ("inputs", "ranges", "dims", "seed")
-PARITY_OPTIONS = (
-    "transform", "engine", "against", "tolerance", "cos_min", "max_abs", "max_rel", *_INPUT_OPTIONS,
-)  # fmt: skip
-PROBE_OPTIONS = ("precision", "budget", "witness", *_INPUT_OPTIONS)
-
 
 @dataclass(frozen=True)
 class Options:
-    """None stands for an option that was not given. The jobs look up the names of engines and the like."""
-
-    transform: str | None = None
-    engine: str | None = None
-    against: str | None = None
-    tolerance: str | None = None
-    cos_min: float | None = None
-    max_abs: float | None = None
-    max_rel: float | None = None
     inputs: Path | Mapping[str, Any] | None = None  # a .npz file, or the arrays themselves
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
     seed: int = 0
-    precision: str | None = None
-    budget: float | None = None  # seconds
-    witness: Path | None = None
-
-
-def read_options(given: Mapping[str, Any] | None, allowed: Collection[str]) -> Options:
-    """Checks every name and type. An option that is None counts as not given."""
-    if given is None:
-        return Options()
-    if not isinstance(given, Mapping):
-        raise _wrong("the options", "an object of names and values", given)
-    given = {option_name(str(name), allowed): value for name, value in given.items()}
-    return Options(
-        **{name: _READERS[name](f"`{name}`", value) for name, value in given.items() if value is not None}
-    )
-
-
-def option_name(written: str, allowed: Collection[str]) -> str:
-    """An option may be spelled as its flag is (`cos-min`, `range`), or in JSON's usual way (`cosMin`)."""
-    name = re.sub("-|(?<=[a-z])(?=[A-Z])", "_", written).lower()
-    known = next((form for form in (name, f"{name}s") if form in allowed), written)
-    return one_of(known, allowed, "option")
-
-
-def _wrong(what: str, wanted: str, value: object) -> NanlintError:
-    shown = " ".join(repr(value).split())
-    return NanlintError(f"{what} must be {wanted}, not {shown if len(shown) <= 60 else shown[:57] + '...'}")
-
-
-def _word(what: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise _wrong(what, "a name", value)
-    return value
-
-
-def _precision(what: str, value: object) -> str:
-    return one_of(_word(what, value), PRECISIONS, "precision")
-
-
-def _number(wanted: str, accepts: Callable[[float], bool]) -> Callable[[str, object], float]:
-    def read(what: str, value: object) -> float:
-        try:
-            if isinstance(value, numbers.Real) and not isinstance(value, bool) and accepts(float(value)):
-                return float(value)
-        except OverflowError:
-            pass
-        raise _wrong(what, wanted, value)
-
-    return read
-
-
-def _count(what: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not 0 <= int(value) < 2**63:
-        raise _wrong(what, "a whole number, 0 or more and below 2^63", value)
-    return int(value)
-
-
-def _path(what: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
-        raise _wrong(what, "a file's path", value)
-    return Path(value)
-
-
-def _named(what: str, value: object, wanted: str) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
-        raise _wrong(what, f"a mapping from names to {wanted}", value)
-    return value
-
-
-def _inputs(what: str, value: object) -> Path | Mapping[str, Any]:
-    return _named(what, value, "arrays") if isinstance(value, Mapping) else _path(what, value)
-
-
-def _ranges(what: str, value: object) -> dict[str, tuple[float, float]]:
-    pairs = _named(what, value, "[low, high]")
-    return {name: bounds(name, pair) for name, pair in pairs.items()}
-
-
-def _dims(what: str, value: object) -> dict[str, int]:
-    sizes = _named(what, value, "sizes")
-    return {name: _count(f"the size of `{name}`", size) for name, size in sizes.items()}
-
-
-_error_bound = _number("a number, 0 or more", lambda bound: bound >= 0)
-
-_READERS: dict[str, Callable[[str, object], Any]] = {
-    "transform": _word,
-    "engine": _word,
-    "against": _word,
-    "tolerance": _word,
-    "cos_min": _number("a number from -1 to 1", lambda cosine: -1 <= cosine <= 1),
-    "max_abs": _error_bound,
-    "max_rel": _error_bound,
-    "inputs": _inputs,
-    "ranges": _ranges,
-    "dims": _dims,
-    "seed": _count,
-    "precision": _precision,
-    "budget": _number("a number of seconds above 0", lambda seconds: 0 < seconds < math.inf),
-    "witness": _path,
-}

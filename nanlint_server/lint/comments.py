@@ -10,7 +10,7 @@ from nanlint_server.ir.source import Span, line_end, line_start
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.comments import Ignore, IgnoreFile, Precision, Range, parse_directive
 from nanlint_server.settings.model import Settings
-from nanlint_server.settings.values import quoted, suggestion
+from nanlint_server.settings.values import no_input_for_range
 
 _BLANK_AND_COMMENTS = re.compile(r"(?:\s+|(?:#|//)[^\r\n]*)*+")
 
@@ -62,6 +62,5 @@ def _input_name(parsed: Parsed, name: str) -> str:
     found = next((value.public_name for value in inputs if name in (value.public_name, value.name)), None)
     # While the inputs do not parse, there is no telling which there are.
     if found is None and not any(name in text for text in parsed.unread):
-        names = [value.public_name for value in inputs]
-        raise NanlintError(f"there is no input {quoted(name)} to give a range{suggestion(name, names)}")
+        raise NanlintError(no_input_for_range(name, [value.public_name for value in inputs]))
     return found or name

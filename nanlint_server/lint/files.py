@@ -6,7 +6,7 @@ from nanlint_server.formats.files import Source
 from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
 from nanlint_server.settings.model import Settings
-from nanlint_server.settings.values import quoted, suggestion
+from nanlint_server.settings.values import no_input_for_range
 
 # A finding of one of these means that the job could not be done.
 UNFINISHED_RULES = frozenset({"bad-weights", "not-analysed"})
@@ -27,4 +27,4 @@ def unmatched_ranges(ranges: Iterable[str], inputs: Collection[str]) -> Iterator
     """A message for each range that no checked graph has an input for. One setting may serve many graphs."""
     for name in ranges:
         if name not in inputs:
-            yield f"there is no input {quoted(name)} to give a range{suggestion(name, inputs)}"
+            yield no_input_for_range(name, inputs)

@@ -13,13 +13,14 @@ from typing import Any
 
 from lsprotocol import types
 
-from nanlint_server.engines.options import PARITY_OPTIONS, PROBE_OPTIONS, Progress, option_name, read_options
 from nanlint_server.errors import NanlintError
+from nanlint_server.jobs.options import PARITY_OPTIONS, PROBE_OPTIONS, option_name, read_options
+from nanlint_server.jobs.progress import Progress
 from nanlint_server.lsp.document import Document, path_of
 from nanlint_server.lsp.jobs import PARITY, PROBE, Job, Outcome
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.session import Session
-from nanlint_server.settings.values import one_of
+from nanlint_server.settings.values import is_unset, one_of
 
 COMMANDS = {PARITY: (*PARITY_OPTIONS, "other"), PROBE: PROBE_OPTIONS}
 Token = int | str
@@ -100,7 +101,7 @@ class Commands:
 
 
 def _job(command: str, document: Document, defaults: Mapping[str, Any], given: object) -> Job:
-    if given not in (None, []) and not isinstance(given, Mapping):
+    if not is_unset(given) and not isinstance(given, Mapping):
         raise NanlintError("the options must be an object of names and values")
     named = {**defaults, **(given if isinstance(given, Mapping) else {})}
     options = {option_name(name, COMMANDS[command]): value for name, value in named.items()}

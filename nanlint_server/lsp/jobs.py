@@ -15,12 +15,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from nanlint_server.engines.options import Options, Progress
 from nanlint_server.errors import NanlintError
 from nanlint_server.faults import own_fault
 from nanlint_server.formats.files import EXTENSIONS
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.source import Span, TextEdit, apply_edits
+from nanlint_server.jobs.options import JobOptions
+from nanlint_server.jobs.progress import Progress
 from nanlint_server.lint.report import Report
 from nanlint_server.lsp.framing import take_stdout
 from nanlint_server.rules.findings import Finding, Fix
@@ -37,7 +38,7 @@ class Job(NamedTuple):
     path: Path | None
     syntax: str
     settings: Settings
-    options: Options
+    options: JobOptions
     other: Path | None
 
 

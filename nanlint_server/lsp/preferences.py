@@ -6,7 +6,7 @@ from typing import Any
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.settings.model import KEYS, Settings, from_mapping
-from nanlint_server.settings.values import one_of, quoted
+from nanlint_server.settings.values import is_unset, one_of, quoted
 
 _SOURCE = "the editor's settings"
 _DEFAULTS: dict[str, Any] = {
@@ -53,7 +53,7 @@ def read_preferences(section: object) -> Preferences:
 
 def _checked(key: str, value: object) -> object:
     default = _DEFAULTS[key]
-    if value is None or value == []:  # Lua cannot tell an empty table from an empty list
+    if is_unset(value):
         return default
     if not isinstance(value, type(default)):
         wanted = "true or false" if isinstance(default, bool) else "a table"

@@ -96,7 +96,7 @@ class Session(LanguageServer):
                 own_fault("watching the settings files", error)
 
     def _settings_for(self, document: Document) -> tuple[Settings, list[str]]:
-        settings, messages = for_file(document.path) if document.path else (Settings(), [])
+        settings, messages = for_file(document.path)
         return settings.merged(self.preferences.lint), messages
 
     def _complain(self, messages: list[str]) -> None:

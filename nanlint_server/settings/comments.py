@@ -4,7 +4,8 @@ import re
 from typing import NamedTuple
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.settings.values import PRECISIONS, bounds, one_of, rule_name, words
+from nanlint_server.settings.rule_names import rule_name, words
+from nanlint_server.settings.values import bounds, one_of, precision_name
 
 DIRECTIVES = ("range", "precision", "ignore", "ignore-file")
 
@@ -43,7 +44,7 @@ def parse_directive(text: str) -> Range | Precision | Ignore | IgnoreFile:
     if keyword == "precision":
         if len(rest) != 1:
             raise NanlintError("`precision` takes one type, `f16` or `bf16`")
-        return Precision(one_of(rest[0], PRECISIONS, "precision"))
+        return Precision(precision_name(rest[0]))
     rules = frozenset(map(rule_name, words(" ".join(rest))))
     if not rules:
         raise NanlintError(f"`{keyword}` needs a rule, as in `{keyword} broadcast-needs-expand`")

@@ -16,9 +16,9 @@ class SettingsFile(NamedTuple):
     messages: tuple[str, ...]
 
 
-def for_file(path: str | os.PathLike[str]) -> tuple[Settings, list[str]]:
-    """The settings of a graph, which need not exist, and a message for each bad one."""
-    found = nearest_file(path)
+def for_file(path: str | os.PathLike[str] | None) -> tuple[Settings, list[str]]:
+    """The settings of a graph, which need not exist or have a path, and a message for each bad one."""
+    found = None if path is None else nearest_file(path)
     return (found.settings, list(found.messages)) if found else (Settings(), [])
 
 

@@ -8,7 +8,8 @@ from typing import Any, Literal
 from nanlint_server.errors import NanlintError
 from nanlint_server.rules.findings import Severity
 from nanlint_server.rules.registry import RULES
-from nanlint_server.settings.values import LEVELS, PRECISIONS, bounds, one_of, quoted, rule_name, words
+from nanlint_server.settings.rule_names import rule_name, words
+from nanlint_server.settings.values import LEVELS, bounds, is_unset, one_of, precision_name, quoted
 
 KEYS = ("select", "ignore", "precision", "ranges", "severity")
 
@@ -93,7 +94,7 @@ def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
 
     def entries(key: str, value: object) -> list[tuple[str, object]]:
         with noting(key):
-            if value is None or value == []:  # Lua cannot tell an empty table from an empty list
+            if is_unset(value):
                 return []
             if not isinstance(value, Mapping):
                 raise NanlintError(f"expected a table, not {quoted(value)}")
@@ -121,6 +122,6 @@ def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
         else:
             with noting():
                 one_of(key, KEYS, "setting")
-                precision = one_of(value, PRECISIONS, "precision")
+                precision = precision_name(value)
     settings = Settings(frozenset(rules["select"]), frozenset(rules["ignore"]), severities, ranges, precision)
     return settings, messages

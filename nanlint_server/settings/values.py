@@ -1,12 +1,15 @@
-"""Checks on single values, shared by every source of settings. Each raises NanlintError."""
+"""Checks on single values, shared by flags, arguments, comments and settings. A bad one raises NanlintError.
+
+The command line imports this to define its flags, so it must not import NumPy or the rules.
+"""
 
 import math
 from collections.abc import Collection
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.rules.registry import RULES, nearest
+from nanlint_server.rules.spelling import nearest
 
-PRECISIONS = ("f16", "bf16")
+PRECISIONS = ("f16", "bf16")  # the keys of `ir.dtypes.PRECISIONS`
 LEVELS = ("error", "warning", "hint", "off")
 
 _LISTED = 12
@@ -34,20 +37,21 @@ def one_of(value: object, choices: Collection[str], what: str) -> str:
     raise NanlintError(f"unknown {what} {quoted(value)}{suggestion(str(value), choices)}")
 
 
-def rule_name(value: object) -> str:
-    if isinstance(value, str) and value in RULES:
-        return value
-    ending = suggestion(str(value), RULES) or "; `nanlint explain` lists the rules"
-    raise NanlintError(f"unknown rule {quoted(value)}{ending}")
+def precision_name(value: object) -> str:
+    return one_of(value, PRECISIONS, "precision")
 
 
-def words(value: object) -> list[object]:
-    """The items of a list, or of a string with commas or spaces between them."""
-    if isinstance(value, str):
-        return list(value.replace(",", " ").split())
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(value)
-    raise NanlintError(f"expected a list of rules, not {quoted(value)}")
+def is_unset(value: object) -> bool:
+    """Whether an editor sent no table. Lua cannot tell an empty table from an empty list."""
+    return value is None or value == []
+
+
+def as_float(value: object) -> float:
+    """NaN for whatever is not a number, `True` and `False` included."""
+    try:
+        return math.nan if isinstance(value, bool) else float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
 
 
 def bounds(name: str, value: object) -> tuple[float, float]:
@@ -57,7 +61,7 @@ def bounds(name: str, value: object) -> tuple[float, float]:
         raise NanlintError(
             f"the range of {quoted(name)} needs two numbers, low then high, not {quoted(value)}"
         )
-    low, high = (_number(name, end) for end in ends)
+    low, high = (_range_end(name, end) for end in ends)
     if low > high:
         raise NanlintError(f"the range of {quoted(name)} is reversed: {ends[0]} is above {ends[1]}")
     if low == math.inf or high == -math.inf:
@@ -65,11 +69,12 @@ def bounds(name: str, value: object) -> tuple[float, float]:
     return low, high
 
 
-def _number(name: str, value: object) -> float:
-    try:
-        number = math.nan if isinstance(value, bool) else float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
+def _range_end(name: str, value: object) -> float:
+    number = as_float(value)
     if math.isnan(number):
         raise NanlintError(f"the range of {quoted(name)} ends at {quoted(value)}, which is not a number")
     return number
+
+
+def no_input_for_range(name: str, inputs: Collection[str]) -> str:
+    return f"there is no input {quoted(name)} to give a range{suggestion(name, inputs)}"

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 from support.random_graphs import samples, seeded
 
-from nanlint_server.engines.options import Options
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.job import parity_text
 from nanlint_server.lint.linter import Linter
 from nanlint_server.reports.parity_json import parity_json
@@ -49,7 +49,7 @@ def test_a_wrong_transform_is_caught_at_the_op_it_broke(monkeypatch):
             return node.value == victim and bool(writer.op(MISTAKES[node.op], *node.inputs, into=victim))
 
         monkeypatch.setitem(TRANSFORMS, "wrong", lambda model, _: rewrite_nodes(model, rewrite))
-        options = Options(transform="wrong", tolerance="exact", inputs=sample.feeds)
+        options = JobOptions(transform="wrong", tolerance="exact", inputs=sample.feeds)
         found = parity_json(parity_text(sample.text, None, ONNX_TEXT, options))["comparisons"][0]
         right = by_reference(sample.model, sample.feeds)[victim]
         wrong = by_reference(rewrite_nodes(sample.model, rewrite).model, sample.feeds)[victim]

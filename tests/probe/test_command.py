@@ -10,10 +10,10 @@ from support.command import finish, nanlint, start, write_binary, write_graph
 from support.files import CASES
 from support.running import by_onnxruntime
 
-from nanlint_server.engines.options import Options
 from nanlint_server.formats.files import read_source
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir.source import apply_edits
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe.job import probe_source, probe_text
 from nanlint_server.reports.probe_text import probe_report
 
@@ -237,10 +237,10 @@ def test_an_interrupt_keeps_what_was_found():
             raise KeyboardInterrupt
 
     source = read_source(write_graph("g.onnxtxt", "n = Neg(x)", "y = Sqrt(n)"))
-    result = probe_source(source, Options(), progress=interrupt, survive_interrupt=True)
+    result = probe_source(source, JobOptions(), progress=interrupt, survive_interrupt=True)
     assert (result.ending, len(result.findings)) == ("interrupted", 1)
     with pytest.raises(KeyboardInterrupt):
-        probe_source(source, Options(), progress=interrupt)
+        probe_source(source, JobOptions(), progress=interrupt)
 
 
 def test_ctrl_c_prints_the_report():

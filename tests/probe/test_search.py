@@ -11,9 +11,9 @@ from support.files import CASES, model_path
 from support.random_graphs import samples, seeded
 from support.running import by_reference, with_header
 
-from nanlint_server.engines.options import Options
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe.job import probe_file, probe_text
 from nanlint_server.reports.probe_json import probe_json
 
@@ -25,7 +25,7 @@ for path in sorted(CASES.glob("*.onnxtxt")):
 
 
 def probed(text, **options):
-    return probe_text(text, None, ONNX_TEXT, Options(**options))
+    return probe_text(text, None, ONNX_TEXT, JobOptions(**options))
 
 
 def lines_of(result):
@@ -74,7 +74,7 @@ def test_a_spoiled_output_always_has_a_culprit_and_a_finite_one_has_none(sample)
 
 def test_the_t5_softmax():
     path = model_path("broken/t5_small_enc_naive_fp16")
-    result = probe_file(path, Options(ranges={"attention_mask": (0, 1)}))
+    result = probe_file(path, JobOptions(ranges={"attention_mask": (0, 1)}))
     (finding,) = probe_json(result)["findings"]
     assert (finding["line"], finding["path"][0]["line"]) == (190, 89)
     assert "stand-in weights" in finding["message"]
@@ -85,11 +85,15 @@ def test_the_t5_softmax():
 def test_given_inputs_pass_over_the_harmless_log_in_t5(mask, lines):
     ids = np.array([[13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1]])
     inputs = {"input_ids": ids, "attention_mask": np.full_like(ids, mask)}
-    assert lines_of(probe_file(model_path("broken/t5_small_enc_naive_fp16"), Options(inputs=inputs))) == lines
+    assert (
+        lines_of(probe_file(model_path("broken/t5_small_enc_naive_fp16"), JobOptions(inputs=inputs))) == lines
+    )
 
 
 def test_precision_foresees_the_naive_conversion():
     ids = np.array([[101, 7592, 102]])
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    assert lines_of(probe_file(model_path("minilm_l6_hub"), Options(inputs=inputs))) == []
-    assert lines_of(probe_file(model_path("minilm_l6_hub"), Options(inputs=inputs, precision="f16"))) == [16]
+    assert lines_of(probe_file(model_path("minilm_l6_hub"), JobOptions(inputs=inputs))) == []
+    assert lines_of(probe_file(model_path("minilm_l6_hub"), JobOptions(inputs=inputs, precision="f16"))) == [
+        16
+    ]

@@ -5,9 +5,11 @@ import math
 import pytest
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.ir import dtypes
 from nanlint_server.settings.comments import Ignore, IgnoreFile, Precision, Range, parse_directive
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings, from_caller, from_mapping
+from nanlint_server.settings.values import PRECISIONS
 
 EXPAND = "broadcast-needs-expand"
 
@@ -123,3 +125,7 @@ def test_flags_outlast_what_is_merged_later():
     flags = from_caller({"--select": [], "--ignore": []}, {"x": (0, 1)}, "f16")
     settings = Settings().merged(flags).merged(table(ranges={"x": [5, 6], "y": [7, 8]}, precision="bf16"))
     assert (settings.ranges, settings.precision) == ({"x": (0, 1), "y": (7, 8)}, "f16")
+
+
+def test_the_precisions_on_offer_are_those_that_have_a_dtype():
+    assert tuple(dtypes.PRECISIONS) == PRECISIONS

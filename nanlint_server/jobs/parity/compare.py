@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nanlint_server.engines.options import PARITY_OPTIONS, read_options
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.jobs.options import PARITY_OPTIONS, read_options
 from nanlint_server.jobs.parity.metrics import Metrics, measure, peak
 from nanlint_server.jobs.parity.tolerances import Tolerance, tolerance_of
 from nanlint_server.words import counted

@@ -7,9 +7,9 @@ from typing import Any
 
 from nanlint_server.engines.given import fit_given
 from nanlint_server.engines.inputs import Inputs
-from nanlint_server.engines.options import Options
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Block, Model, Value
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.words import listed
 
@@ -63,7 +63,7 @@ def feeds_for(side: Side, inputs: Inputs) -> dict[str, Any]:
         raise NanlintError(f"{side.file} cannot take the first graph's inputs: {error}") from None
 
 
-def reproducing_flags(options: Options, inputs: Inputs) -> str:
+def reproducing_flags(options: JobOptions, inputs: Inputs) -> str:
     words = ["--seed", str(inputs.seed)]
     if isinstance(options.inputs, Path):
         words += ["--inputs", str(options.inputs)]

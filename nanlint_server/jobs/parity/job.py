@@ -6,18 +6,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nanlint_server.engines.inputs import make_inputs
-from nanlint_server.engines.options import Options, Progress
 from nanlint_server.engines.registry import ENGINES, get_engine
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.dtypes import PRECISIONS
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.feeds import feeds_for, fixed_by, reproducing_flags, with_inputs_of
 from nanlint_server.jobs.parity.lockstep import Plan, Run, compare_runs
 from nanlint_server.jobs.parity.result import Outcome, Result
 from nanlint_server.jobs.parity.sides import Side, read_checked, side_of
 from nanlint_server.jobs.parity.tolerances import PRESETS, for_fusing, tolerance_of
+from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.lint.linter import settings_with_comments
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
@@ -41,7 +42,10 @@ _USUAL_CHECKS = (
 
 
 def parity_files(
-    first: Path, second: Path | None = None, options: Options | None = None, progress: Progress | None = None
+    first: Path,
+    second: Path | None = None,
+    options: JobOptions | None = None,
+    progress: Progress | None = None,
 ) -> Result:
     return parity_sources(
         read_source(first), read_source(second) if second else None, options, None, progress
@@ -52,7 +56,7 @@ def parity_text(
     text: str,
     path: Path | None,
     syntax: Syntax,
-    options: Options | None = None,
+    options: JobOptions | None = None,
     other: Path | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
@@ -65,16 +69,16 @@ def parity_text(
 def parity_sources(
     source: Source,
     other: Source | None = None,
-    options: Options | None = None,
+    options: JobOptions | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
 ) -> Result:
     """Without `settings`, those of the nearest settings file apply."""
-    options, tell = options or Options(), progress or (lambda done, total, label: None)
+    options, tell = options or JobOptions(), progress or no_progress
     _check_names(options)
     notes: list[str] = []
     if settings is None:
-        settings, notes = for_file(source.path) if source.path else (Settings(), [])
+        settings, notes = for_file(source.path)
     tell(0, 1, "reading")
     stand_ins = StandIns(options.seed)
     sides = _read_sides(source, other, options, stand_ins, notes)
@@ -136,7 +140,7 @@ def parity_sources(
     return Result(outcomes, inputs.seed, inputs.dims, inputs.generated, stand_ins.names, reproduce, notes)
 
 
-def _check_names(options: Options) -> None:
+def _check_names(options: JobOptions) -> None:
     """A wrong name is refused before any file is parsed."""
     tolerance_of(options)
     if options.transform is not None:
@@ -147,7 +151,7 @@ def _check_names(options: Options) -> None:
 
 
 def _read_sides(
-    source: Source, other: Source | None, options: Options, stand_ins: StandIns, notes: list[str]
+    source: Source, other: Source | None, options: JobOptions, stand_ins: StandIns, notes: list[str]
 ) -> list[Side]:
     """The first graph, and the second if it is another."""
     sides = []
@@ -165,7 +169,7 @@ def _read_sides(
     return sides
 
 
-def _checks(options: Options, graphs: int) -> tuple[_Check, ...]:
+def _checks(options: JobOptions, graphs: int) -> tuple[_Check, ...]:
     engine = options.engine or "numpy"
     if graphs == 1 and (engine, options.against, options.transform) == ("numpy", None, None):
         return _USUAL_CHECKS

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from nanlint_server.engines.options import Options
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model, graphs_of
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.settings.values import one_of
 
 # How far fusing may move a result, in steps of a type. Half precision loses only some roundings between ops,
@@ -43,7 +43,7 @@ PRESETS = {
 }
 
 
-def tolerance_of(options: Options, default: str = "strict") -> Tolerance:
+def tolerance_of(options: JobOptions, default: str = "strict") -> Tolerance:
     """The preset that the options name, with their thresholds in place of its own."""
     preset = PRESETS[
         one_of(default if options.tolerance is None else options.tolerance, PRESETS, "tolerance")

@@ -10,13 +10,13 @@ from nanlint_server.analysis.result import Assumptions
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.engines.base import RunError, bound_inputs
 from nanlint_server.engines.inputs import Inputs, make_inputs
-from nanlint_server.engines.options import Options, Progress
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import Source, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.feeds import reproducing_flags
 from nanlint_server.jobs.parity.sides import read_checked, side_of
 from nanlint_server.jobs.probe.budget import Budget, OutOfTime
@@ -27,6 +27,7 @@ from nanlint_server.jobs.probe.result import Ending, Result, RiskyOp, Verdict, W
 from nanlint_server.jobs.probe.risks import scopes_by_path
 from nanlint_server.jobs.probe.search import Search, statement_of
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
+from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.lint.comments import read_comments
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
@@ -38,7 +39,7 @@ _RESIZED_DIMS = 4
 _QUICK_RUN = 0.05  # seconds; a slower graph is not tried at the long size
 
 
-def probe_file(path: Path, options: Options | None = None, progress: Progress | None = None) -> Result:
+def probe_file(path: Path, options: JobOptions | None = None, progress: Progress | None = None) -> Result:
     return probe_source(read_source(path), options, None, progress)
 
 
@@ -46,7 +47,7 @@ def probe_text(
     text: str,
     path: Path | None,
     syntax: Syntax,
-    options: Options | None = None,
+    options: JobOptions | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
 ) -> Result:
@@ -56,7 +57,7 @@ def probe_text(
 
 def probe_source(
     source: Source,
-    options: Options | None = None,
+    options: JobOptions | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
     survive_interrupt: bool = False,
@@ -65,7 +66,7 @@ def probe_source(
 
     With `survive_interrupt`, Ctrl-C during the search ends it, and the result holds what was found.
     """
-    job = _Job(source, options or Options(), settings, progress or (lambda done, total, label: None))
+    job = _Job(source, options or JobOptions(), settings, progress or no_progress)
     try:
         job.prepare()
     except OutOfTime:
@@ -91,7 +92,7 @@ def probe_source(
 
 class _Job:
     def __init__(
-        self, source: Source, options: Options, settings: Settings | None, progress: Progress
+        self, source: Source, options: JobOptions, settings: Settings | None, progress: Progress
     ) -> None:
         self.source = source
         self.options = options
@@ -102,7 +103,7 @@ class _Job:
             check_destination(options.witness)
         self.warnings: list[str] = []
         if settings is None:
-            settings, self.warnings = for_file(source.path) if source.path else (Settings(), [])
+            settings, self.warnings = for_file(source.path)
         progress(0, 1, "reading")
         self.checked, ignored = read_checked(source)
         parsed = self.checked.parsed
@@ -127,7 +128,7 @@ class _Job:
         self.analysis = analyze(self.side.parsed.models[0], assumptions)
         self.search = Search(self.judge, self.analysis, self.budget, self.options.seed, self.progress)
 
-    def inputs_at(self, options: Options, try_sizes: bool = False) -> Inputs:
+    def inputs_at(self, options: JobOptions, try_sizes: bool = False) -> Inputs:
         inputs = make_inputs(
             [self.side.model], options, self.stand_ins, self.ranges, self.budget.tick, try_sizes
         )

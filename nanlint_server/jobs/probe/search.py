@@ -10,7 +10,6 @@ import numpy as np
 
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.engines.base import Feeds, Place, RunError, Step, Unsupported
-from nanlint_server.engines.options import Progress
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Site
@@ -20,6 +19,7 @@ from nanlint_server.jobs.probe.goals import Goal, Reading, goals_of
 from nanlint_server.jobs.probe.judge import Fault, Judge
 from nanlint_server.jobs.probe.patterns import Point, mixture, structured, valid
 from nanlint_server.jobs.probe.risks import HAZARDS, landmarks_of, risks_of
+from nanlint_server.jobs.progress import Progress
 from nanlint_server.ops.kernels import TooLarge
 
 _STARTS = 5

@@ -1,0 +1,21 @@
+"""Checks on the names of rules. Each raises NanlintError."""
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.rules.registry import RULES
+from nanlint_server.settings.values import quoted, suggestion
+
+
+def rule_name(value: object) -> str:
+    if isinstance(value, str) and value in RULES:
+        return value
+    ending = suggestion(str(value), RULES) or "; `nanlint explain` lists the rules"
+    raise NanlintError(f"unknown rule {quoted(value)}{ending}")
+
+
+def words(value: object) -> list[object]:
+    """The items of a list, or of a string with commas or spaces between them."""
+    if isinstance(value, str):
+        return list(value.replace(",", " ").split())
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    raise NanlintError(f"expected a list of rules, not {quoted(value)}")
