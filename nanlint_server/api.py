@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import Source, read_source, read_stream
+from nanlint_server.formats.files import SourceFile, read_source, read_stream
 from nanlint_server.jobs.options import CHECK_OPTIONS, PARITY_OPTIONS, PROBE_OPTIONS, read_options
 from nanlint_server.lint.files import input_names, lint_source, unmatched_ranges
 from nanlint_server.lint.folders import find_graphs
@@ -76,7 +76,7 @@ def probe(path: FilePath, **options: Any) -> dict[str, Any]:
     return probe_json(probe_file(Path(_path(path)), read_options(options, PROBE_OPTIONS)))
 
 
-def _sources(paths: Iterable[FilePath | Iterable[FilePath]], text: str | None) -> Iterator[Source]:
+def _sources(paths: Iterable[FilePath | Iterable[FilePath]], text: str | None) -> Iterator[SourceFile]:
     names = [_path(path) for each in paths for path in _listed(each)]
     if not names and text is None:
         raise NanlintError("`check` needs a path, or `text=`")

@@ -6,7 +6,8 @@ from support.files import ROOT
 
 PACKAGE = ROOT / "nanlint_server"
 LAYERS = [
-    *["errors", "limits", "words", "faults", "ir", "formats", "ops", "analysis", "rules", "settings", "lint"],
+    *["errors", "limits", "words", "internal_errors"],
+    *["ir", "formats", "ops", "analysis", "rules", "settings", "lint"],
     *["transforms", "engines", "jobs", "reports", "api", "lsp", "cli", "__init__", "__main__"],
 ]
 # What a library may be imported by, and what the analysis and the rules may not touch.

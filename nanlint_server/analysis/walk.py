@@ -11,7 +11,7 @@ from nanlint_server.analysis.declarations import Declarations
 from nanlint_server.analysis.memo import Memo, Table
 from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
 from nanlint_server.analysis.runs import Outcome, Run
-from nanlint_server.faults import own_fault
+from nanlint_server.internal_errors import own_fault
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node, Value
 from nanlint_server.ops.facts import ABSENT, UNKNOWN, Fact, Origin, fact

@@ -1,5 +1,5 @@
 """The command line: the only code that knows the terminal."""
 
-from nanlint_server.cli.frame import main
+from nanlint_server.cli.dispatch import main
 
 __all__ = ["main"]

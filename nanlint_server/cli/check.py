@@ -14,7 +14,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.reports.registry import formats_of
 
 if TYPE_CHECKING:
-    from nanlint_server.cli.check_file import Request
+    from nanlint_server.cli.check_file import CheckRequest
 
 
 _NEW_OBJECTS_PER_COLLECTION = 2_000_000
@@ -81,14 +81,14 @@ def _check_combination(args: Namespace) -> None:
         complain("reading the graph from the terminal; end it with Ctrl-D", "hint")
 
 
-def _request(args: Namespace) -> "Request":
-    from nanlint_server.cli.check_file import Request
+def _request(args: Namespace) -> "CheckRequest":
+    from nanlint_server.cli.check_file import CheckRequest
     from nanlint_server.settings.model import from_caller
 
     settings = from_caller(
         {"--select": args.select, "--ignore": args.ignore}, flags.ranges(args), args.precision or ""
     )
-    return Request(
+    return CheckRequest(
         tuple(args.paths or ["."]),
         settings,
         args.format,

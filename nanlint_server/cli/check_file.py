@@ -7,7 +7,7 @@ from typing import TextIO
 
 from nanlint_server.cli.failures import describe
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import Source, read_source, read_stream
+from nanlint_server.formats.files import SourceFile, read_source, read_stream
 from nanlint_server.lint.files import input_names, lint_source
 from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
@@ -19,7 +19,7 @@ from nanlint_server.settings.model import Settings
 
 
 @dataclass(frozen=True)
-class Request:
+class CheckRequest:
     paths: tuple[str, ...]
     settings: Settings  # from the flags
     format: str
@@ -38,7 +38,7 @@ class Request:
 
 
 @dataclass
-class Outcome:
+class FileOutcome:
     name: str
     tally: Tally = field(default_factory=Tally)
     failure: str = ""
@@ -49,14 +49,14 @@ class Outcome:
     weights: list[Path] = field(default_factory=list)  # the files that were looked for
 
 
-def failed(name: str, message: str) -> Outcome:
-    outcome = Outcome(name, failure=message)
+def failed(name: str, message: str) -> FileOutcome:
+    outcome = FileOutcome(name, failure=message)
     outcome.tally.counts.update(failures=1, unread=1)
     return outcome
 
 
-def check_file(request: Request, file: str, linter: Linter | None = None) -> Outcome:
-    """Never fails: whatever goes wrong costs this file only."""
+def check_file(request: CheckRequest, file: str, linter: Linter | None = None) -> FileOutcome:
+    """Any error becomes this file's `failure`, so the other files are still checked."""
     name = request.name_of(file)
     try:
         return _check(request, _read(request, file), file, linter)
@@ -66,15 +66,15 @@ def check_file(request: Request, file: str, linter: Linter | None = None) -> Out
         return failed(name, f"{name}: {describe(error)}")
 
 
-def _read(request: Request, file: str) -> Source:
+def _read(request: CheckRequest, file: str) -> SourceFile:
     if file != "-":
         return read_source(file)
     path = Path(request.stdin_name) if request.stdin_name else None
     return read_stream(sys.stdin.buffer, request.name_of(file), path)
 
 
-def _check(request: Request, source: Source, file: str, linter: Linter | None) -> Outcome:
-    outcome = Outcome(source.name, settings_file=nearest_file(source.name))
+def _check(request: CheckRequest, source: SourceFile, file: str, linter: Linter | None) -> FileOutcome:
+    outcome = FileOutcome(source.name, settings_file=nearest_file(source.name))
     settings = (outcome.settings_file.settings if outcome.settings_file else Settings()).merged(
         request.settings
     )
@@ -88,14 +88,16 @@ def _check(request: Request, source: Source, file: str, linter: Linter | None) -
     return outcome
 
 
-def _fix(request: Request, source: Source, file: str, settings: Settings, outcome: Outcome) -> Report | None:
-    """The report on the file as it now is, where fixing has made one."""
+def _fix(
+    request: CheckRequest, source: SourceFile, file: str, settings: Settings, outcome: FileOutcome
+) -> Report | None:
+    """Fixes the file or makes its patch. Returns the report on the file as it now is, if that is known."""
     from nanlint_server.lint.fixing import fix_text
     from nanlint_server.reports.diffs import patch, readable
 
     try:
         if source.binary:
-            # One that a folder holds is only checked, and the summary says how to fix it.
+            # A binary found in a folder is only checked. One that the user named is an error.
             if file in request.paths:
                 raise NanlintError(
                     f"{source.name} is a binary, and fixes are edits to text; "

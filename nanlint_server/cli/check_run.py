@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 
-from nanlint_server.cli.check_file import Outcome, Request, check_file, failed
+from nanlint_server.cli.check_file import CheckRequest, FileOutcome, check_file, failed
 from nanlint_server.cli.messages import complain
 from nanlint_server.cli.workers import in_order
 from nanlint_server.lint.files import unmatched_ranges
@@ -16,11 +16,11 @@ from nanlint_server.reports.registry import result_writer
 from nanlint_server.reports.tally import Tally
 
 
-def check_once(request: Request, workers: int) -> int:
+def check_once(request: CheckRequest, workers: int) -> int:
     found = find_graphs(request.paths)
     job = partial(check_file if len(found.files) == 1 else _check_and_collect, request)
 
-    def outcomes() -> Iterator[Outcome]:
+    def outcomes() -> Iterator[FileOutcome]:
         yield from (failed(name, message) for name, message in found.failures.items())
         yield from results
 
@@ -28,21 +28,21 @@ def check_once(request: Request, workers: int) -> int:
         return show(request, outcomes())
 
 
-def _check_and_collect(request: Request, file: str) -> Outcome:
-    """The automatic collector is all but off, and an analysis has cycles that hold its weights."""
+def _check_and_collect(request: CheckRequest, file: str) -> FileOutcome:
+    """Frees each file's weights. Reference cycles hold them, and `check` makes automatic collections rare."""
     outcome = check_file(request, file)
     gc.collect(1)
     return outcome
 
 
-def _lost(file: str) -> Outcome:
+def _lost(file: str) -> FileOutcome:
     return failed(file, f"the process that checked {file} was killed, most likely for lack of memory")
 
 
-def show(request: Request, outcomes: Iterable[Outcome]) -> int:
+def show(request: CheckRequest, outcomes: Iterable[FileOutcome]) -> int:
     """Prints each outcome as it comes, then the end of the report. Returns the exit status."""
     stream, tally = request.stream, Tally()
-    seen: list[Outcome] = []
+    seen: list[FileOutcome] = []
     said: set[str] = set()
     for outcome in outcomes:
         seen.append(outcome)
@@ -74,7 +74,7 @@ def _write_output(output: bytes | str) -> None:
     sys.stdout.flush()
 
 
-def _ranges_match(request: Request, outcomes: list[Outcome], tally: Tally) -> bool:
+def _ranges_match(request: CheckRequest, outcomes: list[FileOutcome], tally: Tally) -> bool:
     """Reports ranges for inputs that no graph has. Only one from a flag fails the run."""
     if tally.counts["unread"] or tally.counts["broken"]:
         return True  # the input may be in what could not be read

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import Source, read_source
+from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.saving import Notes, check_target, save_model
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import graphs_of
@@ -46,7 +46,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _parsed(source: Source) -> Parsed:
+def _parsed(source: SourceFile) -> Parsed:
     parsed = source.parse()
     if parsed.problems:
         rule, span, message, *_ = parsed.problems[0]
@@ -55,14 +55,14 @@ def _parsed(source: Source) -> Parsed:
     return parsed
 
 
-def _left_behind(source: Source, parsed: Parsed) -> Notes:
+def _left_behind(source: SourceFile, parsed: Parsed) -> Notes:
     """What the file holds beside the model that was read from it."""
     if source.binary and source.path and source.path.is_file():
-        from nanlint_server.formats.onnx_binary.extras import extras_of
+        from nanlint_server.formats.onnx_binary.dropped_fields import dropped_fields
         from nanlint_server.formats.onnx_binary.wire import decode_model
 
         # Decoded again, so that `check` need not keep a second copy of every weight.
-        return extras_of(decode_model(source.path.read_bytes()))
+        return dropped_fields(decode_model(source.path.read_bytes()))
     notes = {
         "comments are left out, and with them these settings": [found.text for found in parsed.directives],
         "the graph after `// EXPECT` is left out": [model.graph.name for model in parsed.models[1:]],

@@ -10,7 +10,7 @@ BROKEN_PIPE = 141
 
 
 def describe(error: Exception) -> str:
-    """Raises a fault of nanlint's own again when NANLINT_DEBUG is set."""
+    """One line for any exception. With NANLINT_DEBUG set, an internal error is raised again instead."""
     if isinstance(error, NanlintError):
         return str(error)
     if isinstance(error, MemoryError):

@@ -10,7 +10,7 @@ from nanlint_server.reports.registry import formats_of
 from nanlint_server.settings.values import PRECISIONS, bounds
 
 if TYPE_CHECKING:
-    from nanlint_server.formats.files import Source
+    from nanlint_server.formats.files import SourceFile
     from nanlint_server.jobs.options import JobOptions
 
 
@@ -79,7 +79,7 @@ def options(args: Namespace, names: Collection[str]) -> "JobOptions":
     return read_options({name: given[name] for name in names}, names)
 
 
-def source(name: str) -> "Source":
+def source(name: str) -> "SourceFile":
     from nanlint_server.formats.files import read_source, read_stream
 
     return read_stream(sys.stdin.buffer) if name == "-" else read_source(name)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nanlint_server.cli.check_file import Outcome, Request, check_file, failed
+from nanlint_server.cli.check_file import CheckRequest, FileOutcome, check_file, failed
 from nanlint_server.cli.check_run import show
 from nanlint_server.cli.failures import INTERRUPTED
 from nanlint_server.formats.weights import version_of
@@ -26,12 +26,12 @@ _KEPT_LINTERS = 4
 class _Watched:
     version: object
     weights: object
-    outcome: Outcome
+    outcome: FileOutcome
 
 
 @dataclass
 class _Session:
-    request: Request
+    request: CheckRequest
     files: dict[str, _Watched] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     linters: dict[str, Linter] = field(default_factory=dict)  # of the files that changed last
@@ -47,7 +47,7 @@ class _Session:
         self.failures = found.failures
         return dict(versions)
 
-    def refresh(self, versions: dict[str, object]) -> list[Outcome]:
+    def refresh(self, versions: dict[str, object]) -> list[FileOutcome]:
         self.files = {
             file: self._check(file, version) if self._is_stale(file, version) else self.files[file]
             for file, version in versions.items()
@@ -67,7 +67,7 @@ class _Session:
         return _Watched(version, _versions(outcome.weights), outcome)
 
 
-def watch(request: Request) -> int:
+def watch(request: CheckRequest) -> int:
     session = _Session(request)
     try:
         while True:
@@ -82,7 +82,7 @@ def watch(request: Request) -> int:
         return INTERRUPTED
 
 
-def _report(request: Request, outcomes: list[Outcome], files: int) -> None:
+def _report(request: CheckRequest, outcomes: list[FileOutcome], files: int) -> None:
     if is_live(sys.stdout):
         print("\x1b[H\x1b[2J", end="", flush=True)
     show(request, outcomes)

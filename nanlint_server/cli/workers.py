@@ -10,7 +10,7 @@ Result = TypeVar("Result")
 
 # Starting the workers takes about as long as linting this much text.
 _WORTH_SHARING = 2**19
-_BYTES_PER_FILE = 2**12  # what any file costs, in the same measure
+_BYTES_PER_FILE = 2**12  # the fixed cost of a file, as bytes of text
 
 
 def cores() -> int:
@@ -21,7 +21,7 @@ def in_order(
     job: Callable[[str], Result], files: list[str], workers: int, lost: Callable[[str], Result]
 ) -> Generator[Result, None, None]:
     """`job(file)` for each file, or `lost(file)` where the worker died. Close it to stop the workers."""
-    workers = min(workers, len(files), 61)  # the most that Windows waits on
+    workers = min(workers, len(files), 61)  # ProcessPoolExecutor's limit on Windows
     sizes = {file: _size(file) for file in files}
     # Standard input and the shell's pipes belong to this process.
     if workers < 2 or None in sizes.values():

@@ -10,12 +10,12 @@ import numpy as np
 
 from nanlint_server.engines import sizes as dims
 from nanlint_server.engines.base import RunError, Step, Unsupported, output_names
-from nanlint_server.engines.given import fit_given
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.engines.npz import load_npz
 from nanlint_server.engines.options import Options
 from nanlint_server.engines.specs import Spec, spec_of, tensor_type
 from nanlint_server.engines.stand_ins import StandIns, generator_for
+from nanlint_server.engines.user_inputs import fit_given
 from nanlint_server.engines.uses import Use, Uses
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats import foreign
+from nanlint_server.formats import detection
 from nanlint_server.formats.atomic import write_file
 from nanlint_server.formats.encoding import Encoding, decode
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
@@ -28,7 +28,7 @@ _HEAD = 4096
 
 
 @dataclass(eq=False)
-class Source:
+class SourceFile:
     name: str  # as messages give it
     path: Path | None  # None for standard input
     syntax: Syntax
@@ -61,19 +61,19 @@ def syntax_for(path: str | PurePath) -> Syntax | None:
 
 def sniff(text: str) -> Syntax:
     """The format of text that has no extension."""
-    return RLX if foreign.is_rlx(text) else ONNX_TEXT
+    return RLX if detection.is_rlx(text) else ONNX_TEXT
 
 
 def wrong_kind(text: str, syntax: Syntax) -> str | None:
     """What the text is, as words that follow "is", if it is plainly not in this syntax."""
-    if syntax is not RLX and foreign.is_rlx(text):
+    if syntax is not RLX and detection.is_rlx(text):
         return "RLX text; give it the extension .rlx"
-    if syntax is not ONNX_TEXT and foreign.is_onnx_text(text):
+    if syntax is not ONNX_TEXT and detection.is_onnx_text(text):
         return "ONNX text; give it the extension .onnxtxt"
-    return foreign.foreign_text(text)
+    return detection.foreign_text(text)
 
 
-def read_source(path: str | os.PathLike[str]) -> Source:
+def read_source(path: str | os.PathLike[str]) -> SourceFile:
     """A file in the format of its extension. Under any other extension, the content decides."""
     name, file = os.fspath(path), Path(path)
     try:
@@ -89,13 +89,13 @@ def read_source(path: str | os.PathLike[str]) -> Source:
         raise NanlintError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_stream(stream: BinaryIO, name: str = "-", path: Path | None = None) -> Source:
+def read_stream(stream: BinaryIO, name: str = "-", path: Path | None = None) -> SourceFile:
     """The format is that of `name`'s extension, else of the content. Weights are sought beside `path`."""
     syntax = syntax_for(name)
     head = stream.read(_HEAD)
-    if kind := foreign.foreign_binary(head):
+    if kind := detection.foreign_binary(head):
         raise NanlintError(f"{name} is {kind}")
-    if foreign.is_onnx_binary(head):
+    if detection.is_onnx_binary(head):
         if syntax not in (None, ONNX_BINARY):
             raise NanlintError(f"{name} is an ONNX binary; give it the extension .onnx")
         syntax = ONNX_BINARY
@@ -103,14 +103,14 @@ def read_stream(stream: BinaryIO, name: str = "-", path: Path | None = None) -> 
         data = _whole(
             stream, head, name, limits.BINARY_BYTES, "an ONNX binary, whose weights can be external"
         )
-        return Source(name, path, syntax, binary=_parse_binary(data, name))
+        return SourceFile(name, path, syntax, binary=_parse_binary(data, name))
     text, encoding = _decode(_whole(stream, head, name, limits.TEXT_BYTES, "text"), name)
     syntax = syntax or sniff(text)
     if kind := wrong_kind(text, syntax):
         raise NanlintError(f"{name} is {kind}")
-    if foreign.is_binary_data(text):
+    if detection.is_binary_data(text):
         raise NanlintError(f"{name} is binary data, not text")
-    return Source(name, path, syntax, text, encoding)
+    return SourceFile(name, path, syntax, text, encoding)
 
 
 def _whole(stream: BinaryIO, head: bytes, name: str, limit: int, what: str) -> bytes:
@@ -136,7 +136,9 @@ def _decode(data: bytes, name: str) -> tuple[str, Encoding]:
 
 
 def _parse_binary(data: bytes, name: str) -> Parsed:
-    if not foreign.is_onnx_binary(data) and (kind := wrong_kind(_decode(data[:_HEAD], name)[0], ONNX_BINARY)):
+    if not detection.is_onnx_binary(data) and (
+        kind := wrong_kind(_decode(data[:_HEAD], name)[0], ONNX_BINARY)
+    ):
         raise NanlintError(f"{name} is {kind}")
     try:
         return ONNX_BINARY.read(data)

@@ -10,11 +10,11 @@ import numpy as np
 
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats import foreign
+from nanlint_server.formats import detection
 from nanlint_server.formats.atomic import replacing, settle
 from nanlint_server.formats.encoding import decode
 from nanlint_server.formats.external import WeightsFile, with_tensors
-from nanlint_server.formats.files import Source, syntax_for
+from nanlint_server.formats.files import SourceFile, syntax_for
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.printer import is_word, print_model, subgraph_name
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
@@ -40,7 +40,7 @@ class Saved:
     notes: Notes = field(default_factory=lambda: defaultdict(list))
 
 
-def check_target(source: Source, target: Path) -> None:
+def check_target(source: SourceFile, target: Path) -> None:
     """Refuses a target that is not ONNX, or whose loss the user cannot have meant."""
     if syntax_for(target) not in (ONNX_TEXT, ONNX_BINARY):
         raise NanlintError(f"cannot write {target}: its extension must be .onnx, .onnxtxt or .onnxtext")
@@ -50,13 +50,13 @@ def check_target(source: Source, target: Path) -> None:
         raise NanlintError(f"{target} is the input; give the output another name")
     with target.open("rb") as file:
         head = file.read(4096)
-    if not foreign.is_onnx_binary(head) and foreign.is_binary_data(decode(head)[0]):
+    if not detection.is_onnx_binary(head) and detection.is_binary_data(decode(head)[0]):
         raise NanlintError(
             f"{target} holds data that is not a model, and may be weights; it is left as it is"
         )
 
 
-def save_model(model: Model, source: Source, target: Path) -> Saved:
+def save_model(model: Model, source: SourceFile, target: Path) -> Saved:
     """`model` came from `source`. Until all is written, no file that exists is touched."""
     as_text, saved = syntax_for(target) is ONNX_TEXT, Saved()
     model, missing, total = _resolved(model, source, saved.notes)
@@ -88,7 +88,7 @@ def save_model(model: Model, source: Source, target: Path) -> Saved:
     return saved
 
 
-def _resolved(model: Model, source: Source, notes: Notes) -> tuple[Model, set[str], int]:
+def _resolved(model: Model, source: SourceFile, notes: Notes) -> tuple[Model, set[str], int]:
     """The model with its external weights mapped, the locations that are absent, and its weights' size."""
     missing, total = set(), 0
 

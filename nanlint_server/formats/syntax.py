@@ -60,7 +60,7 @@ class Parsed:
     models: tuple[Model, ...]  # two in an RLX pass test, none if nothing could be read
     problems: list[Problem] = field(default_factory=list)
     directives: list[Directive] = field(default_factory=list)
-    reusable: object = None  # the reader's own state, for the next parse
+    cache: object = None  # the reader's own state, for the next parse
     # Text that was skipped after an error. A name in it may have been defined there.
     unread: list[str] = field(default_factory=list)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.foreign import foreign_text
+from nanlint_server.formats.detection import foreign_text
 from nanlint_server.formats.raw import byte_count, from_raw
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array

@@ -15,7 +15,7 @@ from nanlint_server.settings.values import no_input_for_range
 _BLANK_AND_COMMENTS = re.compile(r"(?:\s+|(?:#|//)[^\r\n]*)*+")
 
 
-class Comments(NamedTuple):
+class CommentSettings(NamedTuple):
     settings: Settings
     ignored: dict[str, list[Span]]  # by rule, the lines where it is off, in order
     findings: list[Finding]  # of comments that are not valid
@@ -35,7 +35,7 @@ def _covered_line(text: str, directive: Directive) -> Span:
     return Span(line_start(text, at), line_end(text, at))
 
 
-def read_comments(parsed: Parsed) -> Comments:
+def read_comments(parsed: Parsed) -> CommentSettings:
     ranges: dict[str, tuple[float, float]] = {}
     precision, off = "", frozenset[str]()
     ignored: dict[str, list[Span]] = {}
@@ -54,7 +54,7 @@ def read_comments(parsed: Parsed) -> Comments:
                         ignored.setdefault(rule, []).append(_covered_line(parsed.text, directive))
         except NanlintError as error:
             findings.append(Finding("bad-setting", "warning", directive.span, "", str(error)))
-    return Comments(Settings(ignore=off, ranges=ranges, precision=precision), ignored, findings)
+    return CommentSettings(Settings(ignore=off, ranges=ranges, precision=precision), ignored, findings)
 
 
 def _input_name(parsed: Parsed, name: str) -> str:

@@ -2,17 +2,17 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from nanlint_server.formats.files import Source
+from nanlint_server.formats.files import SourceFile
 from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.values import no_input_for_range
 
-# A finding of one of these means that the job could not be done.
+# A finding of one of these rules means that the file was not checked in full.
 UNFINISHED_RULES = frozenset({"bad-weights", "not-analysed"})
 
 
-def lint_source(source: Source, settings: Settings, linter: Linter | None = None) -> Report:
+def lint_source(source: SourceFile, settings: Settings, linter: Linter | None = None) -> Report:
     linter = linter or Linter()
     if source.binary:
         return linter.lint_parsed(source.binary, settings, source.weights)

@@ -16,7 +16,7 @@ _PASSES = 50
 _INDENT = re.compile(r"[ \t]*")
 
 
-class Fixed(NamedTuple):
+class FixedText(NamedTuple):
     text: str
     count: int  # type: ignore[assignment]
     report: Report  # of the fixed text
@@ -54,7 +54,9 @@ def bulk_edits(report: Report, unsafe: bool) -> list[TextEdit]:
     return [edit for edits in _applicable(report, unsafe) for edit in edits]
 
 
-def fix_text(text: str, syntax: Syntax, settings: Settings, unsafe: bool, weights: Weights = None) -> Fixed:
+def fix_text(
+    text: str, syntax: Syntax, settings: Settings, unsafe: bool, weights: Weights = None
+) -> FixedText:
     linter, count = Linter(), 0
     report = linter.lint(text, syntax, settings, weights)
     for _ in range(_PASSES):
@@ -62,13 +64,13 @@ def fix_text(text: str, syntax: Syntax, settings: Settings, unsafe: bool, weight
         fixed = apply_edits(text, (edit for edits in fixes for edit in edits))
         after = linter.lint(fixed, syntax, settings, weights) if fixed != text else None
         # A guard that does not clear its finding would be added again on every pass.
-        if after is None or _signature(after) == _signature(report):
+        if after is None or _fingerprint(after) == _fingerprint(report):
             break
         text, report, count = fixed, after, count + len(fixes)
-    return Fixed(text, count, report)
+    return FixedText(text, count, report)
 
 
-def _signature(report: Report) -> list[tuple[str, str, str]]:
+def _fingerprint(report: Report) -> list[tuple[str, str, str]]:
     return sorted((finding.rule, finding.severity, finding.value) for finding in report.findings)
 
 

@@ -14,14 +14,14 @@ _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
 @dataclass
-class Found:
+class FoundGraphs:
     files: list[str] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # a message for each path that gave nothing
 
 
-def find_graphs(paths: Iterable[str]) -> Found:
+def find_graphs(paths: Iterable[str]) -> FoundGraphs:
     """Each file once, in the order given. A path that is named is taken even if Git ignores it."""
-    found = Found()
+    found = FoundGraphs()
     paths = list(paths)
     for path in paths:
         if path != "-" and os.path.isdir(path):
@@ -48,7 +48,7 @@ def _identity(file: str) -> tuple[str, str]:
         return "", file
 
 
-def _walk(top: str, found: Found) -> None:
+def _walk(top: str, found: FoundGraphs) -> None:
     root = Path(os.path.realpath(top))
     # Each entry: the name to show, and for a folder its real path and the ignore files around it.
     pending: list[tuple[str, Path | None, Ignores]] = [(top, root, Ignores.around(root))]

@@ -15,12 +15,12 @@ def line_edits(old_text: str, new_text: str) -> list[TextEdit]:
     starts = [0, *accumulate(map(len, old))]
     return [
         TextEdit(Span(starts[i], starts[i_end]), "".join(new[j:j_end]))
-        for kind, i, i_end, j, j_end in InOrder(old, new).get_opcodes()
+        for kind, i, i_end, j, j_end in InOrderMatcher(old, new).get_opcodes()
         if kind != "equal"
     ]
 
 
-class InOrder(difflib.SequenceMatcher[str]):
+class InOrderMatcher(difflib.SequenceMatcher[str]):
     """Matches lines in one pass, since fixes move none. difflib's own search is quadratic in the changes."""
 
     def __init__(self, old: list[str], new: list[str]) -> None:

@@ -7,14 +7,14 @@ from nanlint_server import limits
 from nanlint_server.analysis.memo import Memo
 from nanlint_server.analysis.result import Assumptions
 from nanlint_server.analysis.walk import analyze
-from nanlint_server.faults import own_fault
 from nanlint_server.formats.syntax import Parsed, Syntax
+from nanlint_server.internal_errors import own_fault
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Graph
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
-from nanlint_server.lint.comments import Comments, read_comments
+from nanlint_server.lint.comments import CommentSettings, read_comments
 from nanlint_server.lint.report import Report
 from nanlint_server.ops.step import Skipped, Stretch
 from nanlint_server.rules.findings import Finding
@@ -84,8 +84,8 @@ def _run_rules(review: Review, settings: Settings) -> list[Finding]:
     return findings
 
 
-def _chosen(findings: Iterable[Finding], settings: Settings, comments: Comments) -> Iterator[Finding]:
-    """The findings that the settings keep. In a function with many calls, each is kept at its worst."""
+def _chosen(findings: Iterable[Finding], settings: Settings, comments: CommentSettings) -> Iterator[Finding]:
+    """The findings that the settings keep. One that several calls of a function give is kept at its worst."""
     worst: dict[tuple[str, Span | None, str, str], Finding] = {}
     for finding in findings:
         key = (
@@ -103,7 +103,7 @@ def _chosen(findings: Iterable[Finding], settings: Settings, comments: Comments)
 
 
 def _cap(report: Report) -> None:
-    """Keeps the most severe findings up to the limit. Each rule's first one past it tells of the rest."""
+    """Keeps the most severe findings up to the limit. Past it, one for each rule counts the rest."""
     findings = report.findings
     order = sorted(range(len(findings)), key=lambda index: _RANK[findings[index].severity])
     counts = Counter(findings[index].rule for index in order[limits.FINDINGS :])

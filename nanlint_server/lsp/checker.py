@@ -6,10 +6,10 @@ from pathlib import Path
 from nanlint_server import limits
 from nanlint_server.analysis.walk import Stopped
 from nanlint_server.errors import NanlintError
-from nanlint_server.faults import own_fault
 from nanlint_server.formats.files import wrong_kind
 from nanlint_server.formats.syntax import Parsed, Syntax
 from nanlint_server.formats.weights import Weights, version_of
+from nanlint_server.internal_errors import own_fault
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
@@ -21,7 +21,7 @@ from nanlint_server.settings.model import Settings
 _HEAD = 4096
 
 
-class HeldWeights:
+class CachedWeights:
     """Looks each tensor up once, so that a keystroke costs no look-up on the disk."""
 
     def __init__(self, folder: Path) -> None:
@@ -56,7 +56,7 @@ class Checker:
 
     def _start_afresh(self) -> None:
         self._linter = Linter()
-        self._weights = HeldWeights(self._path.parent) if self._path else None
+        self._weights = CachedWeights(self._path.parent) if self._path else None
 
     def weights_changed(self) -> bool:
         return self._weights is not None and self._weights.changed()

@@ -17,7 +17,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.options import PARITY_OPTIONS, PROBE_OPTIONS, option_name, read_options
 from nanlint_server.jobs.progress import Progress
 from nanlint_server.lsp.document import Document, path_of
-from nanlint_server.lsp.jobs import PARITY, PROBE, Job, Outcome
+from nanlint_server.lsp.job_process import PARITY, PROBE, Job, JobOutcome
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.session import Session
 from nanlint_server.settings.values import is_unset, one_of
@@ -66,7 +66,7 @@ class Commands:
         if task := self._on_save.pop(uri, None):
             task.cancel()
 
-    async def _run(self, command: str, document: Document, given: object, token: Token | None) -> Outcome:
+    async def _run(self, command: str, document: Document, given: object, token: Token | None) -> JobOutcome:
         name, text = command.removeprefix("nanlint."), document.text
         job = _job(command, document, self._session.preferences.server[f"{name}Options"], given)
         if token is None and self._session.supports("window.work_done_progress"):
@@ -122,9 +122,9 @@ def _file(name: str, document: Document) -> Path:
     return path_of(name) or (document.path.parent if document.path else Path()) / name
 
 
-async def _in_child(job: Job, progress: Progress) -> Outcome:
+async def _in_child(job: Job, progress: Progress) -> JobOutcome:
     # The child imports what the server does, and nothing from the folder that it happens to run in.
-    program = sys.executable, "-P", "-c", "from nanlint_server.lsp.jobs import main; main()"
+    program = sys.executable, "-P", "-c", "from nanlint_server.lsp.job_process import main; main()"
     # OpenBLAS's threads spin against the editor's, which slows both.
     environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     pipe = asyncio.subprocess.PIPE
@@ -139,7 +139,7 @@ async def _in_child(job: Job, progress: Progress) -> Outcome:
             progress(*json.loads(line))
         data = await child.stdout.read()
         try:
-            answer: Outcome | str = pickle.loads(data)
+            answer: JobOutcome | str = pickle.loads(data)
         except (pickle.UnpicklingError, EOFError):
             status = await child.wait()
             cause = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"

@@ -8,7 +8,7 @@ import json
 from collections.abc import Sequence
 
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.templates import RANGE, literal
+from nanlint_server.lsp.json_templates import RANGE, literal
 from nanlint_server.lsp.text import Text
 from nanlint_server.rules.findings import Finding, PathStep
 from nanlint_server.words import plain

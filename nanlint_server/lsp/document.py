@@ -13,7 +13,7 @@ from pygls.uris import to_fs_path
 from nanlint_server.formats.files import EXTENSIONS, sniff, syntax_for
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.report import Report
-from nanlint_server.lsp.analyst import Analyst
+from nanlint_server.lsp.analysis_thread import AnalysisThread
 from nanlint_server.lsp.checker import Checker
 from nanlint_server.lsp.diagnostics import DiagnosticWriter
 from nanlint_server.lsp.features.outline import Entries
@@ -29,8 +29,8 @@ def path_of(uri: str) -> Path | None:
     return Path(found) if found else None
 
 
-class Drift(NamedTuple):
-    """The part of a text that edits have touched, given by what they left alone at its two ends."""
+class EditedRegion(NamedTuple):
+    """The part of a text that edits have touched, as the unchanged lengths at its start and its end."""
 
     head: int
     tail: int
@@ -38,7 +38,11 @@ class Drift(NamedTuple):
 
 class Document:
     def __init__(
-        self, item: types.TextDocumentItem, encoding: str, analyst: Analyst, send: Callable[[str], None]
+        self,
+        item: types.TextDocumentItem,
+        encoding: str,
+        analysis_thread: AnalysisThread,
+        send: Callable[[str], None],
     ) -> None:
         self.uri = item.uri
         self.path = path_of(item.uri)
@@ -50,14 +54,14 @@ class Document:
         self.language = LANGUAGES[self.syntax]
         self.settings = Settings()
         self.report: Report | None = None
-        self.drift: Drift | None = None  # since the text of `report`
+        self.edited: EditedRegion | None = None  # since the text of `report`
         self.checker = Checker(self.syntax, self.path)
         self.outline: Entries = {}
         self._results: dict[str, Sequence[Finding]] = {}  # of commands, shown until the next edit
-        self._analyst = analyst
+        self._analysis_thread = analysis_thread
         self._send = send
         self._writer = DiagnosticWriter(item.uri)
-        self._wanted: object = None  # stands for the one analysis whose result still counts
+        self._wanted: object = None  # the ticket of the latest analysis; older results are dropped
         self._settled = asyncio.Event()
 
     def change(self, version: int, changes: Sequence[types.TextDocumentContentChangeEvent]) -> None:
@@ -65,8 +69,8 @@ class Document:
             size = len(self.text.string)
             is_partial = isinstance(change, types.TextDocumentContentChangePartial)
             span = self.text.span(change.range) if is_partial else Span(0, size)  # type: ignore[union-attr]
-            head, tail = self.drift or (size, size)
-            self.drift = Drift(min(head, span.start), min(tail, size - span.end))
+            head, tail = self.edited or (size, size)
+            self.edited = EditedRegion(min(head, span.start), min(tail, size - span.end))
             self.text = self.text.replaced(span, change.text)
         self.version = version
         self._results.clear()
@@ -76,10 +80,10 @@ class Document:
         """Where a place in the text was in the text of `report`, unless it was edited since."""
         if self.report is None:
             return None
-        if self.drift is None or offset < self.drift.head:
+        if self.edited is None or offset < self.edited.head:
             return offset
         from_end = len(self.text.string) - offset
-        return len(self.report.parsed.text) - from_end if from_end < self.drift.tail else None
+        return len(self.report.parsed.text) - from_end if from_end < self.edited.tail else None
 
     def analyse(self) -> None:
         """Starts on the present text, and stops the analysis of any earlier one."""
@@ -89,13 +93,13 @@ class Document:
 
         def job() -> None:
             if report := self.checker.check(string, settings, lambda: self._wanted is not ticket):
-                self._analyst.hand_over(loop, lambda: self._finish(ticket, report))
+                self._analysis_thread.hand_over(loop, lambda: self._finish(ticket, report))
 
-        self._analyst.submit(self.uri, job)
+        self._analysis_thread.submit(self.uri, job)
 
     def _finish(self, ticket: object, report: Report) -> None:
         if self._wanted is ticket:
-            old, self.report, self.drift = self.report, report, None
+            old, self.report, self.edited = self.report, report, None
             self._settled.set()
             self._publish()
             del old  # only now: freeing a large analysis takes longer than publishing
@@ -134,5 +138,5 @@ class Document:
         self._results.clear()
         self._settled.set()
         # Replaces a waiting analysis, and brings on the collection that frees this document.
-        self._analyst.submit(self.uri, lambda: None)
+        self._analysis_thread.submit(self.uri, lambda: None)
         self._publish()

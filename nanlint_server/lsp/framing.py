@@ -9,7 +9,7 @@ _NEXT_HEADER = re.compile(rb"Content-Length: \d+\r\n")
 _LONGEST_HEADER = 1024
 
 
-class Splitter:
+class MessageSplitter:
     """Cuts a stream into bodies. Whatever lies between a body and the next header is skipped."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class Splitter:
         return body
 
 
-class Writer:
+class MessageWriter:
     """Writes whole messages to a file descriptor."""
 
     def __init__(self, descriptor: int) -> None:

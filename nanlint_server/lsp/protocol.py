@@ -7,7 +7,7 @@ from typing import Any
 from lsprotocol import types
 from pygls.protocol import LanguageServerProtocol
 
-from nanlint_server.lsp.templates import JsonText
+from nanlint_server.lsp.json_templates import JsonText
 from nanlint_server.lsp.text import Json
 
 _log = logging.getLogger("nanlint")

@@ -8,7 +8,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.faults import own_fault
+from nanlint_server.internal_errors import own_fault
 from nanlint_server.lsp.document import Document
 from nanlint_server.lsp.features import actions, navigation, outline
 from nanlint_server.lsp.features.code_lenses import lenses
@@ -16,7 +16,7 @@ from nanlint_server.lsp.features.completion import complete
 from nanlint_server.lsp.features.folding import folds
 from nanlint_server.lsp.features.hover import hover
 from nanlint_server.lsp.features.inlay_hints import inlay_hints
-from nanlint_server.lsp.features.manual import op_manual
+from nanlint_server.lsp.features.op_manual import op_manual
 from nanlint_server.lsp.features.signature_help import signature_help
 from nanlint_server.lsp.features.view import SMALL_FILE, View
 from nanlint_server.lsp.session import Session

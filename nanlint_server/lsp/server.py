@@ -11,7 +11,7 @@ from contextlib import suppress
 from lsprotocol import types
 
 from nanlint_server.lsp.commands import COMMANDS, Commands
-from nanlint_server.lsp.framing import Splitter, Writer, take_stdout
+from nanlint_server.lsp.framing import MessageSplitter, MessageWriter, take_stdout
 from nanlint_server.lsp.preferences import read_preferences, section_of
 from nanlint_server.lsp.requests import Requests, answer
 from nanlint_server.lsp.session import Session
@@ -27,13 +27,13 @@ def serve() -> int:
     logging.getLogger("pygls").setLevel(logging.CRITICAL)
     sys.setswitchinterval(_SWITCH_SECONDS)
     session = Session()
-    session.protocol.set_writer(Writer(take_stdout()), include_headers=False)
+    session.protocol.set_writer(MessageWriter(take_stdout()), include_headers=False)
     commands = Commands(session)
     Requests(session).register()
     _register_settings(session)
     _register_documents(session, commands)
     _register_commands(session, commands)
-    session.analyst.start()
+    session.analysis_thread.start()
     # On the way out this cancels every task, and a cancelled command ends its child.
     asyncio.run(_listen(session))
     return session.protocol.exit_status
@@ -44,7 +44,7 @@ async def _listen(session: Session) -> None:
     arrivals: asyncio.Queue[list[bytes] | None] = asyncio.Queue()
 
     def read() -> None:
-        splitter = Splitter()
+        splitter = MessageSplitter()
         with suppress(RuntimeError):  # the loop has closed
             with suppress(OSError):
                 while chunk := os.read(0, 2**16):

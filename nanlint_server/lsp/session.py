@@ -9,8 +9,8 @@ from pygls.exceptions import FeatureRequestError
 from pygls.lsp.server import LanguageServer
 
 from nanlint_server import __version__
-from nanlint_server.faults import own_fault
-from nanlint_server.lsp.analyst import Analyst
+from nanlint_server.internal_errors import own_fault
+from nanlint_server.lsp.analysis_thread import AnalysisThread
 from nanlint_server.lsp.document import Document
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.preferences import Preferences
@@ -26,7 +26,7 @@ class Session(LanguageServer):
 
     def __init__(self) -> None:
         super().__init__("nanlint", __version__, protocol_cls=Protocol)
-        self.analyst = Analyst()
+        self.analysis_thread = AnalysisThread()
         self.documents: dict[str, Document] = {}
         self.preferences = Preferences()
         self._complaints: set[str] = set()
@@ -58,7 +58,7 @@ class Session(LanguageServer):
     def open(self, item: types.TextDocumentItem) -> None:
         self.close(item.uri)
         document = self.documents[item.uri] = Document(
-            item, self.encoding, self.analyst, self.protocol.send_json
+            item, self.encoding, self.analysis_thread, self.protocol.send_json
         )
         document.settings, messages = self._settings_for(document)
         document.analyse()

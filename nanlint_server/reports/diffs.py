@@ -7,7 +7,7 @@ from typing import TextIO
 
 from nanlint_server.formats.encoding import Encoding
 from nanlint_server.ir.source import Span
-from nanlint_server.lint.line_diff import LINE, InOrder
+from nanlint_server.lint.line_diff import LINE, InOrderMatcher
 from nanlint_server.reports.excerpts import excerpt
 from nanlint_server.reports.terminal import Paint, columns
 
@@ -42,7 +42,7 @@ def _header_name(name: str) -> bytes:
 
 def _hunks(old_text: str, new_text: str) -> Iterator[str]:
     old, new = LINE.findall(old_text), LINE.findall(new_text)
-    for group in InOrder(old, new).get_grouped_opcodes():
+    for group in InOrderMatcher(old, new).get_grouped_opcodes():
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
         yield f"@@ -{old_start + 1},{old_end - old_start} +{new_start + 1},{new_end - new_start} @@\n"
         for kind, i, i_end, j, j_end in group:

@@ -25,7 +25,7 @@ _NAME_COLUMN = 44
 _FIX_LINES = 8
 _FIX_FOCUS = 16  # characters of a change that stay in view when its line is cut
 
-Pattern = list[Finding]
+Pattern = list[Finding]  # findings of one rule that share a `group`, such as one in each layer of a model
 
 
 def findings_text(file: str, report: Report, stream: TextIO, fix_flags: bool = True) -> str:
@@ -33,8 +33,8 @@ def findings_text(file: str, report: Report, stream: TextIO, fix_flags: bool = T
 
     With `fix_flags`, a safe fix names the flag of `check` that applies it.
     """
-    page = _Page(file, report, stream, fix_flags)
-    return "".join("\n".join(block) + "\n\n" for block in page.blocks())
+    layout = _FindingLayout(file, report, stream, fix_flags)
+    return "".join("\n".join(block) + "\n\n" for block in layout.blocks())
 
 
 def concise_line(file: str, report: Report, finding: Finding, stream: TextIO) -> str:
@@ -59,7 +59,7 @@ def _patterns_by_rule(findings: Iterable[Finding]) -> list[list[Pattern]]:
     return [list(patterns.values()) for patterns in rules.values()]
 
 
-class _Page:
+class _FindingLayout:
     def __init__(self, file: str, report: Report, stream: TextIO, fix_flags: bool) -> None:
         self.file = file
         self.fix_flags = fix_flags
@@ -132,7 +132,7 @@ class _Page:
         return block
 
     def hints(self, patterns: list[Pattern]) -> Iterator[str]:
-        """A hint asks for nothing, so a rule's hints share two lines."""
+        """Hints need no action, so all those of a rule take two lines."""
         first, *others = (finding for pattern in patterns for finding in pattern)
         yield concise_line(self.file, self.report, first, self.stream)
         if others:
@@ -158,7 +158,7 @@ class _Page:
         ]
 
     def path(self, steps: tuple[PathStep, ...]) -> list[str]:
-        kept = _telling_steps(steps)
+        kept = _shown_steps(steps)
         names = {index: self.safe(steps[index].value) for index in kept}
         column = min(max(map(width_of, names.values())), _NAME_COLUMN)
         digits = max(len(self.line_of(steps[index].span)) for index in kept)
@@ -188,7 +188,7 @@ class _Page:
         return self.note(label, self.wrapped(text, self.width - len(self.margin) - len(label) - 5))
 
     def wrapped(self, text: str, room: int) -> list[str]:
-        """In a log a sentence stays on one line: it can be searched for, and no name can start a line."""
+        """Wraps only for a terminal, so a log stays searchable and no name from a graph starts a line."""
         if not self.stream.isatty():
             return [self.safe(text)]
         return textwrap.wrap(self.safe(text), room, break_long_words=False, break_on_hyphens=False) or [""]
@@ -217,11 +217,11 @@ class _Page:
         return printable(text, self.stream)
 
 
-def _telling_steps(steps: tuple[PathStep, ...]) -> list[int]:
+def _shown_steps(steps: tuple[PathStep, ...]) -> list[int]:
     """The indices to show of a long path: its ends, and the culprit with its neighbours."""
     if len(steps) <= _PATH_STEPS:
         return list(range(len(steps)))
     culprit = next((index for index, step in enumerate(steps) if step.role == "culprit"), 0)
     wanted = {0, *range(culprit - 2, culprit + 2), len(steps) - 1}
-    # A line that stands for one step saves nothing.
+    # A gap of one step is filled, since `... 1 more` would take a line too.
     return [index for index in range(len(steps)) if index in wanted or {index - 1, index + 1} <= wanted]

@@ -2,15 +2,15 @@
 
 from typing import TextIO
 
-from nanlint_server.jobs.parity.result import Outcome, Result, Row
+from nanlint_server.jobs.parity.result import ParityOutcome, ParityResult, Row
 from nanlint_server.reports.json_output import Json, strict_json, write_json
 
 
-def write_parity_json(result: Result, stream: TextIO) -> None:
+def write_parity_json(result: ParityResult, stream: TextIO) -> None:
     write_json(parity_json(result), stream, indented=True)
 
 
-def parity_json(result: Result) -> Json:
+def parity_json(result: ParityResult) -> Json:
     return {
         "passed": result.passed,
         "comparisons": [_outcome_json(outcome) for outcome in result.outcomes],
@@ -22,7 +22,7 @@ def parity_json(result: Result) -> Json:
     }
 
 
-def _outcome_json(outcome: Outcome) -> Json:
+def _outcome_json(outcome: ParityOutcome) -> Json:
     return {
         "name": outcome.name,
         "passed": outcome.passed,
@@ -40,7 +40,7 @@ def _outcome_json(outcome: Outcome) -> Json:
     }
 
 
-def _row_json(outcome: Outcome, row: Row) -> Json:
+def _row_json(outcome: ParityOutcome, row: Row) -> Json:
     metrics = ("passed", "cosine", "max_abs", "max_abs_index", "max_rel", "bits_different", "total")
     return {
         "value": row.value,

@@ -5,7 +5,7 @@ from typing import TextIO
 
 from nanlint_server.ir.graph import Site
 from nanlint_server.jobs.parity.compare import badness, cosine_text, error_text
-from nanlint_server.jobs.parity.result import Outcome, Result, Row
+from nanlint_server.jobs.parity.result import ParityOutcome, ParityResult, Row
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.words import counted, plain, wrapped
@@ -15,11 +15,11 @@ _OUTPUT_ROWS = 2
 _INDENT = "  "
 
 
-def write_parity_text(result: Result, stream: TextIO) -> None:
+def write_parity_text(result: ParityResult, stream: TextIO) -> None:
     print(parity_report(result, stream), file=stream)
 
 
-def parity_report(result: Result, stream: TextIO | None = None) -> str:
+def parity_report(result: ParityResult, stream: TextIO | None = None) -> str:
     """Without a stream to lay it out for, the report has no colour and the width of a log."""
     width, paint = columns(stream) if stream else LOG_COLUMNS, Paint(stream)
     lines: list[str] = []
@@ -39,7 +39,7 @@ def parity_report(result: Result, stream: TextIO | None = None) -> str:
     return "\n".join([*lines, f"Reproduce with {plain(result.reproduce)}"])
 
 
-def _headline(outcome: Outcome, paint: Paint) -> Iterator[str]:
+def _headline(outcome: ParityOutcome, paint: Paint) -> Iterator[str]:
     if row := outcome.first_divergence:
         rounds = f", in round {'.'.join(map(str, row.rounds))}" if row.rounds else ""
         op = f" ({row.op}{rounds})" if row.op else ""
@@ -51,7 +51,7 @@ def _headline(outcome: Outcome, paint: Paint) -> Iterator[str]:
 
 
 def _statement(side: Side, site: Site | None, width: int) -> Iterator[str]:
-    """The statement's line. Exported ones start with long names, so those begin at the op."""
+    """The statement's source line. One that is too long is shown from its op, skipping the result's name."""
     line, op = side.line(site), side.span(site)
     if line and op:
         whole = side.parsed.lines.span_of(line - 1)
@@ -61,7 +61,7 @@ def _statement(side: Side, site: Site | None, width: int) -> Iterator[str]:
         yield _shortened(f"{_INDENT}{line} | {'... ' * is_cut}{plain(code)}", width)
 
 
-def _divergence(outcome: Outcome, width: int) -> Iterator[str]:
+def _divergence(outcome: ParityOutcome, width: int) -> Iterator[str]:
     row, first, second = outcome.first_divergence, outcome.first, outcome.second
     if row is None:
         return
@@ -82,7 +82,7 @@ def _divergence(outcome: Outcome, width: int) -> Iterator[str]:
         yield from wrapped(f"the worst op is {outcome.worst.mention(first)}", width, 2)
 
 
-def _tally(outcome: Outcome) -> str:
+def _tally(outcome: ParityOutcome) -> str:
     only_outputs = len(outcome.outputs) == len(outcome.rows)
     ops = counted(len(outcome.rows), "output" if only_outputs else "op")
     if outcome.passed:
@@ -98,8 +98,8 @@ def _tally(outcome: Outcome) -> str:
     return verdict + f"; {counted(outcome.unpaired, 'value')} unpaired" * bool(outcome.unpaired)
 
 
-def _chosen(outcome: Outcome) -> list[int]:
-    """The rows that tell the story: where the error starts, where it sets new records, and where it ends."""
+def _chosen(outcome: ParityOutcome) -> list[int]:
+    """The rows to show: where the error starts, where it reaches a new maximum, and the worst outputs."""
     rows, room = outcome.rows, _TABLE_ROWS[outcome.passed]
     if len(rows) <= room:
         return list(range(len(rows)))
@@ -123,7 +123,7 @@ def _chosen(outcome: Outcome) -> list[int]:
     return sorted(chosen)
 
 
-def _table(outcome: Outcome, width: int, paint: Paint) -> Iterator[str]:
+def _table(outcome: ParityOutcome, width: int, paint: Paint) -> Iterator[str]:
     if outcome.worst is None:
         return
     chosen = _chosen(outcome)
@@ -148,7 +148,7 @@ def _table(outcome: Outcome, width: int, paint: Paint) -> Iterator[str]:
         yield paint(f"{_INDENT}({counted(hidden, 'more op')} in --format json)", "dim")
 
 
-def _cells(row: Row, outcome: Outcome) -> list[str]:
+def _cells(row: Row, outcome: ParityOutcome) -> list[str]:
     found = row.comparison
     is_measured = found.bits_different is not None
     return [

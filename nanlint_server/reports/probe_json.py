@@ -4,7 +4,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from nanlint_server.jobs.probe.result import VERDICTS, Result, as_numbers
+from nanlint_server.jobs.probe.result import VERDICTS, ProbeResult, as_numbers
 from nanlint_server.reports.check_json import check_json
 from nanlint_server.reports.json_output import Json, strict_json, write_json
 
@@ -12,11 +12,11 @@ from nanlint_server.reports.json_output import Json, strict_json, write_json
 _INLINE_ELEMENTS = 1024
 
 
-def write_probe_json(result: Result, stream: TextIO) -> None:
+def write_probe_json(result: ProbeResult, stream: TextIO) -> None:
     write_json(probe_json(result), stream, indented=True)
 
 
-def probe_json(result: Result) -> Json:
+def probe_json(result: ProbeResult) -> Json:
     document: Json = check_json([(result.file, result.report)])
     for finding, witness in zip(document["findings"], result.witnesses, strict=True):
         finding["witness"] = {

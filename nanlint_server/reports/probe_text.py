@@ -9,7 +9,7 @@ import numpy as np
 
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dims import shape_text
-from nanlint_server.jobs.probe.result import VERDICTS, Result, RiskyOp, Witness, as_numbers
+from nanlint_server.jobs.probe.result import VERDICTS, ProbeResult, RiskyOp, Witness, as_numbers
 from nanlint_server.reports.finding_text import concise_line, findings_text
 from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.rules.describe import number_text
@@ -29,7 +29,7 @@ _BASES = {
 }
 
 
-def write_probe_text(result: Result, stream: TextIO) -> None:
+def write_probe_text(result: ProbeResult, stream: TextIO) -> None:
     width = columns(stream)
     for finding, witness in zip(result.findings[:_FINDINGS_IN_FULL], result.witnesses, strict=False):
         text = findings_text(result.file, replace(result.report, findings=[finding]), stream, fix_flags=False)
@@ -41,7 +41,7 @@ def write_probe_text(result: Result, stream: TextIO) -> None:
     print(Paint(stream)(summary, "bold"), *rest, sep="\n", file=stream)
 
 
-def probe_report(result: Result) -> str:
+def probe_report(result: ProbeResult) -> str:
     """The report without source lines or colour, for an editor."""
     lines, width = [], LOG_COLUMNS
     for finding, witness in zip(result.findings, result.witnesses, strict=True):
@@ -68,7 +68,7 @@ def _witness_lines(witness: Witness, width: int) -> list[str]:
     return lines
 
 
-def _summary_lines(result: Result, width: int) -> Iterator[str]:
+def _summary_lines(result: ProbeResult, width: int) -> Iterator[str]:
     """The summary, the risky ops by verdict, and what was assumed."""
     yield from wrapped(result.summary(), width)
     for verdict in VERDICTS:

@@ -14,7 +14,7 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     unknown_ops: Counter[str] = field(default_factory=Counter)
     offers: set[str] = field(default_factory=set)  # "safe" and "unsafe" fixes, or fixes for a "binary"
-    comment_marks: set[str] = field(default_factory=set)  # of the files that want an Expand
+    comment_marks: set[str] = field(default_factory=set)  # `#` or `//`, of files with a broadcast finding
 
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)

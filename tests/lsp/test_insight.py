@@ -162,7 +162,7 @@ def test_every_feature_answers_in_a_real_model(opened):
 def test_the_manual_needs_no_slow_import_and_leaves_onnx_usable():
     script = """
 import sys
-from nanlint_server.lsp.features.manual import op_manual
+from nanlint_server.lsp.features.op_manual import op_manual
 early = op_manual("Softmax", 17)
 assert "normalized exponential" in early and op_manual("Nothing", 17) == ""
 assert "ml_dtypes" not in sys.modules

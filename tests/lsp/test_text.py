@@ -8,7 +8,7 @@ from lsprotocol.types import Position
 from support.lsp_client import framed
 
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.framing import Splitter
+from nanlint_server.lsp.framing import MessageSplitter
 from nanlint_server.lsp.text import Text
 
 PIECES = ["a", "bc", " ", "\n", "\r", "\r\n", "é", "€", "😋", "\u2028", "\x0c", "\x85"]
@@ -52,6 +52,6 @@ def test_a_byte_that_is_not_utf8_is_one_column():
 def test_bodies_do_not_depend_on_how_the_stream_is_cut(size):
     bodies = [b'{"a":"Content-Length: 3\\r\\n"}', b"", "é".encode() * 2000]
     stream = b"Content-Type: x\r\ncontent-length:2\r\nOther: y\r\n\r\n{}" + b"".join(map(framed, bodies))
-    splitter = Splitter()
+    splitter = MessageSplitter()
     found = [body for at in range(0, len(stream), size) for body in splitter.feed(stream[at : at + size])]
     assert found == [b"{}", *bodies]

@@ -33,7 +33,7 @@ _ALWAYS_SMALL = frozenset({"int", "float", "string", "ints", "floats", "strings"
 
 def from_proto(proto: onnx.ModelProto, problems: list[Problem] | None = None) -> Model:
     """The model. A tensor whose data does not fit its type has no elements, and is added to `problems`."""
-    reader = _Reader([] if problems is None else problems)
+    reader = _ProtoReader([] if problems is None else problems)
     header = {key: _text(value) for key in HEADER_FIELDS if (value := getattr(proto, key))}
     return Model(
         reader.graph(proto.graph),
@@ -108,7 +108,7 @@ def _is_small(proto: onnx.AttributeProto) -> bool:
 
 
 def _elements(proto: onnx.TensorProto, dtype: int, shape: tuple[int, ...]) -> Array:
-    """Raises ValueError with the words that follow the tensor's name."""
+    """Raises ValueError with a message that is to follow the tensor's name."""
     size = math.prod(shape)
     if dtype != dtypes.STRING and proto.HasField("raw_data"):
         data, needed = proto.raw_data, byte_count(dtype, shape)
@@ -127,7 +127,7 @@ def _elements(proto: onnx.TensorProto, dtype: int, shape: tuple[int, ...]) -> Ar
     return onnx.numpy_helper.to_array(proto)
 
 
-class _Reader:
+class _ProtoReader:
     def __init__(self, problems: list[Problem]) -> None:
         self.problems = problems
         self.shared: dict[tuple[bytes, ...], Attributes] = {(): NO_ATTRIBUTES}

@@ -15,7 +15,7 @@ class OnnxBinary(OnnxText):
     is_binary = True
 
     def read(self, data: bytes) -> Parsed:
-        """Raises NanlintError with the words that follow the file's name."""
+        """Raises NanlintError with a message that is to follow the file's name."""
         from nanlint_server.formats.onnx_binary.reader import from_proto
         from nanlint_server.formats.onnx_binary.wire import decode_model
 

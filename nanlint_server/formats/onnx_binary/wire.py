@@ -4,14 +4,14 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.foreign import is_onnx_binary
+from nanlint_server.formats.detection import is_onnx_binary
 
 _VARINT, _LENGTH_PREFIXED = 0, 2
 _FIRST_TAG = b"\x08"
 
 
 def decode_model(data: bytes) -> onnx.ModelProto:
-    """Raises NanlintError with the words that follow the file's name."""
+    """Raises NanlintError with a message that is to follow the file's name."""
     if not data:
         raise NanlintError("is empty")
     proto = onnx.ModelProto()

@@ -7,7 +7,7 @@ from nanlint_server.formats.onnx_text.nodes import SharedAttributes
 from nanlint_server.ir.graph import Block, Graph, Model, Value
 
 
-class Reusable(NamedTuple):
+class OnnxParseCache(NamedTuple):
     text: str
     model: Model
     # Starts of the statements with a problem. They are read again, since recovery looks far ahead.
@@ -33,7 +33,7 @@ def _common_length(old: str, new: str, limit: int, from_end: bool) -> int:
 
 
 class Reuse:
-    def __init__(self, previous: Reusable, text: str) -> None:
+    def __init__(self, previous: OnnxParseCache, text: str) -> None:
         self.previous = previous
         shorter = min(len(previous.text), len(text))
         self.change_start = _common_length(previous.text, text, shorter, from_end=False)

@@ -9,7 +9,7 @@ from nanlint_server.formats.onnx_text.graphs import GraphReader
 from nanlint_server.formats.onnx_text.models import read_model
 from nanlint_server.formats.onnx_text.nodes import plain_layout
 from nanlint_server.formats.onnx_text.printer import print_name
-from nanlint_server.formats.onnx_text.reuse import Reusable, Reuse
+from nanlint_server.formats.onnx_text.reuse import OnnxParseCache, Reuse
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, shape_text
@@ -50,15 +50,15 @@ class OnnxText(Syntax):
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         readable = _readable(text)
         reader = GraphReader(Cursor(readable), {})
-        if previous and isinstance(old := previous.reusable, Reusable):
+        if previous and isinstance(old := previous.cache, OnnxParseCache):
             reader.reuse = Reuse(old, readable)
             # Each keystroke inside an attribute list adds an entry.
             if len(old.attributes) < len(old.model.graph.nodes) + 1024:
                 reader.attributes = old.attributes
         model = read_model(reader)
-        reusable = Reusable(readable, model, sorted(reader.faulty), reader.attributes)
+        cache = OnnxParseCache(readable, model, sorted(reader.faulty), reader.attributes)
         directives = list(_directives(readable))
-        return Parsed(self, text, (model,), reader.cursor.problems, directives, reusable, reader.unread)
+        return Parsed(self, text, (model,), reader.cursor.problems, directives, cache, reader.unread)
 
     def lay_out(self, text: str, item: Node | Value, start: int) -> Layout:
         # Only plain nodes are read without a layout.

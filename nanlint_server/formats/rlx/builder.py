@@ -11,7 +11,7 @@ from nanlint_server import limits
 from nanlint_server.formats.raw import from_raw
 from nanlint_server.formats.rlx.dtypes import Dims, Typed, differ, dims_text
 from nanlint_server.formats.rlx.fields import Fields
-from nanlint_server.formats.rlx.scanner import Fault
+from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Lowering, Node
@@ -94,16 +94,18 @@ class Builder:
             result.append(stretched[0] if stretched else 1)
         return tuple(reversed(result))
 
-    def mismatch(self, complaint: str) -> Fault:
+    def mismatch(self, complaint: str) -> StatementError:
         layout = self.statement.layout
         span = layout.operands or layout.type or Span(0, layout.length)
-        return Fault("shape-mismatch", span, f"`{self.statement.spelling}` {complaint}")
+        return StatementError("shape-mismatch", span, f"`{self.statement.spelling}` {complaint}")
 
     def expect_operands(self, count: int, field: str) -> None:
         """For an op whose optional operand is switched on by a field."""
         if (given := len(self.statement.operands)) != count:
             message = f"with this `{field}`, `{self.statement.spelling}` takes {count} operands, not {given}"
-            raise Fault("bad-operands", self.statement.layout.operands or self.fields.span(field), message)
+            raise StatementError(
+                "bad-operands", self.statement.layout.operands or self.fields.span(field), message
+            )
 
     def finish(self, result: str) -> list[Node]:
         """The nodes, the last of which defines the statement's id."""

@@ -8,9 +8,9 @@ from nanlint_server.formats.raw import to_raw
 from nanlint_server.formats.rlx.builder import Unmodelled
 from nanlint_server.formats.rlx.dtypes import Typed, element_count
 from nanlint_server.formats.rlx.lowering import build
-from nanlint_server.formats.rlx.scanner import Fault
-from nanlint_server.formats.rlx.state import Reusable
-from nanlint_server.formats.rlx.writer import Writer, call_text, clamp_call, number_text, payload
+from nanlint_server.formats.rlx.parse_cache import RlxParseCache
+from nanlint_server.formats.rlx.scanner import StatementError
+from nanlint_server.formats.rlx.writer import LineWriter, call_text, clamp_call, number_text, payload
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir import dtypes, repairs
 from nanlint_server.ir.graph import Node, Site, Value
@@ -19,7 +19,7 @@ from nanlint_server.ir.source import Span, TextEdit, line_end_of
 
 def write_repair(parsed: Parsed, site: Site, repair: repairs.Repair, names: Names) -> list[TextEdit] | None:
     item, start = site
-    if start is None or item.broken is not None or not isinstance(parsed.reusable, Reusable):
+    if start is None or item.broken is not None or not isinstance(parsed.cache, RlxParseCache):
         return None
     if isinstance(repair, repairs.ReplaceText):
         return [TextEdit(repair.span.shifted(start), repair.text)]
@@ -28,15 +28,15 @@ def write_repair(parsed: Parsed, site: Site, repair: repairs.Repair, names: Name
             return [TextEdit(parsed.layout(item, start).outputs[0].shifted(start), repair.new)]
         return None
     try:
-        return _Editor(parsed, parsed.reusable, item, start, names).write(repair)
-    except (Fault, Unmodelled):
+        return _Editor(parsed, parsed.cache, item, start, names).write(repair)
+    except (StatementError, Unmodelled):
         return None
 
 
 class _Editor:
     """Edits the statement that a node was lowered from."""
 
-    def __init__(self, parsed: Parsed, state: Reusable, node: Node, start: int, names: Names) -> None:
+    def __init__(self, parsed: Parsed, state: RlxParseCache, node: Node, start: int, names: Names) -> None:
         self.parsed, self.node, self.start = parsed, node, start
         which = max(
             i for i, body in enumerate(state.bodies) if body.entries and body.entries[0].start <= start
@@ -44,7 +44,7 @@ class _Editor:
         self.body = state.bodies[which]
         self.index = bisect_left(self.body.entries, start, key=lambda entry: entry.start)
         _, self.line, self.statement = self.body.entries[self.index]
-        self.writer = Writer(self.body.types, names, state.first_free_id)
+        self.writer = LineWriter(self.body.types, names, state.first_free_id)
 
     def write(self, repair: repairs.Repair) -> list[TextEdit]:
         match repair:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from difflib import get_close_matches
 from typing import Any
 
-from nanlint_server.formats.rlx.scanner import Fault, not_one_of
+from nanlint_server.formats.rlx.scanner import StatementError, not_one_of
 from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.ir.source import Span, TextEdit
 
@@ -27,7 +27,7 @@ def _word_span(line: str, span: Span) -> Span:
 
 
 class Fields:
-    """Each reader raises Fault. Fields that the op does not know are ignored, as upstream ignores them."""
+    """Each reader raises StatementError. Fields that the op does not know are ignored, as upstream does."""
 
     def __init__(self, line: str, statement: Statement, known: Collection[str]) -> None:
         self.line = line
@@ -40,8 +40,10 @@ class Fields:
         place = self.payload.places.get((self.payload.op, *path))
         return place.value if place else self.span(*path[:-1])
 
-    def fault(self, name: str, complaint: str) -> Fault:
-        return Fault("bad-attribute", self.span(name), f"`{name}` of `{self.payload.op}` {complaint}")
+    def fault(self, name: str, complaint: str) -> StatementError:
+        return StatementError(
+            "bad-attribute", self.span(name), f"`{name}` of `{self.payload.op}` {complaint}"
+        )
 
     def has(self, name: str) -> bool:
         return self.values.get(name) is not None
@@ -86,7 +88,7 @@ class Fields:
         op, body = self.payload.op, self.payload.body
         if not isinstance(body, str):
             example = f'{{"{op}":"{next(iter(choices))}"}}'
-            raise Fault("bad-attribute", self.span(), f"`{op}` needs a variant, as in `{example}`")
+            raise StatementError("bad-attribute", self.span(), f"`{op}` needs a variant, as in `{example}`")
         return self._among(body, choices, self.span(), f"a variant of `{op}`")
 
     def inside(self, name: str, variant: str) -> Any:
@@ -99,11 +101,11 @@ class Fields:
             raise not_one_of("bad-attribute", _word_span(self.line, span), word, choices, what)
         return word
 
-    def _missing(self, name: str, wanted: str) -> Fault:
+    def _missing(self, name: str, wanted: str) -> StatementError:
         op, places = self.payload.op, self.payload.places
         message = f"`{op}` needs the field `{name}`, {wanted}"
         for stray in get_close_matches(name, [key for key in self.values if key not in self.known], n=1):
             if place := places.get((op, stray)):
                 fix = f"Change to `{name}`", TextEdit(place.key, name)
-                return Fault("bad-attribute", place.key, message, f"did you mean `{name}`?", fix)
-        return Fault("bad-attribute", places[op,].key, message)
+                return StatementError("bad-attribute", place.key, message, f"did you mean `{name}`?", fix)
+        return StatementError("bad-attribute", places[op,].key, message)

@@ -6,8 +6,8 @@ from nanlint_server import limits
 from nanlint_server.formats.rlx.builder import OPSET, Sources
 from nanlint_server.formats.rlx.dtypes import Typed
 from nanlint_server.formats.rlx.lowering import DOMAIN, INPUT_OPS, lower, unknown_node
-from nanlint_server.formats.rlx.scanner import Fault, Scanner
-from nanlint_server.formats.rlx.state import Body, Line, Reusable
+from nanlint_server.formats.rlx.parse_cache import Body, Line, RlxParseCache
+from nanlint_server.formats.rlx.scanner import Scanner, StatementError
 from nanlint_server.formats.rlx.statements import ID, Statement, id_of, parse_header, parse_node, parse_return
 from nanlint_server.formats.syntax import Problem
 from nanlint_server.ir.graph import Graph, Model, Node, Value
@@ -18,9 +18,9 @@ _NO_SOURCES: Sources = {}
 
 
 class FileReader:
-    def __init__(self, previous: Reusable) -> None:
+    def __init__(self, previous: RlxParseCache) -> None:
         self.previous = previous
-        self.kept = Reusable()
+        self.kept = RlxParseCache()
         self.problems: list[Problem] = []
         self.unread: list[str] = []
 
@@ -57,7 +57,7 @@ class FileReader:
         try:
             name = parse_header(header)
             graph.name, graph.name_span = name.group(), Span(*name.span()).shifted(start)
-        except Fault as fault:
+        except StatementError as fault:
             if not first:
                 self.report(fault.problem, start)
         close = next((i for i in range(first, len(lines)) if lines[i][1][0] == "}"), None)
@@ -78,7 +78,7 @@ class FileReader:
 def _parsed(text: str) -> Statement | Problem | None:
     try:
         return None if text.startswith("return") else parse_node(text)
-    except Fault as fault:
+    except StatementError as fault:
         return fault.problem
 
 
@@ -173,7 +173,7 @@ class _BodyReader:
     def _return(self, start: int, text: str) -> None:
         try:
             ids = parse_return(text)
-        except Fault as fault:
+        except StatementError as fault:
             self.file.report(fault.problem, start)
             self.file.unread.append(text)
             ids = [found for found in ID.finditer(text) if id_of(found) in self.types]

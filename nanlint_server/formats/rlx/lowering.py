@@ -8,7 +8,7 @@ from nanlint_server.formats.rlx.builder import Builder, Sources, Unmodelled
 from nanlint_server.formats.rlx.dtypes import Typed, element_count, shapes_differ
 from nanlint_server.formats.rlx.fields import Fields
 from nanlint_server.formats.rlx.ops import OPS
-from nanlint_server.formats.rlx.scanner import Fault
+from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.formats.syntax import Problem
 from nanlint_server.ir.graph import Lowering, Node, Value
@@ -40,7 +40,7 @@ def lower(line: str, statement: Statement, operands: Sequence[Typed | None], sou
         return Lowered(builder.finish(_as_declared(builder, result)), value)
     except Unmodelled:
         problem = None
-    except Fault as fault:
+    except StatementError as fault:
         problem = fault.problem._replace(value=declared.name)
     return Lowered([unknown_node(statement)], value, problem)
 
@@ -48,14 +48,14 @@ def lower(line: str, statement: Statement, operands: Sequence[Typed | None], sou
 def build(
     line: str, statement: Statement, operands: Sequence[Typed | None], sources: Sources
 ) -> tuple[Builder, Typed]:
-    """The op's nodes and the type that it gives. Raises Fault or Unmodelled."""
+    """The op's nodes and the type that it gives. Raises StatementError or Unmodelled."""
     op = OPS.get(statement.payload.op)
     if op is None:
         raise Unmodelled
     if not op.takes(len(operands)):
         layout, wanted = statement.layout, f"({', '.join(op.operands)})" if op.operands else "no operands"
         message = f"`{statement.spelling}` takes {wanted}, but is given {len(operands) or 'none'}"
-        raise Fault("bad-operands", layout.operands or layout.op or Span(0, layout.length), message)
+        raise StatementError("bad-operands", layout.operands or layout.op or Span(0, layout.length), message)
     ranked = operands if statement.payload.op in INPUT_OPS else (statement.result, *operands)
     if any(value is None or len(value.dims) > limits.RANK for value in ranked):
         raise Unmodelled
@@ -81,7 +81,7 @@ def _as_declared(builder: Builder, result: Typed) -> str:
         fix = (
             None if None in right.dims else (f"Declare `{right.type_text}`", TextEdit(span, right.type_text))
         )
-        raise Fault("shape-mismatch" if wrong_shape else "type-mismatch", span, message, fix=fix)
+        raise StatementError("shape-mismatch" if wrong_shape else "type-mismatch", span, message, fix=fix)
     if len(result.dims) != len(declared.dims):
         return builder.emit("Reshape", result.name, builder.constant([1] * len(declared.dims)))
     return result.name

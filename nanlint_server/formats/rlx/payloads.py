@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from nanlint_server import limits
-from nanlint_server.formats.rlx.scanner import Fault, Scanner
+from nanlint_server.formats.rlx.scanner import Scanner, StatementError
 from nanlint_server.ir.source import Span
 
 Path = tuple[str, ...]
@@ -27,7 +27,7 @@ _WORDS = {"none": None, "true": True, "false": False}
 _PLACED_DEPTH = 3
 
 
-class Place(NamedTuple):
+class FieldSpans(NamedTuple):
     key: Span  # without quotes
     value: Span
 
@@ -37,21 +37,21 @@ class Payload(NamedTuple):
 
     op: str
     body: Any
-    places: dict[Path, Place]  # by the keys that lead there, the op first
+    places: dict[Path, FieldSpans]  # by the keys that lead there, the op first
     span: Span
 
 
 def read_payload(scanner: Scanner) -> Payload:
-    reader = _Reader(scanner)
+    reader = _PayloadReader(scanner)
     is_json = scanner.peek() in ("{", '"')
     start = scanner.at
     value = reader.json(()) if is_json else reader.variant((), scanner.need(_NAME, "an op"))
     span = Span(start, scanner.at)
     if isinstance(value, str):
         name = Span(start + is_json, scanner.at - is_json)
-        return Payload(value, None, {(value,): Place(name, span)}, span)
+        return Payload(value, None, {(value,): FieldSpans(name, span)}, span)
     if len(value) != 1:
-        raise Fault("syntax", span, f"a payload names one op, but this one has {len(value)} keys")
+        raise StatementError("syntax", span, f"a payload names one op, but this one has {len(value)} keys")
     ((op, body),) = value.items()
     return Payload(op, body, reader.places, span)
 
@@ -64,12 +64,12 @@ def read_json(scanner: Scanner) -> Any:
         if error.msg.startswith("Expecting"):
             raise scanner.expected(_JSON_WANTS.get(error.msg[10:13], "a JSON value")) from None
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise Fault("syntax", scanner.here(), f"{cause.lower()} in JSON") from None
+        raise StatementError("syntax", scanner.here(), f"{cause.lower()} in JSON") from None
     except RecursionError:
         raise _too_deep(scanner) from None
     except ValueError:
         hint = "NaN and infinity need the value form, as in `Clamp{min: 0.0, max: inf}`"
-        raise Fault("syntax", scanner.here(), "this holds a number that JSON cannot", hint) from None
+        raise StatementError("syntax", scanner.here(), "this holds a number that JSON cannot", hint) from None
     return value
 
 
@@ -81,14 +81,14 @@ _JSON = json.JSONDecoder(parse_constant=_refuse)
 _JSON_WANTS = {"','": "`,` or a closing bracket", "':'": "`:`", "pro": "a key in double quotes"}
 
 
-def _too_deep(scanner: Scanner) -> Fault:
-    return Fault("syntax", scanner.here(), f"the payload nests more than {limits.NESTING} deep")
+def _too_deep(scanner: Scanner) -> StatementError:
+    return StatementError("syntax", scanner.here(), f"the payload nests more than {limits.NESTING} deep")
 
 
-class _Reader:
+class _PayloadReader:
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
-        self.places: dict[Path, Place] = {}
+        self.places: dict[Path, FieldSpans] = {}
 
     def json(self, path: Path) -> Any:
         scanner = self.scanner
@@ -118,7 +118,7 @@ class _Reader:
         self.scanner.peek()
         start = self.scanner.at
         value = read(path)
-        self.places[path] = Place(key, Span(start, self.scanner.at))
+        self.places[path] = FieldSpans(key, Span(start, self.scanner.at))
         return value
 
     def variant(self, path: Path, name: re.Match[str]) -> Any:
@@ -131,7 +131,7 @@ class _Reader:
         span = Span(start, scanner.at)
         if bracket == "(" and len(body) == 1:
             body, span = body[0], Span(start + 1, scanner.at - 1)
-        self.places[inner] = Place(Span(*name.span()), span)
+        self.places[inner] = FieldSpans(Span(*name.span()), span)
         return {name.group(): body}
 
     def value(self, path: Path) -> Any:
@@ -167,7 +167,7 @@ def _decoded(found: re.Match[str]) -> bytes:
     try:
         return base64.b64decode(found.group(1), validate=True)
     except (binascii.Error, ValueError):
-        raise Fault("syntax", Span(*found.span()), "this is not standard, padded base64") from None
+        raise StatementError("syntax", Span(*found.span()), "this is not standard, padded base64") from None
 
 
 def _unescaped(string: re.Match[str]) -> str:
@@ -179,6 +179,6 @@ def _unescaped(string: re.Match[str]) -> str:
             return chr(point)
         span = Span(*escape.span()).shifted(string.start(1))
         hint = r"the escapes are `\"`, `\\`, `\n`, `\t`, `\r` and `\u{hex}`"
-        raise Fault("syntax", span, f"`{escape.group()}` is not an escape", hint)
+        raise StatementError("syntax", span, f"`{escape.group()}` is not an escape", hint)
 
     return _ESCAPE.sub(character, string.group(1))

@@ -1,4 +1,4 @@
-"""A position in one line of RLX, and the faults that a statement can have."""
+"""A position in one line of RLX, and the errors that a statement can have."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _BLANKS = re.compile(r"[ \t]*")
 _TOKEN = re.compile(r"[%?]?\w{1,24}|//|.", re.DOTALL)
 
 
-class Fault(Exception):
+class StatementError(Exception):
     """Ends the reading of one statement. Spans count from the statement's start."""
 
     def __init__(
@@ -20,16 +20,18 @@ class Fault(Exception):
         self.problem = Problem(rule, span, message, hint, fix=fix)
 
 
-def not_one_of(rule: str, span: Span, word: str, choices: Iterable[str], what: str, meant: str = "") -> Fault:
-    """The fault of a word that is not among `choices`, with the nearest as its fix. `span` is the word's."""
+def not_one_of(
+    rule: str, span: Span, word: str, choices: Iterable[str], what: str, meant: str = ""
+) -> StatementError:
+    """The error for a word that is not among `choices`, with the nearest as its fix. `span` is the word's."""
     by_lower = {choice.lower(): choice for choice in choices}
     message = f"`{word[:60]}` is not {what}"
     if close := get_close_matches(meant or word[:60].lower(), by_lower, n=1):
         near = by_lower[close[0]]
-        return Fault(
+        return StatementError(
             rule, span, message, f"did you mean `{near}`?", (f"Change to `{near}`", TextEdit(span, near))
         )
-    return Fault(rule, span, message, f"use one of {', '.join(by_lower.values())}")
+    return StatementError(rule, span, message, f"use one of {', '.join(by_lower.values())}")
 
 
 class Scanner:
@@ -71,8 +73,8 @@ class Scanner:
         token = _TOKEN.match(self.text, self.at)
         return Span(*token.span()) if token else Span(max(len(self.text) - 1, 0), len(self.text))
 
-    def expected(self, what: str) -> Fault:
+    def expected(self, what: str) -> StatementError:
         span = self.here()
         found = f"found `{self.text[span.start : span.end]}`" if self.peek() else "but the line ends"
         hint = "a comment takes a whole line in RLX" if self.text.startswith("//", self.at) else ""
-        return Fault("syntax", span, f"expected {what}, {found}", hint)
+        return StatementError("syntax", span, f"expected {what}, {found}", hint)

@@ -8,7 +8,7 @@ from nanlint_server.formats.rlx.ops.elementwise import ACTIVATIONS, BINARIES, CO
 _VARIANTS = {"Activation": ACTIVATIONS, "Binary": BINARIES, "Compare": COMPARISONS}
 
 
-class Signature(NamedTuple):
+class RlxSignature(NamedTuple):
     name: str
     payload: str  # a valid one, to insert
     operands: tuple[str, ...]  # an optional one is in brackets, and "..." stands for any number more
@@ -17,11 +17,11 @@ class Signature(NamedTuple):
 
 # By spelling: an element-wise op goes under its variant.
 SIGNATURES = {
-    variant: Signature(variant, f'{{"{name}":"{variant}"}}', OPS[name].operands, summary)
+    variant: RlxSignature(variant, f'{{"{name}":"{variant}"}}', OPS[name].operands, summary)
     for name, variants in _VARIANTS.items()
     for variant, summary in variants.items()
 } | {
-    name: Signature(name, f'{{"{name}":{op.example}}}' if op.example else name, op.operands, op.summary)
+    name: RlxSignature(name, f'{{"{name}":{op.example}}}' if op.example else name, op.operands, op.summary)
     for name, op in OPS.items()
     if name not in _VARIANTS
 }

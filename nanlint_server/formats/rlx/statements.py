@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nanlint_server.formats.rlx.dtypes import DTYPES, Dims, Typed
 from nanlint_server.formats.rlx.payloads import Payload, read_json, read_payload
-from nanlint_server.formats.rlx.scanner import Fault, Scanner, not_one_of
+from nanlint_server.formats.rlx.scanner import Scanner, StatementError, not_one_of
 from nanlint_server.ir.source import AttributeLayout, Layout, Span
 
 ID = re.compile(r"%0*([0-9]{1,20})(?![0-9])")
@@ -39,7 +39,7 @@ def id_of(found: re.Match[str]) -> str:
 
 
 def parse_header(line: str) -> re.Match[str]:
-    """The graph's name. Like the rest, it raises Fault."""
+    """The graph's name. Like the rest, it raises StatementError."""
     scanner = Scanner(line)
     scanner.need(_GRAPH, "`graph @name {`")
     scanner.expect("@", "`@` and the graph's name")
@@ -126,7 +126,9 @@ def _label(scanner: Scanner) -> str:
     if scanner.take("#"):
         if scanner.peek() != '"':
             hint = "`#` starts a label; a comment starts with `//` and takes a whole line"
-            raise Fault("syntax", scanner.here(), "expected a label in double quotes after `#`", hint)
+            raise StatementError(
+                "syntax", scanner.here(), "expected a label in double quotes after `#`", hint
+            )
         label = read_json(scanner)
     if scanner.peek():
         raise scanner.expected("the end of the line")

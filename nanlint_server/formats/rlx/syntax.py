@@ -21,7 +21,7 @@ class Rlx(Syntax):
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         from nanlint_server.formats.rlx.graphs import FileReader
-        from nanlint_server.formats.rlx.state import Line, Reusable
+        from nanlint_server.formats.rlx.parse_cache import Line, RlxParseCache
 
         # For each graph, its lines and the place to report that it has none.
         sections: list[tuple[list[Line], Span]] = [([], Span(0, min(len(text), 1)))]
@@ -40,8 +40,8 @@ class Rlx(Syntax):
                 directives.append(
                     Directive(Span(start, start + len(line)), found.group(1).strip(), alone=True)
                 )
-        old = previous and previous.reusable
-        reader = FileReader(old if isinstance(old, Reusable) else Reusable())
+        old = previous and previous.cache
+        reader = FileReader(old if isinstance(old, RlxParseCache) else RlxParseCache())
         models = tuple(reader.model(*section) for section in sections)
         return Parsed(self, text, models, reader.problems, directives, reader.kept, reader.unread)
 

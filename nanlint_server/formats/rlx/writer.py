@@ -48,8 +48,8 @@ def clamp_call(x: Typed, low: float | None, high: float | None) -> Call:
     return ('{{"Clamp":{{"min":{},"max":{}}}}}' if finite else "Clamp{{min: {}, max: {}}}").format(*ends), [x]
 
 
-class Writer:
-    """Raises Unmodelled or Fault for what RLX cannot express."""
+class LineWriter:
+    """Raises Unmodelled or StatementError for what RLX cannot express."""
 
     def __init__(self, types: dict[str, Typed], names: Names, first_id: int) -> None:
         self.types = types

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nanlint_server.engines.given import fit_given
 from nanlint_server.engines.inputs import Inputs
+from nanlint_server.engines.user_inputs import fit_given
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Block, Model, Value
 from nanlint_server.jobs.options import JobOptions

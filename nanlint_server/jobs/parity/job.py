@@ -9,13 +9,13 @@ from nanlint_server.engines.inputs import make_inputs
 from nanlint_server.engines.registry import ENGINES, get_engine
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import Source, read_source
+from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.dtypes import PRECISIONS
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.feeds import feeds_for, fixed_by, reproducing_flags, with_inputs_of
-from nanlint_server.jobs.parity.lockstep import Plan, Run, compare_runs
-from nanlint_server.jobs.parity.result import Outcome, Result
+from nanlint_server.jobs.parity.lockstep import Plan, RunSetup, compare_runs
+from nanlint_server.jobs.parity.result import ParityOutcome, ParityResult
 from nanlint_server.jobs.parity.sides import Side, read_checked, side_of
 from nanlint_server.jobs.parity.tolerances import PRESETS, for_fusing, tolerance_of
 from nanlint_server.jobs.progress import Progress, no_progress
@@ -46,7 +46,7 @@ def parity_files(
     second: Path | None = None,
     options: JobOptions | None = None,
     progress: Progress | None = None,
-) -> Result:
+) -> ParityResult:
     return parity_sources(
         read_source(first), read_source(second) if second else None, options, None, progress
     )
@@ -60,19 +60,19 @@ def parity_text(
     other: Path | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
-) -> Result:
+) -> ParityResult:
     """For text that may not be saved. `path` names it, and its folder holds the weights."""
-    source = Source(path.name if path else "untitled", path, syntax, text)
+    source = SourceFile(path.name if path else "untitled", path, syntax, text)
     return parity_sources(source, read_source(other) if other else None, options, settings, progress)
 
 
 def parity_sources(
-    source: Source,
-    other: Source | None = None,
+    source: SourceFile,
+    other: SourceFile | None = None,
     options: JobOptions | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
-) -> Result:
+) -> ParityResult:
     """Without `settings`, those of the nearest settings file apply."""
     options, tell = options or JobOptions(), progress or no_progress
     _check_names(options)
@@ -98,7 +98,7 @@ def parity_sources(
     checks = _checks(options, len(sides))
     leader = first.with_model(inline(first.model))
     size = len(leader.model.graph.nodes)
-    outcomes: list[Outcome] = []
+    outcomes: list[ParityOutcome] = []
     for check in checks:
         name = _name(check, first, second)
 
@@ -109,13 +109,13 @@ def parity_sources(
         done = apply(check.transform, second.model) if check.transform else None
         follower = replace(second, model=inline((done or second).model), transform=check.transform or "")
         tolerance = tolerance_of(options, check.tolerance)
-        # A tolerance that the user names is taken at its word.
+        # Only the default tolerance is widened for fusing, never one that the user named.
         if options.tolerance is None and tolerance is PRESETS["loose"]:
             tolerance = for_fusing(tolerance, first.model)
         plan = Plan(
             name,
-            Run(leader, get_engine(check.engine), feeds[0]),
-            Run(follower, get_engine(check.against), feeds[1]),
+            RunSetup(leader, get_engine(check.engine), feeds[0]),
+            RunSetup(follower, get_engine(check.against), feeds[1]),
             tolerance,
             done.merged if done and second is first else {},
             second is not first and any(side.parsed.syntax.numbers_values for side in sides),
@@ -135,9 +135,11 @@ def parity_sources(
             outcomes[-1].remarks.append(
                 "both sides are one graph on one engine: this only shows that it runs"
             )
-    notes += _on_weights(first, second, stand_ins)
+    notes += _weight_notes(first, second, stand_ins)
     reproduce = reproducing_flags(options, inputs)
-    return Result(outcomes, inputs.seed, inputs.dims, inputs.generated, stand_ins.names, reproduce, notes)
+    return ParityResult(
+        outcomes, inputs.seed, inputs.dims, inputs.generated, stand_ins.names, reproduce, notes
+    )
 
 
 def _check_names(options: JobOptions) -> None:
@@ -151,7 +153,7 @@ def _check_names(options: JobOptions) -> None:
 
 
 def _read_sides(
-    source: Source, other: Source | None, options: JobOptions, stand_ins: StandIns, notes: list[str]
+    source: SourceFile, other: SourceFile | None, options: JobOptions, stand_ins: StandIns, notes: list[str]
 ) -> list[Side]:
     """The first graph, and the second if it is another."""
     sides = []
@@ -192,7 +194,7 @@ def _name(check: _Check, first: Side, second: Side) -> str:
     return f"{left} on {check.engine} against {right} on {check.against}"
 
 
-def _on_weights(first: Side, second: Side, stand_ins: StandIns) -> Iterator[str]:
+def _weight_notes(first: Side, second: Side, stand_ins: StandIns) -> Iterator[str]:
     if stand_ins.names:
         count = counted(len(stand_ins.names), "missing weight")
         yield f"seeded stand-ins replace {count}, so the values are not the real model's"

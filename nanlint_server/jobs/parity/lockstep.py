@@ -13,7 +13,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Graph, Node, Site, graphs_of
 from nanlint_server.jobs.parity.compare import Comparison, badness, judge
 from nanlint_server.jobs.parity.pairing import Partner, Slot, pair, pair_outputs
-from nanlint_server.jobs.parity.result import Outcome, Row
+from nanlint_server.jobs.parity.result import ParityOutcome, Row
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.parity.tolerances import PRESETS, Tolerance
 from nanlint_server.ops.families import RANDOM
@@ -23,7 +23,7 @@ from nanlint_server.words import counted, listed
 Rounds = tuple[int, ...]
 
 
-class Run(NamedTuple):
+class RunSetup(NamedTuple):
     side: Side
     engine: Engine
     feeds: Feeds
@@ -31,8 +31,8 @@ class Run(NamedTuple):
 
 class Plan(NamedTuple):
     name: str
-    first: Run
-    second: Run
+    first: RunSetup
+    second: RunSetup
     tolerance: Tolerance
     renamed: Mapping[str, str]  # values that a transform merged into others
     numbered: bool  # the names of the two graphs are unrelated ids
@@ -42,7 +42,7 @@ class _Halted(NanlintError):
     """An op refused its operands, which an earlier divergence may explain."""
 
 
-def compare_runs(plan: Plan, on_node: Callable[[int], None]) -> Outcome:
+def compare_runs(plan: Plan, on_node: Callable[[int], None]) -> ParityOutcome:
     """`on_node` is told how far the first graph has come."""
     first, second = plan.first.side, plan.second.side
     if not (plan.first.engine.fuses or plan.second.engine.fuses):
@@ -55,8 +55,8 @@ def compare_runs(plan: Plan, on_node: Callable[[int], None]) -> Outcome:
     places = pair_outputs(first.model.graph, second.model.graph, plan.numbered)
     rows = list(_output_rows(plan, places, values[0], values[1], set()))
     remarks = ["only the outputs are compared, since exposing an op would turn its fusion off"]
-    return Outcome(
-        plan.name, plan.tolerance, first, second, rows, remarks=remarks + _on_outputs(plan, places)
+    return ParityOutcome(
+        plan.name, plan.tolerance, first, second, rows, remarks=remarks + _output_remarks(plan, places)
     )
 
 
@@ -70,7 +70,7 @@ def _placing_errors(side: Side) -> Iterator[None]:
 
 
 class _Tracer:
-    def __init__(self, run: Run, nested: bool) -> None:
+    def __init__(self, run: RunSetup, nested: bool) -> None:
         self.side = run.side
         self.outputs: list[Any] | None = None  # set once the run has ended
         with _placing_errors(self.side):
@@ -93,7 +93,7 @@ def _rounds(step: Step) -> Rounds:
 class _Follower(_Tracer):
     """The second run. It goes only as far as it is asked to, and holds what the first has yet to reach."""
 
-    def __init__(self, run: Run, nested: bool, partners: Mapping[Slot, Partner]) -> None:
+    def __init__(self, run: RunSetup, nested: bool, partners: Mapping[Slot, Partner]) -> None:
         super().__init__(run, nested)
         self.wanted = Counter(partner.slot for partner in partners.values())
         self.held: dict[tuple[Slot, Rounds], list[Any]] = {}
@@ -140,9 +140,9 @@ class _Lockstep:
         self.rows: dict[Slot, Row] = {}
         self.has_failed = False
 
-    def outcome(self, on_node: Callable[[int], None]) -> Outcome:
+    def outcome(self, on_node: Callable[[int], None]) -> ParityOutcome:
         plan, pairing, partners = self.plan, self.pairing, self.pairing.partners
-        outcome = Outcome(plan.name, plan.tolerance, plan.first.side, plan.second.side, [])
+        outcome = ParityOutcome(plan.name, plan.tolerance, plan.first.side, plan.second.side, [])
         outcome.only_first = pairing.only_first
         outcome.only_second = [] if plan.second.side.transform else pairing.only_second
         try:
@@ -158,16 +158,16 @@ class _Lockstep:
         if not self.nested and any(placed.parent for placed in graphs_of(plan.first.side.model)):
             outcome.remarks.append("onnxruntime shows a subgraph only through the results of its node")
         if all(row.comparison for row in (*self.rows.values(), *extra) if row.is_output):
-            # The graphs agree, so a guessed pair that does not was no pair.
+            # The graphs agree, so a guessed pair that differs was a wrong guess.
             for slot in [s for s, row in self.rows.items() if partners[s].is_guess and not row.comparison]:
                 outcome.only_first.append(self.rows.pop(slot).value)
                 outcome.only_second.append(partners[slot].slot.name)
         outcome.rows = [*self.rows.values(), *extra]
-        outcome.remarks += _on_outputs(plan, pairing.outputs)
+        outcome.remarks += _output_remarks(plan, pairing.outputs)
         return outcome
 
     def run(self, on_node: Callable[[int], None]) -> list[Row]:
-        """Fills `rows`, and gives the rows of the outputs that no op stands for."""
+        """Fills `rows`, and returns rows for the outputs that have none there."""
         leader = _Tracer(self.plan.first, self.nested)
         while step := leader.step():
             on_node(step.frame.path[0][0] if step.frame.path else step.index)
@@ -208,7 +208,7 @@ class _Lockstep:
         self.rows[slot] = row
 
     def cause(self, step: Step, partner: Partner) -> str:
-        """What the rows cannot show. An initializer is no op, so a changed one has no row."""
+        """A cause of divergence that has no row of its own: a random op, or a changed initializer."""
         twin = partner.site.item
         if not isinstance(twin, Node) or twin.op != step.node.op:
             return ""
@@ -252,7 +252,7 @@ def _output_sites(graph: Graph) -> list[tuple[int, Site]]:
     ]
 
 
-def _on_outputs(plan: Plan, places: list[int | None]) -> list[str]:
+def _output_remarks(plan: Plan, places: list[int | None]) -> list[str]:
     first, second = plan.first.side.model.graph.outputs, plan.second.side.model.graph.outputs
     pairs = [
         (a.name, second[place].name) for a, place in zip(first, places, strict=True) if place is not None

@@ -34,7 +34,7 @@ class Row:
 
 
 @dataclass(eq=False)
-class Outcome:
+class ParityOutcome:
     """One comparison of two runs. `rows` are in the order in which their verdicts came."""
 
     name: str
@@ -94,12 +94,12 @@ class Divergence(NamedTuple):
 
 
 @dataclass(eq=False)
-class Result:
-    outcomes: list[Outcome]
+class ParityResult:
+    outcomes: list[ParityOutcome]
     seed: int
     dims: dict[str, int]
     generated: list[str]  # the inputs that were made up
-    stand_ins: list[str]  # the weights that were
+    stand_ins: list[str]  # the missing weights that were made up
     reproduce: str  # the flags that give these inputs again
     notes: list[str]
 
@@ -108,7 +108,7 @@ class Result:
         return all(outcome.passed for outcome in self.outcomes)
 
     def summary(self) -> str:
-        """One line."""
+        """The verdict in one line."""
         for outcome in self.outcomes:
             if row := outcome.first_divergence:
                 place = row.mention(outcome.first)

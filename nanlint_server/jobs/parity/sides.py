@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import Source
+from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, Node, Site
@@ -50,7 +50,7 @@ class Side:
         return replace(self, model=model)
 
 
-def read_checked(source: Source) -> tuple[Report, list[str]]:
+def read_checked(source: SourceFile) -> tuple[Report, list[str]]:
     """The file's report, and a message for each of its `nanlint:` comments that has no effect."""
     structural = frozenset(name for name, rule in RULES.items() if rule.structural)
     report = lint_source(replace(source, path=None), Settings(select=structural))
@@ -72,7 +72,7 @@ def read_checked(source: Source) -> tuple[Report, list[str]]:
     return report, [f"{placed(found.span, found.where)}: {found.message}" for found in ignored]
 
 
-def side_of(source: Source, parsed: Parsed, index: int, stand_ins: StandIns) -> Side:
+def side_of(source: SourceFile, parsed: Parsed, index: int, stand_ins: StandIns) -> Side:
     missing = 0
 
     def load(tensor: Tensor) -> Array | None:

@@ -12,7 +12,7 @@ from nanlint_server.engines.base import RunError, bound_inputs
 from nanlint_server.engines.inputs import Inputs, make_inputs
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import Source, read_source
+from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
@@ -23,7 +23,7 @@ from nanlint_server.jobs.probe.budget import Budget, OutOfTime
 from nanlint_server.jobs.probe.climb import Space
 from nanlint_server.jobs.probe.findings import RULE, finding_of, with_echoes
 from nanlint_server.jobs.probe.judge import Fault, Judge
-from nanlint_server.jobs.probe.result import Ending, Result, RiskyOp, Verdict, Witness
+from nanlint_server.jobs.probe.result import Ending, ProbeResult, RiskyOp, Verdict, Witness
 from nanlint_server.jobs.probe.risks import scopes_by_path
 from nanlint_server.jobs.probe.search import Search, statement_of
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
@@ -39,7 +39,9 @@ _RESIZED_DIMS = 4
 _QUICK_RUN = 0.05  # seconds; a slower graph is not tried at the long size
 
 
-def probe_file(path: Path, options: JobOptions | None = None, progress: Progress | None = None) -> Result:
+def probe_file(
+    path: Path, options: JobOptions | None = None, progress: Progress | None = None
+) -> ProbeResult:
     return probe_source(read_source(path), options, None, progress)
 
 
@@ -50,18 +52,18 @@ def probe_text(
     options: JobOptions | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
-) -> Result:
+) -> ProbeResult:
     """For text that may not be saved. `path` names it, and its folder holds the weights."""
-    return probe_source(Source(str(path or "untitled"), path, syntax, text), options, settings, progress)
+    return probe_source(SourceFile(str(path or "untitled"), path, syntax, text), options, settings, progress)
 
 
 def probe_source(
-    source: Source,
+    source: SourceFile,
     options: JobOptions | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
     survive_interrupt: bool = False,
-) -> Result:
+) -> ProbeResult:
     """Without `settings`, those of the nearest settings file apply.
 
     With `survive_interrupt`, Ctrl-C during the search ends it, and the result holds what was found.
@@ -92,7 +94,7 @@ def probe_source(
 
 class _Job:
     def __init__(
-        self, source: Source, options: JobOptions, settings: Settings | None, progress: Progress
+        self, source: SourceFile, options: JobOptions, settings: Settings | None, progress: Progress
     ) -> None:
         self.source = source
         self.options = options
@@ -175,7 +177,7 @@ class _Job:
             "run once; raise `--budget`, or set smaller sizes with `--dim`"
         )
 
-    def result(self, ending: Ending) -> Result:
+    def result(self, ending: Ending) -> ProbeResult:
         scopes = scopes_by_path(self.analysis.root)
         severity = self.settings.severity_of(RULE, "warning")
         faults = sorted(self.search.faults.values(), key=lambda fault: fault.birth.site.start or 0)
@@ -189,7 +191,7 @@ class _Job:
         witnesses = [by_input[id(fault.feeds)] for _, fault in kept]
         if self.options.witness:
             write_witnesses(self.options.witness, witnesses)
-        return Result(
+        return ProbeResult(
             self.source.name,
             replace(self.checked, analyses=(self.analysis,), findings=[finding for finding, _ in kept]),
             witnesses,

@@ -39,7 +39,7 @@ class Witness:
 
 
 @dataclass(eq=False)
-class Result:
+class ProbeResult:
     file: str
     report: Report  # with the probe's findings alone
     witnesses: list[Witness]  # one for each finding

@@ -3,8 +3,8 @@
 from nanlint_server.ir.graph import Placed
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.report import Report
-from nanlint_server.lsp.features.view import View, placed
-from nanlint_server.lsp.jobs import PARITY, PROBE
+from nanlint_server.lsp.features.view import View, absolute_span
+from nanlint_server.lsp.job_process import PARITY, PROBE
 from nanlint_server.lsp.text import Json
 from nanlint_server.words import counted
 
@@ -21,7 +21,7 @@ def not_analysed(report: Report) -> str:
 
 def lenses(view: View) -> list[Json]:
     graphs = [Placed(model.graph, 0) for model in view.parsed.models[:1]]
-    name = next((placed(main, main.graph.name_span or main.graph.span) for main in graphs), None)
+    name = next((absolute_span(main, main.graph.name_span or main.graph.span) for main in graphs), None)
     if not name:
         return []
     commands: list[Json] = [

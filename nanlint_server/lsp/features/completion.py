@@ -8,8 +8,8 @@ from lsprotocol.types import CompletionItemKind as Kind
 
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.features.context import Cursor, comment_start, cursor_at
-from nanlint_server.lsp.features.view import View, index_at, outward
+from nanlint_server.lsp.features.cursor_context import CursorContext, comment_start, context_at
+from nanlint_server.lsp.features.view import View, enclosing_graphs, index_at
 from nanlint_server.lsp.languages.base import Suggestion
 from nanlint_server.lsp.text import Json
 from nanlint_server.rules.registry import RULES
@@ -57,7 +57,7 @@ def _choices(view: View, offset: int) -> tuple[Span, Iterable[Suggestion]]:
         )
         if found:
             return Span(*found.span(3)), _settings(view, bool(found[1]), found[2].split(), found[3])
-    elif cursor := cursor_at(view, offset):
+    elif cursor := context_at(view, offset):
         return cursor.typed, _in_statement(view, cursor)
     elif entry := view.language.declared_type_at(view, offset):
         return entry, _types(view.language.element_types)
@@ -84,7 +84,7 @@ def _range_name(name: str) -> str:
     return name if re.fullmatch(r'[^\s"#]+', name) else '"' + re.sub(r'["\\]', r"\\\g<0>", name) + '"'
 
 
-def _in_statement(view: View, cursor: Cursor) -> Iterable[Suggestion]:
+def _in_statement(view: View, cursor: CursorContext) -> Iterable[Suggestion]:
     call, place = cursor.call, cursor.place
     typed = view.text.string[slice(*cursor.typed)]
     if call.slot == "op":
@@ -119,10 +119,10 @@ def _types(names: Iterable[str]) -> Iterator[Suggestion]:
     return (Suggestion(name, Kind.TypeParameter) for name in names)
 
 
-def _values(view: View, cursor: Cursor, typed: str) -> Iterator[Suggestion]:
+def _values(view: View, cursor: CursorContext, typed: str) -> Iterator[Suggestion]:
     """The nearest first."""
     seen = {""}
-    for place in outward(cursor.place):
+    for place in enclosing_graphs(cursor.place):
         graph, tables = place.graph, view.tables(place)
         # The statement at the cursor, and one that holds it, define nothing that it can read.
         before = index_at(place, graph.nodes, cursor.start - 1) + (place is cursor.place)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from nanlint_server.ir.graph import Node, Placed, Site, Value
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.code_lenses import not_analysed
-from nanlint_server.lsp.features.manual import op_manual
 from nanlint_server.lsp.features.mentions import op_in, value_at
-from nanlint_server.lsp.features.view import View, holds, placed
+from nanlint_server.lsp.features.op_manual import op_manual
+from nanlint_server.lsp.features.view import View, absolute_span, holds
 from nanlint_server.lsp.languages.signature import Signature, of_function
 from nanlint_server.lsp.markup import block, code, escape, prose
 from nanlint_server.rules.describe import describe_fact
@@ -37,7 +37,7 @@ def hover(view: View, offset: int) -> Hover | None:
     place = view.place_at(offset)
     if not place:
         return None
-    name_span = placed(place, place.graph.name_span)
+    name_span = absolute_span(place, place.graph.name_span)
     if name_span and holds(name_span, offset) and not place.parent:
         return Hover(name_span, _signature(of_function(place.function)) if place.function else _graph(view))
     site = view.site_at(place, offset)

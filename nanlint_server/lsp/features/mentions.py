@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nanlint_server.formats.onnx_text.cursor import WORD, unquote
 from nanlint_server.ir.graph import Function, Graph, Node, Placed, Site, Value, graphs_of
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.features.view import View, holds, outward, placed, subgraphs
+from nanlint_server.lsp.features.view import View, absolute_span, enclosing_graphs, holds, subgraphs
 
 _RANGE_COMMENT = re.compile(r'nanlint:\s*range\s+("(?:[^"\\]|\\.)*"|\S+)')
 _DECLARED_NAME = re.compile(rf'\s*{WORD}(?:\s*\[[^\]]*\]\s*|\s+)({WORD}|"(?:[^"\\\n]|\\.)*")')
@@ -20,7 +20,7 @@ class Mention(NamedTuple):
     site: Site | None  # None in a comment
 
 
-class Named(NamedTuple):
+class ScopedValue(NamedTuple):
     """A value, told apart from its namesakes by the graph that defines it."""
 
     owner: Placed
@@ -75,12 +75,12 @@ def _defines(graph: Graph, name: str) -> bool:
     )
 
 
-def value_at(view: View, offset: int) -> Named | None:
+def value_at(view: View, offset: int) -> ScopedValue | None:
     for model in view.parsed.models[:1]:
         main = Placed(model.graph, 0)
         for mention in range_comments(view, main):
             if holds(mention.span, offset):
-                return Named(main, mention)
+                return ScopedValue(main, mention)
     place = view.place_at(offset)
     site = place and view.site_at(place, offset)
     if not place or not site:
@@ -88,7 +88,9 @@ def value_at(view: View, offset: int) -> Named | None:
     found = next((each for each in mentions_in(view, place.graph, site) if holds(each.span, offset)), None)
     if not found:
         return None
-    return Named(next((each for each in outward(place) if _defines(each.graph, found.name)), place), found)
+    return ScopedValue(
+        next((each for each in enclosing_graphs(place) if _defines(each.graph, found.name)), place), found
+    )
 
 
 def range_comments(view: View, main: Placed) -> Iterator[Mention]:
@@ -132,7 +134,7 @@ def function_named(view: View, place: Placed, op: str) -> Function | None:
 def function_at(view: View, offset: int) -> Function | None:
     """The local function that is defined or called there."""
     place = view.place_at(offset)
-    if place and not place.parent and holds(placed(place, place.graph.name_span), offset):
+    if place and not place.parent and holds(absolute_span(place, place.graph.name_span), offset):
         return place.function
     site = place and view.site_at(place, offset)
     op = site and op_in(view, site)

@@ -11,7 +11,7 @@ from nanlint_server.lsp.features.mentions import (
     mentions_of,
     value_at,
 )
-from nanlint_server.lsp.features.view import View, holds, outward
+from nanlint_server.lsp.features.view import View, enclosing_graphs, holds
 from nanlint_server.lsp.text import Json
 
 _READ, _WRITE = 2, 3
@@ -61,7 +61,7 @@ def rename(view: View, offset: int, wish: str) -> Json | None:
 
 def _taken(view: View, offset: int) -> set[str]:
     if named := value_at(view, offset):
-        *_, top = outward(named.owner)
+        *_, top = enclosing_graphs(named.owner)
         return Names([Model(top.graph)]).taken
     renamed = function_at(view, offset)
     functions = view.parsed.models[0].functions

@@ -14,8 +14,8 @@ from lsprotocol.types import SymbolKind
 from nanlint_server import limits
 from nanlint_server.ir.graph import Block, Node, Placed, Site, Value
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.features.view import View, placed, subgraphs, tops
-from nanlint_server.lsp.templates import RANGE, JsonText, literal
+from nanlint_server.lsp.features.view import View, absolute_span, subgraphs, top_level_graphs
+from nanlint_server.lsp.json_templates import RANGE, JsonText, literal
 from nanlint_server.lsp.text import Json
 from nanlint_server.words import plain
 
@@ -30,7 +30,7 @@ Entries = dict[Node | Value, _Entry | None]
 def symbols(view: View, known: Entries, nested: bool) -> JsonText | list[Json]:
     """`known` carries the entries over to the next call."""
     outline = _Outline(view, known)
-    graphs = [outline.graph(top, "") for model in view.parsed.models for top in tops(model)]
+    graphs = [outline.graph(top, "") for model in view.parsed.models for top in top_level_graphs(model)]
     known.clear()
     known.update(outline.used)
     tree = f"[{','.join(filter(None, graphs))}]" % tuple(view.text.coordinates(outline.offsets))
@@ -62,10 +62,10 @@ class _Outline:
         self.offsets: list[int] = []  # for the templates so far, in their order
 
     def graph(self, place: Placed, detail: str) -> str:
-        graph, span = place.graph, placed(place, place.graph.span)
+        graph, span = place.graph, absolute_span(place, place.graph.span)
         if not span:
             return ""
-        self.offsets += (*span, *(placed(place, graph.name_span) or (span.start, span.start)))
+        self.offsets += (*span, *(absolute_span(place, graph.name_span) or (span.start, span.start)))
         children = []
         blocks: tuple[Block[Any], ...] = graph.inputs, graph.values, graph.nodes
         for block in blocks:

@@ -1,13 +1,13 @@
 """Signature help: the op that is being typed, and the attribute or operand at the cursor."""
 
-from nanlint_server.lsp.features.context import cursor_at
+from nanlint_server.lsp.features.cursor_context import context_at
 from nanlint_server.lsp.features.view import View
 from nanlint_server.lsp.text import Json
 from nanlint_server.words import plain
 
 
 def signature_help(view: View, offset: int) -> Json | None:
-    cursor = cursor_at(view, offset)
+    cursor = context_at(view, offset)
     if not cursor or not cursor.call.opened:
         return None
     call = cursor.call

@@ -22,11 +22,11 @@ SMALL_FILE = 100_000  # characters; such a file is analysed afresh within a mome
 
 
 def holds(span: Span | None, offset: int) -> bool:
-    """A cursor just after a word is still on it."""
+    """Whether `offset` is in the span or at its end, since a cursor just after a word is still on it."""
     return span is not None and span.start <= offset <= span.end
 
 
-def tops(model: Model) -> list[Placed]:
+def top_level_graphs(model: Model) -> list[Placed]:
     """The main graph and the functions."""
     return [Placed(model.graph, 0), *(Placed(each.graph, 0, function=each) for each in model.functions)]
 
@@ -37,7 +37,7 @@ def subgraphs(place: Placed, index: int) -> list[Placed]:
     return [Placed(graph, base, place, index, place.function) for _, graph in nodes[index].attributes.graphs]
 
 
-def outward(place: Placed) -> Iterator[Placed]:
+def enclosing_graphs(place: Placed) -> Iterator[Placed]:
     """A graph, then the graphs around it."""
     around: Placed | None = place
     while around:
@@ -45,7 +45,7 @@ def outward(place: Placed) -> Iterator[Placed]:
         around = around.parent
 
 
-def placed(place: Placed, span: Span | None) -> Span | None:
+def absolute_span(place: Placed, span: Span | None) -> Span | None:
     """One of a graph's own spans, counted from the start of the file."""
     return span and span.shifted(place.base or 0)
 
@@ -66,7 +66,7 @@ def nodes_in(place: Placed, span: Span) -> Iterator[tuple[Node, Site]]:
 def bodies(model: Model) -> Iterator[tuple[Placed, Span, Span]]:
     """Each graph that has a body, with the span of the whole graph and that of its body."""
     for place in graphs_of(model):
-        span, body = placed(place, place.graph.span), placed(place, place.graph.body_span)
+        span, body = absolute_span(place, place.graph.span), absolute_span(place, place.graph.body_span)
         if span and body:
             yield place, span, body
 
@@ -108,7 +108,7 @@ class View:
     def place_at(self, offset: int) -> Placed | None:
         """The innermost graph there."""
         place = None
-        choices = [top for model in self.parsed.models for top in tops(model)]
+        choices = [top for model in self.parsed.models for top in top_level_graphs(model)]
         while inner := next((each for each in choices if self._encloses(each, offset)), None):
             place = inner
             index = index_at(place, place.graph.nodes, offset)
@@ -116,7 +116,7 @@ class View:
         return place
 
     def _encloses(self, place: Placed, offset: int) -> bool:
-        span = placed(place, place.graph.span)
+        span = absolute_span(place, place.graph.span)
         if span and offset >= span.end and not self.parsed.text.endswith("}", 0, span.end):
             # A graph that is not closed yet goes on through the blank lines after it.
             return not self.parsed.text[span.end : offset].strip()
@@ -137,7 +137,7 @@ class View:
         return Span(0, self.layout(site).length).shifted(site.start or 0)
 
     def model_of(self, place: Placed) -> Model:
-        *_, top = outward(place)
+        *_, top = enclosing_graphs(place)
         models = self.parsed.models
         return next(model for model in models if model.graph is top.graph or top.function in model.functions)
 

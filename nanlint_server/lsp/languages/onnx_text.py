@@ -13,7 +13,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Placed, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.mentions import function_named, mentions_in, qualified
-from nanlint_server.lsp.features.view import View, bodies, index_at, nodes_in, placed
+from nanlint_server.lsp.features.view import View, absolute_span, bodies, index_at, nodes_in
 from nanlint_server.lsp.languages.base import Hints, Language, Suggestion
 from nanlint_server.lsp.languages.partial_statement import NAME, OPEN_STRING, PartialStatement, Slot
 from nanlint_server.lsp.languages.signature import Signature, of_function, of_schema
@@ -78,7 +78,7 @@ class OnnxTextLanguage(Language):
     def declared_type_at(self, view: View, offset: int) -> Span | None:
         """Each entry in a graph's lists of inputs, outputs and values starts with its type."""
         place, text = view.place_at(offset), view.text.string
-        span = place and placed(place, place.graph.span)
+        span = place and absolute_span(place, place.graph.span)
         if not span:
             return None
         found = _ENTRY_START.search(text, max(span.start, offset - 200), offset)

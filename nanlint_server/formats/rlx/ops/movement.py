@@ -8,7 +8,7 @@ from nanlint_server.formats.rlx.builder import Builder, Unmodelled
 from nanlint_server.formats.rlx.dtypes import Dims, Typed, differ, dims_text, element_count, shapes_differ
 from nanlint_server.formats.rlx.fields import is_integer, is_number
 from nanlint_server.formats.rlx.ops.table import op
-from nanlint_server.formats.rlx.scanner import Fault
+from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.types import DeclaredDim
 
@@ -52,7 +52,7 @@ def _constant(b: Builder) -> Typed:
     if len(data) != (needed := byte_count(dtype, shape)):
         message = f"`data` has {len(data):,} bytes, but `{b.declared.type_text}` needs {needed:,}"
         hint = "`data` lists the bytes of each element, little-endian"
-        raise Fault("shape-mismatch", b.fields.span("data"), message, hint)
+        raise StatementError("shape-mismatch", b.fields.span("data"), message, hint)
     return b.declared._replace(name=b.literal(data, dtype, shape))
 
 
@@ -96,7 +96,7 @@ def _expand(b: Builder, x: Typed) -> Typed:
     asked = b.broadcast(x.dims, tuple(None if size == -1 else size for size in target))
     if shapes_differ(asked, dims):
         message = f"`target_shape` gives {dims_text(asked)}, but the declared shape is {dims_text(dims)}"
-        raise Fault("shape-mismatch", b.fields.span("target_shape"), message)
+        raise StatementError("shape-mismatch", b.fields.span("target_shape"), message)
     sizes = [1 if isinstance(full, str) and size != 1 else full for size, full in zip(own, dims, strict=True)]
     fixed = [size for size in sizes if isinstance(size, int)]
     shape = b.constant(fixed) if fixed == sizes else b.emit("Concat", *(_size(b, n) for n in sizes), axis=0)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from nanlint_server.formats.rlx.dtypes import Typed
 
-# Takes a Builder and the operands. Raises Fault or Unmodelled.
+# Takes a Builder and the operands. Raises StatementError or Unmodelled.
 Lower = TypeVar("Lower", bound=Callable[..., Typed])
 
 

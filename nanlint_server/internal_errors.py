@@ -1,10 +1,10 @@
-"""Reports nanlint's own bugs. One costs a node or a rule, never the whole file."""
+"""Reports nanlint's own bugs. The caller skips the node or rule that failed, and goes on with the file."""
 
 _logged: set[tuple[str, type]] = set()
 
 
 def own_fault(what: str, error: Exception) -> str:
-    """Logs the first fault of its kind, and returns the message for the report."""
+    """Logs the first error of its kind, and returns the message for the report."""
     import logging
 
     if (what, type(error)) not in _logged:

@@ -1,7 +1,7 @@
 """Parity and probe, as a child process runs them. A crash or a cancel then costs the server nothing.
 
 The child reads one pickled `Job`. It writes lines of JSON for progress, then an empty line and a pickled
-`Outcome`, or the message of a job that cannot be done.
+`JobOutcome`, or the message of a job that cannot be done.
 """
 
 import json
@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.faults import own_fault
 from nanlint_server.formats.files import EXTENSIONS
 from nanlint_server.formats.syntax import Syntax
+from nanlint_server.internal_errors import own_fault
 from nanlint_server.ir.source import Span, TextEdit, apply_edits
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.progress import Progress
@@ -42,14 +42,14 @@ class Job(NamedTuple):
     other: Path | None
 
 
-class Outcome(NamedTuple):
+class JobOutcome(NamedTuple):
     passed: bool
     summary: str
     json: Mapping[str, Any]
     findings: list[Finding]
 
 
-def _parity(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
+def _parity(job: Job, syntax: Syntax, progress: Progress) -> JobOutcome:
     from nanlint_server.jobs.parity.job import parity_text
     from nanlint_server.reports.parity_json import parity_json
     from nanlint_server.reports.parity_text import parity_report
@@ -58,25 +58,25 @@ def _parity(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
     findings = [
         Finding("parity", "warning", each.span, each.value, each.message) for each in result.divergences()
     ]
-    return Outcome(
+    return JobOutcome(
         result.passed, result.summary(), {**parity_json(result), "report": parity_report(result)}, findings
     )
 
 
-def _probe(job: Job, syntax: Syntax, progress: Progress) -> Outcome:
+def _probe(job: Job, syntax: Syntax, progress: Progress) -> JobOutcome:
     from nanlint_server.jobs.probe.job import probe_text
     from nanlint_server.reports.probe_json import probe_json
     from nanlint_server.reports.probe_text import probe_report
 
     result = probe_text(job.text, job.path, syntax, job.options, job.settings, progress)
-    findings = [each._replace(fixes=tuple(_written(result.report, each))) for each in result.findings]
-    return Outcome(
+    findings = [each._replace(fixes=tuple(_fixes_as_edits(result.report, each))) for each in result.findings]
+    return JobOutcome(
         not findings, result.summary(), {**probe_json(result), "report": probe_report(result)}, findings
     )
 
 
-def _written(report: Report, finding: Finding) -> Iterator[Fix]:
-    """A finding's fixes as plain edits, since its statements stay in this process."""
+def _fixes_as_edits(report: Report, finding: Finding) -> Iterator[Fix]:
+    """A finding's fixes as text edits, since the nodes that a `Repair` refers to stay in this process."""
     for fix in finding.fixes:
         if edits := report.edits(fix):
             span = Span(min(edit.span.start for edit in edits), max(edit.span.end for edit in edits))
@@ -85,7 +85,7 @@ def _written(report: Report, finding: Finding) -> Iterator[Fix]:
 
 
 def _exit_with_parent() -> None:
-    """The server holds the pipe open for as long as it lives, even if it is killed."""
+    """Exits when standard input closes, which it does when the server ends or is killed."""
     while os.read(0, 1):
         pass
     os._exit(1)
@@ -112,7 +112,7 @@ def main() -> None:
         job: Job = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_exit_with_parent, daemon=True).start()
         syntax = next(each for each in EXTENSIONS.values() if each.name == job.syntax)
-        answer: Outcome | str
+        answer: JobOutcome | str
         try:
             answer = (_parity if job.command == PARITY else _probe)(job, syntax, _reporter(out))
         except NanlintError as error:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from nanlint_server.formats.onnx_text.cursor import WORD
 from nanlint_server.ir.graph import Placed
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.features.view import View, placed
+from nanlint_server.lsp.features.view import View, absolute_span
 from nanlint_server.lsp.languages.partial_statement import OPEN_STRING, PartialStatement
 
 _TYPED = re.compile(rf'{WORD}|{OPEN_STRING}"?|%\d*|@')
 
 
 @dataclass
-class Cursor:
+class CursorContext:
     place: Placed
     start: int  # of the statement
     typed: Span  # the word that a completion replaces
@@ -26,10 +26,10 @@ def comment_start(view: View, offset: int) -> int | None:
     return view.language.comment_start(view.text.string, line.start, offset)
 
 
-def cursor_at(view: View, offset: int) -> Cursor | None:
+def context_at(view: View, offset: int) -> CursorContext | None:
     """What is being typed in a graph's body."""
     place = view.place_at(offset)
-    body = place and placed(place, place.graph.body_span)
+    body = place and absolute_span(place, place.graph.body_span)
     if not place or not body or offset <= body.start or comment_start(view, offset) is not None:
         return None
     text, start = view.text.string, view.language.statement_start(view, place, offset)
@@ -40,4 +40,4 @@ def cursor_at(view: View, offset: int) -> Cursor | None:
     call = view.language.read_statement(text[start:typed])
     if call.slot == "op" and call.op_span:
         typed = start + call.op_span.start
-    return Cursor(place, start, Span(typed, offset), call)
+    return CursorContext(place, start, Span(typed, offset), call)

@@ -5,14 +5,14 @@ import gc
 import threading
 from collections.abc import Callable
 
-from nanlint_server.faults import own_fault
+from nanlint_server.internal_errors import own_fault
 
 _IDLE_SECONDS = 2.0
 # Jobs between collections of each generation, for an editor that is never idle.
 _PERIODS = (4, 32, 512)
 
 
-class Analyst:
+class AnalysisThread:
     """Runs one job at a time. A job replaces the waiting one with its key, so a burst costs one job."""
 
     def __init__(self) -> None:

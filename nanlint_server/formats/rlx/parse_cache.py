@@ -12,7 +12,7 @@ from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.formats.syntax import Problem
 from nanlint_server.ir.graph import Node
 
-# Where a line starts, and its text without the blanks around it. Plain, since each parse makes them all.
+# Where a line starts, and its text without the blanks around it. A plain tuple, for speed.
 Line = tuple[int, str]
 # A line's last lowering, after the operand types and sources that it holds for.
 Memo = tuple[list[Typed | None], Sources, Lowered]
@@ -48,7 +48,7 @@ class Body:
 
 
 @dataclass
-class Reusable:
+class RlxParseCache:
     parsed: dict[str, Statement | Problem | None] = field(default_factory=dict)  # by a line's text
     lowered: dict[str, Memo] = field(default_factory=dict)
     bodies: list[Body] = field(default_factory=list)

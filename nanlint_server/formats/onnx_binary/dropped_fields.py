@@ -9,7 +9,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_FIELDS
 
-# Any other field, one that a later ONNX adds included, is an extra. A type that is not listed is kept whole.
+# Any other field, one that a later ONNX adds included, is dropped. A type that is not listed is kept whole.
 _KEPT = {
     "ModelProto": {*HEADER_FIELDS, "ir_version", "opset_import", "graph", "functions", "metadata_props"},
     "GraphProto": {"name", "node", "initializer", "sparse_initializer", "input", "output", "value_info"},
@@ -32,7 +32,7 @@ _KEPT = {
 _NOUNS = {"ValueInfoProto": "value", "Dimension": "dim"}
 
 
-def extras_of(proto: onnx.ModelProto) -> dict[str, list[str]]:
+def dropped_fields(proto: onnx.ModelProto) -> dict[str, list[str]]:
     """For each kind of thing that is left out or changed, such as "node `doc_string`", who has it."""
     found = defaultdict(list)
     for what, owner in _walk(proto, ""):
