@@ -12,7 +12,7 @@ from nanlint_server.analysis.runs import NodeRun, Replay
 from nanlint_server.analysis.subgraphs import outputs_of, through_subgraphs, walked
 from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact, fact
 from nanlint_server.facts.taints import Origin
-from nanlint_server.faults import own_fault
+from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Value
@@ -203,7 +203,7 @@ class Walk:
         except Stopped:
             raise
         except Exception as error:
-            failure = Failure("not-analysed", own_fault(f"the analysis of `{node.spelling}`", error))
+            failure = Failure("not-analysed", internal_error(f"the analysis of `{node.spelling}`", error))
             step = Inferred(operands, (UNKNOWN,) * len(node.outputs), (failure,))
         if None in key:
             step = _with_undefined(step, node, scope)

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from nanlint_server.cli import flags
-from nanlint_server.cli.terminal import complain
+from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
+from nanlint_server.reports.registry import formats_of
 
 if TYPE_CHECKING:
-    from nanlint_server.cli.check_file import Request
+    from nanlint_server.cli.check_file import CheckRequest
 
-FORMATS = ("text", "concise", "json", "sarif", "github")
 
 _NEW_OBJECTS_PER_COLLECTION = 2_000_000
 
@@ -23,7 +23,7 @@ _NEW_OBJECTS_PER_COLLECTION = 2_000_000
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH", help="a file, a folder to search (default: .), or - for stdin")
-    add("--format", choices=FORMATS, default="text", help="how findings are printed (default: text)")
+    flags.add_format(parser, "check", "how findings are printed (default: text)")
     add("--select", action="append", default=[], metavar="R,R", help="report only these rules")
     add("--ignore", action="append", default=[], metavar="R,R", help="turn these rules off")
     add("--fail-on", choices=("error", "warning"), default="error", help="what exits with 1 (default: error)")
@@ -63,13 +63,13 @@ def _check_combination(args: Namespace) -> None:
         "--watch needs files or folders, not stdin": args.watch and reads_stdin,
         "--stdin-filename needs `-` among the paths": args.stdin_filename and not reads_stdin,
         f"--diff prints a patch, so it cannot print --format {args.format}": args.diff
-        and args.format not in FORMATS[:2],
+        and not formats_of("check")[args.format].allows_diff,
         "--fix prints the fixed text of stdin, so `-` must be the only path": args.fix
         and not args.diff
         and reads_stdin
         and len(args.paths) > 1,
         f"--jobs takes a whole number above 0, not `{args.jobs}`": args.jobs is not None
-        and not (args.jobs.isdecimal() and len(args.jobs) < 10 and int(args.jobs)),
+        and not (flags.is_whole_number(args.jobs, most_digits=9) and int(args.jobs)),
         "a path is empty": "" in args.paths,
     }
     for message, applies in refusals.items():
@@ -81,14 +81,14 @@ def _check_combination(args: Namespace) -> None:
         complain("reading the graph from the terminal; end it with Ctrl-D", "hint")
 
 
-def _request(args: Namespace) -> "Request":
-    from nanlint_server.cli.check_file import Request
+def _request(args: Namespace) -> "CheckRequest":
+    from nanlint_server.cli.check_file import CheckRequest
     from nanlint_server.settings.model import from_caller
 
     settings = from_caller(
         {"--select": args.select, "--ignore": args.ignore}, flags.ranges(args), args.precision or ""
     )
-    return Request(
+    return CheckRequest(
         tuple(args.paths or ["."]),
         settings,
         args.format,

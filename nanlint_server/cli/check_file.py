@@ -3,30 +3,28 @@
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import TextIO
 
 from nanlint_server.cli.failures import describe
-from nanlint_server.cli.summary import Tally, tally_of
-from nanlint_server.cli.text_report import concise_line, render
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import Source, read_source, read_stream
+from nanlint_server.formats.files import SourceFile, read_source, read_stream
 from nanlint_server.lint.files import input_names, lint_source
-from nanlint_server.lint.json_form import check_json
 from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
+from nanlint_server.reports.check_result import Fixing, RenderedFile
+from nanlint_server.reports.registry import file_renderer
+from nanlint_server.reports.tally import Tally, tally_of
 from nanlint_server.settings.files import SettingsFile, nearest_file
 from nanlint_server.settings.model import Settings
 
-RECALLED_ERRORS = 5
-
 
 @dataclass(frozen=True)
-class Request:
+class CheckRequest:
     paths: tuple[str, ...]
     settings: Settings  # from the flags
     format: str
     fail_on: str
-    fixing: Literal["", "fix", "diff"]
+    fixing: Fixing
     unsafe: bool
     stdin_name: str | None
 
@@ -40,27 +38,25 @@ class Request:
 
 
 @dataclass
-class Outcome:
+class FileOutcome:
     name: str
     tally: Tally = field(default_factory=Tally)
     failure: str = ""
-    text: str = ""
-    json: dict[str, Any] = field(default_factory=dict)
+    rendered: RenderedFile | None = None
     output: bytes | str = b""  # a patch, or the fixed text of standard input
-    errors: list[str] = field(default_factory=list)  # the first few, a line each
     inputs: list[str] = field(default_factory=list)
     settings_file: SettingsFile | None = None
     weights: list[Path] = field(default_factory=list)  # the files that were looked for
 
 
-def failed(name: str, message: str) -> Outcome:
-    outcome = Outcome(name, failure=message)
+def failed(name: str, message: str) -> FileOutcome:
+    outcome = FileOutcome(name, failure=message)
     outcome.tally.counts.update(failures=1, unread=1)
     return outcome
 
 
-def check_file(request: Request, file: str, linter: Linter | None = None) -> Outcome:
-    """Never fails: whatever goes wrong costs this file only."""
+def check_file(request: CheckRequest, file: str, linter: Linter | None = None) -> FileOutcome:
+    """Any error becomes this file's `failure`, so the other files are still checked."""
     name = request.name_of(file)
     try:
         return _check(request, _read(request, file), file, linter)
@@ -70,15 +66,15 @@ def check_file(request: Request, file: str, linter: Linter | None = None) -> Out
         return failed(name, f"{name}: {describe(error)}")
 
 
-def _read(request: Request, file: str) -> Source:
+def _read(request: CheckRequest, file: str) -> SourceFile:
     if file != "-":
         return read_source(file)
     path = Path(request.stdin_name) if request.stdin_name else None
     return read_stream(sys.stdin.buffer, request.name_of(file), path)
 
 
-def _check(request: Request, source: Source, file: str, linter: Linter | None) -> Outcome:
-    outcome = Outcome(source.name, settings_file=nearest_file(source.name))
+def _check(request: CheckRequest, source: SourceFile, file: str, linter: Linter | None) -> FileOutcome:
+    outcome = FileOutcome(source.name, settings_file=nearest_file(source.name))
     settings = (outcome.settings_file.settings if outcome.settings_file else Settings()).merged(
         request.settings
     )
@@ -87,32 +83,21 @@ def _check(request: Request, source: Source, file: str, linter: Linter | None) -
     outcome.tally.add(tally_of(report))
     outcome.inputs = input_names(report)
     outcome.weights = list(source.weights.sought) if source.weights else []
-    if request.fixing == "diff":
-        return outcome
-    stream = request.stream
-    if request.format == "text":
-        outcome.text = render(source.name, report, stream)
-        errors = [finding for finding in report.findings if finding.severity == "error"]
-        outcome.errors = [
-            concise_line(source.name, report, each, stream) for each in errors[:RECALLED_ERRORS]
-        ]
-    elif request.format == "concise":
-        outcome.text = "".join(
-            concise_line(source.name, report, each, stream) + "\n" for each in report.findings
-        )
-    else:
-        outcome.json = check_json([(source.name, report)])
+    if request.fixing != "diff":
+        outcome.rendered = file_renderer(request.format)(source.name, report, request.stream)
     return outcome
 
 
-def _fix(request: Request, source: Source, file: str, settings: Settings, outcome: Outcome) -> Report | None:
-    """The report on the file as it now is, where fixing has made one."""
-    from nanlint_server.cli.diffs import patch, readable
+def _fix(
+    request: CheckRequest, source: SourceFile, file: str, settings: Settings, outcome: FileOutcome
+) -> Report | None:
+    """Fixes the file or makes its patch. Returns the report on the file as it now is, if that is known."""
     from nanlint_server.lint.fixing import fix_text
+    from nanlint_server.reports.diffs import patch, readable
 
     try:
         if source.binary:
-            # One that a folder holds is only checked, and the summary says how to fix it.
+            # A binary found in a folder is only checked. One that the user named is an error.
             if file in request.paths:
                 raise NanlintError(
                     f"{source.name} is a binary, and fixes are edits to text; "

@@ -11,12 +11,12 @@ import numpy as np
 from nanlint_server.engines import sizes as dims
 from nanlint_server.engines.base import RunError, Step, Unsupported, output_names
 from nanlint_server.engines.consumers import Consumer, Consumers
-from nanlint_server.engines.given import fit_given
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.engines.npz import load_npz
 from nanlint_server.engines.options import Options
 from nanlint_server.engines.specs import Spec, spec_of, tensor_type
 from nanlint_server.engines.stand_ins import StandIns, generator_for
+from nanlint_server.engines.user_inputs import fit_user_inputs
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model, Value
@@ -69,7 +69,7 @@ def make_inputs(
     given = load_npz(options.inputs) if isinstance(options.inputs, Path) else options.inputs
     stored = {name for model in models for name in model.graph.initializers}
     required = [value for value in maker.needed if not value.is_weight and value.name not in stored]
-    feeds, sizes = fit_given(given, inputs, required, options.dims)
+    feeds, sizes = fit_user_inputs(given, inputs, required, options.dims)
     absent = [value for value in maker.needed if value.is_weight and value.public_name not in feeds]
     return Inputs(feeds | maker.weights(absent, next(dims.choices(absent, sizes))), sizes, options.seed)
 

@@ -9,8 +9,8 @@ from pygls.exceptions import FeatureRequestError
 from pygls.lsp.server import LanguageServer
 
 from nanlint_server import __version__
-from nanlint_server.faults import own_fault
-from nanlint_server.lsp.analyst import Analyst
+from nanlint_server.internal_errors import internal_error
+from nanlint_server.lsp.analysis_thread import AnalysisThread
 from nanlint_server.lsp.document import Document
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.preferences import Preferences
@@ -26,7 +26,7 @@ class Session(LanguageServer):
 
     def __init__(self) -> None:
         super().__init__("nanlint", __version__, protocol_cls=Protocol)
-        self.analyst = Analyst()
+        self.analysis_thread = AnalysisThread()
         self.documents: dict[str, Document] = {}
         self.preferences = Preferences()
         self._complaints: set[str] = set()
@@ -53,12 +53,12 @@ class Session(LanguageServer):
     def report_server_error(self, error: Exception, source: Any) -> None:
         """pygls would show a pop-up for each keystroke."""
         if source is not FeatureRequestError:
-            own_fault("a notification", error)
+            internal_error("a notification", error)
 
     def open(self, item: types.TextDocumentItem) -> None:
         self.close(item.uri)
         document = self.documents[item.uri] = Document(
-            item, self.encoding, self.analyst, self.protocol.send_json
+            item, self.encoding, self.analysis_thread, self.protocol.send_json
         )
         document.settings, messages = self._settings_for(document)
         document.analyse()
@@ -93,10 +93,10 @@ class Session(LanguageServer):
             try:
                 self.refresh()
             except Exception as error:
-                own_fault("watching the settings files", error)
+                internal_error("watching the settings files", error)
 
     def _settings_for(self, document: Document) -> tuple[Settings, list[str]]:
-        settings, messages = for_file(document.path) if document.path else (Settings(), [])
+        settings, messages = for_file(document.path)
         return settings.merged(self.preferences.lint), messages
 
     def _complain(self, messages: list[str]) -> None:

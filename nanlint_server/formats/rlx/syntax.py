@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from nanlint_server.formats.rlx.dtypes import dtype_text, type_text
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir.dims import Dim
-from nanlint_server.ir.graph import Node, Site, Value
+from nanlint_server.ir.graph import Graph, Model, Node, Site, Value
 from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Layout, Span, TextEdit
 
@@ -17,10 +17,11 @@ _DIRECTIVE = re.compile(r"//[ \t]*nanlint:(.*)")
 class Rlx(Syntax):
     name = "rlx"
     comment = "//"
+    numbers_values = True
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         from nanlint_server.formats.rlx.graphs import FileReader
-        from nanlint_server.formats.rlx.state import Line, Reusable
+        from nanlint_server.formats.rlx.parse_cache import Line, RlxParseCache
 
         # For each graph, its lines and the place to report that it has none.
         sections: list[tuple[list[Line], Span]] = [([], Span(0, min(len(text), 1)))]
@@ -39,8 +40,8 @@ class Rlx(Syntax):
                 directives.append(
                     Directive(Span(start, start + len(line)), found.group(1).strip(), alone=True)
                 )
-        old = previous and previous.reusable
-        reader = FileReader(old if isinstance(old, Reusable) else Reusable())
+        old = previous and previous.cache
+        reader = FileReader(old if isinstance(old, RlxParseCache) else RlxParseCache())
         models = tuple(reader.model(*section) for section in sections)
         return Parsed(self, text, models, reader.problems, directives, reader.kept, reader.unread)
 
@@ -62,6 +63,15 @@ class Rlx(Syntax):
         from nanlint_server.formats.rlx.edits import write_repair
 
         return write_repair(parsed, site, repair, names)
+
+    def count_nodes(self, graph: Graph) -> int:
+        """Inputs are statements too, and one statement may be lowered to several nodes."""
+        return len(graph.inputs) + sum(not node.is_inner for node in graph.nodes)
+
+    def to_onnx(self, model: Model) -> tuple[Model, dict[str, list[str]]]:
+        from nanlint_server.formats.rlx.export import standalone
+
+        return standalone(model)
 
 
 RLX = Rlx()

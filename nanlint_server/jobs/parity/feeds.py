@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nanlint_server.engines.given import fit_given
 from nanlint_server.engines.inputs import Inputs
-from nanlint_server.engines.options import Options
+from nanlint_server.engines.user_inputs import fit_user_inputs
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Block, Model, Value
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.words import listed
 
@@ -58,12 +58,12 @@ def feeds_for(side: Side, inputs: Inputs) -> dict[str, Any]:
     declared = side.model.graph.inputs
     own = {v.public_name: inputs.feeds[v.public_name] for v in declared if v.public_name in inputs.feeds}
     try:
-        return fit_given(own, declared, [], {})[0]
+        return fit_user_inputs(own, declared, [], {})[0]
     except NanlintError as error:
         raise NanlintError(f"{side.file} cannot take the first graph's inputs: {error}") from None
 
 
-def reproducing_flags(options: Options, inputs: Inputs) -> str:
+def reproducing_flags(options: JobOptions, inputs: Inputs) -> str:
     words = ["--seed", str(inputs.seed)]
     if isinstance(options.inputs, Path):
         words += ["--inputs", str(options.inputs)]

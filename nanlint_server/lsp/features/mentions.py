@@ -7,8 +7,7 @@ from typing import NamedTuple
 from nanlint_server.formats.onnx_text.cursor import WORD, unquote
 from nanlint_server.ir.graph import Function, Graph, Node, Placed, Site, Value, graphs_of
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.features.context import call_in
-from nanlint_server.lsp.features.view import View, holds, outward, placed, subgraphs
+from nanlint_server.lsp.features.view import View, absolute_span, enclosing_graphs, holds, subgraphs
 
 _RANGE_COMMENT = re.compile(r'nanlint:\s*range\s+("(?:[^"\\]|\\.)*"|\S+)')
 _DECLARED_NAME = re.compile(rf'\s*{WORD}(?:\s*\[[^\]]*\]\s*|\s+)({WORD}|"(?:[^"\\\n]|\\.)*")')
@@ -21,7 +20,7 @@ class Mention(NamedTuple):
     site: Site | None  # None in a comment
 
 
-class Named(NamedTuple):
+class ScopedValue(NamedTuple):
     """A value, told apart from its namesakes by the graph that defines it."""
 
     owner: Placed
@@ -37,7 +36,7 @@ def mentions_in(view: View, graph: Graph, site: Site) -> list[Mention]:
         names = names or [(item.name, span) for span in layout.outputs]
         outputs, inputs = (names, []) if item.tensor or item in graph.inputs else ([], names)
     elif item.broken is not None:
-        call = call_in(view, item.broken)
+        call = view.language.read_statement(item.broken)
         outputs, inputs = call.outputs, call.operands
     else:
         lowering = item.lowering
@@ -55,7 +54,7 @@ def op_in(view: View, site: Site) -> tuple[str, Span] | None:
     """The op of a statement, with its domain."""
     item, span = site.item, view.layout(site).op
     if item.broken is not None and isinstance(item, Node):
-        call = call_in(view, item.broken)
+        call = view.language.read_statement(item.broken)
         name, span = call.op, call.op_span
     elif isinstance(item, Value):
         name = "Param" if item.is_weight else "Input"
@@ -76,12 +75,12 @@ def _defines(graph: Graph, name: str) -> bool:
     )
 
 
-def value_at(view: View, offset: int) -> Named | None:
+def value_at(view: View, offset: int) -> ScopedValue | None:
     for model in view.parsed.models[:1]:
         main = Placed(model.graph, 0)
         for mention in range_comments(view, main):
             if holds(mention.span, offset):
-                return Named(main, mention)
+                return ScopedValue(main, mention)
     place = view.place_at(offset)
     site = place and view.site_at(place, offset)
     if not place or not site:
@@ -89,7 +88,9 @@ def value_at(view: View, offset: int) -> Named | None:
     found = next((each for each in mentions_in(view, place.graph, site) if holds(each.span, offset)), None)
     if not found:
         return None
-    return Named(next((each for each in outward(place) if _defines(each.graph, found.name)), place), found)
+    return ScopedValue(
+        next((each for each in enclosing_graphs(place) if _defines(each.graph, found.name)), place), found
+    )
 
 
 def range_comments(view: View, main: Placed) -> Iterator[Mention]:
@@ -103,7 +104,7 @@ def range_comments(view: View, main: Placed) -> Iterator[Mention]:
 def mentions_of(view: View, owner: Placed, name: str) -> list[Mention]:
     """In the order of the text."""
     found = {each.span: each for each in _mentions_under(view, owner, name)}
-    if not view.is_rlx and owner.graph is view.parsed.models[0].graph:
+    if view.language.range_comments_use_value_names and owner.graph is view.parsed.models[0].graph:
         found |= {each.span: each for each in range_comments(view, owner) if each.name == name}
     return [found[span] for span in sorted(found)]
 
@@ -133,7 +134,7 @@ def function_named(view: View, place: Placed, op: str) -> Function | None:
 def function_at(view: View, offset: int) -> Function | None:
     """The local function that is defined or called there."""
     place = view.place_at(offset)
-    if place and not place.parent and holds(placed(place, place.graph.name_span), offset):
+    if place and not place.parent and holds(absolute_span(place, place.graph.name_span), offset):
         return place.function
     site = place and view.site_at(place, offset)
     op = site and op_in(view, site)

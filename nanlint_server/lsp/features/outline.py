@@ -14,9 +14,8 @@ from lsprotocol.types import SymbolKind
 from nanlint_server import limits
 from nanlint_server.ir.graph import Block, Node, Placed, Site, Value
 from nanlint_server.ir.source import Span
-from nanlint_server.lsp.features.context import call_in
-from nanlint_server.lsp.features.view import View, placed, subgraphs, tops
-from nanlint_server.lsp.templates import RANGE, JsonText, literal
+from nanlint_server.lsp.features.view import View, absolute_span, subgraphs, top_level_graphs
+from nanlint_server.lsp.json_templates import RANGE, JsonText, literal
 from nanlint_server.lsp.text import Json
 from nanlint_server.ops.resolved import is_constant
 from nanlint_server.words import plain
@@ -32,7 +31,7 @@ Entries = dict[Node | Value, _Entry | None]
 def symbols(view: View, known: Entries, nested: bool) -> JsonText | list[Json]:
     """`known` carries the entries over to the next call."""
     outline = _Outline(view, known)
-    graphs = [outline.graph(top, "") for model in view.parsed.models for top in tops(model)]
+    graphs = [outline.graph(top, "") for model in view.parsed.models for top in top_level_graphs(model)]
     known.clear()
     known.update(outline.used)
     tree = f"[{','.join(filter(None, graphs))}]" % tuple(view.text.coordinates(outline.offsets))
@@ -64,10 +63,10 @@ class _Outline:
         self.offsets: list[int] = []  # for the templates so far, in their order
 
     def graph(self, place: Placed, detail: str) -> str:
-        graph, span = place.graph, placed(place, place.graph.span)
+        graph, span = place.graph, absolute_span(place, place.graph.span)
         if not span:
             return ""
-        self.offsets += (*span, *(placed(place, graph.name_span) or (span.start, span.start)))
+        self.offsets += (*span, *(absolute_span(place, graph.name_span) or (span.start, span.start)))
         children = []
         blocks: tuple[Block[Any], ...] = graph.inputs, graph.values, graph.nodes
         for block in blocks:
@@ -111,6 +110,6 @@ class _Outline:
         if not item.layout and (found := _PLAIN_NODE.match(view.parsed.text, start)):
             return template, found.end() - start, found.start(1) - start, found.end(1) - start
         layout = view.layout(site)
-        outputs = call_in(view, item.broken).outputs if item.broken else []
+        outputs = view.language.read_statement(item.broken).outputs if item.broken else []
         name = next(iter(layout.outputs or [span for _, span in outputs]), Span(0, 0))
         return template, layout.length, *name

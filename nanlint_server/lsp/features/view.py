@@ -4,26 +4,29 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Parsed
-from nanlint_server.ir.graph import Block, Graph, Model, Placed, Site
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Placed, Site, graphs_of
 from nanlint_server.ir.source import Layout, Span, TextEdit
 from nanlint_server.lint.report import Report
 from nanlint_server.lsp.text import Json, Text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
 
+if TYPE_CHECKING:
+    from nanlint_server.lsp.languages.base import Language
+
 SMALL_FILE = 100_000  # characters; such a file is analysed afresh within a moment
 
 
 def holds(span: Span | None, offset: int) -> bool:
-    """A cursor just after a word is still on it."""
+    """Whether `offset` is in the span or at its end, since a cursor just after a word is still on it."""
     return span is not None and span.start <= offset <= span.end
 
 
-def tops(model: Model) -> list[Placed]:
+def top_level_graphs(model: Model) -> list[Placed]:
     """The main graph and the functions."""
     return [Placed(model.graph, 0), *(Placed(each.graph, 0, function=each) for each in model.functions)]
 
@@ -34,7 +37,7 @@ def subgraphs(place: Placed, index: int) -> list[Placed]:
     return [Placed(graph, base, place, index, place.function) for _, graph in nodes[index].attributes.graphs]
 
 
-def outward(place: Placed) -> Iterator[Placed]:
+def enclosing_graphs(place: Placed) -> Iterator[Placed]:
     """A graph, then the graphs around it."""
     around: Placed | None = place
     while around:
@@ -42,7 +45,7 @@ def outward(place: Placed) -> Iterator[Placed]:
         around = around.parent
 
 
-def placed(place: Placed, span: Span | None) -> Span | None:
+def absolute_span(place: Placed, span: Span | None) -> Span | None:
     """One of a graph's own spans, counted from the start of the file."""
     return span and span.shifted(place.base or 0)
 
@@ -52,11 +55,28 @@ def index_at(place: Placed, block: Block[Any], offset: int) -> int:
     return bisect_right(block.starts, offset - (place.base or 0)) - 1
 
 
+def nodes_in(place: Placed, span: Span) -> Iterator[tuple[Node, Site]]:
+    """The written nodes of a graph that reach into `span`."""
+    nodes = place.graph.nodes
+    for index in range(max(index_at(place, nodes, span.start), 0), index_at(place, nodes, span.end) + 1):
+        if not nodes[index].is_inner:
+            yield nodes[index], Site(nodes[index], nodes.start(index, place.base))
+
+
+def bodies(model: Model) -> Iterator[tuple[Placed, Span, Span]]:
+    """Each graph that has a body, with the span of the whole graph and that of its body."""
+    for place in graphs_of(model):
+        span, body = absolute_span(place, place.graph.span), absolute_span(place, place.graph.body_span)
+        if span and body:
+            yield place, span, body
+
+
 @dataclass(frozen=True)
 class View:
     uri: str
     version: int | None  # None for an editor that takes edits without one
     text: Text
+    language: "Language"
     report: Report
     findings: Sequence[Finding]  # those of the report, and those of commands
     settings: Settings
@@ -70,10 +90,6 @@ class View:
     def parsed(self) -> Parsed:
         return self.report.parsed
 
-    @property
-    def is_rlx(self) -> bool:
-        return self.parsed.syntax.name == "rlx"
-
     def spell(self, name: str) -> str:
         return self.parsed.syntax.spell_name(name)
 
@@ -85,14 +101,14 @@ class View:
         return {"documentChanges": [{"textDocument": document, "edits": changes}]}
 
     def blocks(self, graph: Graph) -> tuple[Block[Any], ...]:
-        """The written statements. RLX's type notes only repeat its nodes."""
-        notes = () if self.is_rlx else (graph.values,)
-        return graph.nodes, graph.inputs, graph.outputs, *notes
+        """The graph's lists of statements that are written in the file."""
+        values = (graph.values,) if self.language.writes_value_list else ()
+        return graph.nodes, graph.inputs, graph.outputs, *values
 
     def place_at(self, offset: int) -> Placed | None:
         """The innermost graph there."""
         place = None
-        choices = [top for model in self.parsed.models for top in tops(model)]
+        choices = [top for model in self.parsed.models for top in top_level_graphs(model)]
         while inner := next((each for each in choices if self._encloses(each, offset)), None):
             place = inner
             index = index_at(place, place.graph.nodes, offset)
@@ -100,7 +116,7 @@ class View:
         return place
 
     def _encloses(self, place: Placed, offset: int) -> bool:
-        span = placed(place, place.graph.span)
+        span = absolute_span(place, place.graph.span)
         if span and offset >= span.end and not self.parsed.text.endswith("}", 0, span.end):
             # A graph that is not closed yet goes on through the blank lines after it.
             return not self.parsed.text[span.end : offset].strip()
@@ -121,7 +137,7 @@ class View:
         return Span(0, self.layout(site).length).shifted(site.start or 0)
 
     def model_of(self, place: Placed) -> Model:
-        *_, top = outward(place)
+        *_, top = enclosing_graphs(place)
         models = self.parsed.models
         return next(model for model in models if model.graph is top.graph or top.function in model.functions)
 

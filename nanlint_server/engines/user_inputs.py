@@ -15,7 +15,7 @@ from nanlint_server.ir.types import Type
 from nanlint_server.settings.values import one_of
 
 
-def fit_given(
+def fit_user_inputs(
     given: Mapping[str, Any], inputs: Sequence[Value], required: Sequence[Value], pinned: Mapping[str, int]
 ) -> tuple[dict[str, Any], dict[str, int]]:
     """The values in their declared types, and the sizes that they give to named dims."""
