@@ -13,7 +13,7 @@ from nanlint_server.engines.base import RunError, Step, Unsupported, output_name
 from nanlint_server.engines.consumers import Consumer, Consumers
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.engines.npz import load_npz
-from nanlint_server.engines.options import Options
+from nanlint_server.engines.options import InputOptions
 from nanlint_server.engines.specs import Spec, spec_of, tensor_type
 from nanlint_server.engines.stand_ins import StandIns, generator_for
 from nanlint_server.engines.user_inputs import fit_user_inputs
@@ -42,7 +42,7 @@ class Inputs:
 
 def make_inputs(
     models: Sequence[Model],
-    options: Options,
+    options: InputOptions,
     stand_ins: StandIns,
     ranges: Ranges | None = None,
     on_step: Callable[[], None] = lambda: None,

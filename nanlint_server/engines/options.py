@@ -7,7 +7,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Options:
+class InputOptions:
     inputs: Path | Mapping[str, Any] | None = None  # a .npz file, or the arrays themselves
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)

@@ -78,6 +78,8 @@ class Syntax(ABC):
     name: str  # "onnx", "rlx" or "binary"
     comment: str  # what starts a comment
     is_binary = False
+    has_header = True  # the file itself states its opsets
+    has_decimal_literals = True  # a literal is written as the number that its author meant
     numbers_values = False  # a value's name is an id, which says nothing of the value in another file
 
     @abstractmethod

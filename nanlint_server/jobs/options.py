@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nanlint_server.engines.options import Options
+from nanlint_server.engines.options import InputOptions
 from nanlint_server.errors import NanlintError
 from nanlint_server.settings.values import as_float, bounds, one_of, precision_name
 
@@ -22,7 +22,7 @@ PROBE_OPTIONS = ("precision", "budget", "witness", *_INPUT_OPTIONS)
 
 
 @dataclass(frozen=True)
-class JobOptions(Options):
+class JobOptions(InputOptions):
     """None stands for an option that was not given. The jobs look up the names of engines and the like."""
 
     transform: str | None = None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.syntax import Directive, Parsed
 from nanlint_server.ir.source import Span, line_end, line_start
+from nanlint_server.rules.bad_setting import RULE
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.comments import Ignore, IgnoreFile, Precision, Range, parse_directive
 from nanlint_server.settings.model import Settings
@@ -53,7 +54,7 @@ def read_comments(parsed: Parsed) -> CommentSettings:
                     for rule in rules:
                         ignored.setdefault(rule, []).append(_covered_line(parsed.text, directive))
         except NanlintError as error:
-            findings.append(Finding("bad-setting", "warning", directive.span, "", str(error)))
+            findings.append(Finding(RULE.name, RULE.severity, directive.span, "", str(error)))
     return CommentSettings(Settings(ignore=off, ranges=ranges, precision=precision), ignored, findings)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Iterator
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
+from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.values import no_input_for_range
 
-# A finding of one of these rules means that the file was not checked in full.
-UNFINISHED_RULES = frozenset({"bad-weights", "not-analysed"})
+UNFINISHED_RULES = frozenset(name for name, rule in RULES.items() if rule.unfinished)
 
 
 def lint_source(source: SourceFile, settings: Settings, linter: Linter | None = None) -> Report:

@@ -21,6 +21,7 @@ from nanlint_server.rules.births import Case, cases, ending, extent, operand_val
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.review import Review, shown
+from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stable_forms import remedy
 
 
@@ -59,4 +60,7 @@ def _message(case: Case) -> str:
 def check(review: Review) -> Iterator[Finding]:
     for case in cases(review, "always"):
         severity = "hint" if _is_idiom(case) else case.severity
-        yield case.finding("always-non-finite", severity, _message(case), *remedy(case.scope, case.position))
+        yield case.finding(RULE.name, severity, _message(case), *remedy(case.scope, case.position))
+
+
+RULE = Rule("always-non-finite", "error", __doc__, check)

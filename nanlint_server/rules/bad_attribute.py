@@ -14,11 +14,12 @@ from nanlint_server.ops.resolved import resolve
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.refusals import attribute_layout, refused, with_guess
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.spelling import nearest
 
 
 def check(review: Review) -> Iterator[Finding]:
-    for scope, site, index, refusal in review.refusals("bad-attribute"):
+    for scope, site, index, refusal in review.refusals(RULE.name):
         finding, node, name = refused(review, scope, site, index, refusal), site.item, refusal.attribute
         schema = resolve(node, scope.opsets).schema if isinstance(node, Node) else None
         layout = attribute_layout(review, site, name)
@@ -69,3 +70,6 @@ def _numbers(values: tuple[object, ...], wanted: str) -> str:
         return ""
     listed = ", ".join(f"{number}.0" if wanted.startswith("float") else str(number) for number in whole)
     return f" = [{listed}]" if wanted.endswith("s") else f" = {listed}" if len(whole) == 1 else ""
+
+
+RULE = Rule("bad-attribute", "error", __doc__, check, structural=True)

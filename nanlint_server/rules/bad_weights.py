@@ -10,7 +10,11 @@ from collections.abc import Iterator
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.not_analysed import failures
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 
 
 def check(review: Review) -> Iterator[Finding]:
-    return failures(review, "bad-weights")
+    return failures(review, RULE.name)
+
+
+RULE = Rule("bad-weights", "error", __doc__, check, unfinished=True)

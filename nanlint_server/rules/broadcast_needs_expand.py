@@ -21,6 +21,7 @@ from nanlint_server.ops.broadcasts import stretched_axes
 from nanlint_server.ops.events import Stretch
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review, shown
+from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stretches import expansion, is_fixed, operands_of, outer_size, result_shape
 
 
@@ -54,7 +55,7 @@ def _finding(review: Review, scope: Scope, site: Site, index: int, stretch: Stre
         hint = "a backend that wants equal shapes needs an `Expand`"
     repair = expansion(scope, index, stretched)
     return review.finding(
-        "broadcast-needs-expand",
+        RULE.name,
         "warning" if wrong else "hint",
         scope,
         site,
@@ -88,3 +89,6 @@ def _condition(shape: Shape, result: Shape) -> str:
     )
     terms = dict.fromkeys(" or ".join(names) + " > 1" for names in named)
     return f" (wrong when {' and '.join(terms)})" if terms else ""
+
+
+RULE = Rule("broadcast-needs-expand", "warning", __doc__, check)

@@ -14,6 +14,7 @@ from nanlint_server.ir.repairs import SqueezeOperand
 from nanlint_server.ops.events import Stretch
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review, shown
+from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stretches import expansion, operands_of, outer_size, result_shape
 
 
@@ -51,8 +52,11 @@ def check(review: Review) -> Iterator[Finding]:
             f"{shown(scope, operand.name)} {shape_text(operand.shape)}" for operand in operands
         )
         yield review.finding(
-            "broadcast-outer", "warning", scope, site, review.span(site, "call"),
+            RULE.name, "warning", scope, site, review.span(site, "call"),
             f"{sides} gives {shape_text(result)}: every pair along {size}, not one result for each",
             hint=f"squeeze {name} or unsqueeze {shown(scope, flat.name)}, so that the ranks agree",
             fixes=tuple(fixes), group=" against ".join(shape_text(operand.shape) for operand in operands),
         )  # fmt: skip
+
+
+RULE = Rule("broadcast-outer", "warning", __doc__, check)

@@ -14,6 +14,7 @@ from nanlint_server.rules.births import cases, ending, extent, operand_values
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stable_forms import remedy
 
 
@@ -22,4 +23,7 @@ def check(review: Review) -> Iterator[Finding]:
         op = case.scope.graph.nodes[case.position].spelling
         message = f"`{op}` of constants gives {kinds_text(case.birth.kinds)}{extent(case.birth)}"
         message += operand_values(case) + ending(case)
-        yield case.finding("non-finite-fold", case.severity, message, *remedy(case.scope, case.position))
+        yield case.finding(RULE.name, case.severity, message, *remedy(case.scope, case.position))
+
+
+RULE = Rule("non-finite-fold", "error", __doc__, check)

@@ -19,6 +19,7 @@ from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.literal_fixes import made_finite
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 
 
 def check(review: Review) -> Iterator[Finding]:
@@ -51,3 +52,6 @@ def check(review: Review) -> Iterator[Finding]:
         yield case.finding(
             "non-finite-literal", severity, message, hint, made_finite(case.scope, case.site, title, largest)
         )
+
+
+RULE = Rule("non-finite-literal", "error", __doc__, check)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from nanlint_server.ops.events import Failure
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 
 
 def failures(review: Review, rule: str) -> Iterator[Finding]:
@@ -19,4 +20,7 @@ def failures(review: Review, rule: str) -> Iterator[Finding]:
 
 
 def check(review: Review) -> Iterator[Finding]:
-    return failures(review, "not-analysed")
+    return failures(review, RULE.name)
+
+
+RULE = Rule("not-analysed", "error", __doc__, check, unfinished=True)

@@ -20,6 +20,7 @@ from nanlint_server.rules.describe import kinds_text, number_text
 from nanlint_server.rules.findings import Finding, Severity
 from nanlint_server.rules.literal_fixes import made_finite
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stable_forms import remedy
 
 
@@ -55,4 +56,7 @@ def check(review: Review) -> Iterator[Finding]:
         fixes = made_finite(case.scope, case.site, f"Clamp it to the range of {narrow}", largest)
         fixes = remedy(case.scope, case.position)[1] if computed else fixes
         severity: Severity = "hint" if _is_harmless(case) else "warning"
-        yield case.finding("precision-overflow", severity, message, hint, fixes)
+        yield case.finding(RULE.name, severity, message, hint, fixes)
+
+
+RULE = Rule("precision-overflow", "warning", __doc__, check)

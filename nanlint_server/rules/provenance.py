@@ -1,9 +1,9 @@
 """Where a NaN or Inf ends up, and the statements on its way."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
-from nanlint_server import limits
 from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.taints import Origin
 from nanlint_server.ir import dtypes
@@ -13,6 +13,7 @@ from nanlint_server.ops.hazards import StoredVariance, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import kinds_text, number_text
 from nanlint_server.rules.findings import PathStep, Severity
+from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.review import Review
 
 _CAUSES = 6
@@ -28,7 +29,7 @@ class Fate(NamedTuple):
         return "warning" if self.verdict == "undecided" and not intended else "hint"
 
 
-class Place(NamedTuple):
+class Definition(NamedTuple):
     scope: Scope
     site: Site
     name: str
@@ -45,7 +46,7 @@ def fates(review: Review) -> dict[Origin, Fate]:
     return found
 
 
-def trail(scope: Scope, name: str, origin: Origin) -> Iterator[Place]:
+def trail(scope: Scope, name: str, origin: Origin) -> Iterator[Definition]:
     """From a value back to where its NaN or Inf is born, by the shortest hops."""
     seen = set()
     while (found := scope.definition(name)) and (found[0], name) not in seen:
@@ -56,7 +57,7 @@ def trail(scope: Scope, name: str, origin: Origin) -> Iterator[Place]:
             node = scope.parent.graph.nodes[scope.holder]
             scope = scope.parent
         else:
-            yield Place(scope, site, name)
+            yield Definition(scope, site, name)
             if not isinstance(node, Node) or (origin.scope == scope.id and origin.name in node.outputs):
                 return
         following = _spoiled_operand(scope, node, origin)
@@ -78,9 +79,9 @@ def _spoiled_operand(scope: Scope, node: Node, origin: Origin) -> tuple[Scope, s
     return min(spoiled, key=lambda c: (not c[2].proven, c[0] is not scope, c[0].producers.get(c[1], -1)))[:2]
 
 
-def _causes(scope: Scope, node: Node) -> list[Place]:
+def _causes(scope: Scope, node: Node) -> list[Definition]:
     """The constants and the intended Infs that a culprit's operands come from, the furthest first."""
-    places: dict[tuple[Scope, str], Place] = {}
+    places: dict[tuple[Scope, str], Definition] = {}
     variance = hazard_in(entry_of(node), StoredVariance)
     pending = [(scope, name) for name in ([node.inputs[variance.operand]] if variance else node.inputs)]
     for owner, name in pending:
@@ -90,13 +91,13 @@ def _causes(scope: Scope, node: Node) -> list[Place]:
             steps = list(trail(owner, name, meant[0]))
             places.update(((place.scope, place.name), place) for place in steps[: _CAUSES - 1] + steps[-1:])
         elif found and known.is_constant and len(places) < _CAUSES and (found[0], name) not in places:
-            places[found[0], name] = Place(*found, name)
+            places[found[0], name] = Definition(*found, name)
             pending += [(found[0], source) for source in getattr(found[1].item, "inputs", ())]
     furthest_first = reversed(places.values())
     return sorted(furthest_first, key=lambda p: (p.scope is scope, p.scope.producers.get(p.name, -1)))
 
 
-def _note(place: Place) -> str:
+def _note(place: Definition) -> str:
     known = place.scope.fact(place.name)
     if known.is_constant and known.bounds.low == known.bounds.high and not known.bounds.nan:
         return f"is {number_text(known.bounds.low)}"
@@ -114,31 +115,26 @@ def _note(place: Place) -> str:
 
 def path_of(review: Review, scope: Scope, site: Site, birth: Birth, fate: Fate) -> tuple[PathStep, ...]:
     item = site.item
-    causes = _causes(scope, item) if isinstance(item, Node) else []
-    steps = [
-        PathStep(p.site.item.value, review.span(p.site, "name"), "cause", _note(p))
-        for p in causes
+    causes = [
+        Waypoint(p.site, p.site.item.value, _note(p))
+        for p in (_causes(scope, item) if isinstance(item, Node) else [])
         if _named(p)
     ]
-    verb = "holds" if birth.cause == "literal" else "gives"
-    steps.append(
-        PathStep(item.value, review.span(site, "name"), "culprit", f"{verb} {kinds_text(birth.kinds)}")
+    culprit = Waypoint(
+        site, item.value, f"{'holds' if birth.cause == 'literal' else 'gives'} {kinds_text(birth.kinds)}"
     )
     places = list(trail(review.analysis.root, fate.output, birth.origin))[::-1] if fate.output else []
-    carriers = [place for place in places if _named(place) and place.site.item.value != item.value]
-    if len(carriers) > limits.PATH_STEPS:
-        del carriers[limits.PATH_STEPS // 2 : -limits.PATH_STEPS // 2]
-    for place in carriers:
-        span, node = review.span(place.site, "name"), place.site.item
-        if place is places[-1]:
-            note = "is spoiled" if fate.verdict == "reaches" else "may be spoiled"
-            steps.append(PathStep(place.name, span, "output", f"this output {note}"))
-        else:
-            steps.append(
-                PathStep(place.name, span, "carrier", f"`{getattr(node, 'spelling', '')}` passes it on")
-            )
-    return tuple(steps)
+    passed = [place for place in places if _named(place) and place.site.item.value != item.value]
+    carriers = [
+        Waypoint(p.site, p.name, f"`{getattr(p.site.item, 'spelling', '')}` passes it on") for p in passed
+    ]
+    output = None
+    if passed and passed[-1] is places[-1]:
+        output = carriers.pop()._replace(
+            note=f"this output {'is' if fate.verdict == 'reaches' else 'may be'} spoiled"
+        )
+    return build_path(partial(review.span, part="name"), causes, culprit, carriers, output)
 
 
-def _named(place: Place) -> bool:
+def _named(place: Definition) -> bool:
     return not (isinstance(place.site.item, Node) and place.site.item.is_inner)

@@ -7,3 +7,7 @@ does, `Tanh(Inf)` does not.
 The fix writes a stable form where one exists (`LogSoftmax` for `Log(Softmax)`, `Softplus` for
 `Log(1 + Exp)`, a finite mask value), and otherwise guards the operand.
 """
+
+from nanlint_server.rules.rule import Rule
+
+RULE = Rule("reachable-non-finite", "warning", __doc__)

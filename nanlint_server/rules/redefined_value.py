@@ -9,8 +9,12 @@ from collections.abc import Iterator
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.refusals import all_refused
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 
 
 def check(review: Review) -> Iterator[Finding]:
-    for finding in all_refused(review, "redefined-value"):
+    for finding in all_refused(review, RULE.name):
         yield finding._replace(hint="a value is defined once: give this one a new name")
+
+
+RULE = Rule("redefined-value", "error", __doc__, check, structural=True)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.rule import Rule
 
 
 def from_reader(parsed: Parsed) -> Iterator[Finding]:
@@ -18,3 +19,6 @@ def from_reader(parsed: Parsed) -> Iterator[Finding]:
     for rule, span, message, hint, value, fix in parsed.problems:
         fixes = (Fix(fix[0], "safe", None, fix[1]),) if fix else ()
         yield Finding(rule, "error", span, value, message, hint, fixes=fixes)
+
+
+RULE = Rule("syntax", "error", __doc__, structural=True)

@@ -8,7 +8,11 @@ from collections.abc import Iterator
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.refusals import all_refused
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 
 
 def check(review: Review) -> Iterator[Finding]:
-    return all_refused(review, "type-mismatch")
+    return all_refused(review, RULE.name)
+
+
+RULE = Rule("type-mismatch", "error", __doc__, check, structural=True)

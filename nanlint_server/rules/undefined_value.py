@@ -12,6 +12,7 @@ from nanlint_server.ir.graph import Node
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.refusals import refused, with_guess
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.spelling import nearest
 
 # Each suggestion searches every name, so a file full of undefined ones gets only a few.
@@ -30,7 +31,7 @@ def check(review: Review) -> Iterator[Finding]:
     unread = "\n".join(review.parsed.unread)
     words = set(re.findall(r"\w+", unread))
     guesses: dict[tuple[Scope, str], str | None] = {}
-    for scope, site, index, refusal in review.refusals("undefined-value"):
+    for scope, site, index, refusal in review.refusals(RULE.name):
         item = site.item
         name = item.inputs[refusal.operand or 0] if isinstance(item, Node) else item.name
         # Text that did not parse may be where it is defined.
@@ -44,7 +45,11 @@ def check(review: Review) -> Iterator[Finding]:
                 message=f"`{name}` is used before it is defined", hint="move its node above this one"
             )
         else:
-            if (scope, name) not in guesses and len(guesses) < _SUGGESTIONS and review.syntax.name != "rlx":
+            if (
+                (scope, name) not in guesses
+                and len(guesses) < _SUGGESTIONS
+                and not review.syntax.numbers_values
+            ):
                 guesses[scope, name] = nearest(name, _visible(scope, index))
             guess = guesses.get((scope, name))
             yield (
@@ -52,3 +57,6 @@ def check(review: Review) -> Iterator[Finding]:
                 if guess
                 else finding
             )
+
+
+RULE = Rule("undefined-value", "error", __doc__, check, structural=True)

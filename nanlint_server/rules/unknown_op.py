@@ -14,6 +14,7 @@ from nanlint_server.ops.schemas import imports_standard, latest_opset, ops_at, v
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.refusals import refused, with_guess
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.spelling import nearest
 
 _SUGGESTIONS = 12
@@ -25,7 +26,7 @@ def check(review: Review) -> Iterator[Finding]:
     yield from _missing_import(review)
     guesses: dict[str, str | None] = {}
     domains = set()
-    for scope, site, index, refusal in review.refusals("unknown-op"):
+    for scope, site, index, refusal in review.refusals(RULE.name):
         finding, node, opset = refused(review, scope, site, index, refusal), site.item, scope.opsets[""]
         if not isinstance(node, Node):
             continue
@@ -56,7 +57,7 @@ def _missing_import(review: Review) -> Iterator[Finding]:
     """One finding for a header that lacks the standard opset or the IR version, not one for each node."""
     model, text = review.analysis.model, review.parsed.text
     graph, imported = model.graph, imports_standard(model.opsets)
-    if (imported and model.ir_version) or review.syntax.name == "rlx" or review.parsed.unread:
+    if (imported and model.ir_version) or not review.syntax.has_header or review.parsed.unread:
         return
     if not imported and any(node.op and not node.domain for node in graph.nodes):
         message = 'the standard ops are not imported: `opset_import` has no entry for the domain `""`'
@@ -72,7 +73,7 @@ def _missing_import(review: Review) -> Iterator[Finding]:
             (Fix("Add a header", "guess", None, edit),),
         )
     yield Finding(
-        "unknown-op",
+        RULE.name,
         "error",
         graph.name_span,
         graph.name,
@@ -80,3 +81,6 @@ def _missing_import(review: Review) -> Iterator[Finding]:
         f"start the file with `{_HEADER}`",
         fixes=fixes,
     )
+
+
+RULE = Rule("unknown-op", "error", __doc__, check, structural=True)

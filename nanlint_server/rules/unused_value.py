@@ -11,6 +11,7 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.repairs import Remove
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review
+from nanlint_server.rules.rule import Rule
 
 
 def _dead_nodes(scope: Scope) -> list[int]:
@@ -57,7 +58,7 @@ def _in_scope(review: Review, scope: Scope) -> Iterator[Finding]:
             fixes.append(Fix(title, "safe", site, Remove(), scope.opsets, tuple(others)))
         message = f"no output depends on `{nodes[index].value}`"
         span = review.span(site, "name" if nodes[index].attributes.graphs else "statement")
-        yield review.finding("unused-value", "hint", scope, site, span, message, fixes=tuple(fixes))
+        yield review.finding(RULE.name, "hint", scope, site, span, message, fixes=tuple(fixes))
 
 
 def _only_for(last: int, sources: dict[int, set[int]], readers: Counter[int]) -> list[int]:
@@ -69,3 +70,6 @@ def _only_for(last: int, sources: dict[int, set[int]], readers: Counter[int]) ->
             if gone[source] == readers[source]:
                 found.append(source)
     return found[1:]
+
+
+RULE = Rule("unused-value", "hint", __doc__, check)

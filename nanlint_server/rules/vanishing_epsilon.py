@@ -15,6 +15,7 @@ ones to 0.
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -26,10 +27,12 @@ from nanlint_server.ops.events import Vanished
 from nanlint_server.ops.hazards import Epsilon, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import number_text
-from nanlint_server.rules.findings import Finding, Fix, PathStep
+from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.guards import Read, guard_and_protected, guard_behind, protected_op
 from nanlint_server.rules.literal_fixes import rewritten
+from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.review import Review, shown
+from nanlint_server.rules.rule import Rule
 
 _NOT_ZERO = re.compile(r"^[^eE]*[1-9]")
 _SUGGESTED_EPSILON = 1e-5
@@ -60,7 +63,7 @@ def _uses(review: Review, scope: Scope, site: Site, name: str, event: Vanished) 
 
 def _underflowed(review: Review, site: Site) -> bool:
     """Whether a literal that is 0 was written as a small number."""
-    if site.start is None or review.syntax.name != "onnx":
+    if site.start is None or not review.syntax.has_decimal_literals:
         return False
     data = review.parsed.layout(site.item, site.start).data
     return bool(data and _NOT_ZERO.match(review.parsed.text[slice(*data.shifted(site.start))][:80]))
@@ -80,7 +83,7 @@ def _of_norm(review: Review, scope: Scope, site: Site, node: Node, event: Vanish
     can_rewrite = not (node.lowering or scope.function or node.operation.domain or any(node.outputs[1:]))
     fix = Fix(title, "unsafe", site, Rewrite(node.op, node.inputs, attributes, event.dtype), scope.opsets)
     return review.finding(
-        "vanishing-epsilon",
+        RULE.name,
         "warning",
         scope,
         site,
@@ -114,15 +117,14 @@ def _of_guard(
     is_constant = scope.fact(name).is_constant
     message = f"the {'guard' if is_constant else 'floor of'} {shown(scope, name)} {_loss(review, event)}"
     message += f", so the `{protected.node.spelling}` that gives `{protected.node.value}` can meet 0"
-    lost = PathStep(site.item.value, review.span(site, "name"), "culprit", f"is 0 in {narrow}")
-    guarding = guard.node.value, review.span(guard.site, "name")
-    if is_constant:
-        start = lost, PathStep(*guarding, "carrier", f"`{guard.node.spelling}` guards nothing")
-    else:
-        start = PathStep(*guarding, "cause", "sets the floor"), lost._replace(note=f"can be 0 in {narrow}")
-    note = f"`{protected.node.spelling}` can meet 0"
+    lost = Waypoint(site, site.item.value, f"{'is' if is_constant else 'can be'} 0 in {narrow}")
+    guarding = Waypoint(guard.site, guard.node.value, f"`{guard.node.spelling}` guards nothing")
+    meeting = Waypoint(protected.site, protected.node.value, f"`{protected.node.spelling}` can meet 0")
+    causes, carriers = (
+        ([], [guarding, meeting]) if is_constant else ([guarding._replace(note="sets the floor")], [meeting])
+    )
     return review.finding(
-        "vanishing-epsilon",
+        RULE.name,
         "warning",
         scope,
         site,
@@ -130,6 +132,9 @@ def _of_guard(
         message,
         hint=f"use at least {number_text(safe)}" + f", or keep this part in {wide}" * (narrow != wide),
         group=f"a guard that is 0 in {narrow}",
-        path=(*start, PathStep(protected.node.value, review.span(protected.site, "name"), "carrier", note)),
+        path=build_path(partial(review.span, part="name"), causes, lost, carriers, None),
         fixes=_raised(guard, safe),
     )
+
+
+RULE = Rule("vanishing-epsilon", "warning", __doc__, check)

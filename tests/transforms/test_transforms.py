@@ -5,7 +5,7 @@ import pytest
 from support.transformed import assert_same_bits, check, ops_of, outputs_of, valid_model
 
 from nanlint_server.engines.inputs import make_inputs
-from nanlint_server.engines.options import Options
+from nanlint_server.engines.options import InputOptions
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.onnx_binary.proto import to_proto
@@ -85,7 +85,7 @@ def example(name):
 
 
 def feeds_for(model):
-    return make_inputs([model], Options(), StandIns()).feeds
+    return make_inputs([model], InputOptions(), StandIns()).feeds
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)

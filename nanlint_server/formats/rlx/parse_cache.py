@@ -18,7 +18,7 @@ Line = tuple[int, str]
 Memo = tuple[list[Typed | None], Sources, Lowered]
 
 
-class Entry(NamedTuple):
+class CachedLine(NamedTuple):
     start: int
     line: str
     statement: Statement
@@ -33,9 +33,9 @@ class Body:
     nodes: Sequence[Node]
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CachedLine]:
         pairs = zip(self.lines, self.statements, strict=True)
-        return [Entry(*line, statement) for line, statement in pairs if isinstance(statement, Statement)]
+        return [CachedLine(*line, statement) for line, statement in pairs if isinstance(statement, Statement)]
 
     @cached_property
     def types(self) -> dict[str, Typed]:

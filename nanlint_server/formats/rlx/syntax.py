@@ -17,6 +17,8 @@ _DIRECTIVE = re.compile(r"//[ \t]*nanlint:(.*)")
 class Rlx(Syntax):
     name = "rlx"
     comment = "//"
+    has_header = False
+    has_decimal_literals = False
     numbers_values = True
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from nanlint_server import limits
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
@@ -18,9 +17,10 @@ from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
 from nanlint_server.rules.literal_fixes import made_finite
+from nanlint_server.rules.paths import Waypoint, build_path
+from nanlint_server.rules.reachable_non_finite import RULE
 from nanlint_server.rules.stable_forms import remedy
 
-RULE = "reachable-non-finite"
 _ECHO_REACH = 3
 
 
@@ -64,7 +64,17 @@ def finding_of(
     where = f"`{item.value}`" + (f" in `{scope.graph.name}`" if scope and scope.parent else "")
     path = _path(fault, side, output)
     return Finding(
-        RULE, severity, side.span(birth.site), item.value, message, hint, path, fixes, "", where, statement
+        RULE.name,
+        severity,
+        side.span(birth.site),
+        item.value,
+        message,
+        hint,
+        path,
+        fixes,
+        "",
+        where,
+        statement,
     )
 
 
@@ -144,29 +154,28 @@ def _finite(scope: Scope, literal: Site, limit: float) -> tuple[Fix, ...]:
 
 
 def _path(fault: Fault, side: Side, output: str) -> tuple[PathStep, ...]:
-    birth = fault.birth
-    steps: dict[object, PathStep] = {}
-    for position, site in enumerate(birth.cause.sites() if birth.cause else ()):
-        note = "passes the Inf on" if position else "holds the Inf"
-        steps[statement_of(site)] = PathStep(site.item.value, side.span(site), "cause", note)
-    born = f"{number_text(birth.sample.value)} is born here"
-    steps.pop(statement_of(birth.site), None)
-    steps[statement_of(birth.site)] = PathStep(birth.site.item.value, side.span(birth.site), "culprit", born)
-    for site in fault.trail.sites():
-        steps.setdefault(
-            statement_of(site), PathStep(site.item.value, side.span(site), "carrier", "passes it on")
+    birth, own = fault.birth, statement_of(fault.birth.site)
+    causes = {
+        statement_of(site): Waypoint(
+            site, site.item.value, "passes the Inf on" if position else "holds the Inf"
         )
-    path = list(steps.values())
-    carriers = [index for index, step in enumerate(path) if step.role == "carrier"]
-    if len(carriers) > limits.PATH_STEPS:
-        del path[carriers[limits.PATH_STEPS // 2] : carriers[-limits.PATH_STEPS // 2]]
-    if fault.expected is not None and path[-1].role == "carrier":
-        path[-1] = path[-1]._replace(note="makes it finite, and wrong")
-    if path[-1].value != output:
+        for position, site in enumerate(birth.cause.sites() if birth.cause else ())
+        if statement_of(site) != own
+    }
+    culprit = Waypoint(birth.site, birth.site.item.value, f"{number_text(birth.sample.value)} is born here")
+    passed = {statement_of(site): site for site in fault.trail.sites()}
+    carriers = [
+        Waypoint(site, site.item.value, "passes it on")
+        for key, site in passed.items()
+        if key != own and key not in causes
+    ]
+    if carriers and fault.expected is not None:
+        carriers[-1] = carriers[-1]._replace(note="makes it finite, and wrong")
+    end = None
+    if (carriers[-1] if carriers else culprit).value != output:
         outputs = side.model.graph.outputs
-        span = side.span(Site(outputs[fault.output], outputs.start(fault.output)))
-        return *path, PathStep(output, span, "output", "the output")
-    if path[-1].role == "carrier":
-        note = "the output" if fault.expected is None else f"{path[-1].note}: the output"
-        path[-1] = path[-1]._replace(role="output", note=note)
-    return tuple(path)
+        end = Waypoint(Site(outputs[fault.output], outputs.start(fault.output)), output, "the output")
+    elif carriers:
+        last = carriers.pop()
+        end = last._replace(note="the output" if fault.expected is None else f"{last.note}: the output")
+    return build_path(side.span, list(causes.values()), culprit, carriers, end)

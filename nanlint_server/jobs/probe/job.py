@@ -21,7 +21,7 @@ from nanlint_server.jobs.parity.feeds import reproducing_flags
 from nanlint_server.jobs.parity.sides import read_checked, side_of
 from nanlint_server.jobs.probe.budget import Budget, OutOfTime
 from nanlint_server.jobs.probe.climb import Space
-from nanlint_server.jobs.probe.findings import RULE, finding_of, with_echoes
+from nanlint_server.jobs.probe.findings import finding_of, with_echoes
 from nanlint_server.jobs.probe.judge import Fault, Judge
 from nanlint_server.jobs.probe.result import Ending, ProbeResult, RiskyOp, Verdict, Witness
 from nanlint_server.jobs.probe.risks import scopes_by_path
@@ -29,6 +29,7 @@ from nanlint_server.jobs.probe.search import Search, statement_of
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.lint.comments import read_comments
+from nanlint_server.rules.reachable_non_finite import RULE
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted
@@ -179,7 +180,7 @@ class _Job:
 
     def result(self, ending: Ending) -> ProbeResult:
         scopes = scopes_by_path(self.analysis.root)
-        severity = self.settings.severity_of(RULE, "warning")
+        severity = self.settings.severity_of(RULE.name, RULE.severity)
         faults = sorted(self.search.faults.values(), key=lambda fault: fault.birth.site.start or 0)
         stand_ins = self.stand_ins.names
         pairs = [
