@@ -7,14 +7,14 @@ from typing import Any
 from nanlint_server.ir.graph import Node, Operation
 from nanlint_server.ops.entry import Entry
 from nanlint_server.ops.registry import NOTHING_KNOWN, find_entry
-from nanlint_server.ops.schemas import Schema, lookup, opset_of, saved_as_standard, versions_of
+from nanlint_server.ops.schemas import Schema, opset_of, schema_of, versions_of
 
 Opsets = Mapping[str, int]
 
 
 @lru_cache(maxsize=4096)
 def _definition(domain: str, name: str, version: int) -> tuple[Schema | None, Entry, Mapping[str, Any]]:
-    schema = lookup(name, version, domain) or (None if domain else saved_as_standard(name))
+    schema = schema_of(name, version, domain)
     if schema is None:
         return None, NOTHING_KNOWN, {}
     # The default of an attribute that a later opset adds is what the op did before.

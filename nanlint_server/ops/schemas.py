@@ -103,9 +103,16 @@ def lookup(op: str, opset: int, domain: str = "") -> Schema | None:
     return _schema_in(_table(opset, domain), op, opset, domain)
 
 
-def saved_as_standard(op: str) -> Schema | None:
-    """One of the ops of its own that onnxruntime's optimiser saves under the standard domain."""
-    return _schema_in(_stored("onnxruntime"), op, 1, "")
+def schema_of(op: str, opset: int, domain: str = "") -> Schema | None:
+    """As `lookup`, but also for the ops in `ops_saved_as_standard`."""
+    return lookup(op, opset, domain) or (
+        None if domain else _schema_in(_stored("onnxruntime"), op, opset, "")
+    )
+
+
+def ops_saved_as_standard() -> list[str]:
+    """The ops of its own that onnxruntime's optimiser saves under the standard domain."""
+    return list(_stored("onnxruntime")["domains"][""])
 
 
 @lru_cache(maxsize=256)

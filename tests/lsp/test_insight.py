@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support.editing import LEAK, case, onnx, rlx
+from support.editing import LEAK, case, onnx, rlx, shipped
 from support.files import model_path
 
 from nanlint_server.lsp.markup import block, prose
@@ -45,6 +45,16 @@ def hover(document):
             ["axis: int = -1", "the dimension Softmax will be performed on"],
         ),
         (onnx("  y = Ge|mm(x, "), ["General Matrix multiplication"]),
+        (
+            shipped("  y = com.microsoft.MatMul|NBits(x, "),
+            ["bits: int = 4", "block_size", "**Inputs**", "onnxruntime's own"],
+        ),
+        (
+            shipped("  y = com.microsoft.FusedMatMul <al|pha = 2.0> (x, x)"),
+            ["alpha: float = 1.0", "Scalar multiplier"],
+        ),
+        (shipped("  y = Simplified|LayerNormalization(x, x)"), ["epsilon: float", "onnxruntime's own"]),
+        (shipped("  y = ai.onnx.ml.Sca|ler(x)"), ["offset", "Rescale input data"]),
         (TWO_CALLS.replace("Neg(a)", "Neg(|a)"), ["float[2,3]", "int64[5]"]),
         (TWO_CALLS.replace("Leak(x)", "Le|ak(x)"), ["local.Leak <slope> (a) => (b)"]),
         (onnx("  y = Relu(x)  # nanlint: ignore unused-|value"), ["output"]),

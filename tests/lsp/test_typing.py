@@ -1,7 +1,7 @@
 """Completion and signature help. `|` is the cursor."""
 
 import pytest
-from support.editing import LEAK, chain, onnx, rlx
+from support.editing import LEAK, chain, onnx, rlx, shipped
 
 BRANCH = """  a = Neg(x)
   y = If (x) <then_branch = t () => (r) {
@@ -22,6 +22,20 @@ def items(document):
         (onnx("  a = Sof|\n  y = Neg(a)"), "Softmax", "a = Softmax"),
         (onnx("  y = Sof|(x)"), "Softmax", "y = Softmax(x)"),
         (onnx("  y = Sof|").rstrip("}\n"), "Softmax", "y = Softmax"),
+        (
+            shipped("  y = com.microsoft.Skip|"),
+            "com.microsoft.SkipLayerNormalization",
+            "y = com.microsoft.SkipLayerNormalization",
+        ),
+        (shipped("  y = Simp|"), "SimplifiedLayerNormalization", "y = SimplifiedLayerNormalization"),
+        (shipped("  y = ai.onnx.ml.|"), "ai.onnx.ml.Scaler", "y = ai.onnx.ml.Scaler"),
+        (
+            shipped("  y = com.microsoft.MatMulNBits <bl|"),
+            "block_size",
+            "y = com.microsoft.MatMulNBits <block_size = ",
+        ),
+        (onnx("  y = Pad <mode = |> (x)"), "edge", 'y = Pad <mode = "edge"> (x)'),
+        (onnx('  y = Pad <mode = "re|"> (x)'), "reflect", 'y = Pad <mode = "reflect"> (x)'),
         (onnx("  y = local.L|", functions=LEAK), "local.Leak", "y = local.Leak"),
         (onnx("  y = local.Leak <|", functions=LEAK), "slope", "y = local.Leak <slope = "),
         (onnx("  y = Gemm <alpha = 1.0, tr|> (x, x)"), "transB", "y = Gemm <alpha = 1.0, transB = > (x, x)"),
@@ -97,7 +111,7 @@ def test_completion_offers_only(opened, text, labels):
 
 def test_ops_are_those_of_the_files_opset_and_have_a_manual(client, opened):
     offered = items(opened(onnx("  y = |").replace(": 20", ": 13")))
-    assert "Gelu" not in offered
+    assert offered.keys().isdisjoint(["Gelu", "com.microsoft.Gelu", "SimplifiedLayerNormalization"])
     resolved = client.request("completionItem/resolve", offered["Relu"])
     assert "rectified linear" in resolved["documentation"]["value"]
 

@@ -15,6 +15,11 @@ def onnx(body, inputs="float[2,3] x", outputs="float[2,3] y", values="", functio
     return f"{HEADER}g ({inputs}) => ({outputs})\n{stored}{{\n{body}\n}}\n{functions}"
 
 
+def shipped(body):
+    """A graph that imports the domains of optimised and of classical models."""
+    return onnx(body).replace('"" : 20', '"" : 20, "com.microsoft" : 1, "ai.onnx.ml" : 3')
+
+
 def rlx(body):
     return f'graph @g {{\n  %0 = {{"Input":{{"name":"x"}}}} : [2, 3] f32\n{body}\n}}\n'
 

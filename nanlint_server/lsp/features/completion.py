@@ -112,6 +112,9 @@ def _in_statement(view: View, cursor: CursorContext) -> Iterable[Suggestion]:
             for name, code in dtypes.BY_NAME.items()
             if code
         )
+    if call.slot == "attribute-value" and (signature := view.language.signature(view, place, call.op)):
+        choices = signature.choices.get("".join(call.attributes[-1:]), ())
+        return (Suggestion(choice, Kind.EnumMember, text=f'"{choice}"') for choice in choices if choice)
     return ()
 
 

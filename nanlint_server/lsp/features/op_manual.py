@@ -1,15 +1,17 @@
-"""ONNX's own description of an op, as Markdown."""
+"""ONNX's or onnxruntime's own description of an op, as Markdown."""
 
 import inspect
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 from nanlint_server.lsp.markup import code
+from nanlint_server.ops.schemas import MICROSOFT, lookup
 
 _NATIVE = "onnx.onnx_cpp2py_export"
 
@@ -28,13 +30,27 @@ def _definitions() -> Any:
     return sys.modules.get(f"{_NATIVE}.defs") or import_module("onnx.defs")
 
 
+def _onnx_schema(name: str, opset: int, domain: str) -> Any:
+    defs = _definitions()
+    try:
+        return defs.get_schema(name, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+@cache
+def _runtime_schemas() -> dict[tuple[str, str], Any]:
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    return {(each.domain, each.name): each for each in get_all_operator_schema() if each.since_version == 1}
+
+
 def op_manual(op: str, opset: int, attribute: str = "") -> str:
     """`op` includes its domain. With `attribute`, only the text on that."""
-    defs = _definitions()
     domain, _, name = op.rpartition(".")
-    try:
-        schema = defs.get_schema(name, opset, domain)
-    except (defs.SchemaError, TypeError):
+    is_onnx = domain != MICROSOFT and lookup(name, opset, domain)
+    schema = _onnx_schema(name, opset, domain) if is_onnx else _runtime_schemas().get((domain, name))
+    if schema is None:
         return ""
     attributes: dict[str, str] = {name: spec.description for name, spec in schema.attributes.items()}
     if attribute:
@@ -50,7 +66,8 @@ def op_manual(op: str, opset: int, attribute: str = "") -> str:
         "Types": types,
     }
     version = f"Version {schema.since_version} of the op, in opset {opset}."
-    return "\n\n".join([inspect.cleandoc(schema.doc or ""), *_lists(sections), version])
+    origin = version if is_onnx else "This op is onnxruntime's own, and other runtimes may lack it."
+    return "\n\n".join([inspect.cleandoc(schema.doc or ""), *_lists(sections), origin])
 
 
 def _lists(sections: dict[str, dict[str, str]]) -> Iterator[str]:

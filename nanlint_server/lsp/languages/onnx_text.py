@@ -17,8 +17,9 @@ from nanlint_server.lsp.features.view import View, absolute_span, bodies, index_
 from nanlint_server.lsp.languages.base import Hints, Language, Suggestion
 from nanlint_server.lsp.languages.partial_statement import NAME, OPEN_STRING, PartialStatement, Slot
 from nanlint_server.lsp.languages.signature import Signature, of_function, of_schema
+from nanlint_server.ops.registry import find_entry
 from nanlint_server.ops.resolved import is_constant
-from nanlint_server.ops.schemas import lookup, ops_at
+from nanlint_server.ops.schemas import MICROSOFT, lookup, ops_at, ops_saved_as_standard, schema_of
 
 _ENTRY_START = re.compile(r"[(<,]\s*(?:#.*\n\s*)*(\w*)\Z")
 _HEADER = re.compile(r"^[ \t]*(<.*>)", re.S | re.M)
@@ -92,8 +93,9 @@ class OnnxTextLanguage(Language):
             return of_function(function)
         domain, _, name = op.rpartition(".")
         opset = view.opsets(place).get(domain)
-        schema = lookup(name, opset, domain) if opset else None
-        return of_schema(op, schema) if schema else None
+        if not opset or not (schema := schema_of(name, opset, domain)):
+            return None
+        return of_schema(op, schema)._replace(choices=find_entry(domain, name, opset).choices)
 
     def op_suggestions(self, view: View, place: Placed) -> Iterator[Suggestion]:
         for function in view.model_of(place).functions:
@@ -105,8 +107,16 @@ class OnnxTextLanguage(Language):
                     overload and view.spell(overload),
                 )
                 yield Suggestion(qualified(*function.key), Kind.Function, "local function", spelled)
-        opset = view.opsets(place).get("", 0)
-        yield from (Suggestion(op, Kind.Function, opset=opset) for op in ops_at(opset))
+        opsets = view.opsets(place)
+        for domain, opset in sorted(opsets.items()):
+            yield from (
+                Suggestion(qualified(domain, op, ""), Kind.Function, opset=opset)
+                for op in ops_at(opset, domain)
+            )
+        if MICROSOFT in opsets:
+            standard = opsets.get("", 0)
+            own = (op for op in ops_saved_as_standard() if not lookup(op, standard))
+            yield from (Suggestion(op, Kind.Function, opset=standard) for op in own)
 
     def attribute_start(self, name: str) -> str:
         return f"{print_name(name)} = "

@@ -1,6 +1,7 @@
 """What an op or a local function takes, as hover, completion and signature help show it."""
 
 import json
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nanlint_server.formats.onnx_text.printer import print_float
@@ -18,6 +19,7 @@ class Signature(NamedTuple):
     summary: str = ""
     schema: Schema | None = None
     example: str = ""  # the op as a file would write it, where the name alone does not show that
+    choices: Mapping[str, Sequence[str]] = {}  # the values that each string attribute can have
 
     def shown(self) -> tuple[str, list[tuple[int, int]]]:
         """One line, and where each attribute and then each operand is in it."""
