@@ -208,7 +208,8 @@ def test_the_ops_that_onnxruntime_saves_under_the_standard_domain(op):
     text = f"""<ir_version: 7, opset_import: ["" : 11, "com.microsoft" : 1]>
         g (float[2,3] x, float[3] scale) => (float[2,3] y) {{ y = {op}(x, scale) }}"""
     assert onnxruntime.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
-    assert check(text).unknown_ops == {op: 1}
+    report = check(text)
+    assert (report.unknown_ops, report.analyses[0].root.facts["y"].shape) == ({}, (2, 3))
 
 
 def test_an_op_that_is_newer_than_the_opset():
