@@ -130,7 +130,7 @@ class Walk:
         environment, table = self.context(scope)
         known, remembered, record, noted = facts.get, table.get, steps.append, self.declarations.noted
         for node in run.nodes:
-            key = (node.operation, *map(known, node.inputs))
+            key = (node.key, *map(known, node.inputs))
             step = remembered(key) or self.compute(scope, node, key, environment, table, arguments)
             record(step)
             result = step.only
@@ -190,13 +190,13 @@ class Walk:
             and lookup(node.op, scope.opsets.get(node.domain, 0), node.domain)
         ):
             function = None
-        tensor = node.attributes.values.get("value") if is_constant(node) and len(node.outputs) == 1 else None
+        tensor = node.attributes.values.get("value") if len(node.outputs) == 1 else None
         try:
             if function or node.attributes.graphs:
                 step = self.descend(
                     scope, node, OpContext(node, operands, environment, scope.id), function, arguments
                 )
-            elif tensor is not None and getattr(tensor, "external", None):
+            elif tensor is not None and getattr(tensor, "external", None) and is_constant(node):
                 return self.declarations.stored(tensor, Origin(scope.id, node.outputs[0]), environment)
             else:
                 step = infer(node, operands, environment, scope.id)

@@ -1,6 +1,5 @@
 """Sizes that may be symbols: integer polynomials over named, data-dependent and unknown sizes."""
 
-import hashlib
 import math
 from collections.abc import Iterable
 from enum import IntEnum
@@ -191,12 +190,14 @@ def outgrows(a: Dim, b: Dim) -> bool:
 
 def derived(recipe: str, parts: Iterable[Dim | float | None], least: float, most: float) -> Sym:
     """A number that depends on these sizes in a way that is not followed. Equal recipes give one symbol."""
+    from hashlib import blake2b  # few graphs need it, and it is slow to import
+
     parts = list(parts)
     spelled = repr([recipe, *(part.key if isinstance(part, Sym) else part for part in parts)])
     named = sorted({atom for part in parts if isinstance(part, Sym) for atom in _named_in(part)})
     source = max(atom.source for atom in named)
     text = "?" if source is Source.UNKNOWN else f"f({','.join(atom.text for atom in named)})"
-    key = hashlib.blake2b(f"{spelled}{least}{most}".encode(), digest_size=8).hexdigest()
+    key = blake2b(f"{spelled}{least}{most}".encode(), digest_size=8).hexdigest()
     arguments = tuple(_sym({(atom,): 1}) for atom in named)
     return _sym({(Atom(key, text, source, least, most, "derived", arguments),): 1})
 

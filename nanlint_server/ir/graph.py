@@ -108,7 +108,7 @@ class Node:
     """
 
     __slots__ = (
-        "attributes", "broken", "domain", "inputs", "layout", "lowering", "name", "op", "operation",
+        "attributes", "broken", "domain", "inputs", "key", "layout", "lowering", "name", "op",
         "outputs", "overload",
     )  # fmt: skip
 
@@ -135,23 +135,27 @@ class Node:
         self.layout = layout  # readers may leave it to `Parsed.layout`
         self.lowering = lowering
         self.broken = broken
-        parts = (
+        count = len(inputs)
+        # The fields of `operation`. A plain tuple is quicker to make, and a model has thousands of nodes.
+        self.key = (
             op,
             "" if domain == "ai.onnx" else domain,
             overload,
             attributes,
-            len(inputs),
+            count,
             tuple([slot for slot, name in enumerate(inputs) if not name]) if "" in inputs else (),
             _ONE_RESULT if len(outputs) == 1 and outputs[0] else tuple(map(bool, outputs)),
-            len(inputs) == 2 and inputs[0] == inputs[1],
+            count == 2 and inputs[0] == inputs[1],
             lowering.op if lowering else "",
             lowering.fused if lowering else False,
         )
-        # A named tuple's own constructor is a Python function, and a model has thousands of nodes.
-        self.operation = tuple.__new__(Operation, parts)
+
+    @property
+    def operation(self) -> Operation:
+        return tuple.__new__(Operation, self.key)
 
     def replace(self, **changes: Any) -> "Node":
-        fields = {name: getattr(self, name) for name in self.__slots__ if name != "operation"}
+        fields = {name: getattr(self, name) for name in self.__slots__ if name != "key"}
         return Node(**fields | changes)
 
     @property

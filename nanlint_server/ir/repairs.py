@@ -19,8 +19,7 @@ class Operand(NamedTuple):
     shape: Shape | None
 
 
-@dataclass(frozen=True)
-class ExpandOperands:
+class ExpandOperands(NamedTuple):
     """Expands each of `stretched` to the shape that all of `operands` broadcast to."""
 
     stretched: tuple[Operand, ...]
@@ -29,21 +28,18 @@ class ExpandOperands:
     fixed: bool  # `target` is static, and the same wherever this statement runs
 
 
-@dataclass(frozen=True)
-class SqueezeOperand:
+class SqueezeOperand(NamedTuple):
     operand: Operand
     axes: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class ClampOperand:
+class ClampOperand(NamedTuple):
     operand: Operand
     low: float | None
     high: float | None
 
 
-@dataclass(frozen=True)
-class SetLiteral:
+class SetLiteral(NamedTuple):
     """Replaces the elements of an initializer or constant. `values` has its dtype and shape."""
 
     values: Callable[[], Array]
@@ -62,8 +58,7 @@ class Rewrite:
     dtype: int
 
 
-@dataclass(frozen=True)
-class RenameOperand:
+class RenameOperand(NamedTuple):
     """For a graph's output, renames the output itself."""
 
     old: str
@@ -75,8 +70,7 @@ class Remove:
     pass
 
 
-@dataclass(frozen=True)
-class ReplaceText:
+class ReplaceText(NamedTuple):
     span: Span  # counted from the statement's start
     text: str
 

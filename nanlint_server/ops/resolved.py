@@ -7,7 +7,7 @@ from typing import Any
 from nanlint_server.ir.graph import Node, Operation
 from nanlint_server.ops.entry import Entry
 from nanlint_server.ops.registry import NOTHING_KNOWN, find_entry
-from nanlint_server.ops.schemas import Schema, opset_of, schema_of, versions_of
+from nanlint_server.ops.schemas import Schema, later_defaults, opset_of, schema_of
 
 Opsets = Mapping[str, int]
 
@@ -17,15 +17,10 @@ def _definition(domain: str, name: str, version: int) -> tuple[Schema | None, En
     schema = schema_of(name, version, domain)
     if schema is None:
         return None, NOTHING_KNOWN, {}
-    # The default of an attribute that a later opset adds is what the op did before.
-    later = [each for each in versions_of(name, domain) if each.since > version]
-    defaults = {
-        attribute: spec.default
-        for each in (*reversed(later), schema)
-        for attribute, spec in each.attributes.items()
-        if spec.default is not None
+    stated = {
+        attribute: spec.default for attribute, spec in schema.attributes.items() if spec.default is not None
     }
-    return schema, find_entry(domain, name, version), defaults
+    return schema, find_entry(domain, name, version), later_defaults(name, version, domain) | stated
 
 
 class ResolvedOp:

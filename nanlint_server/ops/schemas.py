@@ -57,6 +57,7 @@ def _package(domain: str) -> str:
     return "onnxruntime" if domain == MICROSOFT else "onnx"
 
 
+@lru_cache(maxsize=256)
 def latest_opset(domain: str = "") -> int:
     """The newest opset in the stored tables, or 0 for a domain that they lack."""
     return int(_stored(_package(domain))["opsets"].get(domain, 0))
@@ -76,6 +77,7 @@ def _table(opset: int, domain: str) -> Any:
     return (_installed if is_newer else _stored)(_package(domain))
 
 
+@lru_cache(maxsize=256)
 def is_known_opset(opset: int, domain: str = "") -> bool:
     """False for an opset newer than the installed package. Its ops may have any signature."""
     return bool(opset <= _table(opset, domain)["opsets"].get(domain, 0))
@@ -125,6 +127,13 @@ def versions_of(op: str, domain: str = "") -> list[Schema]:
     """Every version of an op, the oldest first."""
     rows = reversed(_stored(_package(domain))["domains"].get(domain, {}).get(op, ()))
     return [schema for row in rows if (schema := lookup(op, row[0], domain))]
+
+
+def later_defaults(op: str, opset: int, domain: str) -> dict[str, Any]:
+    """The default of an attribute that a later opset adds is what the op did before. The nearest counts."""
+    rows = _stored(_package(domain))["domains"].get(domain, {}).get(op, ())
+    specs = (item for since, _, _, _, attributes, *_ in rows if since > opset for item in attributes.items())
+    return {name: default for name, (_, _, default) in specs if default is not None}
 
 
 def ops_at(opset: int, domain: str = "") -> list[str]:
