@@ -128,6 +128,12 @@ class Entry:
     sized_by_data: bool = False  # the values of its operands decide the result's shape
     fixed_types: bool = False  # its result's type does not follow its operands'
 
+    # NaN and Inf in attributes. Any that is not there by design is reported.
+    # Attributes of floats that `bounds` and `flow` get as constant operands, in the slots after the schema's.
+    stored: Sequence[str] = ()
+    # For an attribute's elements, flags those where a NaN or Inf marks a missing value or can do no harm.
+    by_design: Mapping[str, Callable[[OpContext, Array], Array]] = field(default_factory=dict)
+
     # Signature and shape. Without `shape`, ONNX's inference is asked, which knows no symbolic sizes.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each string attribute
     shape: Callable[[OpContext], PartialShape | list[PartialShape]] | None = None

@@ -43,6 +43,7 @@ class Birth(NamedTuple):
     from_zeros: bool = False
     replaces: tuple[Origin, ...] = ()  # the intended Infs that it takes over
     before: Array | None = None  # for "precision", the values as they were
+    attribute: str = ""  # for "literal", the attribute that holds it, unless that is the node's result
 
 
 class LostOrigins(NamedTuple):

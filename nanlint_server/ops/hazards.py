@@ -64,6 +64,7 @@ class Growth(NamedTuple):
     both_ways: bool = True  # large negative operands do it too
     limit: Callable[[float], float] | None = None  # the largest safe operand, given the type's largest value
     hint: str = ""  # may hold `{limit}`
+    when: Condition | None = None
 
 
 class Overflow(NamedTuple):

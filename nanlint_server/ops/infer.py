@@ -14,7 +14,8 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape, TooComplex
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node
-from nanlint_server.ops.births import from_bounds, from_values, quantised_by_zero
+from nanlint_server.ops.attribute_faults import read_attributes, unfollowed
+from nanlint_server.ops.births import from_bounds, from_values, quantised_by_zero, reassigned
 from nanlint_server.ops.broadcasts import stretch_of
 from nanlint_server.ops.common.bounds import bounds_of
 from nanlint_server.ops.common.float_sizes import float_size_items
@@ -113,12 +114,16 @@ def _results(op: OpContext) -> list[Fact]:
     folded = None if op.containers and any(op.containers.values()) else fold(op, shapes)
     if not folded and entry.flow is None and _may_meet_nan(op):
         _count_as_unmodelled(op)
-    return [
-        (_folded(op, index, shape, folded[index]) if folded else _computed(op, index, shape))
-        if named
-        else UNKNOWN
-        for index, (named, shape) in enumerate(zip(op.results, shapes, strict=True))
-    ]
+    births, results = read_attributes(op), [UNKNOWN] * len(shapes)
+    for index, shape in enumerate(shapes):
+        if op.results[index]:
+            own = unfollowed(op, births, index) if births else []
+            results[index] = (
+                _folded(op, index, shape, own, folded[index]) if folded else _computed(op, index, shape, own)
+            )
+    # They come last, since a node that has a birth is not searched for another.
+    op.events += births
+    return results
 
 
 def _may_meet_nan(op: OpContext) -> bool:
@@ -132,7 +137,7 @@ def _partial_shapes(op: OpContext) -> list[PartialShape]:
     if op.entry.shape:
         with suppress(TooComplex):
             found = op.entry.shape(op)
-    elif op.operation.domain != MICROSOFT:
+    elif op.operation.domain != MICROSOFT and not any("map" in known.container for known in op.operands):
         from nanlint_server.ops.reference_shapes import infer_with_onnx
 
         found = infer_with_onnx(op)
@@ -162,11 +167,11 @@ def _followed(op: OpContext, taints: list[Taint], shape: Shape | None) -> tuple[
     return worth_following(unproven_if_empty(taints, shape), op.events) if taints else ()
 
 
-def _folded(op: OpContext, index: int, shape: Shape | None, exact: Array) -> Fact:
+def _folded(op: OpContext, index: int, shape: Shape | None, own: list[Taint], exact: Array) -> Fact:
     dtype = op.dtypes[index]
     shape = shape if exact.size == 1 and not exact.ndim and shape != () else exact.shape
     values = at_precision(exact, dtype, op.environment)
-    found, taints = known_fact(dtype, shape, values), _inherited(op, index, shape)
+    found, taints = known_fact(dtype, shape, values), _inherited(op, index, shape) + own
     if dtype in dtypes.FLOATS:
         before = op[0].value if op.entry.casts and op[0].dtype in dtypes.FLOATS else exact
         op.events += vanished(before, values, op.environment.effective(dtype)) if before is not None else []
@@ -180,17 +185,21 @@ def _inherited(op: OpContext, index: int, shape: Shape | None) -> list[Taint]:
     return merged(op.entry.flow(op, index, shape)) if op.entry.flow else undecided(op)
 
 
-def _computed(op: OpContext, index: int, shape: Shape | None) -> Fact:
-    entry, dtype, taints = op.entry, op.dtypes[index], _inherited(op, index, shape)
+def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) -> Fact:
+    """`own` holds the taints from attributes that the entry's rules do not follow."""
+    entry, dtype, taints = op.entry, op.dtypes[index], _inherited(op, index, shape) + own
     if container := op.containers.get(index):
         taints = [scattered(taint, taint.proven) for taint in taints]
         return fact(
             dtype,
             shape,
-            bounds=of_dtype(dtype),
+            bounds=bounds_of(op, index),
             taints=worth_following(taints, op.events),
             container=container,
         )
+    if own and not all(taint.origin.intended for taint in own):
+        # The other rules take an attribute for a number, and cannot be trusted with a NaN.
+        return fact(dtype, shape, bounds=of_dtype(dtype), taints=_followed(op, taints, shape))
     with suppress(TooComplex):
         if entry.sizes and not taints and (found := symbolic_fact(op, index, shape)):
             return found
@@ -200,6 +209,8 @@ def _computed(op: OpContext, index: int, shape: Shape | None) -> Fact:
     elif index == 0 and is_float:
         op.events += _lost_guard(op, bounds)
         taints = from_bounds(op, taints, bounds, shape)
+    elif taints and is_float and op.dtypes[0] not in dtypes.FLOATS:
+        taints = reassigned(op, taints, shape, folded=False)
     followed, clean = _followed(op, taints, shape), None
     spoiled = any(operand.taints for operand in op.operands)
     if spoiled and not any(isinstance(event, Birth | LostOrigins) for event in op.events):

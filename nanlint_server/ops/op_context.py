@@ -123,6 +123,11 @@ class OpContext(ResolvedOp):
         scope, _, outputs = self.names.read()
         return Origin(scope, next(filter(None, outputs), ""), intended)
 
+    def attribute_origin(self, attribute: str, intended: bool) -> Origin:
+        """An attribute counts as a scope, so that its fault is judged apart from the node's others."""
+        scope, name, _ = self.origin()
+        return Origin(f"{scope}\0{attribute}", name, intended)
+
     def fresh(self, tag: object, source: Source = Source.UNKNOWN, at_least: int = 0) -> Sym:
         """A symbol for a size that only this node has."""
         scope, name, _ = self.origin()

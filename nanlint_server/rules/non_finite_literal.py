@@ -6,6 +6,9 @@ output, a warning where it may, and a hint where it is dropped.
 
 Weights in other files are scanned when they are present. The fix writes the largest finite value of
 the type for Inf, and 0 for NaN.
+
+The numbers in an op's attributes count too, such as a scale, an epsilon or the leaves of a tree, and get no
+fix. Left alone are an op's own marker for a missing value, and an Inf that is only a bound or a threshold.
 """
 
 from collections.abc import Iterator
@@ -13,12 +16,18 @@ from collections.abc import Iterator
 from nanlint_server.facts.classes import NAN
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
+from nanlint_server.ir.source import Span
 from nanlint_server.ops.events import Birth
-from nanlint_server.rules.births import cases, ending, extent
+from nanlint_server.rules.births import Case, cases, ending, extent
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.literal_fixes import made_finite
+from nanlint_server.rules.refusals import attribute_layout
 from nanlint_server.rules.review import Review
+
+_STORED_NAN = "a stored NaN usually comes from diverged training or a bad conversion"
+# A longer attribute is pointed at by its name.
+_SHORT_ATTRIBUTE = 80
 
 
 def check(review: Review) -> Iterator[Finding]:
@@ -29,12 +38,12 @@ def check(review: Review) -> Iterator[Finding]:
             birth.origin in blamed_elsewhere or (isinstance(item, Node) and item.is_inner)
         ):
             continue
+        if birth.attribute:
+            yield _in_attribute(case)
+            continue
         message = f"`{item.value}` holds {kinds_text(birth.kinds)}{extent(birth)}"
         if not birth.origin.intended:
-            hint, title = (
-                "a stored NaN usually comes from diverged training or a bad conversion",
-                "Write 0 for NaN",
-            )
+            hint, title = _STORED_NAN, "Write 0 for NaN"
         elif severity == "error":
             hint, title = "use a large finite value, or drop it before the output", ""
         else:
@@ -51,3 +60,20 @@ def check(review: Review) -> Iterator[Finding]:
         yield case.finding(
             "non-finite-literal", severity, message, hint, made_finite(case.scope, case.site, title, largest)
         )
+
+
+def _in_attribute(case: Case) -> Finding:
+    """It offers no fix: only the model's source knows what the number should be."""
+    birth, site = case.birth, case.site
+    holder = f"the attribute `{birth.attribute}` of `{getattr(site.item, 'spelling', '')}`"
+    message = f"{holder} holds {kinds_text(birth.kinds)}{extent(birth)}{ending(case)}"
+    hint = "unless it is meant, export the model again" if birth.origin.intended else _STORED_NAN
+    finding = case.finding("non-finite-literal", case.severity, message, hint, ())
+    # Constant operands have no part in it.
+    finding = finding._replace(path=tuple(step for step in finding.path if step.role != "cause"))
+    layout = attribute_layout(case.review, site, birth.attribute)
+    if layout is None or site.start is None:
+        return finding
+    whole = Span(layout.name_span.start, layout.value_span.end)
+    span = whole if whole.end - whole.start < _SHORT_ATTRIBUTE else layout.name_span
+    return finding._replace(span=span.shifted(site.start))
