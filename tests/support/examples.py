@@ -115,7 +115,7 @@ class Example:
         is_onnx = self.entry.domain != MICROSOFT and onnx.defs.has(self.entry.name, self.entry.domain)
         if is_onnx and not _is_valid(model):
             return False
-        self.run = runtime_for(model) or (is_onnx and _reference_for(model))
+        self.run = runtime_for(model) or (is_onnx and (_older_runtime_for(model) or _reference_for(model)))
         return bool(self.run)
 
 
@@ -140,6 +140,23 @@ def runtime_for(model):
     except Exception:
         return None
     return lambda feeds: session.run(None, feeds)
+
+
+def _older_runtime_for(model):
+    """onnxruntime at the op's previous version, where the later one only added types."""
+
+    def meaning(schema):
+        attributes = {name: each.default_value for name, each in schema.attributes.items()}
+        return schema.doc, attributes, [each.name for each in (*schema.inputs, *schema.outputs)]
+
+    node, older = model.graph.node[0], onnx.ModelProto.FromString(model.SerializeToString())
+    opset = next(each for each in older.opset_import if each.domain == node.domain)
+    schema = onnx.defs.get_schema(node.op_type, opset.version, node.domain)
+    opset.version = schema.since_version - 1
+    if not onnx.defs.has(node.op_type, opset.version, node.domain):
+        return None
+    before = onnx.defs.get_schema(node.op_type, opset.version, node.domain)
+    return runtime_for(older) if meaning(before) == meaning(schema) else None
 
 
 def _reference_for(model):
