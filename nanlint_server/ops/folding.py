@@ -10,6 +10,7 @@ from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.common.bounds import holds_only_numbers
 from nanlint_server.ops.common.moves import adds_zeros, moved_operands
 from nanlint_server.ops.events import Skipped
 from nanlint_server.ops.kernels import KernelError
@@ -59,7 +60,12 @@ def _may_fold(op: OpContext) -> bool:
     entry = op.entry
     if entry.random or entry.random_in_training or (op.operation.domain and not entry.kernel):
         return False
-    return all(op.dtypes) and (entry.foldable is None or entry.foldable(op))
+    if not all(op.dtypes):
+        return False
+    if entry.foldable:
+        return entry.foldable(op)
+    # What ONNX's reference makes of a NaN or Inf is an accident of NumPy, unless it only moves them.
+    return bool(entry.kernel or entry.move) or holds_only_numbers(op)
 
 
 def fold(op: OpContext, shapes: Sequence[Shape | None]) -> list[Array] | None:

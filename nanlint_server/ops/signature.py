@@ -6,6 +6,7 @@ from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Attribute
 from nanlint_server.ir.types import wrapped
+from nanlint_server.ops.common.checks import not_a_choice
 from nanlint_server.ops.events import Refusal, Refused, SpellDtype
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.schemas import Parameter, Schema, versions_of
@@ -157,6 +158,4 @@ def _attribute_value(op: OpContext, item: Attribute, kind: str) -> Iterator[Refu
         message = f"`{item.name}` of `{op.spelling}` has type {kind}, but this is {item.kind or 'untyped'}"
         yield Refusal("bad-attribute", message, attribute=item.name)
     elif choices and not item.ref and item.value not in choices:
-        hint = "it is one of " + ", ".join(f"`{choice}`" for choice in choices if choice)
-        message = f"`{item.name}` of `{op.spelling}` cannot be `{item.value[:60]}`"
-        yield Refusal("bad-attribute", message, attribute=item.name, hint=hint)
+        yield not_a_choice(op, item.name, item.value, choices)

@@ -53,6 +53,11 @@ def holds_no_nan(op: OpContext) -> bool:
     return not op[0].bounds.nan
 
 
+def holds_only_numbers(op: OpContext) -> bool:
+    """Where backends differ on what a NaN or Inf in any operand gives, only numbers are folded."""
+    return all(operand.bounds.finite for operand in op.operands if operand.dtype in dtypes.FLOATS)
+
+
 def zero_to_one(op: OpContext) -> Bounds:
     return Bounds(0, 1, False)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.moves import moved_operands
+from nanlint_server.ops.common.moves import adds_zeros, moved_operands
 from nanlint_server.ops.kernels import KernelCall
 
 # Up to this size, an op without a rule has each element of its operand nudged in turn.
@@ -81,4 +81,8 @@ def moved_gradient(back: Backward) -> Any:
     ]
     operands[back.slot] = np.arange(1, x.size + 1).reshape(x.shape)
     landed = back.compute(operands)[back.output]
+    if adds_zeros(back.call):
+        # What it writes itself may be another number than 0, as the `value` of an old Pad is.
+        operands[back.slot] = np.zeros(x.shape, np.int64)
+        landed = landed - back.compute(operands)[back.output]
     return np.bincount(landed.reshape(-1), back.slope.reshape(-1), x.size + 1)[1:].reshape(x.shape)

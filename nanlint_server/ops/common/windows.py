@@ -1,12 +1,15 @@
 """What convolutions and pools share: a window that slides over the spatial axes, and may skip elements."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nanlint_server.facts.bounds import Bounds, hull, point
 from nanlint_server.facts.cells import certain
 from nanlint_server.facts.shapes import differ
-from nanlint_server.ir import dims
+from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ops.common.bounds import accumulator
 from nanlint_server.ops.common.flows import Flow
 from nanlint_server.ops.op_context import OpContext
 
@@ -48,7 +51,7 @@ def windows(op: OpContext, count: int, weights: Shape | None = None, crops: bool
 
 def slid(op: OpContext, size: Dim, window: Window, may_overhang: bool = False) -> Dim | None:
     """How many places the window takes along an axis."""
-    if op.get("auto_pad").startswith("SAME"):
+    if op.get("auto_pad", "").startswith("SAME"):
         return dims.ceil_div(size, window.stride)
     if window.reach is None:
         return None
@@ -67,6 +70,19 @@ def slid(op: OpContext, size: Dim, window: Window, may_overhang: bool = False) -
     if op.version < 22 and isinstance(count, int) and isinstance(most, int) and count > most:
         return None
     return dims.minimum(count, most)
+
+
+def has_plain_peaks(op: OpContext) -> bool:
+    """False where a window of a max pool may hold only NaN or -Inf, on which backends differ."""
+    return not op[0].bounds.nan and op[0].bounds.low > -math.inf
+
+
+def pooled_peak_bounds(op: OpContext, peaks: Bounds) -> Bounds:
+    """onnxruntime starts a window's peak at the lowest float, and keeps that over NaN and -Inf."""
+    if op.rounding not in dtypes.FLOATS or has_plain_peaks(op):
+        return peaks
+    lowest = [point(-dtypes.FLOATS[dtype].largest) for dtype in (op.rounding, accumulator(op))]
+    return hull([peaks, *lowest])
 
 
 def is_even(flow: Flow) -> bool:

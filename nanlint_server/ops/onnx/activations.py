@@ -13,6 +13,7 @@ from nanlint_server.facts.shapes import PartialShape, joint_shape, stretches_to
 from nanlint_server.ir import dims
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import slack
+from nanlint_server.ops.common.class_tables import by_classes, combined, table_of
 from nanlint_server.ops.common.elementwise import BROADCASTING, UNARY, define_legacy, unary_kernel
 from nanlint_server.ops.common.monotone import EXP, Monotone
 from nanlint_server.ops.common.shapes import broadcast_shape
@@ -68,7 +69,7 @@ def gated(op: OpContext, x: Bounds) -> Bounds:
     return found._replace(low=found.low - min(-min(x.low, 0), 16) * 1e-6)
 
 
-def _gated_bounds(op: OpContext) -> Bounds | None:
+def gated_bounds(op: OpContext) -> Bounds | None:
     return gated(op, op[0].bounds) if op.get("alpha", 1) >= 1 else None
 
 
@@ -111,6 +112,14 @@ def _prelu(call: KernelCall, x: Array, slope: Array) -> Any:
         slope = slope.reshape(-1, *[1] * (x.ndim - 2))
     reserve_joint(slope, x)
     return np.where(x < 0, x * slope, x)
+
+
+@cache
+def _prelu_classes() -> Array:
+    """ONNX leaves a 0 as it is, and onnxruntime multiplies it by the slope."""
+    with np.errstate(invalid="ignore"):
+        defined = table_of(lambda x, slope: np.where(x < 0, x * slope, x), 2)
+        return np.asarray(defined | table_of(lambda x, slope: np.where(x > 0, x, x * slope), 2))
 
 
 def _selu(call: KernelCall, x: Array) -> Any:
@@ -193,19 +202,23 @@ _PRELU = define(
     since=7,
     shape=_prelu_shape,
     kernel=_prelu,
+    foldable=lambda op: op[1].bounds.finite,
+    flow=by_classes(lambda op, parts: combined(_prelu_classes(), *parts)),
     bounds=_prelu_bounds,
     hazards=[Overflow()],
     examples=["PRelu(x, x)", "PRelu(x, [4])"],
 )
 define_legacy(_PRELU)
 
-_activation("HardSwish", lambda call, x: x * np.clip(x * (1 / 6) + 0.5, 0, 1), bounds=_gated_bounds)
-_activation("Swish", lambda call, x: x * sigmoid(x * call.get("alpha")), "alpha = 0.5", bounds=_gated_bounds)
-_activation("Mish", lambda call, x: x * np.tanh(softplus(x)), bounds=_gated_bounds)
+GELU_FORMS = {"approximate": ("none", "tanh")}
+
+_activation("HardSwish", lambda call, x: x * np.clip(x * (1 / 6) + 0.5, 0, 1), bounds=gated_bounds)
+_activation("Swish", lambda call, x: x * sigmoid(x * call.get("alpha")), "alpha = 0.5", bounds=gated_bounds)
+_activation("Mish", lambda call, x: x * np.tanh(softplus(x)), bounds=gated_bounds)
 _activation(
     "Gelu",
     lambda call, x: gelu(x, call.get("approximate") == "tanh"),
     'approximate = "tanh"',
-    choices={"approximate": ("none", "tanh")},
-    bounds=_gated_bounds,
+    choices=GELU_FORMS,
+    bounds=gated_bounds,
 )

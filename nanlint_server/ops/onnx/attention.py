@@ -2,10 +2,18 @@
 
 from nanlint_server.facts.cells import all_along, is_set
 from nanlint_server.facts.classes import NAN, NEG_INF, NON_FINITE, POS_INF
-from nanlint_server.facts.taints import Taint
+from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.hazards import MaskedRow, Overflow
+from nanlint_server.ops.onnx.attention_shapes import (
+    KEY,
+    PAST_KEY,
+    PAST_VALUE,
+    VALUE,
+    attention_shape,
+    rotation_shape,
+)
 from nanlint_server.ops.registry import define
 
 
@@ -31,15 +39,27 @@ def _attention_flow(flow: Flow) -> Taint | None:
     return Taint(flow.taint.origin, NON_FINITE, NON_FINITE if value else NAN)
 
 
+# The operands that are joined into `present_key` and `present_value`, by the result's index.
+_CACHED = {1: (KEY, PAST_KEY), 2: (VALUE, PAST_VALUE)}
+
+
+def _results_flow(flow: Flow) -> Taint | None:
+    if flow.output in _CACHED:
+        return scattered(flow.taint, flow.taint.proven) if flow.operand in _CACHED[flow.output] else None
+    return flow.undecided() if flow.output else _attention_flow(flow)
+
+
 define(
     "Attention",
-    flow=per_taint(_attention_flow),
+    shape=attention_shape,
+    flow=per_taint(_results_flow, every_result=True),
     hazards=[MaskedRow(operand=3, when=lambda op: op[3].dtype in dtypes.FLOATS), Overflow()],
     expands_by_schema=True,
     examples=[
         "Attention([1,2,3,4], [1,2,5,4], [1,2,5,2])",
         "Attention([1,2,3,4], [1,1,3,4], [1,1,3,4], [3,3])",
         "Attention<is_causal = 1, q_num_heads = 2, kv_num_heads = 2>(x, x, x)",
+        "y, keys, values = Attention([1,2,3,4], [1,1,2,4], [1,1,2,2], , [1,1,5,4], [1,1,5,2])",
     ],
 )
 
@@ -50,6 +70,12 @@ def _rotation_flow(flow: Flow) -> Taint | None:
 
 define(
     "RotaryEmbedding",
+    shape=rotation_shape,
     flow=per_taint(_rotation_flow),
-    examples=["RotaryEmbedding([1,2,3,4], [5,2], [5,2], int64[1,3])"],
+    examples=[
+        "RotaryEmbedding([1,2,3,4], [5,2], [5,2], int64[1,3])",
+        "RotaryEmbedding<num_heads = 2, rotary_embedding_dim = 2>([2,3,8], [2,3,1], [2,3,1])",
+    ],
 )
+define("LinearAttention", choices={"update_rule": ("linear", "gated", "delta", "gated_delta")})
+define("CausalConvWithState", choices={"activation": ("none", "silu", "swish")})

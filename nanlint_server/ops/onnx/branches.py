@@ -6,6 +6,7 @@ from typing import Any
 from nanlint_server.facts.fact import Fact, join
 from nanlint_server.facts.shapes import Differing
 from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.checks import check_single
 from nanlint_server.ops.entry import Control, RunBody, Running, WalkBody
 from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.kernels import KernelCall
@@ -24,6 +25,7 @@ def _unknown_size(op: OpContext, index: int) -> Differing:
 
 
 def _infer(op: OpContext, walk: WalkBody) -> list[Fact]:
+    check_single(op, 0, "condition")
     condition = op[0].bounds
     sides, results = {"then_branch": condition.high > 0, "else_branch": condition.low < 1}, {}
     for name, taken in sides.items():

@@ -97,6 +97,7 @@ _CAST = define(
     "Cast",
     like=UNARY,
     casts=True,
+    choices={"round_mode": ("up", "down", "nearest")},
     shape=_shape,
     kernel=_kernel,
     wide=False,
@@ -116,6 +117,10 @@ _CAST = define(
     examples=["Cast<to = 11>(x)", "Cast<to = 10>(x)", "Cast<to = 9>(x)", "Cast<to = 1>(int8[2,3])"],
 )
 define(
-    "CastLike", like=_CAST, shape=same_shape, examples=["CastLike(x, double[1])", "CastLike(x, float16[1])"]
+    "CastLike",
+    like=_CAST,
+    choices={},  # onnxruntime does not read its `round_mode`
+    shape=same_shape,
+    examples=["CastLike(x, double[1])", "CastLike(x, float16[1])"],
 )
 define("BitCast", fixed_types=True, keeps_width=True, examples=["BitCast<to = 6>(x)"])

@@ -20,9 +20,9 @@ from nanlint_server.facts.bounds import (
 from nanlint_server.facts.classes import NAN, POS_INF
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, scattered
-from nanlint_server.ir import dtypes
+from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import accumulator, count_range, slack
+from nanlint_server.ops.common.bounds import accumulator, count_range, holds_only_numbers, slack
 from nanlint_server.ops.common.flows import Flow, absorbed, per_channel, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward, elementwise_gradient, nudged_gradient
 from nanlint_server.ops.common.monotone import SQRT
@@ -49,9 +49,6 @@ from nanlint_server.ops.registry import define
 def _shape(op: OpContext, per_channel_since: int = 0) -> list[PartialShape]:
     shape = op[0].shape
     channels = shape[1] if shape and len(shape) > 1 else None
-    groups = op.get("num_groups", 1)
-    if groups < 1 or (isinstance(channels, int) and channels % groups):
-        raise op.bad_attribute("num_groups", f"the channels do not divide into {groups} groups")
     for index, operand in enumerate(op.operands[1:], 1):
         given = operand.shape
         if (
@@ -61,6 +58,20 @@ def _shape(op: OpContext, per_channel_since: int = 0) -> list[PartialShape]:
         ):
             raise op.mismatch(f"{op.shaped(index)} needs one value for each channel of {op.shaped(0)}", index)
     return [shape, *[op[3].shape] * 4]
+
+
+def _group_shape(op: OpContext) -> PartialShape:
+    shape, groups = op[0].shape, op.get("num_groups")
+    channels = shape[1] if shape and len(shape) > 1 else None
+    if groups < 1 or (isinstance(channels, int) and channels % groups):
+        raise op.bad_attribute("num_groups", f"the channels do not divide into {groups} groups")
+    each, wanted = ("group", groups) if op.version < 21 else ("channel", channels)
+    for index in (1, 2):
+        # onnxruntime flattens these, and stretches a lone value.
+        count = None if (given := op[index].shape) is None else dims.product(given)
+        if differ(count, 1) and differ(count, wanted):
+            raise op.mismatch(f"{op.shaped(index)} needs one value for each {each} of {op.shaped(0)}", index)
+    return shape
 
 
 def _per_channel(values: Array, x: Array) -> Array:
@@ -75,8 +86,7 @@ def _instance_norm(call: KernelCall, x: Array, scale: Array, bias: Array) -> Any
 def _group_norm(call: KernelCall, x: Array, scale: Array, bias: Array) -> Any:
     groups = call.get("num_groups")
     result = standardised(call, x.reshape(len(x), groups, -1), (2,))[0].reshape(x.shape)
-    if call.version < 21:
-        scale, bias = (np.repeat(values, x.shape[1] // len(values)) for values in (scale, bias))
+    scale, bias = (np.repeat(values, x.shape[1] // values.size) for values in (scale, bias))
     return result * _per_channel(scale, x) + _per_channel(bias, x)
 
 
@@ -133,6 +143,9 @@ def _instance_flow(flow: Flow) -> Taint | None:
 
 def _batch_flow(flow: Flow) -> Taint | None:
     is_variance, kinds = flow.operand == 4, flow.taint.kinds
+    if flow.operand > 2 and (flow.op.get("training_mode") or len(flow.op.dtypes) > 1):
+        # In training, the stored mean and variance go only into the running ones.
+        return None if flow.op.get("training_mode") else flow.undecided()
     if is_variance and kinds & POS_INF:
         # An infinite variance gives zeros.
         return None if kinds == POS_INF else scattered(flow.taint, 0, NAN)
@@ -186,6 +199,8 @@ define(
     shape=_shape,
     axes=spatial_axes,
     kernel=_instance_norm,
+    # Runtimes fold the mean into the bias, and then an Inf may give NaN.
+    foldable=holds_only_numbers,
     wide=True,
     bounds=norm_bounds,
     flow=per_taint(_instance_flow),
@@ -197,8 +212,9 @@ define(
 )
 define(
     "GroupNormalization",
-    shape=partial(_shape, per_channel_since=21),
+    shape=_group_shape,
     kernel=_group_norm,
+    foldable=holds_only_numbers,
     wide=True,
     bounds=_group_bounds,
     flow=per_taint(absorbed),
@@ -215,6 +231,7 @@ define(
     "BatchNormalization",
     shape=partial(_shape, per_channel_since=9),
     kernel=_batch_norm,
+    foldable=holds_only_numbers,
     bounds=_batch_bounds,
     flow=per_taint(_batch_flow),
     roles={1: Role.GAIN},

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.facts.bounds import Bounds, hull, point
-from nanlint_server.facts.cells import spread
+from nanlint_server.facts.cells import certain, spread
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, from_cells, scattered
 from nanlint_server.ir import dims
@@ -15,7 +15,8 @@ from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Node
 from nanlint_server.ops.common.bounds import biased, count_range, sum_of_products, zero_if_absent
-from nanlint_server.ops.common.flows import Flow, absorbed, per_channel, per_taint
+from nanlint_server.ops.common.checks import check_divides
+from nanlint_server.ops.common.flows import Flow, per_channel, per_taint
 from nanlint_server.ops.common.gradients import Backward, nudged_gradient
 from nanlint_server.ops.common.sliding import (
     WindowAxis,
@@ -49,7 +50,10 @@ def _convolved(op: OpContext, second: int) -> tuple[Shape, Shape | None, int] | 
     data, groups = op.ranked(0, 3), op.get("group")
     if groups < 1:
         raise op.bad_attribute("group", "`group` must be at least 1")
-    return None if data is None else (data, op.ranked(second, len(data), len(data)), groups)
+    if data is None:
+        return None
+    check_divides(op, 0, data[1], groups, "channels", "groups")
+    return data, op.ranked(second, len(data), len(data)), groups
 
 
 def _check_channels(op: OpContext, second: int, taken: Dim, given: Dim, bias: int) -> None:
@@ -68,6 +72,7 @@ def conv_shape(op: OpContext, second: int = 1, bias: int = 2) -> PartialShape:
     data, weights, groups = found
     if weights:
         _check_channels(op, second, weights[1] * groups, weights[0], bias)
+        check_divides(op, second, weights[0], groups, "filters", "groups")
     moves = windows(op, len(data) - 2, weights)
     sizes = (slid(op, size, window) for size, window in zip(data[2:], moves, strict=True))
     return data[0], weights[0] if weights else None, *sizes
@@ -100,7 +105,9 @@ def conv_bounds(op: OpContext, transposed: bool = False) -> Bounds | None:
     most = count_range((shape[0], *shape[2:]) if transposed else shape[1:])[1]
     padded = op.with_bounds({0: hull([op[0].bounds, point(0)])})
     summed = None if transposed else tuple(range(1, len(shape)))
-    return biased(op, sum_of_products(padded, 1, max(most, 1), summed), zero_if_absent(op, 2), most)
+    product = sum_of_products(padded, 1, max(most, 1), summed)
+    # A transposed one may have places that no tap reaches.
+    return biased(op, hull([product, point(0)]) if transposed else product, zero_if_absent(op, 2), most)
 
 
 def conv_flow(flow: Flow) -> Taint | None:
@@ -164,6 +171,7 @@ def _transposed_shape(op: OpContext) -> PartialShape:
     data, weights, groups = found
     if weights:
         _check_channels(op, 1, weights[0], weights[1] * groups, 2)
+        check_divides(op, 1, weights[0], groups, "channels", "groups")
     count = len(data) - 2
     extras = listed(op, "output_padding", count, 0)
     sizes: list[Dim | None] = []
@@ -209,12 +217,28 @@ def _transposed(call: KernelCall, x: Array, weight: Array, bias: Array | None = 
     return _with_bias(without_padding(result, axes, (len(x), channels, *sizes)), bias)
 
 
+def _keeps_every_tap(flow: Flow) -> bool:
+    """Whether each weight lands somewhere in what the padding leaves of the result."""
+    op, data = flow.op, flow.op[0].shape
+    if data is None or flow.result is None or op.get("output_shape") or op.get("auto_pad").startswith("SAME"):
+        return False
+    moves = windows(op, len(data) - 2, op[1].shape, crops=True)
+    return all(
+        dims.low((size - 1) * window.stride) >= max(window.before, window.after)
+        and dims.low(kept) >= window.stride
+        for size, kept, window in zip(data[2:], flow.result[2:], moves, strict=True)
+    )
+
+
 def _transposed_flow(flow: Flow) -> Taint | None:
     op = flow.op
-    if flow.operand:
-        return absorbed(flow) if flow.operand == 1 else per_channel(flow)
+    if flow.operand == 2:
+        return per_channel(flow)
     crops = any(op.get("pads", ())) or op.get("output_shape") or op.get("auto_pad").startswith("SAME")
-    return scattered(flow.taint, proven_in_windows(flow, not crops), flow.mixed_kinds)
+    if flow.operand == 0:
+        return scattered(flow.taint, proven_in_windows(flow, not crops), flow.mixed_kinds)
+    lands = not crops or certain(flow.cells).all() or _keeps_every_tap(flow)
+    return flow.somewhere() if lands else scattered(flow.taint, 0, flow.mixed_kinds)
 
 
 def _transposed_gradient(back: Backward) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nanlint_server.facts.bounds import Bounds, classes_of, is_empty, larger, negated, point, smaller
+from nanlint_server.facts.bounds import Bounds, classes_of, hull, is_empty, larger, negated, point, smaller
 from nanlint_server.facts.classes import NAN
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape, differ
@@ -116,7 +116,9 @@ def _has_nan_bound(op: OpContext) -> bool:
 
 
 def _no_inf_at_open_end(op: OpContext) -> bool:
-    ends = zip((op[1], op[2]), op[0].bounds[:2], (-inf, inf), strict=True)
+    # An Inf may come from the other bound too.
+    given = hull(operand.bounds for operand in op.operands if operand is not ABSENT)
+    ends = zip((op[1], op[2]), given[:2], (-inf, inf), strict=True)
     return not any(bound is ABSENT and end == unbounded for bound, end, unbounded in ends)
 
 

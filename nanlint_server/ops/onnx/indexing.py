@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
+from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Source, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import size_bounds
+from nanlint_server.ops.common.checks import check_shape, known_elements, may_have_shape, outside
 from nanlint_server.ops.common.flows import may_pass
 from nanlint_server.ops.common.moves import along_axis
 from nanlint_server.ops.common.moving import MOVING
@@ -22,12 +24,25 @@ from nanlint_server.ops.resolved import ResolvedOp
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
+def _check_along(op: OpContext, axis: int, indices: Array | None) -> None:
+    size = dims.high((op[0].shape or ())[axis])
+    if (index := outside(indices, -size, size - 1)) is not None:
+        raise op.mismatch(f"index {index} is outside axis {axis} of {op.shaped(0)}", 1)
+
+
 def check_indices(op: OpContext, axis: int) -> None:
-    size, indices = (op[0].shape or ())[axis], op[1]
-    if isinstance(size, int) and indices.value is not None and indices.value.size:
-        for end in (int(indices.bounds.high), int(indices.bounds.low)):
-            if not -size <= end < size:
-                raise op.mismatch(f"index {end} is outside axis {axis} of {op.shaped(0)}", 1)
+    _check_along(op, axis, known_elements(op, 1))
+
+
+def _check_tuples(op: OpContext, first: int, count: int) -> None:
+    """For indices whose last axis runs over `count` axes of the data, from `first` on."""
+    data = op[0].shape or ()
+    if first < 0 or first + count > len(data):
+        raise op.mismatch(f"{op.shaped(1)} indexes {first + count} axes of {op.shaped(0)}", 1)
+    # onnxruntime does not read the indices of an empty tensor.
+    if 0 not in data and (indices := known_elements(op, 1)) is not None:
+        for i in range(count):
+            _check_along(op, first + i, indices[..., i] if indices.ndim else indices)
 
 
 def gather_shape(op: OpContext) -> PartialShape:
@@ -40,28 +55,37 @@ def gather_shape(op: OpContext) -> PartialShape:
 
 
 def _by_element(op: OpContext, result_like: int) -> PartialShape:
-    data = op.ranked(0, 1)
+    data, indices = op.ranked(0, 1), op[1].shape
     if data is not None:
         op.ranked(1, len(data), len(data))
-        check_indices(op, op.axis(op.get("axis"), len(data)))
+        axis = op.axis(op.get("axis"), len(data))
+        check_indices(op, axis)
+        for other, (size, count) in enumerate(zip(data, indices or (), strict=False)):
+            if other != axis and isinstance(count, int) and count > dims.high(size):
+                raise op.mismatch(f"{op.shaped(1)} is larger than {op.shaped(0)} along axis {other}", 1)
+    if indices is not None:
+        check_shape(op, 2, indices, "an update for each index")
     return op[result_like].shape
 
 
 def _gather_nd_shape(op: OpContext) -> PartialShape:
-    data, indices = op.ranked(0, 1), op.ranked(1, 1)
+    data, indices, batch = op.ranked(0, 1), op.ranked(1, 1), op.get("batch_dims")
     if data is None or indices is None or not isinstance(indices[-1], int):
         return None
-    depth = op.get("batch_dims") + indices[-1]
-    if not 0 <= depth <= len(data):
-        raise op.mismatch(f"{op.shaped(1)} indexes {depth} axes of {op.shaped(0)}", 1)
-    return indices[:-1] + data[depth:]
+    _check_tuples(op, batch, indices[-1])
+    # The batch axes should be equal, but onnxruntime runs any that share the indices out evenly.
+    batches, tuples = dims.product(data[:batch]), dims.product(indices[:-1])
+    if isinstance(batches, int) and isinstance(tuples, int) and batches and tuples % batches:
+        raise op.mismatch(f"{op.shaped(1)} must start with the batch axes {shape_text(data[:batch])}", 1)
+    return indices[:-1] + data[batch + indices[-1] :]
 
 
 def _scatter_nd_shape(op: OpContext) -> PartialShape:
     data, indices, updates = op.ranked(0, 1), op.ranked(1, 1), op[2].shape
-    if data is not None and indices is not None and updates is not None and isinstance(indices[-1], int):
+    if data is not None and indices is not None and isinstance(indices[-1], int):
+        _check_tuples(op, 0, indices[-1])
         wanted = indices[:-1] + data[indices[-1] :]
-        if len(wanted) != len(updates) or any(map(differ, wanted, updates)):
+        if not may_have_shape(updates, wanted):
             raise op.mismatch(f"the updates need the shape {shape_text(wanted)}, not {op.shaped(2)}", 2)
     return data
 
@@ -134,7 +158,7 @@ _SCATTERING = define(
     like=_GATHERING,
     move=Move(data=lambda op: [0, 2] if op.get("reduction", "none") == "none" else None),
     roles={1: Role.INDEX},
-    choices={"reduction": ("none", "add", "mul", "max", "min", "mean")},
+    # `reduction` has no choices: onnxruntime takes a word that it does not know for "none".
     shape=partial(_by_element, result_like=0),
     kernel=lambda call, x, indices, updates: _scattered(call, x, _element_index(call, x, indices), updates),
 )

@@ -63,6 +63,7 @@ def _comparison(name: str, compute: np.ufunc, holds: str, size: Callable[[Dim, D
         classes = true_classes(op) if op[0].dtype in dtypes.FLOATS else 0
         return Relation("test", op.subject(0), classes) if classes else None
 
+    pairs = [f"{name}(int32[2,3], int32[2,3])", f"{name}(x, x)"]
     return define(
         name,
         like=_TEST,
@@ -74,7 +75,8 @@ def _comparison(name: str, compute: np.ufunc, holds: str, size: Callable[[Dim, D
         bounds=bounds,
         sizes=elementwise_sizes(size),
         relation=relation,
-        examples=[f"{name}(int32[2,3], int32[2,3])", f"{name}(x, [4])", f"{name}(x, 0.0)"],
+        # The first also serves before opset 7, when Equal took only integers and the others only floats.
+        examples=[*(pairs if holds == "=" else pairs[::-1]), f"{name}(x, [4])", f"{name}(x, 0.0)"],
     )
 
 

@@ -15,6 +15,7 @@ from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, Source
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Value
+from nanlint_server.ops.common.checks import check_single
 from nanlint_server.ops.entry import Control, RunBody, Running, WalkBody
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of, reserve
 from nanlint_server.ops.onnx.branches import check_count
@@ -76,6 +77,8 @@ def stacked_fact(op: OpContext, known: Fact, axis: int, count: Dim, runs: bool) 
 
 def _infer_loop(op: OpContext, walk: WalkBody) -> list[Fact]:
     body, limit, condition, start = op.get("body"), op[0], op[1], op.operands[2:]
+    check_single(op, 0, "trip count")
+    check_single(op, 1, "condition")
     check_count("body", "input", body.inputs, 2 + len(start))
     check_count("body", "output", body.outputs, 1 + max(len(op.dtypes), len(start)))
     runs = all(operand is ABSENT or operand.bounds.low >= 1 for operand in (limit, condition))

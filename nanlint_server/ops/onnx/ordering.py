@@ -11,7 +11,7 @@ from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import combined_count, count_range, same_bounds
+from nanlint_server.ops.common.bounds import combined_count, count_range, holds_no_nan, same_bounds
 from nanlint_server.ops.common.flows import Flow, absorbed, by_rank, may_pass, per_taint
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of, widen
@@ -38,6 +38,7 @@ def _position(name: str, find: Callable[..., Any]) -> None:
         shape=reduced_shape,
         axes=_one_axis,
         kernel=kernel,
+        foldable=holds_no_nan,
         bounds=lambda op: Bounds(0, max(combined_count(op)[1] - 1, 0), False),
         flow=by_rank,
         examples=[
@@ -81,6 +82,7 @@ define(
     "TopK",
     shape=_top_k_shape,
     kernel=_top_k,
+    foldable=holds_no_nan,
     bounds=same_bounds,
     flow=may_pass,
     examples=["y, i = TopK<k = 2>(x)", "y, i = TopK(x, {2})", "y, i = TopK<axis = 1, largest = 0>(x, {1})"],

@@ -7,6 +7,7 @@ import numpy as np
 from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.common.bounds import holds_only_numbers
 from nanlint_server.ops.common.flows import absorbed, per_taint
 from nanlint_server.ops.common.shapes import same_shape
 from nanlint_server.ops.expansion import Expansion
@@ -17,6 +18,8 @@ from nanlint_server.ops.registry import define
 
 
 def _lp_shape(op: OpContext) -> PartialShape:
+    if op.get("p") not in (1, 2):
+        raise op.bad_attribute("p", "`p` must be 1 or 2")
     shape = op[0].shape
     if shape is not None:
         op.axis(op.get("axis"), len(shape))
@@ -70,10 +73,20 @@ define(
     expansion=_expand_lp_norm,
     examples=["LpNormalization(x)", "LpNormalization<axis = 1, p = 1>(x)"],
 )
-define("LRN", like=_NORM, kernel=_local_response_norm, wide=True, examples=["LRN<size = 3>([1,4,2,2])"])
+define(
+    "LRN",
+    like=_NORM,
+    kernel=_local_response_norm,
+    wide=True,
+    # onnxruntime keeps a running sum, so that one NaN or Inf spoils all later channels.
+    foldable=holds_only_numbers,
+    examples=["LRN<size = 3>([1,4,2,2])"],
+)
 define(
     "MeanVarianceNormalization",
     like=_NORM,
+    # For equal numbers ONNX gives 0, and before opset 13 onnxruntime gives NaN.
+    foldable=lambda op: False,
     expansion=_expand_mean_variance_norm,
-    examples=["MeanVarianceNormalization([2,3,2,2])"],
+    examples=["MeanVarianceNormalization([2,3,2,2])", "MeanVarianceNormalization<axes = [0, 2]>(x)"],
 )

@@ -10,12 +10,12 @@ import numpy as np
 from nanlint_server import limits
 from nanlint_server.facts.bounds import Bounds, hull, point
 from nanlint_server.facts.cells import UNSPOILED, is_set, only
-from nanlint_server.facts.classes import NAN, NEG_INF, POS_INF
+from nanlint_server.facts.classes import NEG_INF, POS_INF
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, from_cells, scattered
-from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir import dims
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import average, holds_no_nan, skipping_masked
+from nanlint_server.ops.common.bounds import average, skipping_masked
 from nanlint_server.ops.common.flows import Flow, may_pass, per_taint
 from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.common.sliding import (
@@ -28,8 +28,10 @@ from nanlint_server.ops.common.sliding import (
 from nanlint_server.ops.common.windows import (
     AUTO_PAD,
     covers_input,
+    has_plain_peaks,
     is_even,
     pads_fit,
+    pooled_peak_bounds,
     proven_in_windows,
     slid,
     windows,
@@ -63,9 +65,7 @@ def _windows_hold_data(op: OpContext) -> bool:
 
 
 def _max_bounds(op: OpContext) -> Bounds | None:
-    x = op[0].bounds
-    lowest = -dtypes.FLOATS[op.rounding].largest if op.rounding in dtypes.FLOATS else x.high
-    return x._replace(high=max(x.high, lowest)) if _windows_hold_data(op) else None
+    return pooled_peak_bounds(op, op[0].bounds) if _windows_hold_data(op) else None
 
 
 def _average_bounds(op: OpContext) -> Bounds | None:
@@ -136,7 +136,7 @@ def _may_be_all_masked(flow: Flow) -> bool:
 def _max_flow(flow: Flow) -> Taint | None:
     cells, taint = flow.cells, flow.taint
     if is_even(flow):
-        return from_cells(taint.origin, np.where(only(cells, NAN | POS_INF), cells, cells | UNSPOILED))
+        return from_cells(taint.origin, np.where(only(cells, POS_INF), cells, cells | UNSPOILED))
     only_masked = taint.kinds == NEG_INF and len(flow.op[0].taints) == 1
     return None if only_masked and not _may_be_all_masked(flow) else scattered(taint)
 
@@ -194,7 +194,7 @@ define(
     "MaxPool",
     like=_POOL,
     kernel=_max_pool,
-    foldable=holds_no_nan,
+    foldable=has_plain_peaks,
     bounds=_max_bounds,
     flow=per_taint(_max_flow),
     clean=skipping_masked(),
@@ -214,6 +214,7 @@ define("LpPool", like=_POOL, kernel=_lp_pool, hazards=[Overflow()], examples=_ex
 define(
     "MaxRoiPool",
     kernel=_max_roi_pool,
+    foldable=has_plain_peaks,
     wide=True,
     flow=may_pass,
     examples=["MaxRoiPool<pooled_shape = [2, 2]>([1,2,5,5], float[1,5] {0, 1, 0, 4, 3})"],

@@ -1,13 +1,12 @@
 """Quantising to narrow types, back from them, and the products that work on quantised operands."""
 
-from functools import partial
-
 from nanlint_server.facts.bounds import Bounds, add, multiply, negated, widened
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.flows import absorbed, may_pass, per_taint
+from nanlint_server.ops.common.scales import check_linear_scales, check_matrix_scales, check_scales
 from nanlint_server.ops.common.shapes import set_dtype
 from nanlint_server.ops.common.windows import AUTO_PAD
 from nanlint_server.ops.entry import EVERY, Role
@@ -19,13 +18,46 @@ from nanlint_server.ops.registry import define
 
 
 def _quantize_shape(op: OpContext) -> PartialShape:
+    check_linear_scales(op)
     set_dtype(op, "output_dtype", dtypes.UINT8 if op[2] is ABSENT else op[2].dtype)
+    if op[2].dtype and op[2].dtype != op.dtypes[0]:
+        raise op.bad_attribute("output_dtype", f"`output_dtype` is not the type of {op.quoted(2)}")
     return op[0].shape
 
 
 def _dequantize_shape(op: OpContext) -> PartialShape:
+    check_linear_scales(op)
     set_dtype(op, "output_dtype", op[1].dtype)
     return op[0].shape
+
+
+def _integer_matmul_shape(op: OpContext) -> PartialShape:
+    result = matmul_shape(op)
+    check_matrix_scales(op, [2], op[0].shape, "row")
+    check_matrix_scales(op, [3], op[1].shape, "column")
+    return result
+
+
+def _scaled_matmul_shape(op: OpContext) -> PartialShape:
+    result = matmul_shape(op, second=3)
+    check_matrix_scales(op, [1, 2], op[0].shape, "row")
+    check_matrix_scales(op, [4, 5], op[3].shape, "column")
+    check_matrix_scales(op, [6, 7], result, "row", "column")
+    return result
+
+
+def _integer_conv_shape(op: OpContext) -> PartialShape:
+    result = conv_shape(op, bias=4)
+    check_scales(op, [2])
+    check_scales(op, [3], "filter", (op[1].shape or [None])[:1])
+    return result
+
+
+def _scaled_conv_shape(op: OpContext) -> PartialShape:
+    result = conv_shape(op, second=3, bias=8)
+    check_scales(op, [1, 2, 6, 7])
+    check_scales(op, [4, 5], "filter", (op[3].shape or [None])[:1])
+    return result
 
 
 def _dequantize_bounds(op: OpContext) -> Bounds:
@@ -58,6 +90,7 @@ DEQUANTIZE = define(
     like=_QUANTIZED,
     shape=_dequantize_shape,
     reference_since=19,
+    foldable=lambda op: True,  # a plain product, which all backends compute alike
     bounds=_dequantize_bounds,
     flow=per_taint(absorbed),
     roles=quantized_roles(1),
@@ -73,14 +106,14 @@ define(
 define(
     "MatMulInteger",
     like=_QUANTIZED,
-    shape=matmul_shape,
+    shape=_integer_matmul_shape,
     roles=quantized_roles(),
     examples=["MatMulInteger(uint8[2,3], uint8[3,4], uint8[], uint8[])"],
 )
 define(
     "QLinearMatMul",
     like=_QUANTIZED,
-    shape=partial(matmul_shape, second=3),
+    shape=_scaled_matmul_shape,
     roles=quantized_roles(1, 4, 6),
     hazards=[scale_pole(6)],
     examples=["QLinearMatMul(uint8[2,3], 0.125, uint8[], uint8[3,4], 0.25, uint8[], 8.0, uint8[])"],
@@ -89,7 +122,7 @@ define(
     "ConvInteger",
     like=_QUANTIZED,
     choices=AUTO_PAD,
-    shape=partial(conv_shape, bias=4),
+    shape=_integer_conv_shape,
     roles=quantized_roles(),
     examples=["ConvInteger(uint8[1,2,3,3], uint8[2,2,2,2], uint8[])"],
 )
@@ -97,7 +130,7 @@ define(
     "QLinearConv",
     like=_QUANTIZED,
     choices=AUTO_PAD,
-    shape=partial(conv_shape, second=3, bias=8),
+    shape=_scaled_conv_shape,
     roles=quantized_roles(1, 4, 6),
     hazards=[scale_pole(6)],
     examples=["QLinearConv(uint8[1,2,3,3], 0.125, uint8[], uint8[2,2,2,2], 0.25, uint8[], 8.0, uint8[])"],

@@ -8,17 +8,22 @@ import numpy as np
 
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Node
+from nanlint_server.ops.common.bounds import holds_only_numbers
+from nanlint_server.ops.common.flows import per_taint
 from nanlint_server.ops.kernels import KernelCall, KernelError, evaluate, reserve, widen
+from nanlint_server.ops.onnx.recurrent_facts import (
+    ACTIVATIONS,
+    DEFAULT_ACTIVATIONS,
+    GATES,
+    TAKES_ALPHA,
+    TAKES_BETA,
+    recurrent_bounds,
+    recurrent_flow,
+    recurrent_shape,
+)
 from nanlint_server.ops.registry import define
 
 Activation = Callable[[Array], Any]
-_DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
-_TAKES_BETA = ("HardSigmoid", "Affine", "ScaledTanh")
-_TAKES_ALPHA = ("LeakyRelu", "ThresholdedRelu", "Elu", *_TAKES_BETA)
-# Runtimes read these in any case.
-_ACTIVATIONS = {
-    name.lower(): name for name in ("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus", *_TAKES_ALPHA)
-}
 
 
 class _Cell(NamedTuple):
@@ -79,10 +84,11 @@ def _activation(name: str, values: dict[str, float]) -> Activation:
 def _activations(call: KernelCall, directions: int) -> list[Activation]:
     pending = {key: list(call.get(f"activation_{key}", ())) for key in ("alpha", "beta")}
     found = []
-    for given in call.get("activations") or _DEFAULTS[call.name] * directions:
-        if (name := _ACTIVATIONS.get(given.lower())) is None:
+    usual = DEFAULT_ACTIVATIONS[call.name] * directions
+    for given in (call.get("activations") or usual)[: len(usual)]:
+        if (name := ACTIVATIONS.get(given.lower())) is None:
             raise KernelError(f"`{given}` is not an activation")
-        keys = ["alpha"] * (name in _TAKES_ALPHA) + ["beta"] * (name in _TAKES_BETA)
+        keys = ["alpha"] * (name in TAKES_ALPHA) + ["beta"] * (name in TAKES_BETA)
         found.append(_activation(name, {key: pending[key].pop(0) for key in keys if pending[key]}))
     return found
 
@@ -100,7 +106,7 @@ def _kernel(call: KernelCall, *operands: Any) -> Any:
             state[...] = given.swapaxes(0, 1) if batch_first else given
     lengths = np.full(batch, steps) if lengths is None else lengths
     biases = np.zeros((directions, 2 * gates), x.dtype) if biases is None else biases
-    activations, each = _activations(call, directions), len(_DEFAULTS[call.name])
+    activations, each = _activations(call, directions), len(DEFAULT_ACTIVATIONS[call.name])
     for d in range(directions):
         own = activations[d * each : (d + 1) * each]
         cell = _Cell(
@@ -116,14 +122,27 @@ def _kernel(call: KernelCall, *operands: Any) -> Any:
     return tuple(result.astype(operands[0].dtype) for result in (sequence, *states))
 
 
-for _name, _gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
-    _weights = f"[1,{2 * _gates},4], [1,{2 * _gates},2]"
+def _examples(name: str) -> list[str]:
+    rows, has_memory = 2 * GATES[name], name == "LSTM"
+    weights, results = f"[1,{rows},4], [1,{rows},2]", "y, last" + ", memory" * has_memory
+    both_ways = f"[2,{rows},4], [2,{rows},2], [2,{2 * rows}], , [2,3,2]" + ", [2,3,2], [2,6]" * has_memory
+    return [
+        f"{results} = {name}<hidden_size = 2>(x, {weights})",
+        f"{results} = {name}<hidden_size = 2>([1,3,4], {weights}, , , [1,3,2])",
+        f'{results} = {name}<hidden_size = 2, direction = "bidirectional">(x, {both_ways})',
+        f'{name}<hidden_size = 2, direction = "reverse">(x, {weights}, , int32[3] {{2, 1, 2}})',
+    ]
+
+
+for _name in GATES:
     define(
         _name,
+        choices={"direction": ("forward", "reverse", "bidirectional")},
+        shape=recurrent_shape,
         kernel=_kernel,
+        foldable=holds_only_numbers,
+        bounds=recurrent_bounds,
+        flow=per_taint(recurrent_flow, every_result=True),
         fan_in=lambda op, slot, shape, transposed: shape[-1] if slot in (1, 2) and len(shape) > 1 else 0,
-        examples=[
-            f"y, last = {_name}<hidden_size = 2>(x, {_weights})",
-            f'{_name}<hidden_size = 2, direction = "reverse">(x, {_weights}, , int32[3] {{2, 1, 2}})',
-        ],
+        examples=_examples(_name),
     )

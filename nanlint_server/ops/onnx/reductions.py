@@ -32,6 +32,7 @@ from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.common.monotone import LOG, SQRT, Monotone
 from nanlint_server.ops.common.shapes import collapsed, spatial_axes
 from nanlint_server.ops.common.sizes import Size
+from nanlint_server.ops.common.windows import has_plain_peaks, pooled_peak_bounds
 from nanlint_server.ops.common.zeros import given_zeros, zero_flags
 from nanlint_server.ops.entry import Entry, Role
 from nanlint_server.ops.hazards import LimitedDomain, MaskedRow, Overflow
@@ -145,16 +146,16 @@ def _reduced(flow: Flow, cells: Array, axes: Axes, proven: int) -> Taint | None:
     return from_cells(flow.taint.origin, cells if _keeps_axes(flow.op) else cells.squeeze(axes), proven)
 
 
-def _peak_flow(flow: Flow, loser: int, nan_wins: bool = False, loser_lasts: bool = True) -> Taint | None:
+def _peak_flow(flow: Flow, loser: int, nan_wins: bool = False, pools: bool = False) -> Taint | None:
     """For an op that picks the extreme of a row. `loser` is the Inf that loses to any number there."""
     op, taint = flow.op, flow.taint
     if flow.operand:
         return flow.undecided()
     winner = INF & ~loser
     cells, axes = rows_of(op, flow.cells)
-    # onnxruntime passes over a NaN beside numbers, and its pools turn -Inf into the lowest float.
+    # onnxruntime passes over a NaN beside numbers, and its pools turn a row of NaN or -Inf into a number.
     decisive = NAN | winner if nan_wins else winner
-    lasting = NON_FINITE if loser_lasts else NON_FINITE & ~loser
+    lasting = winner if pools else NON_FINITE
     must = any_along(only(cells, decisive), axes) | all_along(only(cells, lasting), axes)
     kinds = np.bitwise_or.reduce(cells, axes, keepdims=True) & (NAN | winner)
     kinds = kinds | may_fill_row(cells, all_origins(op, cells), axes, loser) * np.uint8(loser)
@@ -298,7 +299,9 @@ define(
     "GlobalMaxPool",
     like=_MAX,
     axes=spatial_axes,
-    flow=per_taint(partial(_peak_flow, loser=NEG_INF, loser_lasts=False)),
+    foldable=has_plain_peaks,
+    bounds=lambda op: pooled_peak_bounds(op, _peak_bounds(-inf)(op)),
+    flow=per_taint(partial(_peak_flow, loser=NEG_INF, pools=True)),
     relation=None,
     examples=["GlobalMaxPool(x)"],
 )

@@ -36,8 +36,8 @@ _IDENTITY = define(
     examples=["Identity(x)"],
 )
 # onnxruntime's copies between a device and the host, which it saves under the standard domain.
-define("MemcpyFromHost", like=_IDENTITY)
-define("MemcpyToHost", like=_IDENTITY)
+define("MemcpyFromHost", like=_IDENTITY, examples=["MemcpyFromHost(x)"])
+define("MemcpyToHost", like=_IDENTITY, examples=["MemcpyToHost(x)"])
 
 
 def _reshape_shape(op: OpContext) -> PartialShape:

@@ -14,6 +14,8 @@ from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.common.bounds import holds_only_numbers
+from nanlint_server.ops.common.checks import check_choice
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of, reserve
@@ -21,6 +23,18 @@ from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+_MODES = ("nearest", "linear", "cubic")
+# onnxruntime takes each of these at every opset, although ONNX adds and drops some.
+_CHOICES = {
+    "mode": _MODES,
+    "coordinate_transformation_mode": (
+        *_CENTRED,
+        "half_pixel_symmetric",
+        "tf_crop_and_resize",
+        "tf_half_pixel_for_nn",
+    ),
+    "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
+}
 
 _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
@@ -31,6 +45,10 @@ _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
 
 
 def _shape(op: OpContext) -> PartialShape:
+    if op.version >= 7:  # before it, Upsample had other names for its modes
+        check_choice(op, "mode", _MODES)
+    if op.version >= 11 and op.get("mode") == "nearest":
+        check_choice(op, "nearest_mode", (*_ROUNDINGS, ""))
     shape = op[0].shape
     if shape is None:
         return None
@@ -146,6 +164,7 @@ def _kernel(call: KernelCall, x: Array, *operands: Any) -> Any:
         outside = outside | ((at < 0) | (at > size - 1)).reshape(-1, *[1] * (x.ndim - 1 - axis))
         if call.get("mode") == "nearest":
             rounding = ("ceil" if scale < 1 else "floor") if old else call.get("nearest_mode")
+            rounding = rounding or "round_prefer_floor"
             # Rounding errors must not move a position that lies exactly between two elements.
             result = result.take(_ROUNDINGS[rounding](at.round(6)).astype(np.int64), axis, mode="clip")
         else:
@@ -188,13 +207,20 @@ def _trend(back: Backward) -> Any:
 
 
 _RESIZING = define(
-    shape=_shape, kernel=_kernel, wide=True, bounds=_bounds, flow=per_taint(_flow), trend=_trend
+    shape=_shape,
+    kernel=_kernel,
+    wide=True,
+    # Backends differ on which neighbours they read with a share of 0.
+    foldable=lambda op: op.get("mode") == "nearest" or holds_only_numbers(op),
+    bounds=_bounds,
+    flow=per_taint(_flow),
+    trend=_trend,
 )
 
 define(
     "Resize",
     like=_RESIZING,
-    choices={"mode": ("nearest", "linear", "cubic")},
+    choices=_CHOICES,
     examples=[
         "Resize([1,1,2,3], float[4] {1, 1, 2, 2})",
         "Resize([1,1,2,3], float[0] {}, float[4] {1, 1, 2, 1.5})",

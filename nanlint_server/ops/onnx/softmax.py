@@ -14,7 +14,14 @@ from nanlint_server.facts.classes import FINITE, NAN, NEG_INF, POS_INF
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import accumulator, combined_count, skipping_masked, slack, zero_to_one
+from nanlint_server.ops.common.bounds import (
+    accumulator,
+    combined_count,
+    holds_no_nan,
+    skipping_masked,
+    slack,
+    zero_to_one,
+)
 from nanlint_server.ops.common.flows import Flow, all_origins, by_rank, may_fill_row, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.common.mask_rows import hidden_row
@@ -158,6 +165,7 @@ define(
     "Hardmax",
     like=_ALONG_ROWS,
     kernel=_by_rows(_hardmax),
+    foldable=holds_no_nan,
     bounds=zero_to_one,
     flow=by_rank,
     examples=["Hardmax(x)", "Hardmax<axis = 0>(x)"],

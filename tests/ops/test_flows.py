@@ -1,0 +1,80 @@
+"""What is proven of a NaN that meets a standard op. `test_examples` holds each proof against an oracle."""
+
+import numpy as np
+import pytest
+from support.examples import Example
+from support.linting import lint
+
+from nanlint_server.ops.entry import Entry
+from nanlint_server.ops.events import Skipped
+
+
+def verdict(opset, node, slot, constant=False):
+    """The severity of one NaN in an operand. The others are inputs, or with `constant` all ones."""
+    example = Example(Entry(), node, opset)
+    inputs, stored = [], []
+    for operand in example.random:
+        array = np.ones(operand.shape, np.float32 if operand.is_float else np.int64)
+        if operand is example.slots[slot]:
+            array.flat[0] = np.nan
+        if constant or operand is example.slots[slot]:
+            stored.append(operand.stored(array))
+        else:
+            inputs.append(operand.declared())
+    report = lint(example.text(inputs, stored))
+    assert not [each for each in report.analyses[0].root.events if isinstance(each.event, Skipped)]
+    (finding,) = [finding for finding in report.findings if "non-finite" in finding.rule]
+    return finding.severity
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "slot", "severity"),
+    [
+        (21, "RNN<hidden_size = 2>(x, [1,2,4], [1,2,2], [1,4])", 0, "error"),
+        (21, "GRU<hidden_size = 2>(x, [1,6,4], [1,6,2])", 1, "error"),
+        (21, "LSTM<hidden_size = 2>(x, [1,8,4], [1,8,2])", 2, "error"),
+        # With a bias, onnxruntime makes a number of the NaN.
+        (21, "LSTM<hidden_size = 2>(x, [1,8,4], [1,8,2], [1,16])", 0, "warning"),
+        (21, "LSTM<hidden_size = 2>(x, [1,8,4], [1,8,2], , int32[3])", 0, "warning"),
+        (21, "GridSample([1,2,3,3], [1,2,2,2])", 0, "warning"),
+        (21, 'GridSample<padding_mode = "border">([1,2,1,1], [1,2,2,2])', 0, "error"),
+        (21, "RoiAlign([1,1,4,4], [1,4], {0})", 0, "warning"),
+        (21, "STFT([1,8,1], 2, [4])", 0, "error"),
+        (21, "STFT([1,9,1], 2, [4])", 2, "error"),
+        (21, "ReverseSequence(x, int64[3])", 0, "error"),
+        (21, "CenterCropPad<axes = [2]>(x, {6})", 0, "error"),
+        (21, "CenterCropPad<axes = [2]>([2,3,4], int64[1])", 0, "warning"),
+        (21, "Col2Im([1,4,4], {3, 3}, {2, 2})", 0, "error"),
+        (21, "MaxUnpool<kernel_shape = [2]>([1,1,2], int64[1,1,2] {0, 2})", 0, "error"),
+        (21, "MaxUnpool<kernel_shape = [2]>([1,1,2], int64[1,1,2])", 0, "warning"),
+        (21, "AffineGrid([2,2,3], {2, 1, 3, 3})", 0, "error"),
+        (22, "DeformConv([1,2,3,3], [2,2,2,2], [1,8,2,2])", 1, "error"),
+        (24, "TensorScatter(x, [2,1,4], int64[2])", 1, "error"),
+        (24, "TensorScatter(x, [2,1,4], int64[2])", 0, "warning"),
+        (24, "TensorScatter(x, [2,1,4])", 0, "hint"),
+        (28, "SwiGLU(x, x)", 0, "error"),
+        (29, "GeGLU(x, x)", 1, "error"),
+        (21, "ConvTranspose<pads = [1, 1]>([1,2,3], [2,2,3])", 1, "error"),
+        (21, "ConvTranspose<pads = [1, 1]>([1,2,1], [2,2,3])", 1, "warning"),
+    ],
+)
+def test_a_nan_is_proven_to_pass_unless_runtime_values_decide(opset, node, slot, severity):
+    assert verdict(opset, node, slot) == severity
+
+
+@pytest.mark.parametrize(
+    ("node", "severity"),
+    [
+        ("ArgMax(x)", "warning"),
+        ("Hardmax(x)", "warning"),
+        ("y, i = TopK(x, {1})", "warning"),
+        ("QuantizeLinear(x, 0.5)", "warning"),
+        ("GlobalMaxPool(x)", "warning"),
+        ("LRN<size = 3>([1,4,2,2])", "error"),
+        ("DFT([1,4,1])", "error"),
+        ("InstanceNormalization(x, [3], [3])", "error"),
+        ('Resize<mode = "linear">([1,1,2,2], , , {1, 1, 4, 4})', "error"),
+    ],
+)
+def test_a_constant_nan_that_is_not_folded_is_still_followed(node, severity):
+    assert verdict(21, node, 0, constant=True) == severity
