@@ -99,7 +99,7 @@ class Control(NamedTuple):
     first_returned: int = 0  # the output of `body` that becomes the first result
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Entry:
     """A rule that may give a list gives one item for each result. A lone item is the first result's."""
 
@@ -136,6 +136,8 @@ class Entry:
 
     # Signature and shape. Without `shape`, ONNX's inference is asked, which knows no symbolic sizes.
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each string attribute
+    # The same, where onnxruntime runs any word, so that a wrong one is only a warning.
+    unchecked_choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     shape: Callable[[OpContext], PartialShape | list[PartialShape]] | None = None
     axes: Callable[[OpContext], tuple[int, ...] | None] | None = None  # those whose elements it combines
 

@@ -27,6 +27,12 @@ class Refused(Exception):
         self.refusals = refusals
 
 
+class Tolerated(NamedTuple):
+    """What ONNX's definition rules out, but onnxruntime runs all the same."""
+
+    refusal: Refusal
+
+
 class Birth(NamedTuple):
     """A NaN or Inf appears. `first`, `bad` and `total` are None where the shape is not known."""
 
@@ -81,7 +87,7 @@ class Failure(NamedTuple):
     message: str
 
 
-Event = Refusal | Birth | LostOrigins | Vanished | Stretch | Skipped | Failure
+Event = Refusal | Tolerated | Birth | LostOrigins | Vanished | Stretch | Skipped | Failure
 
 
 class Inferred:

@@ -1,5 +1,7 @@
 """Writes one op out in primitive ops. A half-precision op is computed in float32 and rounded once."""
 
+from collections.abc import Sequence
+
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
@@ -23,6 +25,24 @@ class Expansion:
 
     def number(self, value: float) -> str:
         return self.writer.constant(value, self.dtype)
+
+    def add(self, a: str, b: str) -> str:
+        return self.op("Add", a, b)
+
+    def subtract(self, a: str, b: str) -> str:
+        return self.op("Sub", a, b)
+
+    def multiply(self, a: str, b: str) -> str:
+        return self.op("Mul", a, b)
+
+    def divide(self, a: str, b: str) -> str:
+        return self.op("Div", a, b)
+
+    def root(self, x: str) -> str:
+        return self.op("Sqrt", x)
+
+    def mean(self, x: str, axes: Sequence[int]) -> str:
+        return self.reduce("ReduceMean", x, axes)
 
     def reshaped(self, x: str, *sizes: int) -> str:
         return self.op("Reshape", x, self.writer.constant(sizes))

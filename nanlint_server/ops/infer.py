@@ -18,6 +18,7 @@ from nanlint_server.ops.attribute_faults import read_attributes, unfollowed
 from nanlint_server.ops.births import from_bounds, from_values, quantised_by_zero, reassigned
 from nanlint_server.ops.broadcasts import stretch_of
 from nanlint_server.ops.common.bounds import bounds_of
+from nanlint_server.ops.common.checks import not_a_choice
 from nanlint_server.ops.common.float_sizes import float_size_items
 from nanlint_server.ops.common.flows import undecided, worth_following
 from nanlint_server.ops.common.known_booleans import booleans_of
@@ -32,6 +33,7 @@ from nanlint_server.ops.events import (
     Refusal,
     Refused,
     Skipped,
+    Tolerated,
     Vanished,
 )
 from nanlint_server.ops.folding import fold
@@ -109,6 +111,9 @@ def _results(op: OpContext) -> list[Fact]:
     shapes = [_completed(op, index, shape) for index, shape in enumerate(_partial_shapes(op))]
     if entry.literal:
         return [entry.literal(op, shapes[0])]
+    for name, choices in entry.unchecked_choices.items():
+        if (word := op.attributes.values.get(name)) and word not in choices:
+            op.events.append(Tolerated(not_a_choice(op, name, word, choices)))
     if entry.broadcast == "numpy" and not op.operation.fused and not op.same_operands:
         op.events += stretch_of([operand.shape for operand in op.operands], shapes[0])
     folded = None if op.containers and any(op.containers.values()) else fold(op, shapes)

@@ -2,6 +2,8 @@
 
 ONNX text takes an attribute's type from its literal, so `alpha = 1` is an integer even where the op
 wants a float. The fix writes `alpha = 1.0`. For an unknown attribute, it offers the nearest name.
+
+A misspelt mode that onnxruntime runs all the same, such as the `reduction` of `ScatterND`, is a warning.
 """
 
 import re
@@ -10,6 +12,7 @@ from collections.abc import Iterator
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.repairs import ReplaceText
 from nanlint_server.ir.source import AttributeLayout, Span
+from nanlint_server.ops.events import Tolerated
 from nanlint_server.ops.resolved import resolve
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.refusals import attribute_layout, refused, with_guess
@@ -19,6 +22,11 @@ from nanlint_server.rules.spelling import nearest
 
 
 def check(review: Review) -> Iterator[Finding]:
+    for scope, site, index, (refusal,) in review.events(Tolerated):
+        finding = refused(review, scope, site, index, refusal)
+        yield finding._replace(
+            severity="warning", message=f"{finding.message}; onnxruntime silently uses another mode"
+        )
     for scope, site, index, refusal in review.refusals(RULE.name):
         finding, node, name = refused(review, scope, site, index, refusal), site.item, refusal.attribute
         schema = resolve(node, scope.opsets).schema if isinstance(node, Node) else None

@@ -2,7 +2,7 @@
 
 The op may be misspelt, newer than the opset or removed from it. The fix offers the nearest name.
 
-An op from another imported domain is no error, nor is an RLX op that nanlint does not model. Its result
+An op that nanlint does not know is no error if it is of another imported domain, or of RLX. Its result
 is an unknown value, and the report counts it.
 """
 

@@ -169,6 +169,7 @@ class _Halver:
         is_fixed = (
             op.entry.fixed_types
             or node.attributes.graphs
+            or any(isinstance(value, Tensor) and value.dtype == dtypes.FLOAT for value in values.values())
             or not _TYPE_ATTRIBUTES.isdisjoint(values)
             or (op.get("stash_type") and any(node.outputs[1:]))
             or any(fact.container for fact in (*operands, *results) if fact.container != ("absent",))

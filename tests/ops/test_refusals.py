@@ -180,9 +180,6 @@ def test_a_condition_or_a_trip_count_is_one_element(kind, node, size):
 @pytest.mark.parametrize(
     ("opset", "node"),
     [
-        (21, 'SoftmaxCrossEntropyLoss<reduction = "avg">([2,3], {0, 1})'),
-        (21, 'ScatterND<reduction = "sum">([2,3], int64[1,2], [1])'),
-        (21, 'RoiAlign<coordinate_transformation_mode = "corner">([1,1,4,4], [1,4], {0})'),
         (13, f'Resize<coordinate_transformation_mode = "half_pixel_symmetric">{DOUBLED}'),
         (21, "GatherND<batch_dims = 1>([2,3], int64[4,1])"),
     ],
@@ -205,3 +202,19 @@ def test_what_only_onnxruntime_accepts_is_no_error(opset, node):
 )
 def test_what_onnx_defines_and_onnxruntime_lacks_is_no_error(opset, node):
     assert faults(Example(Entry(), node, opset).text()) == []
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (21, 'SoftmaxCrossEntropyLoss<reduction = "avg">([2,3], {0, 1})'),
+        (21, 'ScatterND<reduction = "sum">([2,3], int64[1,2], [1])'),
+        (21, 'RoiAlign<coordinate_transformation_mode = "corner">([1,1,4,4], [1,4], {0})'),
+    ],
+)
+def test_a_misspelt_mode_that_onnxruntime_runs_is_a_warning(opset, node):
+    example = Example(Entry(), node, opset)
+    assert runs(example.text(), example.feeds(np.random.default_rng(0)))
+    assert [(fault.rule, fault.severity) for fault in faults(example.text())] == [
+        ("bad-attribute", "warning")
+    ]

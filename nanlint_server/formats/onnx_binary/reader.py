@@ -193,6 +193,8 @@ class _ProtoReader:
             self.problems.append(Problem("bad-attribute", None, message, value=owner))
             return None
         stored = getattr(proto, ATTRIBUTE_FIELDS[kind])
+        if kind in ("ints", "floats"):  # a forest holds millions
+            return Attribute(name, kind, tuple(stored))
         if kind.endswith("s"):
             return Attribute(name, kind, tuple(self.item(kind[:-1], item, owner) for item in stored))
         return Attribute(name, kind, self.item(kind, stored, owner))

@@ -67,13 +67,13 @@ def standardised_gradient(call: KernelCall, x: Array, slope: Array, axes: Axes, 
 
 
 def root_with_epsilon(f: Expansion, mean_square: str) -> str:
-    return f.op("Sqrt", f.op("Add", mean_square, f.number(f.get("epsilon"))))
+    return f.root(f.add(mean_square, f.number(f.get("epsilon"))))
 
 
 def write_standardised(f: Expansion, x: str, axes: list[int]) -> tuple[str, str, str]:
     """The rows at mean 0 and variance 1, their mean, and their standard deviation."""
     # ONNX's own bodies take the variance as E[x²] - E[x]², which can come out negative.
-    mean = f.reduce("ReduceMean", x, axes)
-    centred = f.op("Sub", x, mean)
-    deviation = root_with_epsilon(f, f.reduce("ReduceMean", f.op("Mul", centred, centred), axes))
-    return f.op("Div", centred, deviation), mean, deviation
+    mean = f.mean(x, axes)
+    centred = f.subtract(x, mean)
+    deviation = root_with_epsilon(f, f.mean(f.multiply(centred, centred), axes))
+    return f.divide(centred, deviation), mean, deviation

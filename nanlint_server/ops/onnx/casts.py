@@ -119,7 +119,8 @@ _CAST = define(
 define(
     "CastLike",
     like=_CAST,
-    choices={},  # onnxruntime does not read its `round_mode`
+    choices={},
+    unchecked_choices=_CAST.choices,
     shape=same_shape,
     examples=["CastLike(x, double[1])", "CastLike(x, float16[1])"],
 )

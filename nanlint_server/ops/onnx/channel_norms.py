@@ -173,7 +173,7 @@ def _batch_gradient(back: Backward) -> Any:
 def _scaled_rows(f: Expansion, rows: str) -> str:
     """Applies the scale and bias of each channel or group to `[N, rows, rest]`."""
     scale, bias = (f.reshaped(name, -1, 1) for name in f.operands[1:3])
-    return f.like_input(f.op("Add", f.op("Mul", rows, scale), bias))
+    return f.like_input(f.add(f.multiply(rows, scale), bias))
 
 
 def _expand_instance_norm(f: Expansion) -> list[str]:
@@ -191,7 +191,7 @@ def _expand_batch_norm(f: Expansion) -> list[str]:
         return []
     x = f.reshaped(f.operands[0], *((0, 1, 1) if f.rank == 1 else (0, 0, -1)))
     mean, variance = (f.reshaped(name, -1, 1) for name in f.operands[3:])
-    return [_scaled_rows(f, f.op("Div", f.op("Sub", x, mean), root_with_epsilon(f, variance)))]
+    return [_scaled_rows(f, f.divide(f.subtract(x, mean), root_with_epsilon(f, variance)))]
 
 
 define(

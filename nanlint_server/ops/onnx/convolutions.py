@@ -1,16 +1,14 @@
-"""Convolutions."""
+"""Conv, and what the other convolutions share with it."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nanlint_server.facts.bounds import Bounds, hull, point
-from nanlint_server.facts.cells import certain, spread
+from nanlint_server.facts.cells import spread
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, from_cells, scattered
-from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Node
@@ -19,11 +17,8 @@ from nanlint_server.ops.common.checks import check_divides
 from nanlint_server.ops.common.flows import Flow, per_channel, per_taint
 from nanlint_server.ops.common.gradients import Backward, nudged_gradient
 from nanlint_server.ops.common.sliding import (
-    WindowAxis,
-    halves,
     padded_for,
     window_axes,
-    window_settings,
     window_taps,
     without_padding,
 )
@@ -31,7 +26,6 @@ from nanlint_server.ops.common.windows import (
     AUTO_PAD,
     covers_input,
     is_even,
-    listed,
     pads_fit,
     proven_in_windows,
     slid,
@@ -39,14 +33,13 @@ from nanlint_server.ops.common.windows import (
 )
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Overflow
-from nanlint_server.ops.kernels import KernelCall, KernelError, evaluate, part_of, reserve
+from nanlint_server.ops.kernels import KernelCall, KernelError, evaluate, reserve
 from nanlint_server.ops.onnx.products import pairwise_work
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
-from nanlint_server.ops.resolved import ResolvedOp
 
 
-def _convolved(op: OpContext, second: int) -> tuple[Shape, Shape | None, int] | None:
+def conv_operands(op: OpContext, second: int) -> tuple[Shape, Shape | None, int] | None:
     data, groups = op.ranked(0, 3), op.get("group")
     if groups < 1:
         raise op.bad_attribute("group", "`group` must be at least 1")
@@ -56,7 +49,7 @@ def _convolved(op: OpContext, second: int) -> tuple[Shape, Shape | None, int] | 
     return data, op.ranked(second, len(data), len(data)), groups
 
 
-def _check_channels(op: OpContext, second: int, taken: Dim, given: Dim, bias: int) -> None:
+def check_channels(op: OpContext, second: int, taken: Dim, given: Dim, bias: int) -> None:
     channels, shape = (op[0].shape or ())[1], op[bias].shape
     if differ(channels, taken):
         message = f"{op.shaped(0)} has {channels} channels, but the weights {op.shaped(second)} take {taken}"
@@ -67,18 +60,18 @@ def _check_channels(op: OpContext, second: int, taken: Dim, given: Dim, bias: in
 
 def conv_shape(op: OpContext, second: int = 1, bias: int = 2) -> PartialShape:
     """`second` and `bias` are the slots of the weights and the bias."""
-    if not (found := _convolved(op, second)):
+    if not (found := conv_operands(op, second)):
         return None
     data, weights, groups = found
     if weights:
-        _check_channels(op, second, weights[1] * groups, weights[0], bias)
+        check_channels(op, second, weights[1] * groups, weights[0], bias)
         check_divides(op, second, weights[0], groups, "filters", "groups")
     moves = windows(op, len(data) - 2, weights)
     sizes = (slid(op, size, window) for size, window in zip(data[2:], moves, strict=True))
     return data[0], weights[0] if weights else None, *sizes
 
 
-def _with_bias(result: Array, bias: Array | None) -> Array:
+def with_bias(result: Array, bias: Array | None) -> Array:
     return result if bias is None else result + bias.reshape(-1, *[1] * (result.ndim - 2))
 
 
@@ -95,7 +88,7 @@ def _conv(call: KernelCall, x: Array, weight: Array, bias: Array | None = None) 
         for i, view in enumerate(window_taps(image, axes)):
             columns[:, i] = view
         out[...] = (filters @ columns.reshape(groups, -1, math.prod(counts))).reshape(out.shape)
-    return _with_bias(result, bias)
+    return with_bias(result, bias)
 
 
 def conv_bounds(op: OpContext, transposed: bool = False) -> Bounds | None:
@@ -122,7 +115,7 @@ def conv_flow(flow: Flow) -> Taint | None:
     return scattered(flow.taint, proven, kinds)
 
 
-def _companion(call: KernelCall, op: str, slope: Array, weight: Array, **attributes: Any) -> Array:
+def other_convolution(call: KernelCall, op: str, slope: Array, weight: Array, **attributes: Any) -> Array:
     """Runs the other kind of convolution, with this one's strides, dilations and groups."""
     kept = {name: found for name in ("strides", "dilations", "group") if (found := call.get(name))}
     result: Array = evaluate(
@@ -137,7 +130,7 @@ def _conv_gradient(back: Backward) -> Any:
     x, weight = back.operands[:2]
     axes = window_axes(back.call, x.shape[2:], weight.shape[2:])
     # The extra margin covers the elements that no window reaches.
-    padded = _companion(
+    padded = other_convolution(
         back.call, "ConvTranspose", back.slope, weight, output_padding=[axis.stride for axis in axes]
     )
     return without_padding(padded, axes, x.shape)
@@ -161,115 +154,5 @@ CONV = define(
         "Conv<strides = [2, 2], pads = [1, 0, 1, 1]>([1,2,5,6], [2,2,3,3])",
         'Conv<auto_pad = "SAME_LOWER", group = 2, strides = [2]>([1,4,7], [2,2,2])',
         "Conv<dilations = [2]>([1,2,6], [3,2,2])",
-    ],
-)
-
-
-def _transposed_shape(op: OpContext) -> PartialShape:
-    if not (found := _convolved(op, 1)):
-        return None
-    data, weights, groups = found
-    if weights:
-        _check_channels(op, 1, weights[0], weights[1] * groups, 2)
-        check_divides(op, 1, weights[0], groups, "channels", "groups")
-    count = len(data) - 2
-    extras = listed(op, "output_padding", count, 0)
-    sizes: list[Dim | None] = []
-    for size, window, extra in zip(data[2:], windows(op, count, weights, crops=True), extras, strict=True):
-        if op.get("auto_pad").startswith("SAME"):
-            exact = not extra and window.reach is not None and dims.low(window.reach) >= window.stride
-            sizes.append(size * window.stride if exact else None)
-        else:
-            grown = (size - 1) * window.stride + (extra - window.before - window.after)
-            sizes.append(None if window.reach is None else grown + window.reach)
-    if len(stated := op.get("output_shape", ())) >= count:
-        sizes = list(stated[-count:])
-    return data[0], weights[1] * groups if weights else None, *sizes
-
-
-def _transposed_axes(
-    call: KernelCall, x: Array, weight: Array
-) -> tuple[list[WindowAxis], list[int], list[int]]:
-    """How the window moves over the result, the result's sizes, and those before its padding is cut."""
-    rank, mode = x.ndim - 2, call.get("auto_pad")
-    strides, dilations, pads = window_settings(call, rank)
-    extra, wanted = call.get("output_padding") or [0] * rank, call.get("output_shape")
-    axes, sizes = [], []
-    for i, size in enumerate(x.shape[2:]):
-        axis = WindowAxis(weight.shape[2 + i], strides[i], dilations[i], pads[i], pads[i + rank], size)
-        full = axis.reach + extra[i]
-        sizes.append(full - axis.before - axis.after)
-        if wanted or mode.startswith("SAME"):
-            sizes[i] = wanted[i - rank] if wanted else size * axis.stride
-            axis = axis._replace(before=halves(max(full - sizes[i], 0), mode == "SAME_UPPER")[0])
-        axes.append(axis)
-    return axes, sizes, [max(axis.reach, axis.before + size) for axis, size in zip(axes, sizes, strict=True)]
-
-
-def _transposed(call: KernelCall, x: Array, weight: Array, bias: Array | None = None) -> Any:
-    groups, (axes, sizes, extent) = call.get("group"), _transposed_axes(call, x, weight)
-    channels = weight.shape[1] * groups
-    result = np.zeros(reserve([len(x), channels, *extent], x.itemsize), x.dtype)
-    filters = np.moveaxis(weight.reshape(groups, len(weight) // groups, weight.shape[1], -1), (3, 1), (0, 3))
-    flat = x.reshape(len(x), groups, len(weight) // groups, math.prod(x.shape[2:]))
-    for view, tap in zip(window_taps(result, axes), np.ascontiguousarray(filters), strict=True):
-        view += (tap @ flat).reshape(view.shape)
-    return _with_bias(without_padding(result, axes, (len(x), channels, *sizes)), bias)
-
-
-def _keeps_every_tap(flow: Flow) -> bool:
-    """Whether each weight lands somewhere in what the padding leaves of the result."""
-    op, data = flow.op, flow.op[0].shape
-    if data is None or flow.result is None or op.get("output_shape") or op.get("auto_pad").startswith("SAME"):
-        return False
-    moves = windows(op, len(data) - 2, op[1].shape, crops=True)
-    return all(
-        dims.low((size - 1) * window.stride) >= max(window.before, window.after)
-        and dims.low(kept) >= window.stride
-        for size, kept, window in zip(data[2:], flow.result[2:], moves, strict=True)
-    )
-
-
-def _transposed_flow(flow: Flow) -> Taint | None:
-    op = flow.op
-    if flow.operand == 2:
-        return per_channel(flow)
-    crops = any(op.get("pads", ())) or op.get("output_shape") or op.get("auto_pad").startswith("SAME")
-    if flow.operand == 0:
-        return scattered(flow.taint, proven_in_windows(flow, not crops), flow.mixed_kinds)
-    lands = not crops or certain(flow.cells).all() or _keeps_every_tap(flow)
-    return flow.somewhere() if lands else scattered(flow.taint, 0, flow.mixed_kinds)
-
-
-def _transposed_gradient(back: Backward) -> Any:
-    if back.slot:
-        return nudged_gradient(back)
-    x, weight = back.operands[:2]
-    axes, _, extent = _transposed_axes(back.call, x, weight)
-    padded = np.zeros((*back.slope.shape[:2], *extent))
-    without_padding(padded, axes, back.slope.shape)[...] = back.slope
-    return part_of(_companion(back.call, "Conv", padded, weight), *map(slice, x.shape))
-
-
-def _transposed_fan_in(op: ResolvedOp, slot: int, shape: tuple[int, ...], transposed: bool) -> int:
-    if slot != 1 or len(shape) < 2:
-        return 0
-    taps: int = math.prod(shape[2:]) // math.prod(op.get("strides") or [1])
-    return int(shape[0] // op.get("group") * max(taps, 1))
-
-
-define(
-    "ConvTranspose",
-    like=CONV,
-    shape=_transposed_shape,
-    kernel=_transposed,
-    bounds=partial(conv_bounds, transposed=True),
-    flow=per_taint(_transposed_flow),
-    gradient=_transposed_gradient,
-    fan_in=_transposed_fan_in,
-    examples=[
-        "ConvTranspose(x, [3,2,2], [2])",
-        "ConvTranspose<strides = [2], pads = [1, 0], output_padding = [1]>([1,2,3], [2,2,3])",
-        'ConvTranspose<auto_pad = "SAME_UPPER", strides = [2]>([1,2,3], [2,1,3])',
     ],
 )

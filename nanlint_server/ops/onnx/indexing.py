@@ -158,7 +158,7 @@ _SCATTERING = define(
     like=_GATHERING,
     move=Move(data=lambda op: [0, 2] if op.get("reduction", "none") == "none" else None),
     roles={1: Role.INDEX},
-    # `reduction` has no choices: onnxruntime takes a word that it does not know for "none".
+    unchecked_choices={"reduction": ("none", "add", "mul", "max", "min", "mean")},
     shape=partial(_by_element, result_like=0),
     kernel=lambda call, x, indices, updates: _scattered(call, x, _element_index(call, x, indices), updates),
 )

@@ -93,16 +93,16 @@ def _expand_layer_norm(f: Expansion) -> list[str]:
         return []
     unit, mean, deviation = write_standardised(f, x, _written_axes(f))
     inverse = [f.op("Reciprocal", deviation)] if any(f.source.results[2:]) else []
-    result = f.op("Mul", unit, scale)
-    return [f.op("Add", result, *bias) if bias else result, mean, *inverse]
+    result = f.multiply(unit, scale)
+    return [f.add(result, *bias) if bias else result, mean, *inverse]
 
 
 def _expand_rms_norm(f: Expansion) -> list[str]:
     x, scale = f.operands
     if not _written_axes(f):
         return []
-    root = root_with_epsilon(f, f.reduce("ReduceMean", f.op("Mul", x, x), _written_axes(f)))
-    return [f.op("Mul", f.op("Div", x, root), scale)]
+    root = root_with_epsilon(f, f.mean(f.multiply(x, x), _written_axes(f)))
+    return [f.multiply(f.divide(x, root), scale)]
 
 
 _NORM = define(shape=_shape, axes=_axes, bounds=norm_bounds, roles={1: Role.GAIN})

@@ -14,7 +14,6 @@ from nanlint_server.ops.registry import define
 
 
 def _shape(op: OpContext) -> list[PartialShape]:
-    """`reduction` is not checked: onnxruntime sums for a word that it does not know."""
     scores, weights, labels = op.ranked(0, 2), op.ranked(2, 1, 1), known_elements(op, 1)
     rows = scores and (scores[0], *scores[2:])
     if rows:
@@ -34,7 +33,10 @@ def _cross_entropy_flow(flow: Flow) -> Taint | None:
 
 
 _LOSS = define(
-    shape=_shape, roles={1: Role.INDEX}, table_rows=lambda op, operands, slot: int(operands[0].shape[1])
+    unchecked_choices={"reduction": ("none", "sum", "mean")},
+    shape=_shape,
+    roles={1: Role.INDEX},
+    table_rows=lambda op, operands, slot: int(operands[0].shape[1]),
 )
 
 define(

@@ -51,14 +51,14 @@ def _lp_bounds(op: OpContext) -> Bounds | None:
 def _expand_lp_norm(f: Expansion) -> list[str]:
     (x,), zero = f.operands, f.number(0)
     norm = f.reduce("ReduceL1" if f.get("p") == 1 else "ReduceL2", x, [f.get("axis")])
-    return [f.op("Where", f.op("Equal", norm, zero), zero, f.op("Div", x, norm))]
+    return [f.op("Where", f.op("Equal", norm, zero), zero, f.divide(x, norm))]
 
 
 def _expand_mean_variance_norm(f: Expansion) -> list[str]:
     (x,), axes = f.operands, f.get("axes")
-    centred = f.op("Sub", x, f.reduce("ReduceMean", x, axes))
-    deviation = f.op("Sqrt", f.reduce("ReduceMean", f.op("Mul", centred, centred), axes))
-    return [f.op("Div", centred, f.op("Add", deviation, f.number(f.get("epsilon"))))]
+    centred = f.subtract(x, f.mean(x, axes))
+    deviation = f.root(f.mean(f.multiply(centred, centred), axes))
+    return [f.divide(centred, f.add(deviation, f.number(f.get("epsilon"))))]
 
 
 _NORM = define(shape=same_shape, flow=per_taint(absorbed), hazards=[Growth(), Overflow()])

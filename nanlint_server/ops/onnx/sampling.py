@@ -103,7 +103,7 @@ define(
 
 
 def _regions_shape(op: OpContext) -> PartialShape:
-    # onnxruntime reads `mode` in any case, and takes any word for `coordinate_transformation_mode`.
+    # onnxruntime reads `mode` in any case.
     if op.get("mode").lower() not in ("avg", "max"):
         raise Refused(not_a_choice(op, "mode", op.get("mode"), ("avg", "max")))
     batch, channels, *_ = op.ranked(0, 4, 4) or (None, None)
@@ -124,6 +124,7 @@ def _old_regions(call: KernelCall, *operands: Array) -> Any:
 
 define(
     "RoiAlign",
+    unchecked_choices={"coordinate_transformation_mode": ("half_pixel", "output_half_pixel")},
     shape=_regions_shape,
     kernel=_old_regions,
     # The reference loops over every pixel of a region, however large that is.

@@ -128,10 +128,10 @@ def _expansion(f: Expansion, logs: bool = False) -> list[str]:
     axis = f.get("axis")
     flattens = f.source.version < 13 and axis not in (-1, f.rank and f.rank - 1)
     x, axes = (f.op("Flatten", f.operands[0], axis=axis), [1]) if flattens else (f.operands[0], [axis])
-    shifted = f.op("Sub", x, f.reduce("ReduceMax", x, axes))
+    shifted = f.subtract(x, f.reduce("ReduceMax", x, axes))
     powers = f.op("Exp", shifted)
     summed = f.reduce("ReduceSum", powers, axes)
-    result = f.op("Sub", shifted, f.op("Log", summed)) if logs else f.op("Div", powers, summed)
+    result = f.subtract(shifted, f.op("Log", summed)) if logs else f.divide(powers, summed)
     return [f.like_input(result) if flattens else result]
 
 
