@@ -1,0 +1,163 @@
+"""A matrix product whose K by N weights are stored in 2, 4 or 8 bits each.
+
+Each column is cut into blocks, and a weight is `(stored - zero point) * scale` with those of its block.
+There is no kernel here, so onnxruntime runs the op.
+"""
+
+from nanlint_server.facts.bounds import Bounds, magnitude, multiply, total, widened
+from nanlint_server.facts.cells import all_along, any_along, cells_where, certain, is_set, spread
+from nanlint_server.facts.classes import NAN, NON_FINITE
+from nanlint_server.facts.fact import ABSENT
+from nanlint_server.facts.shapes import PartialShape, differ, may_be_empty
+from nanlint_server.facts.taints import Taint, from_cells
+from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir.dims import Shape, shape_text
+from nanlint_server.ops.common.bounds import biased, zero_if_absent
+from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.hazards import Overflow
+from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.registry import define
+from nanlint_server.ops.resolved import ResolvedOp
+from nanlint_server.ops.schemas import MICROSOFT
+
+_DATA, _WEIGHTS, _SCALES, _ZERO_POINTS, _BLOCK_INDICES, _BIAS = range(6)
+# At this `accuracy_level` the kernel first rounds each block of the data to int8.
+_INT8_LEVEL = 4
+
+
+def _blocks(op: ResolvedOp) -> int:
+    """How many blocks a column has. The last may be partly filled."""
+    return int(-(-op.get("K") // op.get("block_size")))
+
+
+def _check_attributes(op: OpContext) -> None:
+    size = op.get("block_size")
+    if size < 16 or size.bit_count() != 1:
+        raise op.bad_attribute("block_size", f"`block_size` must be a power of 2 from 16 up, not {size}")
+    if op.get("bits") not in (2, 4, 8):
+        raise op.bad_attribute("bits", f"`bits` must be 2, 4 or 8, not {op.get('bits')}")
+    for name in ("K", "N"):
+        if op.get(name) < 0:
+            raise op.bad_attribute(name, f"`{name}` is a size, and cannot be negative")
+
+
+def _check_shape(op: OpContext, slot: int, holds: str, *allowed: Shape) -> None:
+    shape = op[slot].shape
+    if shape is not None and all(
+        len(shape) != len(each) or any(map(differ, shape, each)) for each in allowed
+    ):
+        wanted = " or ".join(dict.fromkeys(map(shape_text, allowed)))
+        raise op.mismatch(f"{op.shaped(slot)} must have the shape {wanted}, to hold {holds}", slot)
+
+
+def _check_weights(op: OpContext) -> None:
+    rows, columns, bits, size = map(op.get, ("K", "N", "bits", "block_size"))
+    blocks = _blocks(op)
+    packed = columns, blocks, size * bits // 8
+    _check_shape(op, _WEIGHTS, f"{rows} by {columns} weights of {bits} bits in blocks of {size}", packed)
+    _check_shape(op, _SCALES, "a scale for each block", (columns, blocks), (columns * blocks,))
+    if zero_type := op[_ZERO_POINTS].dtype:
+        # Integer zero points are packed as the weights are.
+        width = -(-blocks * bits // 8) if zero_type == dtypes.UINT8 else blocks
+        _check_shape(op, _ZERO_POINTS, "a zero point for each block", (columns, width), (columns * width,))
+    _check_shape(op, _BLOCK_INDICES, "the block of each row", (rows,), (blocks * size,))
+    low, high, _ = op[_BLOCK_INDICES].bounds
+    if op[_BLOCK_INDICES].is_constant and (low < 0 or high >= blocks):
+        message = f"{op.quoted(_BLOCK_INDICES)} holds {low if low < 0 else high}"
+        raise op.mismatch(f"{message}, but the blocks are numbered 0 to {blocks - 1}", _BLOCK_INDICES)
+
+
+def _shape(op: OpContext) -> PartialShape:
+    _check_attributes(op)
+    # Empty weights stand for a product that is left out. Their scales are then not read.
+    if not may_be_empty(op[_WEIGHTS].shape):
+        _check_weights(op)
+    _check_shape(op, _BIAS, "a bias for each column", (op.get("N"),))
+    data = op.ranked(_DATA, 1)
+    if data is None:
+        return None
+    if differ(data[-1], op.get("K")):
+        raise op.mismatch(f"the last axis of {op.shaped(_DATA)} must have the size `K`, {op.get('K')}", _DATA)
+    return *data[:-1], op.get("N")
+
+
+def _weight_bounds(op: OpContext) -> Bounds:
+    """From the scales alone, since unpacking the weights would cost as much as running the model."""
+    levels, zero_points = 2 ** op.get("bits"), op[_ZERO_POINTS]
+    if zero_points is ABSENT:
+        steps = Bounds(-levels / 2, levels / 2, False)
+    elif zero_points.dtype == dtypes.UINT8:
+        steps = Bounds(-levels, levels, False)
+    else:
+        most = levels + magnitude(zero_points.bounds)
+        steps = Bounds(-most, most, zero_points.bounds.nan)
+    return multiply(steps, op[_SCALES].bounds)
+
+
+def _bounds(op: OpContext) -> Bounds | None:
+    count = op.get("K")
+    # A hundredth covers the narrower types that `accuracy_level` lets the kernel round the data to.
+    term = widened(multiply(op[_DATA].bounds, _weight_bounds(op)), 1e-2)
+    if term.nan:
+        return None  # that rounding can turn a NaN into any number
+    return biased(op, total(term, 0, count, op.rounding), zero_if_absent(op, _BIAS), count)
+
+
+def _along_rows(flow: Flow) -> Taint | None:
+    """An element of the data spoils its row of the result."""
+    cells, axes = flow.cells, (-1,) if flow.cells.ndim else ()
+    if flow.op.get("accuracy_level") != _INT8_LEVEL or not flow.taint.kinds & NAN:
+        return flow.placed(spread(cells, axes, flow.mixed_kinds))
+    # Rounding to int8 makes a NaN some number, unless no number is beside it to set the block's scale.
+    whole, touched = all_along(certain(cells), axes), any_along(is_set(cells, NON_FINITE), axes)
+    return from_cells(flow.taint.origin, cells_where(whole, touched, flow.mixed_kinds))
+
+
+def _along_columns(flow: Flow) -> Taint | None:
+    """A scale or a zero point spoils its column of the result."""
+    op, known = flow.op, flow.op[flow.operand]
+    # A block that no row is assigned to is not read. Nor does the int8 kernel read scales that are computed.
+    unread = op.has_operand(_BLOCK_INDICES) or (
+        op.get("accuracy_level") == _INT8_LEVEL and not known.is_constant
+    )
+    if unread or known.dtype not in dtypes.FLOATS:
+        return flow.undecided()
+    if not flow.cells.ndim or not dims.is_static(known.shape):
+        return absorbed(flow)
+    cells = flow.full_cells
+    by_column = cells.reshape(op.get("N"), -1) if cells.ndim == 1 else cells
+    return flow.placed(spread(by_column, (1,), flow.mixed_kinds).reshape(-1))
+
+
+def _flow(flow: Flow) -> Taint | None:
+    if flow.operand == _BIAS:
+        return flow.in_place()
+    if may_be_empty(flow.op[_WEIGHTS].shape):
+        return flow.undecided()
+    return _along_rows(flow) if flow.operand == _DATA else _along_columns(flow)
+
+
+define(
+    "MatMulNBits",
+    domain=MICROSOFT,
+    shape=_shape,
+    bounds=_bounds,
+    flow=per_taint(_flow),
+    hazards=[Overflow()],
+    roles={
+        _WEIGHTS: Role.QUANTIZED,
+        _SCALES: Role.QUANTIZER_SCALE,
+        _ZERO_POINTS: Role.QUANTIZED,
+        _BLOCK_INDICES: Role.INDEX,
+    },
+    table_rows=lambda op, operands, slot: _blocks(op),
+    examples=[
+        "MatMulNBits<K = 32, N = 3, block_size = 16>([2,32], uint8[3,2,8], [3,2])",
+        "MatMulNBits<K = 20, N = 3, block_size = 16>([2,2,20], uint8[3,2,8], [6], [6], , [3])",
+        "MatMulNBits<K = 32, N = 3, block_size = 16>([32], uint8[3,2,8], [6], uint8[3], int32[32])",
+        "MatMulNBits<K = 32, N = 2, block_size = 32, bits = 8>([2,32], uint8[2,1,32], [2], uint8[2,1])",
+        "MatMulNBits<K = 32, N = 2, block_size = 16, bits = 2>([2,32], uint8[2,2,4], [4], uint8[2])",
+        "MatMulNBits<K = 64, N = 3, block_size = 32, accuracy_level = 4>([2,64], uint8[3,2,16], [3,2])",
+    ],
+)
