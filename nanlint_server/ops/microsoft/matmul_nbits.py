@@ -11,11 +11,11 @@ from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape, differ, may_be_empty
 from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.dims import Shape, shape_text
 from nanlint_server.ops.common.bounds import biased, zero_if_absent
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Overflow
+from nanlint_server.ops.microsoft.operand_checks import check_block_size, check_shape
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.resolved import ResolvedOp
@@ -32,9 +32,7 @@ def _blocks(op: ResolvedOp) -> int:
 
 
 def _check_attributes(op: OpContext) -> None:
-    size = op.get("block_size")
-    if size < 16 or size.bit_count() != 1:
-        raise op.bad_attribute("block_size", f"`block_size` must be a power of 2 from 16 up, not {size}")
+    check_block_size(op)
     if op.get("bits") not in (2, 4, 8):
         raise op.bad_attribute("bits", f"`bits` must be 2, 4 or 8, not {op.get('bits')}")
     for name in ("K", "N"):
@@ -42,26 +40,17 @@ def _check_attributes(op: OpContext) -> None:
             raise op.bad_attribute(name, f"`{name}` is a size, and cannot be negative")
 
 
-def _check_shape(op: OpContext, slot: int, holds: str, *allowed: Shape) -> None:
-    shape = op[slot].shape
-    if shape is not None and all(
-        len(shape) != len(each) or any(map(differ, shape, each)) for each in allowed
-    ):
-        wanted = " or ".join(dict.fromkeys(map(shape_text, allowed)))
-        raise op.mismatch(f"{op.shaped(slot)} must have the shape {wanted}, to hold {holds}", slot)
-
-
 def _check_weights(op: OpContext) -> None:
     rows, columns, bits, size = map(op.get, ("K", "N", "bits", "block_size"))
     blocks = _blocks(op)
     packed = columns, blocks, size * bits // 8
-    _check_shape(op, _WEIGHTS, f"{rows} by {columns} weights of {bits} bits in blocks of {size}", packed)
-    _check_shape(op, _SCALES, "a scale for each block", (columns, blocks), (columns * blocks,))
+    check_shape(op, _WEIGHTS, f"{rows} by {columns} weights of {bits} bits in blocks of {size}", packed)
+    check_shape(op, _SCALES, "a scale for each block", (columns, blocks), (columns * blocks,))
     if zero_type := op[_ZERO_POINTS].dtype:
         # Integer zero points are packed as the weights are.
         width = -(-blocks * bits // 8) if zero_type == dtypes.UINT8 else blocks
-        _check_shape(op, _ZERO_POINTS, "a zero point for each block", (columns, width), (columns * width,))
-    _check_shape(op, _BLOCK_INDICES, "the block of each row", (rows,), (blocks * size,))
+        check_shape(op, _ZERO_POINTS, "a zero point for each block", (columns, width), (columns * width,))
+    check_shape(op, _BLOCK_INDICES, "the block of each row", (rows,), (blocks * size,))
     low, high, _ = op[_BLOCK_INDICES].bounds
     if op[_BLOCK_INDICES].is_constant and (low < 0 or high >= blocks):
         message = f"{op.quoted(_BLOCK_INDICES)} holds {low if low < 0 else high}"
@@ -73,7 +62,7 @@ def _shape(op: OpContext) -> PartialShape:
     # Empty weights stand for a product that is left out. Their scales are then not read.
     if not may_be_empty(op[_WEIGHTS].shape):
         _check_weights(op)
-    _check_shape(op, _BIAS, "a bias for each column", (op.get("N"),))
+    check_shape(op, _BIAS, "a bias for each column", (op.get("N"),))
     data = op.ranked(_DATA, 1)
     if data is None:
         return None
