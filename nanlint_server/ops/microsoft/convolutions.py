@@ -1,0 +1,101 @@
+"""A convolution, then the sum with a residual, then an activation."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from nanlint_server.facts.bounds import Bounds
+from nanlint_server.facts.constants import known_fact
+from nanlint_server.facts.fact import ABSENT, Fact, fact
+from nanlint_server.facts.shapes import PartialShape
+from nanlint_server.facts.taints import Taint
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import Shape
+from nanlint_server.ops.common.bounds import biased, count_range
+from nanlint_server.ops.microsoft.operand_checks import check_shape, size_along
+from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on
+from nanlint_server.ops.onnx.convolutions import CONV
+from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.registry import define
+from nanlint_server.ops.schemas import MICROSOFT
+
+_RESIDUAL = 3
+# What `activation_params` holds for each activation.
+_ACTIVATIONS = {
+    **dict.fromkeys(("HardSwish", "Relu", "Sigmoid", "Tanh"), ()),
+    "LeakyRelu": ("alpha",),
+    "HardSigmoid": ("alpha", "beta"),
+    "Clip": ("min", "max"),
+}
+
+
+def check_groups(op: OpContext, weights: int) -> None:
+    filters, groups = size_along(op, weights, 0), op.get("group")
+    if isinstance(filters, int) and groups > 0 and filters % groups:
+        raise op.mismatch(
+            f"the {filters} filters of {op.shaped(weights)} do not make {groups} equal groups", weights
+        )
+
+
+def _convolution(op: OpContext) -> Part:
+    return part_on(op, "Conv", 0, 1, 2)
+
+
+def _shape(op: OpContext) -> PartialShape:
+    name = op.get("activation")
+    wanted = _ACTIVATIONS.get(name, ())
+    if wanted and len(op.get("activation_params", ())) != len(wanted):
+        raise op.bad_attribute("activation", f"`{name}` needs `activation_params` = [{', '.join(wanted)}]")
+    shape = _convolution(op).shape()
+    check_groups(op, 1)
+    if shape is not None:
+        check_shape(op, _RESIDUAL, "a number for each element of the result", shape)
+    return shape
+
+
+def _activation(op: OpContext, summed: Fact) -> Part:
+    name, numbers = op.get("activation", "Identity"), op.get("activation_params", ())
+    if name == "Clip":
+        ends = (known_fact(dtypes.FLOAT, (), np.array(end, np.float32)) for end in numbers)
+        return Part(op, name, [summed, *ends])
+    return Part(
+        op, name, [summed], attributes_of(**dict(zip(_ACTIVATIONS.get(name, ()), numbers, strict=False)))
+    )
+
+
+def _bounds(op: OpContext) -> Bounds:
+    summed, weights = _convolution(op).bounds(), op[1].shape
+    if op[_RESIDUAL] is not ABSENT:
+        summed = biased(op, summed, op[_RESIDUAL].bounds, count_range(weights and weights[1:])[1] + 1)
+    return _activation(op, fact(op.dtypes[0], bounds=summed)).bounds()
+
+
+def _flow(op: OpContext, output: int, shape: Shape | None) -> Iterable[Taint]:
+    summed = _convolution(op).result(shape)
+    if op[_RESIDUAL] is not ABSENT:
+        summed = Part(op, "Add", [summed, op[_RESIDUAL]]).result(shape)
+    return _activation(op, summed).taints(shape)
+
+
+define(
+    "FusedConv",
+    domain=MICROSOFT,
+    choices={**CONV.choices, "activation": sorted(_ACTIVATIONS)},
+    shape=_shape,
+    bounds=_bounds,
+    flow=_flow,
+    roles=CONV.roles,
+    hazards=CONV.hazards,
+    fan_in=CONV.fan_in,
+    examples=[
+        "FusedConv(x, [2,3,2], , [2,2,3])",
+        'FusedConv<activation = "Relu", strides = [2, 2], pads = [1, 0, 1, 1]>([1,2,5,6], [2,2,3,3], [2])',
+        'FusedConv<activation = "Relu", group = 2>([1,4,3], [2,2,2], [2], [1,2,2])',
+        'FusedConv<activation = "Tanh">(x, [2,3,2], [2])',
+        'FusedConv<activation = "Sigmoid">(x, [2,3,2], [2])',
+        'FusedConv<activation = "HardSwish">(x, [2,3,2], [2])',
+        'FusedConv<activation = "LeakyRelu", activation_params = [0.25]>(x, [2,3,2], [2])',
+        'FusedConv<activation = "HardSigmoid", activation_params = [0.25, 0.5]>(x, [2,3,2], [2])',
+        'FusedConv<activation = "Clip", activation_params = [0.0, 6.0]>(x, [2,3,2], [2], [2,2,3])',
+    ],
+)
