@@ -33,7 +33,9 @@ def _gelu(call: KernelCall, x: Array, bias: Array | None = None, by_tanh: bool =
 def _gelu_bounds(op: OpContext) -> Bounds:
     summed = add(op[0].bounds, zero_if_absent(op, 1))
     # Some kernels round the sum to the operands' type, and some keep it wide.
-    return gated(op, hull([summed, fitted(summed, op.rounding)]))
+    found = gated(op, hull([summed, fitted(summed, op.rounding)]))
+    # onnxruntime's tanh can pass -1 in its last bit, which makes the gate of a negative number negative.
+    return found._replace(high=max(found.high, 1e-5)) if summed.low < 0 else found
 
 
 _GELU = define("Gelu", like=UNARY, domain=MICROSOFT, kernel=_gelu, bounds=_gelu_bounds, examples=["Gelu(x)"])
