@@ -32,7 +32,6 @@ from nanlint_server.ops.events import (
     LostOrigins,
     Refusal,
     Refused,
-    Skipped,
     Tolerated,
     Vanished,
 )
@@ -92,13 +91,8 @@ def _is_in_opset(op: OpContext, schema: Schema) -> bool:
     return not schema.deprecated or not versions_of(op.name, op.operation.domain)[-1].deprecated
 
 
-def _count_as_unmodelled(op: OpContext) -> None:
-    domain = "" if op.operation.lowered_from else op.operation.domain
-    op.events.append(Skipped("op", f"{domain}.{op.name}" if domain else op.spelling))
-
-
 def _unmodelled(op: OpContext) -> list[Fact]:
-    _count_as_unmodelled(op)
+    op.count_as_unmodelled()
     return unknown_results(op)
 
 
@@ -118,7 +112,7 @@ def _results(op: OpContext) -> list[Fact]:
         op.events += stretch_of([operand.shape for operand in op.operands], shapes[0])
     folded = None if op.containers and any(op.containers.values()) else fold(op, shapes)
     if not folded and entry.flow is None and _may_meet_nan(op):
-        _count_as_unmodelled(op)
+        op.count_as_unmodelled()
     births, results = read_attributes(op), [UNKNOWN] * len(shapes)
     for index, shape in enumerate(shapes):
         if op.results[index]:

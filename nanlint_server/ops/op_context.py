@@ -15,7 +15,7 @@ from nanlint_server.facts.taints import Origin
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, Source, Sym
 from nanlint_server.ir.graph import Node
-from nanlint_server.ops.events import Event, Refusal, Refused
+from nanlint_server.ops.events import Event, Refusal, Refused, Skipped
 from nanlint_server.ops.kernels import KernelCall, run_kernel
 from nanlint_server.ops.resolved import ResolvedOp
 
@@ -82,6 +82,11 @@ class OpContext(ResolvedOp):
     def combined_axes(self) -> tuple[int, ...] | None:
         """The axes whose elements a reduction, a norm or a softmax combines, if they are known."""
         return self.entry.axes(self) if self.entry.axes and self[0].shape is not None else None
+
+    def count_as_unmodelled(self) -> None:
+        """For an op, or a form of one, whose effect on a NaN is not known."""
+        domain = "" if self.operation.lowered_from else self.operation.domain
+        self.events.append(Skipped("op", f"{domain}.{self.name}" if domain else self.spelling))
 
     def run(self, operands: Sequence[Any]) -> list[Any]:
         """The op's results on these arrays. Raises KernelError."""

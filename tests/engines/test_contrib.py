@@ -21,7 +21,9 @@ def graph(*statements, dtype="float"):
 
 @pytest.mark.parametrize(("dtype", "name"), [("f2", "float16"), ("f4", "float"), ("f8", "double")])
 def test_numpy_gives_onnxruntimes_result_in_the_operands_type(dtype, name):
-    statement = "y = com.microsoft.FastGelu(x)"
+    statement = (
+        "gain = ReduceMax <axes = [0], keepdims = 0> (x) y = com.microsoft.SkipLayerNormalization(x, x, gain)"
+    )
     model = from_proto(onnx.parser.parse_model(graph(statement, dtype=name).decode()))
     (found,) = get_engine("numpy").run(model, {"x": X.astype(dtype)})
     (expected,) = by_onnxruntime(graph(statement).decode(), {"x": X.astype(dtype).astype("f4")})
@@ -29,7 +31,7 @@ def test_numpy_gives_onnxruntimes_result_in_the_operands_type(dtype, name):
 
 
 def test_probe_sees_through_them_and_counts_them():
-    text = graph("h = com.microsoft.Gelu(x)", "y = Log(h)")
+    text = graph("h = com.microsoft.Trilu(x)", "y = Log(h)")
     result = nanlint("probe", "-", "--format", "json", stdin=text).json
     assert [finding["value"] for finding in result["findings"]] == ["y"]
     assert [op["value"] for op in result["probe"]["undecided"]] == ["h"]

@@ -1,9 +1,10 @@
 """What is proven of a NaN that meets a standard op. `test_examples` holds each proof against an oracle."""
 
 import numpy as np
+import onnx
 import pytest
-from support.examples import Example
-from support.linting import lint
+from support.examples import Example, runtime_for
+from support.linting import complete, lint
 
 from nanlint_server.ops.entry import Entry
 from nanlint_server.ops.events import Skipped
@@ -78,3 +79,21 @@ def test_a_nan_is_proven_to_pass_unless_runtime_values_decide(opset, node, slot,
 )
 def test_a_constant_nan_that_is_not_folded_is_still_followed(node, severity):
     assert verdict(21, node, 0, constant=True) == severity
+
+
+@pytest.mark.parametrize(
+    ("node", "x"),
+    [
+        ("Tanh(x)", np.linspace(-12, 12, 200_000).reshape(-1, 4)),
+        ("Sigmoid(x)", np.linspace(10, 24, 200_000).reshape(-1, 4)),
+        (
+            "LayerNormalization <epsilon = 1e-12> (x, gain)",
+            [[np.nextafter(np.float32(1e4), np.float32(1e5)), 1e4, 1e4, 1e4]],
+        ),
+    ],
+)
+def test_bounds_hold_where_onnxruntime_strays_from_the_exact_function(node, x):
+    text = complete(f"g (float[N,4] x) => (y) <float[4] gain = {{1, 1, 1, 1}}> {{ y = {node} }}")
+    low, high, _ = lint(text, ranges={"x": (-2e4, 2e4)}).analyses[0].root.facts["y"].bounds
+    (y,) = runtime_for(onnx.parser.parse_model(text))({"x": np.array(x, np.float32)})
+    assert low <= y.min() <= y.max() <= high

@@ -14,7 +14,7 @@ from support.soundness import contradiction
 
 from nanlint_server.engines.inputs import make_inputs
 from nanlint_server.engines.interpreter import NumpyEngine
-from nanlint_server.engines.options import Options
+from nanlint_server.engines.options import InputOptions
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.facts.bounds import ANYTHING
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
@@ -92,9 +92,9 @@ REFUSALS = [
     (attention("x, [4,12], [12], , [2,2,2,5,2]", ", past_present_share_buffer = «0|1»"), "needs the operand"),
     (attention("x, [4,12], [12], , , [1,«2|3»,3,3]"), "heads or 1"),
     (attention("x, [4,12], [12], , , [1,1,«3|1»,3]"), "sequence, all keys]"),
-    (quantized("[«1|2»], []"), "one number"),
+    (quantized("[«1|2»], []"), "must be a scalar"),
     (quantized("[], [«12|5»]"), "[columns] = [12]"),
-    (quantized("[], [], , uint8[«|2»]"), "one number"),
+    (quantized("[], [], , uint8[«|2»]"), "must be a scalar"),
     (quantized("[], [], , uint8[], int8[«12|5»]"), "[columns] = [12]"),
     (multi_head("[2,3,«4|5»], [2,5,«4|5»], [2,5,4]"), "do not split into 2 heads"),
     (multi_head("x, [2,5,4], [2,5,«6|5»]"), "do not split into 2 heads"),
@@ -125,7 +125,7 @@ REFUSALS = [
     (grouped(past="[1,«1|2»,5,16], [1,«1|2»,5,16]"), "[1,1,?,16]"),
     (grouped(past="[1,1,5,16], [1,1,«5|6»,16]"), "[1,1,5,16]"),
     (grouped(lengths="«int32[1,1] {2}|int32[2] {2, 2}», int32[] {3}"), "one length for each"),
-    (grouped(lengths="int32[1] {2}, «int32[1] {3}|int32[2] {3, 3}»"), "one number"),
+    (grouped(lengths="int32[1] {2}, «int32[1] {3}|int32[2] {3, 3}»"), "must be a scalar"),
     (grouped("«, [4,8], [4,8]|»", ROTARY), "needs the operands"),
     (grouped(", [4,8]«, [4,8]|»"), "together"),
     (grouped(", [4,8], [«4|5»,8]", ROTARY), "[4,8]"),
@@ -349,6 +349,6 @@ def test_made_up_weights_and_positions_suit_the_ops():
     stand_ins = StandIns()
     model = stand_ins.supply(ONNX_TEXT.parse(HEADER + text).models[0])
     assert abs(model.graph.initializers["w"].array()).max() == pytest.approx(400**-0.5, rel=0.01)
-    inputs = make_inputs([model], Options(), stand_ins)
+    inputs = make_inputs([model], InputOptions(), stand_ins)
     assert [(spec.low, spec.high) for spec in inputs.specs if spec.name == "first"] == [(0, 3)]
     assert np.isfinite(NumpyEngine().run(model, inputs.feeds)[0]).all()

@@ -215,6 +215,6 @@ def test_what_onnx_defines_and_onnxruntime_lacks_is_no_error(opset, node):
 def test_a_misspelt_mode_that_onnxruntime_runs_is_a_warning(opset, node):
     example = Example(Entry(), node, opset)
     assert runs(example.text(), example.feeds(np.random.default_rng(0)))
-    assert [(fault.rule, fault.severity) for fault in faults(example.text())] == [
+    assert [(fault.rule, fault.severity) for fault in lint(example.text()).findings] == [
         ("bad-attribute", "warning")
     ]

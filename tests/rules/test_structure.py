@@ -133,11 +133,11 @@ def test_an_op_of_another_domain_is_an_unknown_value():
     report = check("""
         <ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
         g (float[2,3] x) => (float[2,3] y) {
-          t = com.microsoft.FastGelu(x)
+          t = com.microsoft.Inverse(x)
           y = Add(t, x)
         }
     """)
-    assert (report.unknown_ops, report.undecided_broadcasts) == ({"com.microsoft.FastGelu": 1}, 1)
+    assert (report.unknown_ops, report.undecided_broadcasts) == ({"com.microsoft.Inverse": 1}, 1)
 
 
 def test_a_function_is_checked_at_each_call_and_reported_once():

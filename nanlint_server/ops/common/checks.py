@@ -16,11 +16,14 @@ def may_have_shape(shape: Shape | None, wanted: Sequence[Dim | None]) -> bool:
     return shape is None or (len(shape) == len(wanted) and not any(map(differ, shape, wanted)))
 
 
-def check_shape(op: OpContext, slot: int, wanted: Sequence[Dim | None], meaning: str) -> None:
-    """`meaning` names the axes, as in "batch, length". A size of None may be anything."""
-    if not may_have_shape(op[slot].shape, wanted):
-        message = f"{op.shaped(slot)} needs the shape {dims.shape_text(wanted)} here ({meaning})"
-        raise op.mismatch(message, slot)
+def check_shape(op: OpContext, slot: int, meaning: str, *allowed: Sequence[Dim | None]) -> None:
+    """Refuses an operand that can have none of these shapes. A size of None may be anything.
+
+    `meaning` names the axes or says what the operand holds, as in "batch, length".
+    """
+    if not any(may_have_shape(op[slot].shape, wanted) for wanted in allowed):
+        listed = " or ".join(dict.fromkeys(map(dims.shape_text, allowed)))
+        raise op.mismatch(f"{op.shaped(slot)} needs the shape {listed} here ({meaning})", slot)
 
 
 def may_be_single(shape: Shape | None) -> bool:

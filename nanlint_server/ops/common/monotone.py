@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from nanlint_server.facts.bounds import NOTHING, Bounds, is_empty, widened, within
+from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.op_context import OpContext
 
@@ -47,6 +48,8 @@ def capped(function: Callable[[float], float]) -> Callable[[float], float]:
     return result
 
 
+# onnxruntime's tanh and sigmoid can pass 1 in their last bits.
+ABOUT_ONE = 1 + 4 * dtypes.FLOATS[dtypes.FLOAT].epsilon
 EXP = Monotone(capped(math.exp), image=(0, inf), error=1e-37)
 LOG = Monotone(lambda x: math.log(x) if x else -inf, (0, inf), error=1e-6)
 SQRT = Monotone(math.sqrt, (0, inf), exact=True)

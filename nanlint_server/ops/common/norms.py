@@ -11,6 +11,7 @@ from nanlint_server.facts.cells import UNSPOILED, Axes, certain, spread, summary
 from nanlint_server.facts.classes import NAN
 from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import accumulator, combined_count, slack, zero_if_absent
 from nanlint_server.ops.common.flows import Flow
@@ -38,6 +39,17 @@ def standardised_bounds(op: OpContext, x: Bounds, most: float, gain: Bounds, bia
     safe = x.finite and 8 * most * magnitude(x) * magnitude(x) < dtypes.FLOATS[accumulator(op)].largest
     reach = 2 * math.sqrt(most)
     return widened(add(multiply(Bounds(-reach, reach, not safe), gain), bias), slack(op))
+
+
+def with_running_variance(op: OpContext, gain: Bounds, rows: Bounds, width: Dim | None) -> Bounds:
+    """A gain, made as much larger as a centred row may come out than exact arithmetic allows.
+
+    onnxruntime's running variance is 0 for a row whose first element differs from the others in its last
+    bit alone, so that bit is divided by nothing but the root of `epsilon`.
+    """
+    last_bit = min(magnitude(rows), dtypes.FLOATS[op.rounding].largest) * dtypes.FLOATS[dtypes.FLOAT].epsilon
+    allowed = op.get("epsilon") * (width if isinstance(width, int) and width else 1)
+    return multiply(gain, Bounds(1, max(last_bit / math.sqrt(allowed), 1) if allowed > 0 else inf, False))
 
 
 def norm_bounds(op: OpContext) -> Bounds | None:

@@ -43,8 +43,15 @@ def check_linear_scales(op: OpContext) -> None:
         if block:
             wanted = (*data[:axis], dims.ceil_div(data[axis], block), *data[axis + 1 :])
             for slot in (1, 2):
-                check_shape(op, slot, wanted, f"one value for each block of {block} along axis {axis}")
+                check_shape(op, slot, f"one value for each block of {block} along axis {axis}", wanted)
         else:
             check_scales(op, [1], f"index along axis {axis}", (data[axis],))
     if scale is not None and not (may_be_per_tensor(scale) and may_be_per_tensor(op[2].shape)):
-        check_shape(op, 2, scale, "the shape of the scale")
+        check_shape(op, 2, "the shape of the scale", scale)
+
+
+def check_block_size(op: OpContext) -> None:
+    """For the block-quantised ops of onnxruntime."""
+    size = op.get("block_size")
+    if size < 16 or size.bit_count() != 1:
+        raise op.bad_attribute("block_size", f"`block_size` must be a power of 2 from 16 up, not {size}")

@@ -63,3 +63,9 @@ def collapsed(shape: Shape, axes: tuple[int, ...], keep: bool = True) -> Shape:
 
 def spatial_axes(op: OpContext) -> tuple[int, ...]:
     return tuple(range(2, len(op[0].shape or ())))
+
+
+def size_along(op: OpContext, slot: int, axis: int) -> Dim | None:
+    """The size of one of an operand's axes, or None if that is not known or it has no such axis."""
+    shape = op[slot].shape or ()
+    return shape[axis] if -len(shape) <= axis < len(shape) else None

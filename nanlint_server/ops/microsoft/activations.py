@@ -7,10 +7,11 @@ from nanlint_server.facts.bounds import Bounds, add, fitted, hull
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import zero_if_absent
+from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.elementwise import UNARY
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, reserve_joint
-from nanlint_server.ops.microsoft.operand_checks import check_shape, size_along
 from nanlint_server.ops.onnx.activations import gated, gelu, sigmoid
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from nanlint_server.facts.bounds import Bounds, hull
 from nanlint_server.facts.shapes import differ
 from nanlint_server.ops.common.bounds import biased, zero_if_absent
+from nanlint_server.ops.common.checks import positive
+from nanlint_server.ops.common.scales import check_scales
+from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
@@ -19,18 +22,15 @@ from nanlint_server.ops.microsoft.attention_bounds import (
 )
 from nanlint_server.ops.microsoft.attention_flow import attention_flow
 from nanlint_server.ops.microsoft.attention_form import (
-    Form,
-    Part,
-    Size,
-    Source,
+    AttentionForm,
+    Projection,
+    ProjectionSource,
     agreed,
     bad_operands,
     check_layouts,
-    check_one_number,
     check_score_bias,
     column_ranges,
     given_slot,
-    head_count,
     key_mask_layouts,
     laid_out,
     past_sources,
@@ -91,8 +91,8 @@ def _check_mask(op: OpContext, slot: int, batch: Size, sequence: Size, keys: Siz
     check_layouts(op, slot, key_mask_layouts(batch, sequence, keys) | others)
 
 
-def _form(op: OpContext, slots: _Slots = _PLAIN) -> Form:
-    heads, has_past = head_count(op), op.has_operand(slots.past)
+def _form(op: OpContext, slots: _Slots = _PLAIN) -> AttentionForm:
+    heads, has_past = positive(op, "num_heads"), op.has_operand(slots.past)
     batch, sequence, hidden = laid_out(op, _INPUT, "batch, sequence, hidden", None, None, None)
     _, columns = laid_out(op, _WEIGHTS, "hidden, columns", hidden, None)
     (columns,) = laid_out(op, _BIAS, "columns", columns)
@@ -114,19 +114,21 @@ def _form(op: OpContext, slots: _Slots = _PLAIN) -> Form:
     _check_mask(op, slots.mask, batch, sequence, keys)
     check_score_bias(op, slots.score_bias, batch, heads, sequence, keys)
 
-    pieces = list(zip(Part, column_ranges(width, width, value_width), strict=True))
-    sources = [Source(_INPUT, part) for part in Part]
-    sources += [Source(slot, *piece, per_token=False) for slot in slots.per_column for piece in pieces]
+    pieces = list(zip(Projection, column_ranges(width, width, value_width), strict=True))
+    sources = [ProjectionSource(_INPUT, part) for part in Projection]
+    sources += [
+        ProjectionSource(slot, *piece, per_token=False) for slot in slots.per_column for piece in pieces
+    ]
     sources += past_sources(slots.past, slots.past, shares_buffer)
     # One cache cannot hold keys and values of two sizes.
     is_uneven = differ(width, value_width) and any(op.results[1:])
-    return Form(
+    return AttentionForm(
         [
             (batch, sequence, agreed(value_width, times(value_size, heads))),
             (2, batch, heads, cached, value_size),
         ],
         sources,
-        {1: (Part.KEY, Part.VALUE)},
+        {1: (Projection.KEY, Projection.VALUE)},
         head_size,
         new_keys=sequence,
         all_keys=keys,
@@ -137,18 +139,18 @@ def _form(op: OpContext, slots: _Slots = _PLAIN) -> Form:
     )
 
 
-def _quantized_form(op: OpContext) -> Form:
+def _quantized_form(op: OpContext) -> AttentionForm:
     form = _form(op, _QUANTIZED)
     columns = agreed(*((op[slot].shape or [None])[-1] for slot in (_WEIGHTS, _BIAS)))
     for slot in (_INPUT_SCALE, _INPUT_ZERO):
-        check_one_number(op, slot)
+        check_scales(op, [slot])
     for slot in (_WEIGHT_SCALE, _WEIGHT_ZERO):
         check_layouts(op, slot, {"": (), "one for all": (1,), "columns": (columns,)})
-    scale = [Source(_INPUT_SCALE, part, per_token=False) for part in Part]
+    scale = [ProjectionSource(_INPUT_SCALE, part, per_token=False) for part in Projection]
     return form._replace(sources=[*form.sources, *scale])
 
 
-def _attended(op: OpContext, form: Form, product: Bounds, past: int) -> list[Bounds | None]:
+def _attended(op: OpContext, form: AttentionForm, product: Bounds, past: int) -> list[Bounds | None]:
     turned = rotated(op, product, _UNIT, _UNIT) if op.get("do_rotary") else product
     keys, values = with_past(op, turned, past), with_past(op, product, past)
     return [mix_of_values(op, form, turned, keys, values), hull([keys, values])]

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from nanlint_server.facts.bounds import ANYTHING, Bounds, hull, is_empty, magnitude, nearest, point, widened
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.bounds import count_range
-from nanlint_server.ops.microsoft.attention_form import Form, Size
+from nanlint_server.ops.common.sizes import Size
+from nanlint_server.ops.microsoft.attention_form import AttentionForm
 from nanlint_server.ops.op_context import OpContext
 
 # What onnxruntime adds to the score of a masked key, unless `mask_filter_value` is set. The schema omits it.
@@ -34,7 +35,7 @@ def rotated(op: OpContext, x: Bounds, cos: Bounds, sin: Bounds, scale: float = 1
     return hull([x, symmetric(op, size_of(x) * (size_of(cos) + size_of(sin)) * scale)])
 
 
-def _scores_are_finite(op: OpContext, form: Form, query: Bounds, key: Bounds) -> bool:
+def _scores_are_finite(op: OpContext, form: AttentionForm, query: Bounds, key: Bounds) -> bool:
     count, scale = most_of(form.head_size), op.get("scale", 0.0)
     if not math.isfinite(scale + op.get("softcap", 0.0)):
         return False
@@ -46,7 +47,9 @@ def _scores_are_finite(op: OpContext, form: Form, query: Bounds, key: Bounds) ->
     return math.isfinite(nearest(size, op.rounding) + nearest(size + hiding, dtypes.FLOAT))
 
 
-def mix_of_values(op: OpContext, form: Form, query: Bounds, key: Bounds, value: Bounds) -> Bounds | None:
+def mix_of_values(
+    op: OpContext, form: AttentionForm, query: Bounds, key: Bounds, value: Bounds
+) -> Bounds | None:
     """The bounds of the output. `key` and `value` cover the past ones too."""
     if form.ragged or form.all_keys is None or dims.low(form.all_keys) < 1:
         value = hull([value, point(0)])
@@ -73,7 +76,7 @@ def without_mask(slot: int) -> Callable[[OpContext, Bounds, bool], Bounds | None
     return clean
 
 
-def has_bounds(op: OpContext, form: Form) -> bool:
+def has_bounds(op: OpContext, form: AttentionForm) -> bool:
     return form.modelled and form.fills_caches and op.rounding in dtypes.FLOATS
 
 

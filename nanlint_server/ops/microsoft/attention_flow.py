@@ -13,7 +13,13 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.flows import Flow, FlowRule, per_taint
 from nanlint_server.ops.common.mask_rows import hidden_row
-from nanlint_server.ops.microsoft.attention_form import ALL_COLUMNS, Form, Part, Size, Source
+from nanlint_server.ops.common.sizes import Size
+from nanlint_server.ops.microsoft.attention_form import (
+    ALL_COLUMNS,
+    AttentionForm,
+    Projection,
+    ProjectionSource,
+)
 from nanlint_server.ops.op_context import OpContext
 
 # A score of either kind makes NaN of its whole row.
@@ -27,11 +33,11 @@ class _Enough(NamedTuple):
     in_every_token: bool
 
 
-def attention_flow(form_of: Callable[[OpContext], Form]) -> FlowRule:
+def attention_flow(form_of: Callable[[OpContext], AttentionForm]) -> FlowRule:
     return per_taint(lambda flow: _flow(flow, form_of(flow.op)), every_result=True)
 
 
-def _flow(flow: Flow, form: Form) -> Taint | None:
+def _flow(flow: Flow, form: AttentionForm) -> Taint | None:
     is_cache = flow.output in form.caches
     if not form.modelled or flow.op[flow.operand].dtype not in dtypes.FLOATS:
         return flow.undecided()
@@ -47,13 +53,13 @@ def _flow(flow: Flow, form: Form) -> Taint | None:
     return _into_cache(flow, form, sources) if is_cache else _into_output(flow, form, sources)
 
 
-def _cells(taint: Taint, source: Source) -> Array:
+def _cells(taint: Taint, source: ProjectionSource) -> Array:
     cells = summary(cells_of(taint)) if source.columns is None else cells_of(taint)
     cells = aligned(cells, max(cells.ndim, 3))
     return cells[..., source.columns] if source.columns and cells.shape[-1] > 1 else cells
 
 
-def _may_be_spoiled(flow: Flow, source: Source) -> bool:
+def _may_be_spoiled(flow: Flow, source: ProjectionSource) -> bool:
     return bool(is_set(_cells(flow.taint, source), NON_FINITE).any())
 
 
@@ -61,7 +67,9 @@ def _may_be_zero(size: Size) -> bool:
     return size is not None and may_be_empty((size,))
 
 
-def _is_proven(flow: Flow, sources: Sequence[Source], enough: Callable[[Source], _Enough | None]) -> bool:
+def _is_proven(
+    flow: Flow, sources: Sequence[ProjectionSource], enough: Callable[[ProjectionSource], _Enough | None]
+) -> bool:
     """Whether some source surely holds enough. A fault whose place is unknown must be enough in each."""
     proven, wherever_it_is = flow.taint.proven, []
     for source in sources:
@@ -79,8 +87,8 @@ def _is_proven(flow: Flow, sources: Sequence[Source], enough: Callable[[Source],
     return all(wherever_it_is)
 
 
-def _into_cache(flow: Flow, form: Form, sources: Sequence[Source]) -> Taint | None:
-    def enough(source: Source) -> _Enough | None:
+def _into_cache(flow: Flow, form: AttentionForm, sources: Sequence[ProjectionSource]) -> Taint | None:
+    def enough(source: ProjectionSource) -> _Enough | None:
         if source.part not in form.caches[flow.output] or not form.fills_caches:
             return None
         return None if _may_be_zero(form.new_keys) and not source.past else _Enough(NON_FINITE, form.ragged)
@@ -90,8 +98,8 @@ def _into_cache(flow: Flow, form: Form, sources: Sequence[Source]) -> Taint | No
     return scattered(flow.taint, _is_proven(flow, sources, enough) * flow.mixed_kinds, flow.mixed_kinds)
 
 
-def _enough_for_output(flow: Flow, form: Form, source: Source) -> _Enough | None:
-    is_query, is_value = source.part is Part.QUERY, source.part is Part.VALUE
+def _enough_for_output(flow: Flow, form: AttentionForm, source: ProjectionSource) -> _Enough | None:
+    is_query, is_value = source.part is Projection.QUERY, source.part is Projection.VALUE
     if _may_be_zero(form.all_keys):
         return None
     if not is_query and (not form.fills_caches or (_may_be_zero(form.new_keys) and not source.past)):
@@ -109,21 +117,21 @@ def _enough_for_output(flow: Flow, form: Form, source: Source) -> _Enough | None
     return _Enough(NON_FINITE if is_value or is_turned else NAN, in_every_token=True)
 
 
-def _may_hide_every_key(flow: Flow, form: Form) -> bool:
+def _may_hide_every_key(flow: Flow, form: AttentionForm) -> bool:
     """Where all scores of a lone query are -Inf, the ragged kernel does not read the values."""
     for source in form.sources:
         taint = flow.op[source.slot].taint_from(flow.taint.origin)
-        if taint and source.part is not Part.VALUE and is_set(_cells(taint, source), INF).any():
+        if taint and source.part is not Projection.VALUE and is_set(_cells(taint, source), INF).any():
             return True
     return form.score_bias is not None
 
 
-def _into_output(flow: Flow, form: Form, sources: Sequence[Source]) -> Taint | None:
+def _into_output(flow: Flow, form: AttentionForm, sources: Sequence[ProjectionSource]) -> Taint | None:
     if not _is_proven(flow, sources, lambda source: _enough_for_output(flow, form, source)):
         return flow.undecided()
     # Only values can bring an Inf into the output.
-    queries = [source for source in sources if source.part is Part.QUERY and source.always_read]
-    in_values = any(source.part is Part.VALUE and _may_be_spoiled(flow, source) for source in sources)
+    queries = [source for source in sources if source.part is Projection.QUERY and source.always_read]
+    in_values = any(source.part is Projection.VALUE and _may_be_spoiled(flow, source) for source in sources)
     kinds = flow.mixed_kinds if in_values else NAN
     if form.ragged or not queries:
         return scattered(flow.taint, kinds, kinds)
@@ -137,7 +145,7 @@ def _into_output(flow: Flow, form: Form, sources: Sequence[Source]) -> Taint | N
     return from_cells(flow.taint.origin, np.where(rows, NAN, kinds | FINITE), kinds)
 
 
-def _from_sink(flow: Flow, form: Form) -> Taint | None:
+def _from_sink(flow: Flow, form: AttentionForm) -> Taint | None:
     taint = flow.taint
     if taint.kinds == NEG_INF:
         return None
@@ -145,7 +153,7 @@ def _from_sink(flow: Flow, form: Form) -> Taint | None:
     return scattered(taint, NAN, NAN) if sure else flow.undecided()
 
 
-def _from_score_bias(flow: Flow, form: Form) -> Taint | None:
+def _from_score_bias(flow: Flow, form: AttentionForm) -> Taint | None:
     bias, taint, cells = flow.op[flow.operand], flow.taint, aligned(flow.cells, 4)
     if _may_be_zero(form.all_keys) or not form.fills_caches:
         return flow.undecided()
@@ -161,7 +169,7 @@ def _from_score_bias(flow: Flow, form: Form) -> Taint | None:
     return None if is_mask and _leaves_a_key(form, ~is_set(cells, NEG_INF)) else flow.undecided()
 
 
-def _leaves_a_key(form: Form, visible: Array) -> bool:
+def _leaves_a_key(form: AttentionForm, visible: Array) -> bool:
     """Whether each query sees a key that is `visible`, and that nothing else can hide."""
     if form.masked or form.windowed:
         return False

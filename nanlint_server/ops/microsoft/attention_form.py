@@ -7,37 +7,38 @@ from typing import NamedTuple
 from nanlint_server.facts.shapes import PartialShape, better, differ
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, TooComplex
-from nanlint_server.ops.events import Refusal, Refused, Skipped
+from nanlint_server.ops.common.checks import may_have_shape
+from nanlint_server.ops.common.sizes import Size
+from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.op_context import OpContext
 
-Size = Dim | None
 Sizes = tuple[Size, ...]
 ALL_COLUMNS = slice(None)
 
 
-class Part(Enum):
+class Projection(Enum):
     QUERY = auto()
     KEY = auto()
     VALUE = auto()
 
 
-class Source(NamedTuple):
+class ProjectionSource(NamedTuple):
     """An operand that the queries, the keys or the values are made from."""
 
     slot: int
-    part: Part
+    part: Projection
     columns: slice | None = ALL_COLUMNS  # of the last axis. None: it is not known which elements
     per_token: bool = True  # its last axis but one counts tokens. Otherwise every token gets all of it
     past: bool = False
     always_read: bool = True
 
 
-class Form(NamedTuple):
+class AttentionForm(NamedTuple):
     """One node, in the terms that bounds and the flow of NaN and Inf need."""
 
     shapes: list[PartialShape]
-    sources: Sequence[Source]
-    caches: Mapping[int, Sequence[Part]]  # what each result that is a cache holds
+    sources: Sequence[ProjectionSource]
+    caches: Mapping[int, Sequence[Projection]]  # what each result that is a cache holds
     head_size: Size
     new_keys: Size
     all_keys: Size
@@ -55,21 +56,19 @@ class Form(NamedTuple):
     modelled: bool = True
 
 
-def past_sources(keys: int, values: int, is_buffer: bool = False) -> list[Source]:
+def past_sources(keys: int, values: int, is_buffer: bool = False) -> list[ProjectionSource]:
     """Of a buffer, only the part that a runtime length marks is read."""
     columns = None if keys == values else ALL_COLUMNS
-    slots = ((keys, Part.KEY), (values, Part.VALUE))
-    return [Source(slot, part, columns, past=True, always_read=not is_buffer) for slot, part in slots]
+    slots = ((keys, Projection.KEY), (values, Projection.VALUE))
+    return [
+        ProjectionSource(slot, part, columns, past=True, always_read=not is_buffer) for slot, part in slots
+    ]
 
 
-def shapes_of(op: OpContext, form: Form) -> list[PartialShape]:
+def shapes_of(op: OpContext, form: AttentionForm) -> list[PartialShape]:
     if not form.modelled:
-        count_as_unmodelled(op)
+        op.count_as_unmodelled()
     return form.shapes
-
-
-def count_as_unmodelled(op: OpContext) -> None:
-    op.events.append(Skipped("op", f"{op.operation.domain}.{op.name}"))
 
 
 def given_slot(op: OpContext, slot: int) -> int | None:
@@ -83,13 +82,6 @@ def bad_operands(message: str) -> Refused:
 def check_together(op: OpContext, first: int, second: int, what: str) -> None:
     if op.has_operand(first) != op.has_operand(second):
         raise bad_operands(f"`{op.spelling}` takes {what} together, or neither")
-
-
-def head_count(op: OpContext, attribute: str = "num_heads") -> int:
-    heads: int = op.get(attribute)
-    if heads < 1:
-        raise op.bad_attribute(attribute, f"`{attribute}` must be at least 1, not {heads}")
-    return heads
 
 
 def combined(operation: Callable[[Dim, Dim], Size], a: Size, b: Size) -> Size:
@@ -128,14 +120,10 @@ def column_ranges(*widths: Size) -> list[slice | None]:
     return [slice(sum(known[:index]), sum(known[: index + 1])) for index in range(len(known))]
 
 
-def _fits(shape: Sizes, wanted: Sizes) -> bool:
-    return len(shape) == len(wanted) and not any(map(differ, shape, wanted))
-
-
 def check_layouts(op: OpContext, slot: int, layouts: Mapping[str, Sizes]) -> None:
     """Refuses an operand that has none of these layouts. Each is keyed by its axes' names."""
     shape = op[slot].shape
-    if shape is None or any(_fits(shape, wanted) for wanted in layouts.values()):
+    if shape is None or any(may_have_shape(shape, wanted) for wanted in layouts.values()):
         return
     near = {axes: wanted for axes, wanted in layouts.items() if len(wanted) == len(shape)} or layouts
     texts = (
@@ -149,12 +137,6 @@ def laid_out(op: OpContext, slot: int, axes: str, *wanted: Size) -> Sizes:
     """All that is known of the sizes of an operand that must have the `wanted` ones."""
     check_layouts(op, slot, {axes: wanted})
     return tuple(map(agreed, wanted, op[slot].shape or [None] * len(wanted)))
-
-
-def check_one_number(op: OpContext, slot: int) -> None:
-    shape = op[slot].shape
-    if shape and not _fits(shape, (1,)):
-        raise op.mismatch(f"{op.shaped(slot)} must be one number, with the shape [] or [1]", slot)
 
 
 def key_mask_layouts(batch: Size, sequence: Size, keys: Size) -> dict[str, Sizes]:

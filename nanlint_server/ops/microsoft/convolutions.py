@@ -12,7 +12,7 @@ from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.bounds import biased, count_range
-from nanlint_server.ops.microsoft.operand_checks import check_shape, size_along
+from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on
 from nanlint_server.ops.onnx.convolutions import CONV
 from nanlint_server.ops.op_context import OpContext
@@ -29,14 +29,6 @@ _ACTIVATIONS = {
 }
 
 
-def check_groups(op: OpContext, weights: int) -> None:
-    filters, groups = size_along(op, weights, 0), op.get("group")
-    if isinstance(filters, int) and groups > 0 and filters % groups:
-        raise op.mismatch(
-            f"the {filters} filters of {op.shaped(weights)} do not make {groups} equal groups", weights
-        )
-
-
 def _convolution(op: OpContext) -> Part:
     return part_on(op, "Conv", 0, 1, 2)
 
@@ -47,7 +39,6 @@ def _shape(op: OpContext) -> PartialShape:
     if wanted and len(op.get("activation_params", ())) != len(wanted):
         raise op.bad_attribute("activation", f"`{name}` needs `activation_params` = [{', '.join(wanted)}]")
     shape = _convolution(op).shape()
-    check_groups(op, 1)
     if shape is not None:
         check_shape(op, _RESIDUAL, "a number for each element of the result", shape)
     return shape

@@ -15,11 +15,13 @@ from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.bounds import count_range
+from nanlint_server.ops.common.checks import check_shape
+from nanlint_server.ops.common.scales import check_scales
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.microsoft.norms import check_epsilon, normed_bounds, sum_bounds
-from nanlint_server.ops.microsoft.operand_checks import check_shape, check_single, size_along
 from nanlint_server.ops.microsoft.parts import Part, part_on
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
@@ -87,7 +89,7 @@ def _shape(op: OpContext, has_position_ids: bool) -> list[PartialShape]:
 def _quantized_shape(op: OpContext) -> list[PartialShape]:
     for slot in (_SCALE_OF[_SEGMENTS], _ZERO_POINT_OF[_SEGMENTS]):
         _check_given(op, slot)
-    check_single(op, *_SCALE_OF.values(), *_ZERO_POINT_OF.values())
+    check_scales(op, [*_SCALE_OF.values(), *_ZERO_POINT_OF.values()])
     return _shape(op, has_position_ids=False)
 
 

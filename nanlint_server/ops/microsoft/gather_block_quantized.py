@@ -14,10 +14,11 @@ from nanlint_server.facts.taints import Taint, cells_of, from_cells, merged
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ops.common.bounds import slack
+from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, undecided
+from nanlint_server.ops.common.scales import check_block_size
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Overflow
-from nanlint_server.ops.microsoft.operand_checks import check_block_size, check_shape
 from nanlint_server.ops.microsoft.parts import Part, attributes_of
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define

@@ -6,6 +6,9 @@ from typing import Any
 from nanlint_server.facts.bounds import Bounds, hull, point
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.ir import dims
+from nanlint_server.ops.common.checks import positive
+from nanlint_server.ops.common.scales import check_scales
+from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
@@ -17,18 +20,15 @@ from nanlint_server.ops.microsoft.attention_bounds import (
 )
 from nanlint_server.ops.microsoft.attention_flow import attention_flow
 from nanlint_server.ops.microsoft.attention_form import (
-    Form,
-    Part,
-    Size,
-    Source,
+    AttentionForm,
+    Projection,
+    ProjectionSource,
     bad_operands,
-    check_one_number,
     check_score_bias,
     check_together,
     column_ranges,
     combined,
     given_slot,
-    head_count,
     laid_out,
     past_sources,
     shapes_of,
@@ -117,18 +117,24 @@ def _holders(op: OpContext) -> tuple[int, int, int]:
     return (_QUERY, _KEY, _VALUE) if op.has_operand(_KEY) else (_QUERY, _QUERY, _QUERY)
 
 
-def _sources(op: OpContext, widths: Sequence[Size]) -> list[Source]:
+def _sources(op: OpContext, widths: Sequence[Size]) -> list[ProjectionSource]:
     if op.has_operand(_KEY):
-        sources = [Source(slot, part) for slot, part in zip(_holders(op), Part, strict=True)]
+        sources = [ProjectionSource(slot, part) for slot, part in zip(_holders(op), Projection, strict=True)]
     else:
-        sources = [Source(_QUERY, *piece) for piece in zip(Part, column_ranges(*widths), strict=True)]
+        sources = [
+            ProjectionSource(_QUERY, *piece) for piece in zip(Projection, column_ranges(*widths), strict=True)
+        ]
     if op.get("do_rotary") == 1:
-        sources += [Source(slot, part) for slot in (_COS, _SIN) for part in (Part.QUERY, Part.KEY)]
+        sources += [
+            ProjectionSource(slot, part)
+            for slot in (_COS, _SIN)
+            for part in (Projection.QUERY, Projection.KEY)
+        ]
     return sources + past_sources(_PAST_KEY, _PAST_VALUE, is_buffer=True)
 
 
-def _form(op: OpContext) -> Form:
-    heads, key_heads = head_count(op), head_count(op, "kv_num_heads")
+def _form(op: OpContext) -> AttentionForm:
+    heads, key_heads = positive(op, "num_heads"), positive(op, "kv_num_heads")
     _check_attributes(op, heads, key_heads)
     check_together(op, _KEY, _VALUE, "`key` and `value`")
     check_together(op, _PAST_KEY, _PAST_VALUE, "`past_key` and `past_value`")
@@ -148,14 +154,14 @@ def _form(op: OpContext) -> Form:
     _check_multiple(op, head_size, 8)
     if not _is_modelled(op):
         shape = (batch, sequence, times(head_size, heads) if width is None else width)
-        return Form([shape], [], {}, head_size, keys, None, None, causal=True, modelled=False)
+        return AttentionForm([shape], [], {}, head_size, keys, None, None, causal=True, modelled=False)
 
     past: Size = 0
     if op.has_operand(_PAST_KEY):
         axes = "batch, key heads, past, head size"
         sizes = laid_out(op, _PAST_KEY, axes, batch, key_heads, None, head_size)
         batch, _, past, head_size = laid_out(op, _PAST_VALUE, axes, *sizes)
-    check_one_number(op, _TOTAL)
+    check_scales(op, [_TOTAL])
     total = (op.items(_TOTAL) or [None])[0]
     _check_lengths(op, batch, sequence)
     _check_rotary(op, head_size, total)
@@ -164,10 +170,10 @@ def _form(op: OpContext) -> Form:
     # A past that is long enough is a buffer, which is written in place.
     cache = (batch, key_heads, combined(dims.maximum, total, past), head_size)
     width, key_width = times(head_size, heads) if width is None else width, times(head_size, key_heads)
-    return Form(
+    return AttentionForm(
         [(batch, sequence, width), cache, cache, (batch, heads, sequence, total)],
         _sources(op, (width, key_width, key_width)),
-        {1: [Part.KEY], 2: [Part.VALUE]},
+        {1: [Projection.KEY], 2: [Projection.VALUE]},
         head_size,
         new_keys=keys,
         all_keys=total,

@@ -10,15 +10,12 @@ from nanlint_server.facts.shapes import PartialShape, differ, joint_shape
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.bounds import biased, count_range, slack, zero_if_absent
+from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.common.scales import check_scales
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Overflow
-from nanlint_server.ops.microsoft.operand_checks import (
-    check_per_channel,
-    check_shape,
-    check_single,
-    size_along,
-)
 from nanlint_server.ops.microsoft.parts import part_on
 from nanlint_server.ops.onnx.quantization import quantized_roles, scale_pole
 from nanlint_server.ops.op_context import OpContext
@@ -56,7 +53,7 @@ def _shape(op: OpContext, scales: tuple[int, ...], zero_point: int, bias: int) -
         return shape
     columns, given = weights[-1], op[bias].shape
     if len(weights) == 2 and len(op[zero_point].shape or ()) < 2:
-        check_per_channel(op, columns, zero_point)
+        check_scales(op, [zero_point], "channel", (columns,))
     for slot in scales:
         if joint_shape([(op[slot].shape or ())[-1:], (columns,)]) is None:
             raise op.mismatch(
@@ -91,7 +88,7 @@ def _scale_or_bias(flow: Flow) -> Taint | None:
 
 
 def _to_float_shape(op: OpContext) -> PartialShape:
-    check_single(op, 4)
+    check_scales(op, [4])
     return _shape(op, scales=(2, 3), zero_point=5, bias=6)
 
 
@@ -147,8 +144,8 @@ _A, _A_SCALE, _A_ZERO_POINT, _B, _B_SCALE, _B_ZERO_POINT, _BIAS, _Y_SCALE, _Y_ZE
 def _gemm_shape(op: OpContext) -> PartialShape:
     op.dtypes[0] = dtypes.FLOAT if op[_Y_ZERO_POINT] is ABSENT else op[_Y_ZERO_POINT].dtype
     shape = part_on(op, "Gemm", _A, _B, _BIAS).shape()
-    check_single(op, _A_SCALE, _A_ZERO_POINT, _Y_SCALE, _Y_ZERO_POINT)
-    check_per_channel(op, shape[1] if shape else None, _B_SCALE, _B_ZERO_POINT)
+    check_scales(op, [_A_SCALE, _A_ZERO_POINT, _Y_SCALE, _Y_ZERO_POINT])
+    check_scales(op, [_B_SCALE, _B_ZERO_POINT], "channel", (shape[1] if shape else None,))
     if (scales := op[_B_SCALE].shape) is not None:
         check_shape(op, _B_ZERO_POINT, "a zero point for each scale", scales)
     return shape

@@ -12,10 +12,11 @@ from nanlint_server.facts.shapes import PartialShape, differ, may_be_empty
 from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.bounds import biased, zero_if_absent
+from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.common.scales import check_block_size
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Overflow
-from nanlint_server.ops.microsoft.operand_checks import check_block_size, check_shape
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.resolved import ResolvedOp

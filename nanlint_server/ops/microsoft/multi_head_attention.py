@@ -5,21 +5,21 @@ from typing import NamedTuple
 from nanlint_server.facts.bounds import Bounds, add, fitted, hull
 from nanlint_server.facts.shapes import differ
 from nanlint_server.ops.common.bounds import zero_if_absent
+from nanlint_server.ops.common.checks import positive
+from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import has_bounds, mix_of_values, with_past, without_mask
 from nanlint_server.ops.microsoft.attention_flow import attention_flow
 from nanlint_server.ops.microsoft.attention_form import (
-    Form,
-    Part,
-    Size,
-    Source,
+    AttentionForm,
+    Projection,
+    ProjectionSource,
     bad_operands,
     check_layouts,
     check_score_bias,
     check_together,
     column_ranges,
     given_slot,
-    head_count,
     key_mask_layouts,
     laid_out,
     past_sources,
@@ -82,23 +82,25 @@ def _shares_buffer(op: OpContext) -> bool:
     return op.has_operand(_PAST_KEY) and op.has_operand(_PAST_LENGTH)
 
 
-def _sources(op: OpContext, sizes: _Operands) -> list[Source]:
+def _sources(op: OpContext, sizes: _Operands) -> list[ProjectionSource]:
     slots = _holders(op)
     sources = [
-        Source(slot, part) if slots.count(slot) == 1 else Source(slot, part, None)
-        for slot, part in zip(slots, Part, strict=True)
+        ProjectionSource(slot, part) if slots.count(slot) == 1 else ProjectionSource(slot, part, None)
+        for slot, part in zip(slots, Projection, strict=True)
     ]
-    for part, columns in zip(Part, column_ranges(sizes.width, sizes.width, sizes.value_width), strict=True):
-        is_added = sizes.biases_keys or part is Part.QUERY
-        sources.append(Source(_BIAS, part, columns, per_token=False, always_read=is_added))
+    for part, columns in zip(
+        Projection, column_ranges(sizes.width, sizes.width, sizes.value_width), strict=True
+    ):
+        is_added = sizes.biases_keys or part is Projection.QUERY
+        sources.append(ProjectionSource(_BIAS, part, columns, per_token=False, always_read=is_added))
     if _shares_buffer(op) and sizes.keys != 1:
         # onnxruntime's CPU kernel writes one token into a buffer, however many there are.
-        sources = [each._replace(always_read=each.part is Part.QUERY) for each in sources]
+        sources = [each._replace(always_read=each.part is Projection.QUERY) for each in sources]
     return sources + past_sources(_PAST_KEY, _PAST_VALUE, _shares_buffer(op))
 
 
-def _form(op: OpContext) -> Form:
-    heads = head_count(op)
+def _form(op: OpContext) -> AttentionForm:
+    heads = positive(op, "num_heads")
     sizes = _operands(op, heads)
     batch, sequence, keys, head_size, width, value_width, _ = sizes
     value_size = split(op, _holders(op)[2], value_width, heads)
@@ -117,7 +119,7 @@ def _form(op: OpContext) -> Form:
         fills_caches = not is_uneven and sum(op.results[1:3]) == 2
     check_layouts(op, _MASK, key_mask_layouts(batch, sequence, keys))
     check_score_bias(op, _SCORE_BIAS, batch, heads, sequence, keys)
-    return Form(
+    return AttentionForm(
         [
             (batch, sequence, value_width),
             (batch, heads, cached, head_size),
@@ -125,7 +127,7 @@ def _form(op: OpContext) -> Form:
             (batch, heads, sequence, keys),
         ],
         _sources(op, sizes),
-        {1: [Part.KEY], 2: [Part.VALUE]},
+        {1: [Projection.KEY], 2: [Projection.VALUE]},
         head_size,
         new_keys=sizes.keys,
         all_keys=keys,

@@ -1,22 +1,21 @@
 """Normalisations that first add a residual and a bias. Their last result is that sum."""
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
-from nanlint_server.facts.bounds import Bounds, add, hull, magnitude, multiply, point, rounded_sum
+from nanlint_server.facts.bounds import Bounds, add, hull, magnitude, point, rounded_sum
 from nanlint_server.facts.cells import spread, summary
 from nanlint_server.facts.classes import NAN, NON_FINITE
 from nanlint_server.facts.fact import ABSENT, Fact, fact
 from nanlint_server.facts.shapes import PartialShape, better
 from nanlint_server.facts.taints import Taint, cells_of, from_cells, scattered
-from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ops.common.bounds import count_range
-from nanlint_server.ops.common.norms import standardised_bounds
+from nanlint_server.ops.common.checks import check_shape
+from nanlint_server.ops.common.norms import standardised_bounds, with_running_variance
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Epsilon, Growth
-from nanlint_server.ops.microsoft.operand_checks import check_shape, size_along
 from nanlint_server.ops.microsoft.parts import Part
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
@@ -67,25 +66,10 @@ def _shape(op: OpContext) -> list[PartialShape]:
     return [shape, statistics, statistics, shape]
 
 
-def _excess(op: OpContext, rows: Bounds) -> float:
-    """How many times further from 0 than exact arithmetic allows a centred row may come out.
-
-    onnxruntime keeps a running variance. That is 0 for a row whose first element differs from the others in
-    its last bit alone, so that bit is divided by nothing but the root of `epsilon`.
-    """
-    if not op.get("epsilon") > 0:
-        return math.inf
-    last_bit = min(magnitude(rows), dtypes.FLOATS[op.rounding].largest) * dtypes.FLOATS[dtypes.FLOAT].epsilon
-    width = _width(op)
-    return max(
-        last_bit / math.sqrt(op.get("epsilon") * (width if isinstance(width, int) and width else 1)), 1
-    )
-
-
 def _bounds(op: OpContext, centred: bool) -> list[Bounds | None]:
     rows, gain = sum_bounds(op, _terms(op, centred)), op[_GAIN].bounds
     if centred:
-        gain = multiply(gain, Bounds(1, _excess(op, rows), False))
+        gain = with_running_variance(op, gain, rows, _width(op))
     return [normed_bounds(op, rows, _width(op), gain, op[_SHIFT] if centred else ABSENT), None, None, rows]
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from nanlint_server.facts.bounds import Bounds, widened
+from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.fact import ABSENT, Fact, fact
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, merged
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes
-from nanlint_server.ops.common.bounds import bounds_of, slack
+from nanlint_server.ops.common.bounds import bounds_of
 from nanlint_server.ops.common.flows import undecided
 from nanlint_server.ops.events import Refused
 from nanlint_server.ops.op_context import OpContext
@@ -67,9 +67,7 @@ class Part(OpContext):
         return found[0] if isinstance(found, list) else found
 
     def bounds(self) -> Bounds:
-        found = bounds_of(self, 0)
-        # onnxruntime's tanh can pass 1 in its last bit.
-        return widened(found, slack(self)) if self.name == "Tanh" else found
+        return bounds_of(self, 0)
 
     def taints(self, shape: Shape | None) -> list[Taint]:
         """Those of its result, which has this shape."""

@@ -5,17 +5,13 @@ from collections.abc import Sequence
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.ir import dims, dtypes
+from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import may_pass
+from nanlint_server.ops.common.scales import check_scales
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.windows import AUTO_PAD
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.events import Refusal, Refused
-from nanlint_server.ops.microsoft.convolutions import check_groups
-from nanlint_server.ops.microsoft.operand_checks import (
-    check_per_channel,
-    check_shape,
-    check_single,
-    size_along,
-)
 from nanlint_server.ops.microsoft.parts import part_on, shape_by, shape_channels_last
 from nanlint_server.ops.onnx.quantization import DEQUANTIZE, QUANTIZE, quantized_roles, scale_pole
 from nanlint_server.ops.op_context import OpContext
@@ -33,7 +29,8 @@ _UNARY = define(like=_QUANTIZED, roles=quantized_roles(1, 3), hazards=[scale_pol
 def _check_scalars(op: OpContext, slots: Sequence[int]) -> None:
     """Some of these ops do not even take a vector of one element."""
     for slot in slots:
-        check_shape(op, slot, "one number for the whole tensor", ())
+        if op[slot].shape:
+            raise op.mismatch(f"{op.shaped(slot)} must be a scalar", slot)
 
 
 def _binary_shape(op: OpContext) -> PartialShape:
@@ -53,7 +50,7 @@ for _name in ("QLinearAdd", "QLinearMul"):
 
 
 def _unary_shape(op: OpContext) -> PartialShape:
-    check_single(op, 1, 2, 3, 4)
+    check_scales(op, [1, 2, 3, 4])
     return op[0].shape
 
 
@@ -102,7 +99,7 @@ def _average_pool_shape(op: OpContext) -> PartialShape:
 
 
 def _global_pool_shape(op: OpContext) -> PartialShape:
-    check_single(op, 1, 2, 3, 4)
+    check_scales(op, [1, 2, 3, 4])
     op.ranked(0, 3)
     return shape_by(op, "GlobalAveragePool", 0)
 
@@ -140,9 +137,8 @@ define(
 
 def _conv_shape(op: OpContext) -> PartialShape:
     shape = shape_by(op, "Conv", 0, 3, 8)
-    check_groups(op, 3)
-    check_single(op, 1, 2, 6, 7)
-    check_per_channel(op, size_along(op, 3, 0), 4, 5)
+    check_scales(op, [1, 2, 6, 7])
+    check_scales(op, [4, 5], "channel", (size_along(op, 3, 0),))
     return shape
 
 
@@ -166,10 +162,10 @@ def _scaled_shape(op: OpContext) -> PartialShape:
     data, scales = op[0].shape, op[1].shape
     if data is not None and scales is not None and differ(dims.product(scales), 1):
         # The schema gives `axis` no default, but the kernel takes the standard op's.
-        check_per_channel(op, data[op.axis(op.get("axis", 1), len(data), operand=0)], 1)
+        check_scales(op, [1], "channel", (data[op.axis(op.get("axis", 1), len(data), operand=0)],))
         check_shape(op, 2, "a zero point for each scale", scales)
     elif scales is not None and dims.product(scales) == 1:
-        check_single(op, 1, 2)
+        check_scales(op, [1, 2])
     return data
 
 

@@ -10,16 +10,11 @@ from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.flows import Flow, per_taint
+from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.microsoft.attention_bounds import rotated
-from nanlint_server.ops.microsoft.attention_form import (
-    Size,
-    check_layouts,
-    count_as_unmodelled,
-    laid_out,
-    split,
-)
+from nanlint_server.ops.microsoft.attention_form import check_layouts, laid_out, split
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.resolved import ResolvedOp
@@ -89,7 +84,7 @@ def _shape(op: OpContext) -> PartialShape:
     _check_pairs(op, pairs, cache)
     _check_positions(op, rows, cache)
     if not _is_modelled(op):
-        count_as_unmodelled(op)
+        op.count_as_unmodelled()
     return shape
 
 

@@ -15,7 +15,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.class_tables import by_classes, combined, table_of
 from nanlint_server.ops.common.elementwise import BROADCASTING, UNARY, define_legacy, unary_kernel
-from nanlint_server.ops.common.monotone import EXP, Monotone
+from nanlint_server.ops.common.monotone import ABOUT_ONE, EXP, Monotone
 from nanlint_server.ops.common.shapes import broadcast_shape
 from nanlint_server.ops.common.sizes import elementwise_sizes
 from nanlint_server.ops.common.zeros import keeps_zeros
@@ -149,7 +149,7 @@ _activation("Erf", unary_kernel(erf), bounds=Monotone(math.erf, image=(-1, 1), e
 _activation(
     "Sigmoid",
     unary_kernel(sigmoid),
-    bounds=Monotone(lambda x: 1 / (1 + EXP.function(-x)), image=(0, 1), error=1e-6),
+    bounds=Monotone(lambda x: 1 / (1 + EXP.function(-x)), image=(0, ABOUT_ONE), error=1e-6),
 )
 _activation(
     "Softplus",

@@ -51,9 +51,9 @@ def _total_length(op: OpContext, key: _Heads, value: _Heads) -> Dim | None:
     if op.given(KEY_COUNTS):
         raise Refused(Refusal("bad-operands", "`nonpad_kv_seqlen` cannot be given with a past", KEY_COUNTS))
     axes = "batch, heads, past length, head size"
-    check_shape(op, PAST_KEY, (*key[:2], None, key[3]), axes)
+    check_shape(op, PAST_KEY, axes, (*key[:2], None, key[3]))
     past = (op[PAST_KEY].shape or [None] * 4)[2]
-    check_shape(op, PAST_VALUE, (*value[:2], past, value[3]), axes)
+    check_shape(op, PAST_VALUE, axes, (*value[:2], past, value[3]))
     return None if past is None or key[2] is None else past + key[2]
 
 
@@ -77,7 +77,7 @@ def attention_shape(op: OpContext) -> list[PartialShape]:
     (batch, heads, length, _), total, size = query, _total_length(op, key, value), value[3]
     scores = (batch, heads, length, total)
     _check_mask(op, scores)
-    check_shape(op, KEY_COUNTS, (batch,), "batch")
+    check_shape(op, KEY_COUNTS, "batch", (batch,))
     check_up_to(op, KEY_COUNTS, total, "count", "the number of keys")
     if any(op.results[3:]) and not -1 <= op.get("qk_matmul_output_mode") <= 3:
         raise op.bad_attribute("qk_matmul_output_mode", "`qk_matmul_output_mode` is 0, 1, 2 or 3")
@@ -96,12 +96,12 @@ def rotation_shape(op: OpContext) -> PartialShape:
     pairs = None if turned is None else dims.floor_div(turned, 2)
     if not op.given(3):
         for slot in (1, 2):
-            check_shape(op, slot, (batch, length, pairs), "batch, length, half the rotated size")
+            check_shape(op, slot, "batch, length, half the rotated size", (batch, length, pairs))
         return op[0].shape
     axes = "positions, half the rotated size"
-    check_shape(op, 1, (None, pairs), axes)
+    check_shape(op, 1, axes, (None, pairs))
     positions = (op[1].shape or [None])[0]
-    check_shape(op, 2, (positions, pairs), axes)
-    check_shape(op, 3, (batch, length), "batch, length")
+    check_shape(op, 2, axes, (positions, pairs))
+    check_shape(op, 3, "batch, length", (batch, length))
     check_up_to(op, 3, None if positions is None else positions - 1, "position", "the cache")
     return op[0].shape

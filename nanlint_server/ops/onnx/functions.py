@@ -15,13 +15,14 @@ from nanlint_server.ir.repairs import Rewrite
 from nanlint_server.ops.common.bounds import clean_from_clean, skipping_masked
 from nanlint_server.ops.common.elementwise import UNARY, unary_kernel
 from nanlint_server.ops.common.gradients import unchanged
-from nanlint_server.ops.common.monotone import EXP, LOG, SQRT, Monotone, capped
+from nanlint_server.ops.common.monotone import ABOUT_ONE, EXP, LOG, SQRT, Monotone, capped
 from nanlint_server.ops.common.sizes import elementwise_sizes
 from nanlint_server.ops.common.zeros import keeps_zeros, zero_where_masked
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Growth, LimitedDomain, Overflow, Pole
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.rewrites import Neighbourhood, StableForm, is_standard
 
 _HALF_PI = 1.5712
@@ -67,7 +68,11 @@ def _is_log_of_one_plus(log: Neighbourhood, name: str) -> bool:
     if is_standard(log.node, "Log1p"):
         return log.node.inputs == (name,)
     total = log.producer(log.node.inputs[0]) if is_standard(log.node, "Log") and log.node.inputs else None
-    if not is_standard(total, "Add") or log.fact(name).shape != log.fact(total.outputs[0]).shape:
+    if (
+        not total
+        or Role.ADDED not in entry_of(total).role(0)
+        or log.fact(name).shape != log.fact(total.outputs[0]).shape
+    ):
         return False
     return any(
         total.inputs in ((one, name), (name, one)) and log.fact(one).bounds == point(1)
@@ -165,7 +170,7 @@ _function("Atan", np.arctan, bounds=Monotone(math.atan, image=(-_HALF_PI, _HALF_
 
 _function("Sinh", np.sinh, bounds=Monotone(capped(math.sinh)), hazards=[Growth()])
 _function("Cosh", np.cosh, bounds=_cosh_bounds, hazards=[Growth()])
-_function("Tanh", np.tanh, bounds=Monotone(math.tanh, image=(-1, 1), error=1e-6))
+_function("Tanh", np.tanh, bounds=Monotone(math.tanh, image=(-ABOUT_ONE, ABOUT_ONE), error=1e-6))
 _function("Asinh", np.arcsinh, bounds=Monotone(math.asinh))
 _function(
     "Acosh", np.arccosh, bounds=Monotone(math.acosh, (1, inf), (0, inf)), hazards=[LimitedDomain(0, low=1)]

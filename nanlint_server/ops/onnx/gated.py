@@ -16,7 +16,7 @@ def _shape(op: OpContext) -> PartialShape:
     gate = op[0].shape
     if gate is None:
         return op[1].shape
-    check_shape(op, 1, gate, "the shape of the gate")
+    check_shape(op, 1, "the shape of the gate", gate)
     return gate
 
 

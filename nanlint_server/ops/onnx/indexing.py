@@ -64,7 +64,7 @@ def _by_element(op: OpContext, result_like: int) -> PartialShape:
             if other != axis and isinstance(count, int) and count > dims.high(size):
                 raise op.mismatch(f"{op.shaped(1)} is larger than {op.shaped(0)} along axis {other}", 1)
     if indices is not None:
-        check_shape(op, 2, indices, "an update for each index")
+        check_shape(op, 2, "an update for each index", indices)
     return op[result_like].shape
 
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.shapes import PartialShape, differ, stretches_to
 from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.common.bounds import combined_count, zero_if_absent
 from nanlint_server.ops.common.flows import Flow, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward, elementwise_gradient
 from nanlint_server.ops.common.norms import (
@@ -19,7 +21,9 @@ from nanlint_server.ops.common.norms import (
     normalised_rows,
     root_with_epsilon,
     standardised,
+    standardised_bounds,
     standardised_gradient,
+    with_running_variance,
     write_standardised,
 )
 from nanlint_server.ops.common.shapes import collapsed, set_dtype
@@ -29,6 +33,9 @@ from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.kernels import KernelCall, axis_of, widen
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
+
+# onnxruntime keeps a running variance in rows that are narrower than this.
+_VECTOR_WIDTH = 8
 
 
 def _axes(op: OpContext) -> tuple[int, ...]:
@@ -67,6 +74,13 @@ def _rms_norm(call: KernelCall, x: Array, scale: Array) -> Any:
     x = widen(x)
     root = np.sqrt(mean_along(x * x, _last_axes(call, x)) + call.get("epsilon"))
     return (x / root * widen(scale)).astype(scale.dtype), (1 / root).astype(np.float32)
+
+
+def _layer_bounds(op: OpContext) -> Bounds | None:
+    (fewest, most), gain = combined_count(op), op[1].bounds
+    if fewest < _VECTOR_WIDTH and op.dtypes[0] == dtypes.FLOAT:
+        gain = with_running_variance(op, gain, op[0].bounds, int(fewest))
+    return standardised_bounds(op, op[0].bounds, most, gain, zero_if_absent(op, 2))
 
 
 def _flow(flow: Flow, centred: bool) -> Taint | None:
@@ -112,6 +126,7 @@ define(
     like=_NORM,
     kernel=_layer_norm,
     wide=True,
+    bounds=_layer_bounds,
     flow=per_taint(partial(_flow, centred=True)),
     hazards=[Epsilon(centred=True), Growth()],
     gradient=partial(_gradient, centred=True),

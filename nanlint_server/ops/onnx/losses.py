@@ -17,7 +17,7 @@ def _shape(op: OpContext) -> list[PartialShape]:
     scores, weights, labels = op.ranked(0, 2), op.ranked(2, 1, 1), known_elements(op, 1)
     rows = scores and (scores[0], *scores[2:])
     if rows:
-        check_shape(op, 1, rows, "the scores without their axis of classes")
+        check_shape(op, 1, "the scores without their axis of classes", rows)
     if labels is not None and (ignored := op.get("ignore_index")) is not None:
         labels = labels[labels != ignored]
     for slot, classes in ((0, scores and scores[1:]), (2, weights)):

@@ -30,7 +30,7 @@ def _reversed_shape(op: OpContext) -> PartialShape:
         named = "time_axis" if "time_axis" in op.attributes.values else "batch_axis"
         raise op.bad_attribute(named, "one of `batch_axis` and `time_axis` must be 0, and the other 1")
     batch, time = (0, 1) if op.get("time_axis") else (1, 0)
-    check_shape(op, 1, (shape[batch] if shape else None,), "batch")
+    check_shape(op, 1, "batch", (shape[batch] if shape else None,))
     check_up_to(op, 1, shape[time] if shape else None, "length", "the number of steps")
     return shape
 
@@ -68,7 +68,7 @@ def _centred_shape(op: OpContext) -> PartialShape:
     if shape is None:
         return None
     axes = _centred_axes(op, len(shape))
-    check_shape(op, 1, (len(axes),), "a size for each axis")
+    check_shape(op, 1, "a size for each axis", (len(axes),))
     changed = dict(zip(axes, sizes_of(op, 1) or [None] * len(axes), strict=False))
     return tuple(changed.get(axis, size) for axis, size in enumerate(shape))
 
@@ -111,8 +111,8 @@ def _cache_shape(op: OpContext) -> PartialShape:
     axis = op.axis(op.get("axis"), len(cache))
     if axis == 0:
         raise op.bad_attribute("axis", "`axis` cannot be the first, which is the batch")
-    check_shape(op, 1, with_size(cache, axis, None) or (), "as the cache, but for its length")
-    check_shape(op, 2, (cache[0],), "batch")
+    check_shape(op, 1, "as the cache, but for its length", with_size(cache, axis, None) or ())
+    check_shape(op, 2, "batch", (cache[0],))
     room: Dim | None = None
     if update := op[1].shape:
         room = cache[axis] - update[axis]
@@ -157,9 +157,9 @@ def _unpooled_shape(op: OpContext) -> PartialShape:
     count = len(shape) - 2
     kernel, strides = listed(op, "kernel_shape", count, 1), listed(op, "strides", count, 1)
     pads = listed(op, "pads", 2 * count, 0)
-    check_shape(op, 1, shape, "an index for each element")
+    check_shape(op, 1, "an index for each element", shape)
     if op.given(2):
-        check_shape(op, 2, (len(shape),), "a size for each axis")
+        check_shape(op, 2, "a size for each axis", (len(shape),))
         return tuple(sizes_of(op, 2) or [None] * len(shape))
     grown = ((shape[2 + i] - 1) * strides[i] + (kernel[i] - pads[i] - pads[i + count]) for i in range(count))
     result = (*shape[:2], *grown)
@@ -204,14 +204,14 @@ def _block_count(op: OpContext, sizes: list[Dim | None], block: tuple[int, ...])
 def _image_shape(op: OpContext) -> PartialShape:
     columns, sizes, block = op.ranked(0, 3, 3), sizes_of(op, 1), op.ints(2)
     op.ranked(1, 1, 1)
-    check_shape(op, 2, (None if sizes is None else len(sizes),), "a size for each axis of the image")
+    check_shape(op, 2, "a size for each axis of the image", (None if sizes is None else len(sizes),))
     if columns is None or sizes is None:
         return None
     channels = None
     if block and min(block) > 0:
         check_divides(op, 0, columns[1], math.prod(block), "rows", "places of a block")
         channels = dims.floor_div(columns[1], math.prod(block))
-        check_shape(op, 0, (*columns[:2], _block_count(op, sizes, block)), "batch, rows, blocks in the image")
+        check_shape(op, 0, "batch, rows, blocks in the image", (*columns[:2], _block_count(op, sizes, block)))
     return columns[0], channels, *sizes
 
 

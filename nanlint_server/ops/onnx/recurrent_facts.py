@@ -64,14 +64,14 @@ def recurrent_shape(op: OpContext) -> list[PartialShape]:
         state, state_axes = (batch, directions, size), "batch, directions, hidden_size"
         sequence = (batch, steps, directions, size)
     rows = f"{gates} * hidden_size".removeprefix("1 * ")
-    check_shape(op, _W, (directions, gates * size, width), f"directions, {rows}, input size")
-    check_shape(op, _R, (directions, gates * size, size), f"directions, {rows}, hidden_size")
-    check_shape(op, _BIAS, (directions, 2 * gates * size), f"directions, {2 * gates} * hidden_size")
-    check_shape(op, _LENGTHS, (batch,), "batch")
+    check_shape(op, _W, f"directions, {rows}, input size", (directions, gates * size, width))
+    check_shape(op, _R, f"directions, {rows}, hidden_size", (directions, gates * size, size))
+    check_shape(op, _BIAS, f"directions, {2 * gates} * hidden_size", (directions, 2 * gates * size))
+    check_shape(op, _LENGTHS, "batch", (batch,))
     check_up_to(op, _LENGTHS, steps, "length", "the number of steps")
-    check_shape(op, _HIDDEN, state, state_axes)
-    check_shape(op, _MEMORY, state, state_axes)
-    check_shape(op, _PEEPHOLES, (directions, 3 * size), "directions, 3 * hidden_size")
+    check_shape(op, _HIDDEN, state_axes, state)
+    check_shape(op, _MEMORY, state_axes, state)
+    check_shape(op, _PEEPHOLES, "directions, 3 * hidden_size", (directions, 3 * size))
     return [sequence, state, state]
 
 

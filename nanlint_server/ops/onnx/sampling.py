@@ -32,7 +32,7 @@ def _grid_shape(op: OpContext) -> PartialShape:
     if image is None or grid is None:
         return None
     spatial = len(image) - 2
-    check_shape(op, 1, (image[0], *[None] * spatial, spatial), "batch, the result's sizes, coordinates")
+    check_shape(op, 1, "batch, the result's sizes, coordinates", (image[0], *[None] * spatial, spatial))
     return *image[:2], *grid[1:-1]
 
 
@@ -86,7 +86,7 @@ def _affine_shape(op: OpContext) -> PartialShape:
     if len(sizes) not in (4, 5):
         raise op.mismatch(f"{op.shaped(1)} needs the 4 sizes of an image, or the 5 of a volume", 1)
     spatial = len(sizes) - 2
-    check_shape(op, 0, (sizes[0], spatial, spatial + 1), "batch, coordinates, coordinates + 1")
+    check_shape(op, 0, "batch, coordinates, coordinates + 1", (sizes[0], spatial, spatial + 1))
     return sizes[0], *sizes[2:], spatial
 
 
@@ -107,9 +107,9 @@ def _regions_shape(op: OpContext) -> PartialShape:
     if op.get("mode").lower() not in ("avg", "max"):
         raise Refused(not_a_choice(op, "mode", op.get("mode"), ("avg", "max")))
     batch, channels, *_ = op.ranked(0, 4, 4) or (None, None)
-    check_shape(op, 1, (None, 4), "regions, corners")
+    check_shape(op, 1, "regions, corners", (None, 4))
     regions = (op[1].shape or [None])[0]
-    check_shape(op, 2, (regions,), "regions")
+    check_shape(op, 2, "regions", (regions,))
     check_up_to(op, 2, None if batch is None else batch - 1, "index", "the batch")
     return regions, channels, op.get("output_height"), op.get("output_width")
 
@@ -146,9 +146,9 @@ def _deformed_shape(op: OpContext) -> PartialShape:
         taps = groups * math.prod(kernel) if kernel else None
         offsets = taps and taps * (len(image) - 2)
         check_shape(
-            op, 2, (result[0], offsets, *result[2:]), "batch, an offset for each tap and axis, places"
+            op, 2, "batch, an offset for each tap and axis, places", (result[0], offsets, *result[2:])
         )
-        check_shape(op, 4, (result[0], taps, *result[2:]), "batch, a factor for each tap, places")
+        check_shape(op, 4, "batch, a factor for each tap, places", (result[0], taps, *result[2:]))
     return result
 
 
