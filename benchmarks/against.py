@@ -24,7 +24,7 @@ def command(checkout, *arguments):
 
 def one_round(checkout, path):
     """Seconds for each measure."""
-    with Client(command=command(checkout)) as client:
+    with Client(command=command(checkout, "--stdio")) as client:
         client.open("untitled:warm", generated(10)).latency()
         document = client.open(path)
         first = document.latency()

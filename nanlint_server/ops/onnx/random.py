@@ -30,7 +30,8 @@ def _operand_shape(op: OpContext) -> PartialShape:
     return op[0].shape
 
 
-def _generator(call: KernelCall) -> np.random.Generator:
+# The annotation is a string, since naming `np.random` imports it, which every lint would pay for.
+def _generator(call: KernelCall) -> "np.random.Generator":
     return np.random.default_rng(seed_of(call.label, call.get("seed")))
 
 
