@@ -24,7 +24,7 @@ def by_runtime(node: Node, opsets: Mapping[str, int], operands: Sequence[Any]) -
     types = tuple((name, dtypes.from_numpy(x.dtype)) for name, x in fed.items())
     try:
         found = iter(sessions.run(_session(node.operation, tuple(opsets.items()), types), fed))
-    except Exception as error:  # its errors share no base class
+    except sessions.ERRORS as error:
         kind = NoKernel if sessions.lacks_op(error) else KernelError
         raise kind(f"onnxruntime says: {sessions.cause_of(error)}") from error
     width = next(iter(widths.values()), dtypes.FLOAT)

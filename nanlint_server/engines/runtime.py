@@ -98,7 +98,7 @@ class RuntimeEngine(Engine):
             weights = {name: sessions.to_runtime(array) for name, array in large.items()}
             session = sessions.start(data, self.fuses, weights)
             return dict(zip(wanted, sessions.run(session, fed), strict=True))
-        except Exception as error:  # its errors share no base class
+        except sessions.ERRORS as error:
             raise self._failure(error, model, tasks) from error
 
     def _failure(self, error: Exception, model: Model, tasks: list[Task]) -> RunError:

@@ -8,12 +8,20 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from nanlint_server import limits
 from nanlint_server.formats.raw import byte_count, from_raw, to_raw
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 
+# What onnxruntime raises. Its own classes share no base.
+ERRORS: tuple[type[Exception], ...] = (
+    RuntimeError,
+    ValueError,
+    MemoryError,
+    *(kind for kind in vars(native).values() if isinstance(kind, type) and issubclass(kind, Exception)),
+)
 _LACKING = re.compile(
     "NOT_IMPLEMENTED|not a registered function|No Op registered|official support for domain"
 )

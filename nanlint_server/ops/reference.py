@@ -1,7 +1,8 @@
 """Runs the long tail of ops through ONNX's reference implementations."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,21 @@ from nanlint_server.ops.kernels import KernelCall, KernelError, NoKernel, widen
 from nanlint_server.ops.schemas import opset_of
 
 _OperandTypes = tuple[tuple[int, int] | None, ...]  # each tensor operand's dtype and rank
+
+
+@contextmanager
+def _in_the_reference() -> Iterator[None]:
+    """The reference raises every kind of error for a bad graph, so no code of nanlint's belongs in here."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except MemoryError:
+        raise
+    except NotImplementedError as error:
+        raise NoKernel("there is no implementation of this op") from error
+    except Exception as error:
+        raise KernelError.of(error.__cause__ or error) from error
 
 
 @lru_cache(maxsize=256)
@@ -35,7 +51,8 @@ def _evaluator(
         ],
         [helper.make_empty_tensor_value_info(name) for name in node.outputs if name],
     )
-    return ReferenceEvaluator(graph, opsets=dict(opsets))
+    with _in_the_reference():
+        return ReferenceEvaluator(graph, opsets=dict(opsets))
 
 
 def by_reference(call: KernelCall, inputs: Sequence[Any]) -> list[Any]:
@@ -47,19 +64,10 @@ def by_reference(call: KernelCall, inputs: Sequence[Any]) -> list[Any]:
         (dtypes.from_numpy(x.dtype), x.ndim) if isinstance(x, np.ndarray) else None for x in operands
     )
     opsets = {**call.opsets, "": max(opset_of(call.opsets), call.entry.reference_since)}
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            evaluator = _evaluator(call.operation, tuple(opsets.items()), types)
-            found = iter(
-                evaluator.run(None, {f"in{i}": x for i, x in enumerate(operands) if call.has_operand(i)})
-            )
-    except MemoryError:
-        raise
-    except NotImplementedError as error:
-        raise NoKernel("there is no implementation of this op") from error
-    except Exception as error:  # the reference implementations raise every kind
-        raise KernelError.of(error.__cause__ or error) from error
+    evaluator = _evaluator(call.operation, tuple(opsets.items()), types)
+    feeds = {f"in{i}": x for i, x in enumerate(operands) if call.has_operand(i)}
+    with _in_the_reference():
+        found = iter(evaluator.run(None, feeds))
     return [_narrowed(next(found), half) if named else None for named in call.results]
 
 

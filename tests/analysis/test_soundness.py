@@ -84,8 +84,7 @@ def test_what_is_proven_non_finite_is_so_in_onnxruntime():
         facts = lint(text).analyses[0].root.facts
         names = [name for name in values if any(taint.proven for taint in facts[name].taints)]
         # onnxruntime computes half floats in float32, which hides their overflows.
-        # Its pools turn some windows that hold only NaN into the lowest float, as docs/limits.md says.
-        if not names or "float16" in text or "to = 10" in text or "MaxPool" in text:
+        if not names or "float16" in text or "to = 10" in text:
             continue
         try:
             session = onnxruntime.InferenceSession(onnx.parser.parse_model(text).SerializeToString(), options)
