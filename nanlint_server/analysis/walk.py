@@ -14,7 +14,7 @@ from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact, fact
 from nanlint_server.facts.taints import Origin
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound
+from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound, without
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Value
 from nanlint_server.ops.common.flows import worth_following
 from nanlint_server.ops.entry import Walked
@@ -199,7 +199,8 @@ class Walk:
             elif tensor is not None and getattr(tensor, "external", None) and is_constant(node):
                 return self.declarations.stored(tensor, Origin(scope.id, node.outputs[0]), environment)
             else:
-                step = infer(node, operands, environment, scope.id)
+                called = without(node, (each is ABSENT for each in operands)) if ABSENT in operands else node
+                step = infer(called, operands, environment, scope.id)
         except Stopped:
             raise
         except Exception as error:

@@ -1,8 +1,15 @@
-"""Runs one of onnxruntime's own ops for the NumPy engines. Nothing else implements them."""
+"""Hands one op to onnxruntime for the NumPy engines.
+
+Nothing else implements its own ops. For `ai.onnx.ml`, ONNX's reference evaluator lacks many forms and is
+wrong on others: a LinearRegressor without intercepts gives NaN there.
+"""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from nanlint_server.engines import sessions
 from nanlint_server.engines.base import converted, is_float
@@ -11,34 +18,52 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Operation, Value
 from nanlint_server.ir.types import Type
 from nanlint_server.ops.kernels import KernelError, NoKernel
+from nanlint_server.ops.resolved import entry_of
+from nanlint_server.ops.schemas import ML
 
 _WIDTHS = (dtypes.DOUBLE, dtypes.FLOAT, *dtypes.PRECISIONS.values())
 
 
 def by_runtime(node: Node, opsets: Mapping[str, int], operands: Sequence[Any]) -> list[Any]:
     """Most of these kernels exist for float32 alone, so the op runs in that and its results are rounded."""
+    types = [dtypes.from_numpy(x.dtype) if is_float(x) else dtypes.UNDEFINED for x in operands]
+    if node.domain == ML and dtypes.DOUBLE in types:
+        # Rounding a feature could send it down a tree's other branch.
+        with suppress(NoKernel):
+            return _run(node, opsets, operands)
+    singles = [
+        converted(x, dtypes.FLOAT) if t in _WIDTHS else x for x, t in zip(operands, types, strict=True)
+    ]
+    results = _run(node, opsets, singles)
+    if node.domain == ML and entry_of(node, opsets).fixed_types:
+        return results
+    width = next((dtype for dtype in types if dtype in _WIDTHS), dtypes.FLOAT)
+    return [converted(x, width) if is_float(x) and x.itemsize == 4 else x for x in results]
+
+
+def _run(node: Node, opsets: Mapping[str, int], operands: Sequence[Any]) -> list[Any]:
     fed = {f"in{slot}": operand for slot, operand in enumerate(operands) if operand is not None}
-    widths = {name: dtypes.from_numpy(x.dtype) for name, x in fed.items() if is_float(x)}
-    widths = {name: dtype for name, dtype in widths.items() if dtype in _WIDTHS}
-    fed |= {name: converted(fed[name], dtypes.FLOAT) for name in widths}
-    types = tuple((name, dtypes.from_numpy(x.dtype)) for name, x in fed.items())
+    if not all(isinstance(operand, np.ndarray) for operand in fed.values()):
+        raise NoKernel("it can only be given tensors")
+    types = tuple((name, dtypes.from_numpy(x.dtype), x.shape) for name, x in fed.items())
     try:
         found = iter(sessions.run(_session(node.operation, tuple(opsets.items()), types), fed))
     except sessions.ERRORS as error:
         kind = NoKernel if sessions.lacks_op(error) else KernelError
         raise kind(f"onnxruntime says: {sessions.cause_of(error)}") from error
-    width = next(iter(widths.values()), dtypes.FLOAT)
-    results: list[Any] = [next(found) if name else None for name in node.outputs]
-    return [converted(x, width) if is_float(x) and x.itemsize == 4 else x for x in results]
+    return [next(found) if name else None for name in node.outputs]
 
 
 @lru_cache(maxsize=1024)
 def _session(
-    operation: Operation, opsets: tuple[tuple[str, int], ...], types: tuple[tuple[str, int], ...]
+    operation: Operation,
+    opsets: tuple[tuple[str, int], ...],
+    types: tuple[tuple[str, int, tuple[int, ...]], ...],
 ) -> Any:
+    """Inputs have their shapes, without which onnxruntime refuses the bias of MatMulNBits."""
     node = operation.node()
     graph = Graph("one_op", nodes=Block([node]))
-    graph.inputs.extend(Value(name, Type(dtype)) for name, dtype in types)
+    graph.inputs.extend(Value(name, Type(dtype, shape)) for name, dtype, shape in types)
     graph.outputs.extend(Value(name) for name in node.outputs if name)
     proto = to_proto(Model(graph, opsets=dict(opsets), ir_version=8))
     # A pool of threads for each node would be hundreds of threads.

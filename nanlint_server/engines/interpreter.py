@@ -25,7 +25,7 @@ from nanlint_server.engines.base import (
 )
 from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound
+from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound, without
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Function, Graph, Model, Node
 from nanlint_server.ir.types import Tensor
@@ -41,17 +41,25 @@ from nanlint_server.ops.kernels import (
     widen,
 )
 from nanlint_server.ops.resolved import entry_of, is_constant
-from nanlint_server.ops.schemas import MICROSOFT
+from nanlint_server.ops.schemas import MICROSOFT, ML
 
 _WIDENED_BYTES = 2**29
+# An input of a function that its caller does not pass. None would be an optional that is empty.
+_LEFT_OUT = object()
 
 
 def computed(node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
-    if node.domain != MICROSOFT or entry_of(node, opsets).kernel:
+    if node.domain not in (MICROSOFT, ML) or entry_of(node, opsets).kernel:
         return evaluate(node, opsets, operands)
     from nanlint_server.engines.contrib import by_runtime
 
-    return by_runtime(node, opsets, operands)
+    try:
+        return by_runtime(node, opsets, operands)
+    except KernelError:
+        if node.domain != ML:
+            raise
+        # ONNX defines forms that onnxruntime lacks, such as trees in half precision.
+        return evaluate(node, opsets, operands)
 
 
 class NumpyEngine(Engine):
@@ -178,7 +186,9 @@ class _ModelRun:
         shown = self.nested or not frame.path
         for index, node, frees in self.engine.tasks(frame.graph, only):
             if arguments is not None:
-                node = bound(node, arguments)
+                node = without(
+                    bound(node, arguments), (values.get(name) is _LEFT_OUT for name in node.inputs)
+                )
             operands = [self.read(frame, values, name) if name else None for name in node.inputs]
             try:
                 function = self.functions.called_by(node)
@@ -215,6 +225,8 @@ class _ModelRun:
             value = frame.graph.initializers[name]
         else:
             raise RunError(f"`{name}` is read before it is defined")
+        if value is _LEFT_OUT:
+            return None
         return self.engine.elements(name, value) if isinstance(value, Tensor) else value
 
     def hold(self, node: Node, results: list[Any], held: dict[str, int]) -> None:
@@ -239,7 +251,8 @@ class _ModelRun:
         body = function.graph
         inner = Frame(body, {**frame.opsets, **function.opsets}, 0, (*frame.path, (index, "", 0)), frame)
         values = {
-            value.name: operands[i] if i < len(operands) else None for i, value in enumerate(body.inputs)
+            value.name: operands[slot] if slot < len(operands) and node.inputs[slot] else _LEFT_OUT
+            for slot, value in enumerate(body.inputs)
         }
         return _fitted((yield from self.inner(inner, values, arguments_of(node, function))), node)
 

@@ -100,4 +100,11 @@ def run(session: Any, fed: Mapping[str, Any]) -> list[Any]:
     if all(name.startswith("tensor(") and name != "tensor(string)" for name in types):
         found = session.run_with_ort_values(None, {name: to_runtime(x) for name, x in fed.items()})
         return [_from_runtime(value) for value in found]
-    return list(session.run(None, fed))
+    return [_without_keys(result) for result in session.run(None, fed)]
+
+
+def _without_keys(result: Any) -> Any:
+    """ZipMap's keys are fixed by the graph, so each of its maps is compared as the tensor of its values."""
+    if not isinstance(result, list):
+        return result
+    return [np.array(list(item.values()), np.float32) if isinstance(item, dict) else item for item in result]

@@ -1,4 +1,4 @@
-"""Which local function a node calls, and how that call's attributes reach the function's body."""
+"""Which local function a node calls, and how the call's operands and attributes reach its body."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -38,3 +38,9 @@ def _bound(node: Node, passed: tuple[Attribute | None, ...]) -> Node:
         given._replace(name=item.name) if given else item for item, given in pairs if given or not item.ref
     )
     return node.replace(attributes=Attributes(items))
+
+
+def without(node: Node, absent: Iterable[bool]) -> Node:
+    """A node of a body, without the operands that the function's caller left out."""
+    inputs = tuple("" if is_absent else name for name, is_absent in zip(node.inputs, absent, strict=True))
+    return node if inputs == node.inputs else node.replace(inputs=inputs)

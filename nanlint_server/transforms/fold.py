@@ -117,6 +117,8 @@ class _Folder:
 
 def _evaluated(node: Node, opsets: Opsets, operands: list[Array | None]) -> list[Array | None]:
     """None stands for a result that is no tensor, or that cannot be computed."""
+    if node.operation.domain and not entry_of(node, opsets).kernel:
+        return [None]
     try:
         return [x if isinstance(x, np.ndarray) else None for x in evaluate(node, opsets, operands)]
     except KernelError:
