@@ -1,10 +1,11 @@
 """The NaN and Inf that a node holds in its attributes. Each such attribute is an origin of its own.
 
 An entry's rules follow the attributes that it lists as `stored`, as they would a constant operand.
-Of any other, it is only known that it may reach the results.
+One in `acts_on` is followed as if it lay in an operand. Any other only may reach the results.
 """
 
 import math
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,14 @@ from nanlint_server.facts.cells import spoiled
 from nanlint_server.facts.classes import FINITE, NAN, NON_FINITE, classify
 from nanlint_server.facts.constants import known_fact
 from nanlint_server.facts.fact import ABSENT, Fact, fact
-from nanlint_server.facts.taints import Taint, from_cells
+from nanlint_server.facts.taints import Taint, from_cells, merged, unproven_if_empty
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.births import birth_of
 from nanlint_server.ops.common.bounds import bounds_of
-from nanlint_server.ops.entry import Role
 from nanlint_server.ops.events import Birth
 from nanlint_server.ops.hazards import Epsilon, StoredVariance
 from nanlint_server.ops.op_context import OpContext
@@ -94,21 +95,33 @@ def read_attributes(op: OpContext) -> list[Birth]:
     return [b for b in births if b.attribute in stored or not (b.origin.intended and _is_plain_limit(op))]
 
 
-def _reaches_every_element(op: OpContext, name: str) -> bool:
-    """Whether an attribute is a norm's epsilon, or a factor of a product's sum or of its bias."""
-    if name == "epsilon":
-        return any(isinstance(hazard, Epsilon | StoredVariance) for hazard in op.entry.hazards)
-    is_factor = name == "alpha" or (name == "beta" and op.has_operand(2))
-    return is_factor and Role.WEIGHT in op.entry.role(1) and not op.get("activation")
+def _through_operand(op: OpContext, birth: Birth, shape: Shape | None) -> Taint | None:
+    """What the entry's flow makes of an attribute that acts on an operand."""
+    acts, is_nan = op.entry.acts_on.get(birth.attribute), birth.kinds == NAN
+    if not (acts and op.entry.flow and op.has_operand(acts.operand) and (is_nan or acts.inf_too)):
+        return None
+    known, spoiled_op = op[acts.operand], copy(op)
+    everywhere = from_cells(birth.origin, np.array(NAN if is_nan else NON_FINITE))
+    taints = unproven_if_empty(merged([*known.taints, everywhere]), known.shape)
+    operands = list(op.operands)
+    operands[acts.operand] = fact(known.dtype, known.shape, taints=tuple(taints))
+    spoiled_op.operands = tuple(operands)
+    found = merged(op.entry.flow(spoiled_op, 0, shape))
+    return next((taint for taint in found if taint.origin == birth.origin), None)
 
 
-def unfollowed(op: OpContext, births: list[Birth], index: int) -> list[Taint]:
-    """The taints that a result gets from the attributes which the entry's rules do not follow."""
+def _in_first_result(op: OpContext, birth: Birth, shape: Shape | None) -> Taint | None:
+    is_guard = any(isinstance(hazard, Epsilon | StoredVariance) for hazard in op.entry.hazards)
+    if is_guard and birth.attribute == "epsilon" and birth.kinds == NAN:
+        return from_cells(birth.origin, np.array(NAN))
+    return _through_operand(op, birth, shape)
+
+
+def unfollowed(op: OpContext, births: list[Birth], index: int, shape: Shape | None) -> list[Taint]:
+    """The taints that a result gets from the attributes which are not `stored`."""
     may_prove = index == 0 and op.dtypes[0] in dtypes.FLOATS
     return [
-        Taint(birth.origin, NAN, NAN, np.array(NAN, np.uint8))
-        if may_prove and birth.kinds == NAN and _reaches_every_element(op, birth.attribute)
-        else Taint(birth.origin, NON_FINITE)
+        (_in_first_result(op, birth, shape) if may_prove else None) or Taint(birth.origin, NON_FINITE)
         for birth in births
         if birth.attribute not in op.entry.stored
     ]

@@ -69,6 +69,13 @@ class Move(NamedTuple):
     transposes: bool = False
 
 
+class ActsOn(NamedTuple):
+    """A NaN in a float attribute spoils the first result as one in every element of this operand would."""
+
+    operand: int
+    inf_too: bool = False
+
+
 class Walked(NamedTuple):
     """What the analysis found in a subgraph."""
 
@@ -131,6 +138,7 @@ class Entry:
     # NaN and Inf in attributes. Any that is not there by design is reported.
     # Attributes of floats that `bounds` and `flow` get as constant operands, in the slots after the schema's.
     stored: Sequence[str] = ()
+    acts_on: Mapping[str, ActsOn] = field(default_factory=dict)
     # For an attribute's elements, flags those where a NaN or Inf marks a missing value or can do no harm.
     by_design: Mapping[str, Callable[[OpContext, Array], Array]] = field(default_factory=dict)
 

@@ -116,7 +116,7 @@ def _results(op: OpContext) -> list[Fact]:
     births, results = read_attributes(op), [UNKNOWN] * len(shapes)
     for index, shape in enumerate(shapes):
         if op.results[index]:
-            own = unfollowed(op, births, index) if births else []
+            own = unfollowed(op, births, index, shape) if births else []
             results[index] = (
                 _folded(op, index, shape, own, folded[index]) if folded else _computed(op, index, shape, own)
             )
@@ -196,8 +196,8 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
             taints=worth_following(taints, op.events),
             container=container,
         )
-    if own and not all(taint.origin.intended for taint in own):
-        # The other rules take an attribute for a number, and cannot be trusted with a NaN.
+    if own and any(taint.proven or not taint.origin.intended for taint in own):
+        # The other rules take an attribute for a number, and cannot be trusted with such a fault.
         return fact(dtype, shape, bounds=of_dtype(dtype), taints=_followed(op, taints, shape))
     with suppress(TooComplex):
         if entry.sizes and not taints and (found := symbolic_fact(op, index, shape)):

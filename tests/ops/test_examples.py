@@ -4,11 +4,12 @@ NANLINT_EXAMPLE_TRIALS sets how many sets of operands each example gets.
 """
 
 import os
+import re
 
 import numpy as np
 import onnx
 import pytest
-from support.examples import examples_of, opsets_of, runtime_for
+from support.examples import Example, examples_of, opsets_of, runtime_for
 from support.linting import lint
 from support.soundness import contradiction
 
@@ -18,6 +19,7 @@ from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.jobs.probe.slopes import slopes
 from nanlint_server.ops.events import LostOrigins
 from nanlint_server.ops.registry import all_entries
+from nanlint_server.ops.schemas import schema_of
 from nanlint_server.rules.registry import RULES
 from nanlint_server.transforms import apply
 
@@ -38,6 +40,8 @@ def model_of(example):
 
 def assert_close(found, expected, example):
     for ours, theirs in zip(found, expected, strict=True):
+        if isinstance(theirs, list) and isinstance(theirs[0], dict):
+            ours, theirs = np.array(ours), np.array([list(row.values()) for row in theirs], np.float32)
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), example
         if ours.dtype.kind == "f":
             np.testing.assert_allclose(ours, theirs, rtol=2e-4, atol=1e-5, err_msg=str(example))
@@ -57,8 +61,8 @@ def test_each_example_and_each_version_is_tried(entry):
     assert {example.opset for example in examples} == set(opsets_of(entry))
 
 
-@entries(lambda entry: entry.kernel and not entry.random)
-def test_the_kernel_gives_the_oracles_values(entry):
+@entries(lambda entry: (entry.kernel or entry.domain) and not entry.random)
+def test_the_numpy_engine_gives_the_oracles_values(entry):
     for example in examples_of(entry):
         feeds = example.feeds(np.random.default_rng(0))
         assert_close(NumpyEngine().run(model_of(example), feeds), example.run(feeds), example)
@@ -136,6 +140,31 @@ def test_the_oracles_values_stay_inside_the_facts(entry):
                         is None
                     ), where
                     assert fact.taints or given_up or not is_newly_spoiled(array, healthy), where
+
+
+def with_attribute(example, name, value):
+    head, _, rest = re.sub(rf"\b{name} = [^,>]+", f"{name}: float = {value}", example.source).partition("(")
+    if f"{name}: float" not in head:
+        head = f"{head[:-1]}, " if head.endswith(">") else f"{head}<"
+        head += f"{name}: float = {value}>"
+    return Example(example.entry, f"{head}({rest}", example.opset)
+
+
+@entries(lambda entry: entry.acts_on)
+def test_an_attribute_that_acts_on_an_operand_spoils_the_oracles_values(entry):
+    attributes = schema_of(entry.name, opsets_of(entry)[-1], entry.domain).attributes
+    for name in entry.acts_on.keys() & attributes.keys():
+        for value in ("nan", "inf", "-inf") if entry.acts_on[name].inf_too else ("nan",):
+            errors = 0
+            for example in (with_attribute(each, name, value) for each in examples_of(entry)):
+                assert example.find_oracle(), example
+                report = lint(example.text())
+                errors += any(finding.severity == "error" for finding in report.findings)
+                for seed in range(TRIALS):
+                    results = example.run(example.feeds(np.random.default_rng(seed)))
+                    for result, array in zip(example.results, results, strict=True):
+                        assert contradiction(report.analyses[0].root.facts[result], array) is None, example
+            assert errors, (name, value)
 
 
 @entries(lambda entry: entry.gradient)

@@ -10,14 +10,14 @@ from nanlint_server.ops.entry import Entry
 from nanlint_server.ops.events import Skipped
 
 
-def verdict(opset, node, slot, constant=False):
+def verdict(opset, node, slot, constant=False, where=0):
     """The severity of one NaN in an operand. The others are inputs, or with `constant` all ones."""
     example = Example(Entry(), node, opset)
     inputs, stored = [], []
     for operand in example.random:
         array = np.ones(operand.shape, np.float32 if operand.is_float else np.int64)
         if operand is example.slots[slot]:
-            array.flat[0] = np.nan
+            array.flat[where] = np.nan
         if constant or operand is example.slots[slot]:
             stored.append(operand.stored(array))
         else:
@@ -53,6 +53,10 @@ def verdict(opset, node, slot, constant=False):
         (24, "TensorScatter(x, [2,1,4], int64[2])", 1, "error"),
         (24, "TensorScatter(x, [2,1,4], int64[2])", 0, "warning"),
         (24, "TensorScatter(x, [2,1,4])", 0, "hint"),
+        (21, 'ScatterND<reduction = "add">([3,2], int64[2,1], [2,2])', 0, "error"),
+        (21, 'ScatterND<reduction = "add">([3,2], int64[2,1], [2,2])', 2, "error"),
+        # A later update may write over the NaN.
+        (21, "ScatterND([3,2], int64[2,1], [2,2])", 2, "warning"),
         (28, "SwiGLU(x, x)", 0, "error"),
         (29, "GeGLU(x, x)", 1, "error"),
         (21, "ConvTranspose<pads = [1, 1]>([1,2,3], [2,2,3])", 1, "error"),
@@ -61,6 +65,21 @@ def verdict(opset, node, slot, constant=False):
 )
 def test_a_nan_is_proven_to_pass_unless_runtime_values_decide(opset, node, slot, severity):
     assert verdict(opset, node, slot) == severity
+
+
+@pytest.mark.parametrize(
+    ("node", "slot"),
+    [
+        ("Attention<is_causal = 1>([1,2,2,4], [1,2,5,4], [1,2,5,2])", 1),
+        ("Attention<is_causal = 1>([1,2,2,4], [1,2,5,4], [1,2,5,2])", 2),
+        ("RotaryEmbedding([1,2,3,4], [5,2], [5,2], int64[1,3])", 1),
+        ("ScatterND([3,2], int64[2,1], [2,2])", 2),
+        ("ScatterElements([3,2], int64[2,2], [2,2])", 2),
+    ],
+)
+def test_a_nan_in_every_element_passes_whichever_are_chosen(node, slot):
+    assert verdict(23, node, slot) == "warning"
+    assert verdict(23, node, slot, where=slice(None)) == "error"
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,16 @@ def test_a_quantised_table_gives_zeros_outside_its_rows(index, verdict):
     assert np.isnan(run(text)[0]).all() == (verdict == "error")
 
 
+@pytest.mark.parametrize(("scales", "verdict"), [("nan, nan", "error"), ("1, nan", "warning")])
+def test_runtime_indices_are_taken_to_lie_in_a_quantised_table(scales, verdict):
+    text = f"""{HEADER}
+        g (int64[3] at) => (y) <uint8[2,1] table = {{1, 2}}, float[2,1] scales = {{{scales}}}> {{
+          y = com.microsoft.GatherBlockQuantized<block_size = 16>(table, at, scales)
+        }}
+    """
+    assert verdicts(text) == [verdict]
+
+
 def test_the_bounds_of_a_skip_norm_hold_where_its_running_variance_is_lost():
     text = f"""# nanlint: range x 0 10000
         # nanlint: range skip 0 0

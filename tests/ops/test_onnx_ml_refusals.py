@@ -6,8 +6,11 @@ import numpy as np
 import onnx
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
-from support.examples import runtime_for
+from support.examples import Example, runtime_for
 from support.linting import lint
+
+from nanlint_server.ops.entry import Entry
+from nanlint_server.ops.schemas import ML
 
 NODES = {
     "Scaler": "offset = [0.0, 1.0], scale = [1.0, 2.0]",
@@ -135,6 +138,7 @@ def assert_only_the_second_is_refused(healthy, faulty, words):
         ("TreeEnsemble", "nodes_trueleafs = [1, 1]", "1, as in `nodes_featureids`"),
         ("TreeEnsemble", "leaf_targetids = [0, 1]", "the scores go from 0 to 0"),
         ("TreeEnsemble", "leaf_weights = float[1] {1}", "2, as in `leaf_targetids`"),
+        ("LinearClassifier", "coefficients = [1.0, 2.0, 3.0, 4.0, 5.0]", "each of 2 classes"),
         ("ZipMap", "classlabels_int64s = [0]", "one for each column of `x`"),
         ("ZipMap", 'classlabels_strings = ["a", "b"]', "but not both"),
         ("LabelEncoder", "values_int64s = [1, 2]", "1, as in `keys_floats`"),
@@ -170,6 +174,23 @@ def test_a_wrong_rank_is_refused(op, sizes):
 def test_a_column_that_is_not_there_cannot_be_picked(indices, words):
     healthy, faulty = (graph("ArrayFeatureExtractor", operands=f"x, {name}") for name in ("last", indices))
     assert_only_the_second_is_refused(healthy, faulty, words)
+
+
+@pytest.mark.parametrize(
+    ("other", "words"), [("[2,2]", "as many rows"), ("[2]", "as many rows"), ("[]", "rank")]
+)
+def test_features_side_by_side_need_equal_rows(other, words):
+    healthy, faulty = (
+        Example(Entry(domain=ML), f"FeatureVectorizer<inputdimensions = [2, 2]>([3,2], {shape})", 1)
+        for shape in ("[3,2]", other)
+    )
+    generator = np.random.default_rng(0)
+    runtime_for(onnx.parser.parse_model(healthy.text()))(healthy.feeds(generator))
+    assert lint(healthy.text()).findings == []
+    with pytest.raises((Fail, InvalidArgument, RuntimeException)):
+        runtime_for(onnx.parser.parse_model(faulty.text()))(faulty.feeds(generator))
+    (finding,) = lint(faulty.text()).findings
+    assert (finding.severity, words in finding.message) == ("error", True)
 
 
 def test_each_category_needs_its_number():

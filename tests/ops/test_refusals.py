@@ -108,6 +108,8 @@ INDICES = [
 MODES = [
     (18, f'Resize<coordinate_transformation_mode = "«halfpixel|half_pixel»">{DOUBLED}', "`halfpixel`"),
     (21, f'Resize<nearest_mode = "round", mode = "«nearest|linear»">{DOUBLED}', "`round`"),
+    (21, "Resize([1,1,2,2], , , {1, 1, 2, «-1|4»})", "negative size"),
+    (21, "Resize([1,1,2,2], , float[4] {1, 1, 2, «0|2»})", "above 0"),
     (21, f'Resize<keep_aspect_ratio_policy = "«fit|stretch»">{DOUBLED}', "`fit`"),
     (9, 'Upsample<mode = "«bilinear|linear»">([1,1,2,2], float[4] {1, 1, 2, 2})', "`bilinear`"),
     (16, 'GridSample<mode = "«linear|bilinear»">([1,1,2,2], [1,2,2,2])', "`linear`"),

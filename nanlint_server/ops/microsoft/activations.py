@@ -10,6 +10,7 @@ from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.elementwise import UNARY
 from nanlint_server.ops.common.shapes import size_along
+from nanlint_server.ops.entry import ActsOn
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, reserve_joint
 from nanlint_server.ops.onnx.activations import gated, gelu, sigmoid
@@ -56,5 +57,6 @@ define(
     kernel=lambda call, x: x * sigmoid(x * call.get("alpha")),
     # A gentler gate dips lower.
     bounds=lambda op: gated(op, op[0].bounds) if 1 <= op.get("alpha") < float("inf") else None,
+    acts_on={"alpha": ActsOn(0)},
     examples=["QuickGelu(x)", "QuickGelu<alpha = 1.0>(x)", "QuickGelu<alpha = -0.5>(x)"],
 )

@@ -8,7 +8,7 @@ from nanlint_server.ops.common.bounds import biased, zero_if_absent
 from nanlint_server.ops.common.checks import positive
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import ActsOn, Role
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
     has_bounds,
@@ -181,6 +181,7 @@ define(
     shape=lambda op: shapes_of(op, _form(op)),
     bounds=_bounds,
     flow=attention_flow(_form),
+    acts_on={"scale": ActsOn(_INPUT, inf_too=True)},
     clean=without_mask(_PLAIN.score_bias),
     roles={_WEIGHTS: Role.WEIGHT},
     hazards=[MaskedRow(_PLAIN.score_bias, when=lambda op: op.has_operand(_PLAIN.score_bias)), Overflow()],
@@ -202,6 +203,7 @@ define(
     shape=lambda op: shapes_of(op, _quantized_form(op)),
     bounds=_quantized_bounds,
     flow=attention_flow(_quantized_form),
+    acts_on={"scale": ActsOn(_INPUT_SCALE, inf_too=True)},
     roles=dict.fromkeys((_INPUT, _WEIGHTS, _INPUT_ZERO, _WEIGHT_ZERO), Role.QUANTIZED)
     | dict.fromkeys((_INPUT_SCALE, _WEIGHT_SCALE), Role.QUANTIZER_SCALE),
     hazards=[Overflow()],

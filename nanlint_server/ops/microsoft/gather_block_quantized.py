@@ -123,9 +123,9 @@ def _flow(op: OpContext, output: int, shape: Shape | None) -> Iterable[Taint | N
     axis = _axis(op, "gather_axis", table)
     taints = Part(op, "Gather", [scaled, indices], attributes_of(axis=axis)).taints(shape)
     rows = dims.low(table[axis])
-    if -rows <= indices.bounds.low and indices.bounds.high < rows:
+    if not indices.is_constant or (-rows <= indices.bounds.low and indices.bounds.high < rows):
         return taints
-    # For an index outside the table onnxruntime gives zeros, where Gather would fail.
+    # An index outside the table is no valid input, but onnxruntime gives zeros for it where Gather fails.
     return (from_cells(taint.origin, cells_of(taint) | UNSPOILED) for taint in taints)
 
 

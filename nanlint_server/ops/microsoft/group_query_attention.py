@@ -1,15 +1,16 @@
 """Attention in which a group of query heads shares one head of keys and values."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from nanlint_server.facts.bounds import Bounds, hull, point
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.ir import dims
-from nanlint_server.ops.common.checks import positive
+from nanlint_server.ops.common.checks import known_elements, outside, positive
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import ActsOn, Role
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
     has_bounds,
@@ -113,6 +114,13 @@ def _check_lengths(op: OpContext, batch: Size, sequence: Size) -> None:
         raise op.mismatch(message, _POSITIONS)
 
 
+def _check_last_positions(op: OpContext, rows: Size) -> None:
+    last = dims.high(rows) - 1 if rows is not None else math.inf
+    if (position := outside(known_elements(op, _LENGTHS), 0, last)) is not None:
+        message = f"{op.quoted(_LENGTHS)} holds {position}, which is no position in the cache"
+        raise op.mismatch(message, _LENGTHS, "`seqlens_k` is the number of tokens minus 1")
+
+
 def _holders(op: OpContext) -> tuple[int, int, int]:
     return (_QUERY, _KEY, _VALUE) if op.has_operand(_KEY) else (_QUERY, _QUERY, _QUERY)
 
@@ -149,6 +157,9 @@ def _form(op: OpContext) -> AttentionForm:
         # With a past there may be no new keys, where a layer reads the cache of another.
         wanted = (batch, None if op.has_operand(_PAST_KEY) else sequence, times(head_size, key_heads))
         batch, keys, _ = laid_out(op, _VALUE, axes, *laid_out(op, _KEY, axes, *wanted))
+        if keys != 0 and differ(keys, sequence):
+            message = f"{op.shaped(_KEY)} needs a key for each token of {op.shaped(_QUERY)}, or none"
+            raise op.mismatch(message, _KEY)
     else:
         head_size = split(op, _QUERY, columns, heads + 2 * key_heads, "heads of queries, keys and values")
     _check_multiple(op, head_size, 8)
@@ -169,6 +180,7 @@ def _form(op: OpContext) -> AttentionForm:
     laid_out(op, _SINK, "heads", heads)
     # A past that is long enough is a buffer, which is written in place.
     cache = (batch, key_heads, combined(dims.maximum, total, past), head_size)
+    _check_last_positions(op, cache[2])
     width, key_width = times(head_size, heads) if width is None else width, times(head_size, key_heads)
     return AttentionForm(
         [(batch, sequence, width), cache, cache, (batch, heads, sequence, total)],
@@ -222,6 +234,7 @@ define(
     shape=_shape,
     bounds=_bounds,
     flow=attention_flow(_form),
+    acts_on={"scale": ActsOn(_QUERY)},
     clean=without_mask(_SCORE_BIAS),
     roles={_POSITIONS: Role.INDEX},
     table_rows=_positions,

@@ -14,7 +14,7 @@ from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import ActsOn, Role
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.microsoft.parts import part_on
 from nanlint_server.ops.onnx.quantization import quantized_roles, scale_pole
@@ -169,6 +169,7 @@ define(
     shape=_gemm_shape,
     bounds=_gemm_bounds,
     flow=per_taint(_gemm_flow),
+    acts_on={"alpha": ActsOn(_A_SCALE, inf_too=True)},
     roles=quantized_roles(_A_SCALE, _B_SCALE, _Y_SCALE),
     hazards=[scale_pole(_Y_SCALE)._replace(when=lambda op: op.has_operand(_Y_SCALE)), Overflow()],
     examples=[

@@ -7,6 +7,7 @@ from nanlint_server.facts.shapes import differ
 from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.checks import positive
 from nanlint_server.ops.common.sizes import Size
+from nanlint_server.ops.entry import ActsOn
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import has_bounds, mix_of_values, with_past, without_mask
 from nanlint_server.ops.microsoft.attention_flow import attention_flow
@@ -156,6 +157,7 @@ define(
     shape=lambda op: shapes_of(op, _form(op)),
     bounds=_bounds,
     flow=attention_flow(_form),
+    acts_on={"scale": ActsOn(_QUERY, inf_too=True)},
     clean=without_mask(_SCORE_BIAS),
     hazards=[MaskedRow(_SCORE_BIAS, when=lambda op: op.has_operand(_SCORE_BIAS)), Overflow()],
     examples=[

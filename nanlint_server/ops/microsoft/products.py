@@ -83,6 +83,7 @@ _FUSED_MATMUL = define(
     work=lambda op, results: results * element_count((_turned(op, 0).shape or ())[-1:]),
     bounds=_bounds,
     flow=per_taint(_flow),
+    acts_on=GEMM.acts_on,
     gradient=_gradient,
     examples=[
         "FusedMatMul<alpha = 0.25>(x, [4,2])",
@@ -136,6 +137,7 @@ define(
     shape=_gemm_shape,
     bounds=_gemm_bounds,
     flow=_gemm_flow,
+    acts_on=GEMM.acts_on,
     roles=GEMM.roles,
     hazards=GEMM.hazards,
     fan_in=GEMM.fan_in,

@@ -19,6 +19,7 @@ from nanlint_server.ops.common.monotone import ABOUT_ONE, EXP, Monotone
 from nanlint_server.ops.common.shapes import broadcast_shape
 from nanlint_server.ops.common.sizes import elementwise_sizes
 from nanlint_server.ops.common.zeros import keeps_zeros
+from nanlint_server.ops.entry import ActsOn
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, reserve_joint
 from nanlint_server.ops.op_context import OpContext
@@ -164,6 +165,7 @@ _activation(
     lambda call, x: np.clip(x * call.get("alpha") + call.get("beta"), 0, 1),
     "alpha = -0.5, beta = 0.25",
     bounds=_hard_sigmoid_bounds,
+    acts_on=dict.fromkeys(("alpha", "beta"), ActsOn(0)),
 )
 
 _activation(
@@ -192,7 +194,14 @@ _activation(
     "alpha = 2.0",
     bounds=_elu_bounds,
 )
-_activation("Selu", _selu, "alpha = 2.0, gamma = 3.0", bounds=_elu_bounds, hazards=[Overflow()])
+_activation(
+    "Selu",
+    _selu,
+    "alpha = 2.0, gamma = 3.0",
+    bounds=_elu_bounds,
+    hazards=[Overflow()],
+    acts_on={"gamma": ActsOn(0, inf_too=True)},
+)
 _activation(
     "Celu", _celu, "alpha = 2.0", bounds=lambda op: _elu_bounds(op) if 0 < op.get("alpha") < inf else None
 )
@@ -213,7 +222,13 @@ define_legacy(_PRELU)
 GELU_FORMS = {"approximate": ("none", "tanh")}
 
 _activation("HardSwish", lambda call, x: x * np.clip(x * (1 / 6) + 0.5, 0, 1), bounds=gated_bounds)
-_activation("Swish", lambda call, x: x * sigmoid(x * call.get("alpha")), "alpha = 0.5", bounds=gated_bounds)
+_activation(
+    "Swish",
+    lambda call, x: x * sigmoid(x * call.get("alpha")),
+    "alpha = 0.5",
+    bounds=gated_bounds,
+    acts_on={"alpha": ActsOn(0)},
+)
 _activation("Mish", lambda call, x: x * np.tanh(softplus(x)), bounds=gated_bounds)
 _activation(
     "Gelu",

@@ -1,6 +1,6 @@
 """Attention and rotary position embeddings."""
 
-from nanlint_server.facts.cells import all_along, is_set
+from nanlint_server.facts.cells import aligned, all_along, certain, is_set
 from nanlint_server.facts.classes import NAN, NEG_INF, NON_FINITE, POS_INF
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
@@ -28,10 +28,13 @@ def _attention_flow(flow: Flow) -> Taint | None:
     if mask and all_keys and flow.taint.kinds == NEG_INF and len(op[3].taints) == 1 and op[3].shape:
         hides_row = all_along(is_set(flow.full_cells, NEG_INF), (-1,)).any()
         return flow.undecided() if hides_row else None
+    # A causal query sees at least one key, so a fault in every token reaches it.
+    seen = all_keys or bool(all_along(certain(aligned(flow.cells, max(flow.cells.ndim, 2))), (-2,)).any())
     sure = (
         (query and unmasked and proven == NAN)
+        or (key and unmasked and seen and proven and flow.taint.kinds == NAN)
         or (key and unmasked and all_keys and proven == NAN)
-        or (value and unmasked and all_keys and proven)
+        or (value and unmasked and seen and proven)
         or (mask and all_keys and proven and not proven & ~(NAN | POS_INF) and not op.get("softcap"))
     )
     if not sure:
@@ -59,12 +62,17 @@ define(
         "Attention([1,2,3,4], [1,2,5,4], [1,2,5,2])",
         "Attention([1,2,3,4], [1,1,3,4], [1,1,3,4], [3,3])",
         "Attention<is_causal = 1, q_num_heads = 2, kv_num_heads = 2>(x, x, x)",
+        "Attention<is_causal = 1>([1,2,2,4], [1,2,5,4], [1,2,5,2])",
+        "y, keys, values = Attention<is_causal = 1>([1,2,3,4], [1,1,2,4], [1,1,2,2], , [1,1,5,4], [1,1,5,2])",
         "y, keys, values = Attention([1,2,3,4], [1,1,2,4], [1,1,2,2], , [1,1,5,4], [1,1,5,2])",
     ],
 )
 
 
 def _rotation_flow(flow: Flow) -> Taint | None:
+    if flow.operand in (1, 2) and certain(flow.cells).all():
+        # Whichever row of the cache a position picks, it is spoiled.
+        return flow.somewhere()
     return flow.undecided() if flow.operand else absorbed(flow)
 
 

@@ -5,7 +5,7 @@ from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.elementwise import UNARY
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import ActsOn, Role
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.onnx.activations import GELU_FORMS, gated_bounds, gelu, sigmoid
 from nanlint_server.ops.op_context import OpContext
@@ -34,6 +34,7 @@ define(
     "SwiGLU",
     like=_GATED,
     kernel=lambda call, gate, x: gate * sigmoid(gate * call.get("alpha")) * x,
+    acts_on={"alpha": ActsOn(0)},
     examples=["SwiGLU(x, x)", "SwiGLU<alpha = 0.5>([3], [3])"],
 )
 define(

@@ -1,19 +1,22 @@
 """Ops that read or write at indices held in a tensor."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nanlint_server.facts.cells import certain
 from nanlint_server.facts.shapes import PartialShape
+from nanlint_server.facts.taints import Taint, cells_of, scattered
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Source, shape_text
+from nanlint_server.ir.dims import Shape, Source, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import size_bounds
 from nanlint_server.ops.common.checks import check_shape, known_elements, may_have_shape, outside
-from nanlint_server.ops.common.flows import may_pass
-from nanlint_server.ops.common.moves import along_axis
+from nanlint_server.ops.common.flows import may_pass, per_taint
+from nanlint_server.ops.common.moves import along_axis, moved_flow
 from nanlint_server.ops.common.moving import MOVING
 from nanlint_server.ops.entry import Move, Role
 from nanlint_server.ops.kernels import KernelCall, KernelError, NotCovered, axis_of, part_of, reserve
@@ -144,6 +147,16 @@ def _scatter_nd(call: KernelCall, x: Array, indices: Array, updates: Array) -> A
     return _scattered(call, x, _nd_index(x, indices, 0), updates)
 
 
+def _scatter_flow(op: OpContext, output: int, shape: Shape | None) -> Iterator[Taint | None]:
+    """Wherever the indices point, a sum keeps every fault, and a write that of the last update."""
+    yield from moved_flow(op, output, shape)
+    reduction = op.get("reduction", "none")
+    if reduction in ("add", "mul"):
+        yield from per_taint(lambda flow: None if flow.operand == 1 else flow.somewhere())(op, output, shape)
+    elif reduction == "none":
+        yield from (scattered(t, t.proven and t.kinds) for t in op[2].taints if certain(cells_of(t)).all())
+
+
 def _rows_along_axis(op: ResolvedOp, operands: list[Any], slot: int) -> int:
     return int(operands[0].shape[op.get("axis")])
 
@@ -160,6 +173,7 @@ _SCATTERING = define(
     roles={1: Role.INDEX},
     unchecked_choices={"reduction": ("none", "add", "mul", "max", "min", "mean")},
     shape=partial(_by_element, result_like=0),
+    flow=_scatter_flow,
     kernel=lambda call, x, indices, updates: _scattered(call, x, _element_index(call, x, indices), updates),
 )
 

@@ -10,6 +10,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import holds_only_numbers
 from nanlint_server.ops.common.flows import absorbed, per_taint
 from nanlint_server.ops.common.shapes import same_shape
+from nanlint_server.ops.entry import ActsOn
 from nanlint_server.ops.expansion import Expansion
 from nanlint_server.ops.hazards import Growth, Overflow
 from nanlint_server.ops.kernels import KernelCall, axis_of, reserve
@@ -80,6 +81,7 @@ define(
     wide=True,
     # onnxruntime keeps a running sum, so that one NaN or Inf spoils all later channels.
     foldable=holds_only_numbers,
+    acts_on=dict.fromkeys(("alpha", "bias"), ActsOn(0)),
     examples=["LRN<size = 3>([1,4,2,2])"],
 )
 define(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nanlint_server.facts.bounds import Bounds, multiply, point
+from nanlint_server.facts.bounds import Bounds, hull, multiply, point
 from nanlint_server.facts.cells import spread
 from nanlint_server.facts.shapes import PartialShape, differ, joint_shape, stretches_to
 from nanlint_server.facts.taints import Taint, scattered
@@ -17,7 +17,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import biased, count_range, sum_of_products, zero_if_absent
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.gradients import Backward, summed_to
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import ActsOn, Role
 from nanlint_server.ops.folding import element_count
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, broadcast_sizes, reserve
@@ -70,7 +70,7 @@ def matmul_bounds(op: OpContext) -> Bounds:
 
 def product_flow(flow: Flow) -> Taint | None:
     op, operand = flow.op, flow.operand
-    if 0 in (op.get("alpha"), op.get("beta")):
+    if op.get("beta" if operand == 2 else "alpha") == 0:
         return scattered(flow.taint, 0, flow.mixed_kinds)
     if operand == 2:
         return flow.in_place()
@@ -153,8 +153,10 @@ def _gemm_bounds(op: OpContext) -> Bounds | None:
     if op.rounding not in dtypes.FLOATS or not shape or len(shape) != 2:
         return None
     product = multiply(sum_of_products(op, *count_range([shape[axis]]), (axis,)), point(op.get("alpha")))
+    bias = multiply(zero_if_absent(op, 2), point(op.get("beta")))
+    # With a `beta` of 0, some backends do not read the bias.
     return biased(
-        op, product, multiply(zero_if_absent(op, 2), point(op.get("beta"))), count_range([shape[axis]])[1]
+        op, product, bias if op.get("beta") else hull([bias, point(0)]), count_range([shape[axis]])[1]
     )
 
 
@@ -165,10 +167,12 @@ GEMM = define(
     kernel=_gemm,
     work=pairwise_work,
     bounds=_gemm_bounds,
+    acts_on={"alpha": ActsOn(0, inf_too=True), "beta": ActsOn(2, inf_too=True)},
     examples=[
         "Gemm([2,3], [3,4], [4])",
         "Gemm<transA = 1, transB = 1, alpha = 2.0, beta = 0.5>([3,2], [4,3], [2,4])",
         "Gemm([2,3], [3,4])",
+        "Gemm<beta = 0.0>([2,3], [3,4], [4])",
     ],
 )
 

@@ -61,11 +61,15 @@ def _shape(op: OpContext) -> PartialShape:
     elif scales is not None and scales.size and "crop" not in op.get("coordinate_transformation_mode", ""):
         if scales.size != len(axes):
             raise op.mismatch(f"there are {scales.size} scales for {len(axes)} axes")
+        if (scales <= 0).any():
+            raise op.mismatch(f"a scale is {scales.min():g}, but each must be above 0")
         sizes = [
             _scaled(shape[axis], scale) for axis, scale in zip(axes, scales.ravel().tolist(), strict=True)
         ]
     if sizes is not None and len(sizes) != len(axes):
         raise op.mismatch(f"there are {len(sizes)} sizes for {len(axes)} axes", 3)
+    if any(isinstance(size, int) and size < 0 for size in sizes or ()):
+        raise op.mismatch(f"{op.quoted(3)} holds a negative size", 3)
     changed = dict(zip(axes, sizes or [None] * len(axes), strict=True))
     return tuple(changed.get(axis, size) for axis, size in enumerate(shape))
 

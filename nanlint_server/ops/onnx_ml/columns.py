@@ -60,9 +60,12 @@ define(
 def _vectorizer_shape(op: OpContext) -> PartialShape:
     if length(op, "inputdimensions") != len(op.operands):
         raise wrong_length(op, "inputdimensions", f"{len(op.operands)}, one for each operand")
-    shape, widths = op[0].shape, op.get("inputdimensions")
-    rows = None if not shape else 1 if len(shape) == 1 else shape[0]
-    return rows, sum(widths) if min(widths) >= 0 else None
+    shapes, widths = [op.ranked(slot, 1) for slot in range(len(op.operands))], op.get("inputdimensions")
+    rows = [None if not shape else 1 if len(shape) == 1 else shape[0] for shape in shapes]
+    for slot, count in enumerate(rows):
+        if differ(count, rows[0]):
+            raise op.mismatch(f"{op.shaped(slot)} needs as many rows as {op.shaped(0)}", slot)
+    return rows[0], sum(widths) if min(widths) >= 0 else None
 
 
 def _vectorizer_bounds(op: OpContext) -> Bounds:

@@ -126,7 +126,10 @@ def _classifier_shape(op: OpContext) -> list[PartialShape]:
     if 0 < label_count(op) < _targets(op):
         name = "classlabels_strings" if length(op, "classlabels_strings") else "classlabels_ints"
         raise wrong_length(op, name, f"{_targets(op):,}, as in `intercepts`")
-    return _shape(op)
+    shapes = _shape(op)
+    if length(op, "coefficients") % _targets(op):
+        raise wrong_length(op, "coefficients", f"the same number for each of {_targets(op):,} classes")
+    return shapes
 
 
 def _bounds(op: OpContext) -> list[Bounds | None]:

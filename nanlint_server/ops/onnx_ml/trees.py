@@ -3,6 +3,7 @@
 import numpy as np
 
 from nanlint_server.facts.bounds import Bounds, add, hull, magnitude, multiply, point, rounded_sum
+from nanlint_server.facts.cells import certain
 from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
@@ -159,11 +160,28 @@ def _numbered_bounds(op: OpContext) -> list[Bounds | None] | None:
     return _rounded(op, multiply(hull([weights, point(0)]), point(trees)), trees, point(0))
 
 
+def _spoils_a_whole_tree(flow: Flow) -> bool:
+    """Whether some tree has only spoiled leaves, so that it does not matter which the features choose."""
+    op, is_spoiled = flow.op, certain(flow.cells)
+    if "tree_roots" in op.attributes.values:
+        return bool(is_spoiled.all() and length(op, "tree_roots"))
+    trees, nodes = (integers(op, f"{_prefix(op)}_{name}") for name in ("treeids", "nodeids"))
+    if is_spoiled.size not in (1, trees.size):
+        return False
+    is_leaf = ~is_branch(op)
+    leaves = zip(integers(op, "nodes_treeids")[is_leaf], integers(op, "nodes_nodeids")[is_leaf], strict=True)
+    unweighted = {tree for tree, _ in set(leaves) - set(zip(trees, nodes, strict=True))}
+    return bool(set(trees) - unweighted - set(trees[~np.broadcast_to(is_spoiled, trees.shape)]))
+
+
 def _flow(flow: Flow) -> Taint | None:
+    op = flow.op
     if flow.operand == 0:
         return None
-    # The features decide whether a leaf is reached.
-    return flow.taint if flow.operand >= _BASE and _adds_each_base(flow.op) else flow.undecided()
+    if flow.operand >= _BASE:
+        return flow.taint if _adds_each_base(op) else flow.undecided()
+    is_summed = _has_one_sum(op) if _is_binary(op) else _aggregate(op) in ("SUM", "AVERAGE")
+    return flow.somewhere() if is_summed and _spoils_a_whole_tree(flow) else flow.undecided()
 
 
 def _harmless_thresholds(op: OpContext, values: Array) -> Array:
