@@ -151,6 +151,9 @@ class OpContext(ResolvedOp):
     def mismatch(self, message: str, operand: int | None = None, hint: str = "") -> Refused:
         return Refused(Refusal("shape-mismatch", message, operand, hint=hint))
 
+    def bad_operands(self, message: str, operand: int | None = None) -> Refused:
+        return Refused(Refusal("bad-operands", message, operand))
+
     def bad_attribute(self, name: str, message: str) -> Refused:
         return Refused(Refusal("bad-attribute", message, attribute=name))
 

@@ -71,6 +71,11 @@ def count_range(sizes: Iterable[Dim] | None) -> tuple[float, float]:
     return min(math.prod(max(dims.low(size), 0) for size in sizes), most), min(most, 2.0**100)
 
 
+def most_of(size: Dim | None) -> float:
+    """The most elements along one axis, whose size may be unknown."""
+    return count_range(None if size is None else [size])[1]
+
+
 def combined_count(op: OpContext) -> tuple[float, float]:
     shape, axes = op[0].shape, op.combined_axes()
     return count_range(None if shape is None or axes is None else [shape[axis] for axis in axes])

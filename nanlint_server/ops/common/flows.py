@@ -11,6 +11,8 @@ from nanlint_server.facts.cells import (
     aligned,
     all_along,
     any_along,
+    cells_where,
+    certain,
     fit_together,
     is_set,
     spread,
@@ -57,6 +59,10 @@ class Flow(NamedTuple):
     def somewhere(self) -> Taint:
         """Each spoiled element spoils one of the result, but which is not known."""
         return scattered(self.taint, self.taint.proven and self.mixed_kinds, self.mixed_kinds)
+
+    def maybe_somewhere(self) -> Taint:
+        """As `somewhere`, for an op that may leave a spoiled element unread."""
+        return scattered(self.taint, 0, self.mixed_kinds)
 
     def placed(self, cells: Array) -> Taint | None:
         """Each spoiled element spoils one of the result, which has these cells."""
@@ -112,6 +118,13 @@ def worth_following(taints: list[Taint], events: list[Event]) -> tuple[Taint, ..
 def absorbed(flow: Flow) -> Taint | None:
     """Every element of the operand has a part in a sum of products, which never gives a number again."""
     return flow.somewhere() if flow.cells.ndim else flow.in_place()
+
+
+def may_spoil_row(flow: Flow) -> Taint | None:
+    """A spoiled element stays so, and may spoil others along the last axis."""
+    cells = np.atleast_1d(flow.cells)
+    rows = any_along(is_set(cells, NON_FINITE), (-1,))
+    return flow.placed(cells_where(certain(cells), rows, flow.mixed_kinds))
 
 
 def per_channel(flow: Flow) -> Taint | None:

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 from nanlint_server.facts.bounds import Bounds, hull
 from nanlint_server.facts.shapes import differ
-from nanlint_server.ops.common.bounds import biased, zero_if_absent
+from nanlint_server.ops.common.bounds import biased, most_of, zero_if_absent
 from nanlint_server.ops.common.checks import positive
 from nanlint_server.ops.common.scales import check_scales
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.entry import ActsOn, Role
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
     has_bounds,
     mix_of_values,
-    most_of,
     rotated,
     size_of,
     symmetric,
@@ -26,7 +26,6 @@ from nanlint_server.ops.microsoft.attention_form import (
     Projection,
     ProjectionSource,
     agreed,
-    bad_operands,
     check_layouts,
     check_score_bias,
     column_ranges,
@@ -74,14 +73,14 @@ def _widths(op: OpContext, columns: Size, heads: int) -> tuple[Size, Size]:
         message = f"`qkv_hidden_sizes` needs three multiples of the {heads} heads, the first two equal"
         raise op.bad_attribute("qkv_hidden_sizes", f"{message} and none below 1")
     for slot in (_WEIGHTS, _BIAS):
-        if differ((op[slot].shape or [None])[-1], sum(stated)):
+        if differ(size_along(op, slot, -1), sum(stated)):
             message = f"`qkv_hidden_sizes` adds up to {sum(stated)} columns, which {op.shaped(slot)} lacks"
             raise op.mismatch(message, slot)
     return stated[0], stated[2]
 
 
 def _check_mask(op: OpContext, slot: int, batch: Size, sequence: Size, keys: Size) -> None:
-    longest = (op[slot].shape or [None])[-1]
+    longest = size_along(op, slot, -1)
     others = {
         "2 * batch": (times(batch, 2),),
         "batch, 1": (batch, 1),
@@ -102,11 +101,11 @@ def _form(op: OpContext, slots: _Slots = _PLAIN) -> AttentionForm:
     shares_buffer = has_past and bool(op.get("past_present_share_buffer"))
     if has_past:
         if op.has_operand(slots.score_bias):
-            raise bad_operands(f"`{op.spelling}` takes `past` or `attention_bias`, but not both")
+            raise op.bad_operands(f"`{op.spelling}` takes `past` or `attention_bias`, but not both")
         if differ(width, value_width):
             raise op.bad_attribute("qkv_hidden_sizes", "with `past`, values must be as wide as keys")
         if shares_buffer and not op.has_operand(slots.past_length):
-            raise bad_operands("`past_present_share_buffer` needs the operand `past_sequence_length`")
+            raise op.bad_operands("`past_present_share_buffer` needs the operand `past_sequence_length`")
         axes = "2, batch, heads, past, head size"
         _, batch, _, past, value_size = laid_out(op, slots.past, axes, 2, batch, heads, None, head_size)
         keys = None if shares_buffer else plus(past, sequence)
@@ -141,9 +140,8 @@ def _form(op: OpContext, slots: _Slots = _PLAIN) -> AttentionForm:
 
 def _quantized_form(op: OpContext) -> AttentionForm:
     form = _form(op, _QUANTIZED)
-    columns = agreed(*((op[slot].shape or [None])[-1] for slot in (_WEIGHTS, _BIAS)))
-    for slot in (_INPUT_SCALE, _INPUT_ZERO):
-        check_scales(op, [slot])
+    columns = agreed(*(size_along(op, slot, -1) for slot in (_WEIGHTS, _BIAS)))
+    check_scales(op, [_INPUT_SCALE, _INPUT_ZERO])
     for slot in (_WEIGHT_SCALE, _WEIGHT_ZERO):
         check_layouts(op, slot, {"": (), "one for all": (1,), "columns": (columns,)})
     scale = [ProjectionSource(_INPUT_SCALE, part, per_token=False) for part in Projection]
@@ -157,7 +155,7 @@ def _attended(op: OpContext, form: AttentionForm, product: Bounds, past: int) ->
 
 
 def _summed(op: OpContext) -> float:
-    return most_of((op[_WEIGHTS].shape or [None])[0])
+    return most_of(size_along(op, _WEIGHTS, 0))
 
 
 def _bounds(op: OpContext) -> list[Bounds | None] | None:

@@ -5,17 +5,12 @@ from collections.abc import Callable
 
 from nanlint_server.facts.bounds import ANYTHING, Bounds, hull, is_empty, magnitude, nearest, point, widened
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ops.common.bounds import count_range
-from nanlint_server.ops.common.sizes import Size
+from nanlint_server.ops.common.bounds import most_of
 from nanlint_server.ops.microsoft.attention_form import AttentionForm
 from nanlint_server.ops.op_context import OpContext
 
 # What onnxruntime adds to the score of a masked key, unless `mask_filter_value` is set. The schema omits it.
 _MASK_FILTER = -10000.0
-
-
-def most_of(size: Size) -> float:
-    return count_range(None if size is None else [size])[1]
 
 
 def symmetric(op: OpContext, size: float) -> Bounds:

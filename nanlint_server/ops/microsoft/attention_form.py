@@ -9,7 +9,6 @@ from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, TooComplex
 from nanlint_server.ops.common.checks import may_have_shape
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.op_context import OpContext
 
 Sizes = tuple[Size, ...]
@@ -75,13 +74,9 @@ def given_slot(op: OpContext, slot: int) -> int | None:
     return slot if op.has_operand(slot) else None
 
 
-def bad_operands(message: str) -> Refused:
-    return Refused(Refusal("bad-operands", message))
-
-
 def check_together(op: OpContext, first: int, second: int, what: str) -> None:
     if op.has_operand(first) != op.has_operand(second):
-        raise bad_operands(f"`{op.spelling}` takes {what} together, or neither")
+        raise op.bad_operands(f"`{op.spelling}` takes {what} together, or neither")
 
 
 def combined(operation: Callable[[Dim, Dim], Size], a: Size, b: Size) -> Size:

@@ -19,7 +19,6 @@ from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.microsoft.norms import check_epsilon, normed_bounds, sum_bounds
 from nanlint_server.ops.microsoft.parts import Part, part_on
@@ -50,7 +49,7 @@ def _check_given(op: OpContext, slot: int) -> None:
         message = (
             f"the segment ids {op.quoted(_SEGMENT_IDS)} need the operand `{op.schema.inputs[slot].name}`"
         )
-        raise Refused(Refusal("bad-operands", message, _SEGMENT_IDS))
+        raise op.bad_operands(message, _SEGMENT_IDS)
 
 
 def _check_ids(op: OpContext, slot: int) -> None:
@@ -110,7 +109,9 @@ def _lookups(op: OpContext, read: _Read) -> list[tuple[Fact, Fact]]:
 
 
 def _bounds(op: OpContext, read: _Read) -> list[Bounds | None]:
-    rows = sum_bounds(op, [table for table, _ in _lookups(op, read)])
+    rows = sum_bounds(
+        op, [read(op, slot) for slot in (_WORDS, _POSITIONS, _SEGMENTS) if op.has_operand(slot)]
+    )
     normed = normed_bounds(op, rows, size_along(op, _WORDS, 1), read(op, _GAIN).bounds, read(op, _SHIFT))
     tokens = op[_WORD_IDS].shape
     return [normed, Bounds(0, count_range(tokens and tokens[1:])[1], False), rows]

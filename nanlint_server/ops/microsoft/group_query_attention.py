@@ -24,7 +24,6 @@ from nanlint_server.ops.microsoft.attention_form import (
     AttentionForm,
     Projection,
     ProjectionSource,
-    bad_operands,
     check_score_bias,
     check_together,
     column_ranges,
@@ -87,7 +86,7 @@ def _check_rotary(op: OpContext, head_size: Size, total: Size) -> None:
     check_together(op, _COS, _SIN, "`cos_cache` and `sin_cache`")
     if not op.has_operand(_COS):
         if op.get("do_rotary") == 1:
-            raise bad_operands("`do_rotary` needs the operands `cos_cache` and `sin_cache`")
+            raise op.bad_operands("`do_rotary` needs the operands `cos_cache` and `sin_cache`")
         return
     _check_multiple(op, head_size, 16, "with rotary caches ")
     axes = "positions, pairs"

@@ -6,10 +6,10 @@ from functools import partial
 from nanlint_server.facts.bounds import Bounds, magnitude, multiply, point, widened
 from nanlint_server.facts.classes import NAN, NON_FINITE
 from nanlint_server.facts.fact import ABSENT
-from nanlint_server.facts.shapes import PartialShape, differ, joint_shape
+from nanlint_server.facts.shapes import PartialShape, differ, joint_shape, stretches_to
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ops.common.bounds import biased, count_range, slack, zero_if_absent
+from nanlint_server.ops.common.bounds import biased, most_of, slack, zero_if_absent
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.scales import check_scales
@@ -27,8 +27,7 @@ _STEPS = 255
 
 
 def _largest_sum(op: OpContext, weights: int, axis: int) -> float:
-    size = size_along(op, weights, axis)
-    return count_range(None if size is None else [size])[1] * _STEPS * _STEPS
+    return most_of(size_along(op, weights, axis)) * _STEPS * _STEPS
 
 
 def _scaled(op: OpContext, largest_sum: float, *scales: Bounds) -> Bounds | None:
@@ -79,12 +78,8 @@ def _scale_or_bias(flow: Flow) -> Taint | None:
     is_flattened = len(known.shape) > 1 and Role.QUANTIZER_SCALE not in flow.op.entry.role(flow.operand)
     if is_flattened or dims.product(known.shape) == 1 or (len(known.shape) == 1 and flow.result is None):
         return absorbed(flow)
-    if flow.result is None or len(known.shape) > len(flow.result):
-        return flow.undecided()
-    pairs = zip(reversed(known.shape), reversed(flow.result), strict=False)
-    return (
-        flow.undecided() if any(size != 1 and differ(size, full) for size, full in pairs) else flow.in_place()
-    )
+    lines_up = flow.result is not None and stretches_to(known.shape, flow.result)
+    return flow.in_place() if lines_up else flow.undecided()
 
 
 def _to_float_shape(op: OpContext) -> PartialShape:

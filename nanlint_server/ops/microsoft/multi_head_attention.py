@@ -15,7 +15,6 @@ from nanlint_server.ops.microsoft.attention_form import (
     AttentionForm,
     Projection,
     ProjectionSource,
-    bad_operands,
     check_layouts,
     check_score_bias,
     check_together,
@@ -52,7 +51,7 @@ class _Operands(NamedTuple):
 def _operands(op: OpContext, heads: int) -> _Operands:
     if not op.has_operand(_KEY):
         if op.has_operand(_VALUE):
-            raise bad_operands(f"`{op.spelling}` cannot take `value` without `key`")
+            raise op.bad_operands(f"`{op.spelling}` cannot take `value` without `key`")
         axes = "batch, sequence, heads, 3, head size"
         batch, sequence, _, _, size = laid_out(op, _QUERY, axes, None, None, heads, 3, None)
         return _Operands(batch, sequence, sequence, size, times(size, heads), times(size, heads))

@@ -10,7 +10,7 @@ from nanlint_server.facts.fact import ABSENT, Fact, fact
 from nanlint_server.facts.shapes import PartialShape, better
 from nanlint_server.facts.taints import Taint, cells_of, from_cells, scattered
 from nanlint_server.ir.dims import Dim, Shape
-from nanlint_server.ops.common.bounds import count_range
+from nanlint_server.ops.common.bounds import most_of
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.norms import standardised_bounds, with_running_variance
 from nanlint_server.ops.common.shapes import size_along
@@ -38,8 +38,7 @@ def sum_bounds(op: OpContext, terms: Sequence[Fact]) -> Bounds:
 
 
 def normed_bounds(op: OpContext, rows: Bounds, width: Dim | None, gain: Bounds, shift: Fact) -> Bounds | None:
-    most = count_range(None if width is None else [width])[1]
-    return standardised_bounds(op, rows, most, gain, point(0) if shift is ABSENT else shift.bounds)
+    return standardised_bounds(op, rows, most_of(width), gain, point(0) if shift is ABSENT else shift.bounds)
 
 
 def _terms(op: OpContext, centred: bool) -> list[Fact]:

@@ -8,7 +8,7 @@ import numpy as np
 from nanlint_server.facts.bounds import Bounds, multiply, point, widened
 from nanlint_server.facts.fact import Fact, fact
 from nanlint_server.facts.shapes import PartialShape
-from nanlint_server.facts.taints import Taint, scattered
+from nanlint_server.facts.taints import Taint
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import count_range, slack, sum_of_products
@@ -65,7 +65,7 @@ def _bounds(op: OpContext) -> Bounds:
 def _flow(flow: Flow) -> Taint | None:
     if not _moves_batches(flow.op):
         return product_flow(flow)
-    return absorbed(flow) if flow.op.get("alpha") else scattered(flow.taint, 0, flow.mixed_kinds)
+    return absorbed(flow) if flow.op.get("alpha") else flow.maybe_somewhere()
 
 
 def _gradient(back: Backward) -> Any:

@@ -11,7 +11,6 @@ from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.windows import AUTO_PAD
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.microsoft.parts import part_on, shape_by, shape_channels_last
 from nanlint_server.ops.onnx.quantization import DEQUANTIZE, QUANTIZE, quantized_roles, scale_pole
 from nanlint_server.ops.op_context import OpContext
@@ -69,7 +68,7 @@ def _concat_shape(op: OpContext) -> PartialShape:
     count = len(op.operands)
     if count % 3 != 2:
         message = f"`{op.spelling}` takes the result's scale and zero point, then each tensor with its own"
-        raise Refused(Refusal("bad-operands", f"{message}, which {count} operands cannot be"))
+        raise op.bad_operands(f"{message}, which {count} operands cannot be")
     return shape_by(op, "Concat", *range(2, count, 3))
 
 

@@ -4,12 +4,11 @@ import math
 from typing import Any
 
 from nanlint_server.facts.bounds import Bounds
-from nanlint_server.facts.cells import aligned, any_along, cells_where, certain, is_set
-from nanlint_server.facts.classes import NON_FINITE
+from nanlint_server.facts.cells import certain
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
-from nanlint_server.ops.common.flows import Flow, per_taint
+from nanlint_server.ops.common.flows import Flow, may_spoil_row, per_taint
 from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Overflow
@@ -103,10 +102,7 @@ def _flow(flow: Flow) -> Taint | None:
         # Positions pick the rows of a cache.
         every_row = certain(flow.cells).all()
         return scattered(flow.taint, flow.mixed_kinds, flow.mixed_kinds) if every_row else flow.undecided()
-    # A spoiled element stays so, and may spoil its partner.
-    cells = aligned(flow.cells, max(flow.cells.ndim, 1))
-    partners = any_along(is_set(cells, NON_FINITE), (-1,))
-    return flow.placed(cells_where(certain(cells), partners, flow.mixed_kinds))
+    return may_spoil_row(flow)
 
 
 def _positions(op: ResolvedOp, operands: list[Any], slot: int) -> int:

@@ -8,6 +8,8 @@ from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.onnx.attention_shapes import (
     KEY,
+    KEY_COUNTS,
+    MASK,
     PAST_KEY,
     PAST_VALUE,
     VALUE,
@@ -21,11 +23,11 @@ def _attention_flow(flow: Flow) -> Taint | None:
     """Kernels differ on what they read of hidden keys, and on a row that is wholly hidden."""
     op, proven = flow.op, flow.taint.proven
     query, key, value, mask = (flow.operand == index for index in range(4))
-    if op.given(6) or any("window" in name for name in op.attributes.values):
+    if op.given(KEY_COUNTS) or any("window" in name for name in op.attributes.values):
         return flow.undecided()
-    unmasked = not op.given(3) or (op[3].dtype == op[0].dtype and op[3].bounds.finite)
+    unmasked = not op.given(MASK) or (op[MASK].dtype == op[0].dtype and op[MASK].bounds.finite)
     all_keys = not op.get("is_causal")
-    if mask and all_keys and flow.taint.kinds == NEG_INF and len(op[3].taints) == 1 and op[3].shape:
+    if mask and all_keys and flow.taint.kinds == NEG_INF and len(op[MASK].taints) == 1 and op[MASK].shape:
         hides_row = all_along(is_set(flow.full_cells, NEG_INF), (-1,)).any()
         return flow.undecided() if hides_row else None
     # A causal query sees at least one key, so a fault in every token reaches it.
@@ -56,7 +58,7 @@ define(
     "Attention",
     shape=attention_shape,
     flow=per_taint(_results_flow, every_result=True),
-    hazards=[MaskedRow(operand=3, when=lambda op: op[3].dtype in dtypes.FLOATS), Overflow()],
+    hazards=[MaskedRow(operand=MASK, when=lambda op: op[MASK].dtype in dtypes.FLOATS), Overflow()],
     expands_by_schema=True,
     examples=[
         "Attention([1,2,3,4], [1,2,5,4], [1,2,5,2])",

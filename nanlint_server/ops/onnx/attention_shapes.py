@@ -4,7 +4,7 @@ from nanlint_server.facts.shapes import PartialShape, differ, stretches_to
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ops.common.checks import check_divides, check_shape, check_up_to, positive
-from nanlint_server.ops.events import Refusal, Refused
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.op_context import OpContext
 
 QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS = range(7)
@@ -45,14 +45,14 @@ def _check_heads(op: OpContext, query: _Heads, key: _Heads, value: _Heads) -> No
 def _total_length(op: OpContext, key: _Heads, value: _Heads) -> Dim | None:
     """The number of keys, with those of the past."""
     if op.given(PAST_KEY) != op.given(PAST_VALUE):
-        raise Refused(Refusal("bad-operands", "`past_key` and `past_value` must be given together"))
+        raise op.bad_operands("`past_key` and `past_value` must be given together")
     if not op.given(PAST_KEY):
         return key[2]
     if op.given(KEY_COUNTS):
-        raise Refused(Refusal("bad-operands", "`nonpad_kv_seqlen` cannot be given with a past", KEY_COUNTS))
+        raise op.bad_operands("`nonpad_kv_seqlen` cannot be given with a past", KEY_COUNTS)
     axes = "batch, heads, past length, head size"
     check_shape(op, PAST_KEY, axes, (*key[:2], None, key[3]))
-    past = (op[PAST_KEY].shape or [None] * 4)[2]
+    past = size_along(op, PAST_KEY, 2)
     check_shape(op, PAST_VALUE, axes, (*value[:2], past, value[3]))
     return None if past is None or key[2] is None else past + key[2]
 
@@ -100,7 +100,7 @@ def rotation_shape(op: OpContext) -> PartialShape:
         return op[0].shape
     axes = "positions, half the rotated size"
     check_shape(op, 1, axes, (None, pairs))
-    positions = (op[1].shape or [None])[0]
+    positions = size_along(op, 1, 0)
     check_shape(op, 2, axes, (positions, pairs))
     check_shape(op, 3, "batch, length", (batch, length))
     check_up_to(op, 3, None if positions is None else positions - 1, "position", "the cache")

@@ -23,6 +23,7 @@ from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import accumulator, count_range, holds_only_numbers, slack
+from nanlint_server.ops.common.checks import may_have_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_channel, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward, elementwise_gradient, nudged_gradient
 from nanlint_server.ops.common.monotone import SQRT
@@ -37,7 +38,7 @@ from nanlint_server.ops.common.norms import (
     standardised_gradient,
     write_standardised,
 )
-from nanlint_server.ops.common.shapes import spatial_axes
+from nanlint_server.ops.common.shapes import size_along, spatial_axes
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.expansion import Expansion
 from nanlint_server.ops.hazards import Epsilon, Growth, Overflow, StoredVariance
@@ -48,21 +49,16 @@ from nanlint_server.ops.registry import define
 
 def _shape(op: OpContext, per_channel_since: int = 0) -> list[PartialShape]:
     shape = op[0].shape
-    channels = shape[1] if shape and len(shape) > 1 else None
+    channels = size_along(op, 0, 1)
     for index, operand in enumerate(op.operands[1:], 1):
-        given = operand.shape
-        if (
-            op.version >= per_channel_since
-            and given is not None
-            and (len(given) != 1 or differ(given[0], channels))
-        ):
+        if op.version >= per_channel_since and not may_have_shape(operand.shape, (channels,)):
             raise op.mismatch(f"{op.shaped(index)} needs one value for each channel of {op.shaped(0)}", index)
     return [shape, *[op[3].shape] * 4]
 
 
 def _group_shape(op: OpContext) -> PartialShape:
     shape, groups = op[0].shape, op.get("num_groups")
-    channels = shape[1] if shape and len(shape) > 1 else None
+    channels = size_along(op, 0, 1)
     if groups < 1 or (isinstance(channels, int) and channels % groups):
         raise op.bad_attribute("num_groups", f"the channels do not divide into {groups} groups")
     each, wanted = ("group", groups) if op.version < 21 else ("channel", channels)
@@ -194,33 +190,34 @@ def _expand_batch_norm(f: Expansion) -> list[str]:
     return [_scaled_rows(f, f.divide(f.subtract(x, mean), root_with_epsilon(f, variance)))]
 
 
-define(
-    "InstanceNormalization",
-    shape=_shape,
-    axes=spatial_axes,
-    kernel=_instance_norm,
+# These take their statistics from the operand, over groups of channels.
+_BY_GROUPS = define(
     # Runtimes fold the mean into the bias, and then an Inf may give NaN.
     foldable=holds_only_numbers,
     wide=True,
-    bounds=norm_bounds,
-    flow=per_taint(_instance_flow),
     roles={1: Role.GAIN},
     hazards=[Epsilon(centred=True), Growth()],
     gradient=_group_gradient,
+)
+
+define(
+    "InstanceNormalization",
+    like=_BY_GROUPS,
+    shape=_shape,
+    axes=spatial_axes,
+    kernel=_instance_norm,
+    bounds=norm_bounds,
+    flow=per_taint(_instance_flow),
     expansion=_expand_instance_norm,
     examples=["InstanceNormalization(x, [3], [3])"],
 )
 define(
     "GroupNormalization",
+    like=_BY_GROUPS,
     shape=_group_shape,
     kernel=_group_norm,
-    foldable=holds_only_numbers,
-    wide=True,
     bounds=_group_bounds,
     flow=per_taint(absorbed),
-    roles={1: Role.GAIN},
-    hazards=[Epsilon(centred=True), Growth()],
-    gradient=_group_gradient,
     expansion=_expand_group_norm,
     examples=[
         "GroupNormalization<num_groups = 3>(x, [3], [3])",

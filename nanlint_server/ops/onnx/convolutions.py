@@ -13,7 +13,7 @@ from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Node
 from nanlint_server.ops.common.bounds import biased, count_range, sum_of_products, zero_if_absent
-from nanlint_server.ops.common.checks import check_divides
+from nanlint_server.ops.common.checks import check_divides, may_have_shape, positive
 from nanlint_server.ops.common.flows import Flow, per_channel, per_taint
 from nanlint_server.ops.common.gradients import Backward, nudged_gradient
 from nanlint_server.ops.common.sliding import (
@@ -40,9 +40,7 @@ from nanlint_server.ops.registry import define
 
 
 def conv_operands(op: OpContext, second: int) -> tuple[Shape, Shape | None, int] | None:
-    data, groups = op.ranked(0, 3), op.get("group")
-    if groups < 1:
-        raise op.bad_attribute("group", "`group` must be at least 1")
+    data, groups = op.ranked(0, 3), positive(op, "group")
     if data is None:
         return None
     check_divides(op, 0, data[1], groups, "channels", "groups")
@@ -50,11 +48,11 @@ def conv_operands(op: OpContext, second: int) -> tuple[Shape, Shape | None, int]
 
 
 def check_channels(op: OpContext, second: int, taken: Dim, given: Dim, bias: int) -> None:
-    channels, shape = (op[0].shape or ())[1], op[bias].shape
+    channels = (op[0].shape or ())[1]
     if differ(channels, taken):
         message = f"{op.shaped(0)} has {channels} channels, but the weights {op.shaped(second)} take {taken}"
         raise op.mismatch(message, second)
-    if shape is not None and (len(shape) != 1 or differ(shape[0], given)):
+    if not may_have_shape(op[bias].shape, (given,)):
         raise op.mismatch(f"the bias {op.shaped(bias)} needs one value for each of {given} channels", bias)
 
 

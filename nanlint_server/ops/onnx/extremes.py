@@ -10,10 +10,11 @@ import numpy as np
 from nanlint_server.facts.bounds import Bounds, classes_of, hull, is_empty, larger, negated, point, smaller
 from nanlint_server.facts.classes import NAN
 from nanlint_server.facts.fact import ABSENT
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.common.checks import may_be_single
 from nanlint_server.ops.common.class_tables import NO_CLASS, ElementClasses, by_classes, combined, table_of
 from nanlint_server.ops.common.elementwise import BROADCASTING, UNARY, at_joint_shape, define_legacy
 from nanlint_server.ops.common.sizes import elementwise_sizes
@@ -67,7 +68,7 @@ define_legacy(
 
 def _clip_shape(op: OpContext) -> PartialShape:
     for index in (1, 2):
-        if any(differ(size, 1) for size in op[index].shape or ()):
+        if not may_be_single(op[index].shape):
             raise op.mismatch(f"a bound of `Clip` is one number, not {op.shaped(index)}", index)
     return op[0].shape
 

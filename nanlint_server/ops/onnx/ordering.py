@@ -8,11 +8,12 @@ import numpy as np
 
 from nanlint_server.facts.bounds import Bounds, total
 from nanlint_server.facts.shapes import PartialShape
-from nanlint_server.facts.taints import Taint, scattered
+from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import combined_count, count_range, holds_no_nan, same_bounds
 from nanlint_server.ops.common.flows import Flow, absorbed, by_rank, may_pass, per_taint
+from nanlint_server.ops.common.shapes import with_size
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of, widen
 from nanlint_server.ops.onnx.reductions import reduced_shape
@@ -61,7 +62,7 @@ def _top_k_shape(op: OpContext) -> list[PartialShape]:
     count = (op.items(1, "k") or [None])[0]
     if isinstance(count, int) and (count < 0 or count > dims.high(shape[axis])):
         raise op.mismatch(f"cannot take {count} elements from axis {axis} of {op.shaped(0)}")
-    return [(*shape[:axis], count, *shape[axis + 1 :])] * 2
+    return [with_size(shape, axis, count)] * 2
 
 
 def _top_k(call: KernelCall, x: Array, count: Array | None = None) -> Any:
@@ -120,7 +121,7 @@ def _running_sum_bounds(op: OpContext) -> Bounds:
 
 def _running_flow(flow: Flow) -> Taint | None:
     """An exclusive one leaves its last element out."""
-    return scattered(flow.taint, 0, flow.mixed_kinds) if flow.op.get("exclusive") else absorbed(flow)
+    return flow.maybe_somewhere() if flow.op.get("exclusive") else absorbed(flow)
 
 
 _RUNNING = define(shape=_running_shape, wide=True, flow=per_taint(_running_flow), hazards=[Overflow()])

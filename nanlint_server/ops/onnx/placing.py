@@ -224,7 +224,7 @@ def _image_flow(flow: Flow) -> Taint | None:
     """Each element is added to one of the image, unless it falls in the padding."""
     if flow.operand:
         return flow.undecided()
-    return scattered(flow.taint, 0, flow.mixed_kinds) if any(flow.op.get("pads", ())) else flow.somewhere()
+    return flow.maybe_somewhere() if any(flow.op.get("pads", ())) else flow.somewhere()
 
 
 define(

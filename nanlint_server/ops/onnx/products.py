@@ -10,7 +10,7 @@ import numpy as np
 from nanlint_server.facts.bounds import Bounds, hull, multiply, point
 from nanlint_server.facts.cells import spread
 from nanlint_server.facts.shapes import PartialShape, differ, joint_shape, stretches_to
-from nanlint_server.facts.taints import Taint, scattered
+from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.dtypes import Array
@@ -71,7 +71,7 @@ def matmul_bounds(op: OpContext) -> Bounds:
 def product_flow(flow: Flow) -> Taint | None:
     op, operand = flow.op, flow.operand
     if op.get("beta" if operand == 2 else "alpha") == 0:
-        return scattered(flow.taint, 0, flow.mixed_kinds)
+        return flow.maybe_somewhere()
     if operand == 2:
         return flow.in_place()
     if any(len(op[index].shape or ()) < 2 for index in (0, 1)):

@@ -7,7 +7,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.flows import absorbed, may_pass, per_taint
 from nanlint_server.ops.common.scales import check_linear_scales, check_matrix_scales, check_scales
-from nanlint_server.ops.common.shapes import set_dtype
+from nanlint_server.ops.common.shapes import set_dtype, size_along
 from nanlint_server.ops.common.windows import AUTO_PAD
 from nanlint_server.ops.entry import EVERY, Role
 from nanlint_server.ops.hazards import Overflow, Pole
@@ -49,14 +49,14 @@ def _scaled_matmul_shape(op: OpContext) -> PartialShape:
 def _integer_conv_shape(op: OpContext) -> PartialShape:
     result = conv_shape(op, bias=4)
     check_scales(op, [2])
-    check_scales(op, [3], "filter", (op[1].shape or [None])[:1])
+    check_scales(op, [3], "filter", (size_along(op, 1, 0),))
     return result
 
 
 def _scaled_conv_shape(op: OpContext) -> PartialShape:
     result = conv_shape(op, second=3, bias=8)
     check_scales(op, [1, 2, 6, 7])
-    check_scales(op, [4, 5], "filter", (op[3].shape or [None])[:1])
+    check_scales(op, [4, 5], "filter", (size_along(op, 3, 0),))
     return result
 
 

@@ -30,7 +30,6 @@ from nanlint_server.ops.common.shapes import broadcast_shape
 from nanlint_server.ops.common.sizes import Size, elementwise_sizes
 from nanlint_server.ops.common.zeros import keeps_zeros
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.hazards import LimitedDomain, Overflow, Pole
 from nanlint_server.ops.kernels import KernelCall, KernelError, reserve_joint
 from nanlint_server.ops.op_context import OpContext
@@ -40,7 +39,7 @@ from nanlint_server.ops.registry import define
 def _shape(op: OpContext) -> PartialShape:
     divisor = op[1].elements if op[1].dtype in dtypes.INTEGERS else None
     if divisor is not None and not divisor.all() and 0 not in (op[0].shape or ()):
-        raise Refused(Refusal("bad-operands", f"the integer divisor {op.quoted(1)} holds 0", 1))
+        raise op.bad_operands(f"the integer divisor {op.quoted(1)} holds 0", 1)
     return broadcast_shape(op)
 
 

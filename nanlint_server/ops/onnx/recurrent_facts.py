@@ -1,7 +1,7 @@
 """What is known of RNN, GRU and LSTM before they run: shapes, bounds, and where a NaN goes."""
 
 from nanlint_server.facts.bounds import Bounds, hull, widened
-from nanlint_server.facts.classes import NAN, NON_FINITE
+from nanlint_server.facts.classes import NAN
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims
@@ -115,5 +115,5 @@ def recurrent_flow(flow: Flow) -> Taint | None:
     op, taint = flow.op, flow.taint
     is_usual = _has_default_activations(op) and op.get("clip") is None and not op.get("input_forget")
     if taint.proven == NAN and is_usual and not op.given(_LENGTHS) and _nan_lasts(flow):
-        return scattered(taint, NAN, NAN if taint.kinds == NAN else NON_FINITE)
-    return scattered(taint, 0, flow.mixed_kinds)
+        return scattered(taint, NAN, flow.mixed_kinds)
+    return flow.maybe_somewhere()

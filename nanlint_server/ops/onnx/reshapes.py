@@ -10,6 +10,7 @@ from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.common.checks import positive
 from nanlint_server.ops.common.mask_rows import reshaped_rows
 from nanlint_server.ops.common.moving import MOVING
 from nanlint_server.ops.entry import Move
@@ -199,9 +200,7 @@ define(
 
 
 def _blocks_shape(op: OpContext, to_space: bool) -> PartialShape:
-    shape, block = op.ranked(0, 4, 4), op.get("blocksize")
-    if block < 1:
-        raise op.bad_attribute("blocksize", "`blocksize` must be at least 1")
+    shape, block = op.ranked(0, 4, 4), positive(op, "blocksize")
     if shape is None:
         return (None,) * 4
     factors = (1, block**2, 1, 1) if to_space else (1, 1, block, block)

@@ -6,14 +6,14 @@ from typing import Any
 from nanlint_server.facts.bounds import Bounds, hull, magnitude, point, widened
 from nanlint_server.facts.cells import certain
 from nanlint_server.facts.shapes import PartialShape
-from nanlint_server.facts.taints import Taint, scattered
+from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Node
 from nanlint_server.ops.common.bounds import holds_only_numbers
 from nanlint_server.ops.common.checks import check_divides, check_shape, check_up_to, not_a_choice, positive
 from nanlint_server.ops.common.flows import Flow, absorbed, may_pass, per_channel, per_taint
-from nanlint_server.ops.common.shapes import sizes_of
+from nanlint_server.ops.common.shapes import size_along, sizes_of
 from nanlint_server.ops.common.windows import is_even
 from nanlint_server.ops.events import Refused
 from nanlint_server.ops.hazards import Overflow
@@ -48,7 +48,7 @@ def _grid_flow(flow: Flow) -> Taint | None:
     if flow.operand:
         return flow.undecided()
     always_reads = flow.op.get("padding_mode") != "zeros" and is_even(flow) and certain(flow.cells).any()
-    return flow.somewhere() if always_reads else scattered(flow.taint, 0, flow.mixed_kinds)
+    return flow.somewhere() if always_reads else flow.maybe_somewhere()
 
 
 _PADDINGS = {"padding_mode": ("zeros", "border", "reflection")}
@@ -108,7 +108,7 @@ def _regions_shape(op: OpContext) -> PartialShape:
         raise Refused(not_a_choice(op, "mode", op.get("mode"), ("avg", "max")))
     batch, channels, *_ = op.ranked(0, 4, 4) or (None, None)
     check_shape(op, 1, "regions, corners", (None, 4))
-    regions = (op[1].shape or [None])[0]
+    regions = size_along(op, 1, 0)
     check_shape(op, 2, "regions", (regions,))
     check_up_to(op, 2, None if batch is None else batch - 1, "index", "the batch")
     return regions, channels, op.get("output_height"), op.get("output_width")

@@ -2,7 +2,7 @@
 
 from nanlint_server.facts.cells import certain
 from nanlint_server.facts.shapes import PartialShape
-from nanlint_server.facts.taints import Taint, scattered
+from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims
 from nanlint_server.ops.common.flows import Flow, per_taint
 from nanlint_server.ops.hazards import Overflow
@@ -39,7 +39,7 @@ def _stft_flow(flow: Flow) -> Taint | None:
     is_read = is_real and (
         _frames_cover_signal(op) or (flow.full_cells.shape[1] == 1 and certain(flow.cells).any())
     )
-    return flow.somewhere() if is_read else scattered(flow.taint, 0, flow.mixed_kinds)
+    return flow.somewhere() if is_read else flow.maybe_somewhere()
 
 
 def _dft_flow(flow: Flow) -> Taint | None:

@@ -108,7 +108,7 @@ def _flow(flow: Flow) -> Taint | None:
     if flow.operand == 0:
         return scattered(flow.taint, proven_in_windows(flow, not crops), flow.mixed_kinds)
     lands = not crops or certain(flow.cells).all() or _keeps_every_tap(flow)
-    return flow.somewhere() if lands else scattered(flow.taint, 0, flow.mixed_kinds)
+    return flow.somewhere() if lands else flow.maybe_somewhere()
 
 
 def _gradient(back: Backward) -> Any:

@@ -17,7 +17,7 @@ from nanlint_server.facts.bounds import (
     point,
     widened,
 )
-from nanlint_server.facts.cells import any_along, cells_where, certain, is_set
+from nanlint_server.facts.cells import is_set
 from nanlint_server.facts.classes import FINITE, NON_FINITE, classify
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, from_cells
@@ -27,7 +27,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.attribute_faults import anywhere
 from nanlint_server.ops.common.bounds import clean_from_clean, slack, zero_to_one
 from nanlint_server.ops.common.class_tables import ElementClasses, by_classes, combined, table_of
-from nanlint_server.ops.common.flows import Flow, by_rank, per_taint
+from nanlint_server.ops.common.flows import Flow, by_rank, may_spoil_row, per_taint
 from nanlint_server.ops.common.shapes import same_shape
 from nanlint_server.ops.hazards import Growth, Overflow
 from nanlint_server.ops.onnx_ml.attributes import (
@@ -151,13 +151,6 @@ def _normalizer_bounds(op: OpContext) -> Bounds | None:
     return Bounds(-1 if x.low < 0 else 0, 1, overflows or not x.finite)
 
 
-def _normalized(flow: Flow) -> Taint | None:
-    """A spoiled element stays so. Whether the rest of its row is spoiled depends on the norm."""
-    cells = np.atleast_1d(flow.cells)
-    rows = any_along(is_set(cells, NON_FINITE), (-1,))
-    return flow.placed(cells_where(certain(cells), rows, flow.mixed_kinds))
-
-
 define(
     "Normalizer",
     domain=ML,
@@ -165,7 +158,7 @@ define(
     choices={"norm": ("MAX", "L1", "L2")},
     shape=lambda op: op.ranked(0, 1, 2),
     bounds=_normalizer_bounds,
-    flow=per_taint(_normalized),
+    flow=per_taint(may_spoil_row),
     hazards=[
         Overflow(),
         Growth(hint="the squares overflow: scale the features down", when=lambda op: op.get("norm") == "L2"),
