@@ -51,7 +51,7 @@ class Memo:
         return runs
 
     def trim(self, walked: Iterable[Iterable[Inferred]]) -> None:
-        """Drops what the last analysis did not op. Old steps stay until they outnumber those in op."""
+        """Drops what the last analysis did not use. Old steps stay until they outnumber those in use."""
         self._tables, self._used_tables = self._used_tables, {}
         self._runs, self._used_runs = self._used_runs, {}
         size = sum(map(len, self._tables.values()))

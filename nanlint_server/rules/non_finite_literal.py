@@ -70,8 +70,6 @@ def _in_attribute(case: Case) -> Finding:
     message = f"{holder} holds {kinds_text(birth.kinds)}{extent(birth)}{ending(case)}"
     hint = "unless it is meant, export the model again" if birth.origin.intended else _STORED_NAN
     finding = case.finding(RULE.name, case.severity, message, hint, ())
-    # Constant operands have no part in it.
-    finding = finding._replace(path=tuple(step for step in finding.path if step.role != "cause"))
     layout = attribute_layout(case.review, site, birth.attribute)
     if layout is None or site.start is None:
         return finding

@@ -115,9 +115,10 @@ def _note(place: Definition) -> str:
 
 def path_of(review: Review, scope: Scope, site: Site, birth: Birth, fate: Fate) -> tuple[PathStep, ...]:
     item = site.item
+    # Constant operands have no part in a fault that an attribute holds.
     causes = [
         Waypoint(p.site, p.site.item.value, _note(p))
-        for p in (_causes(scope, item) if isinstance(item, Node) else [])
+        for p in (_causes(scope, item) if isinstance(item, Node) and not birth.attribute else [])
         if _named(p)
     ]
     culprit = Waypoint(

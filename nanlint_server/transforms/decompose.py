@@ -30,7 +30,9 @@ def decompose(model: Model) -> Transformed:
     newer = raised(inline_all(model), _OPSET)
     before = _composites(newer.model)
     # A body from ONNX may hold ops that have expansions of their own, so those go first.
-    result = _expand(newer.model, _by_schema)
+    nodes = (node for placed in graphs_of(newer.model) for node in placed.graph.nodes)
+    has_bodies = any(entry_of(node).expands_by_schema for node in nodes)
+    result = _expand(newer.model, _by_schema) if has_bodies else newer.model
     result = _expand(result, expand)
     left = _composites(result)
     notes = [

@@ -123,7 +123,7 @@ def _opens_operands(call: PartialStatement, statement: str, offset: int) -> bool
 
 
 def _elements(fact: Fact) -> str:
-    array = fact.fill if fact.value is None else fact.value
+    array = fact.elements
     if array is None:
         return ""
     numbers = [number_text(each) for each in array.flat[:_SHOWN_ELEMENTS].tolist()]
