@@ -3,13 +3,12 @@
 Nodes are written as `tests/support/examples.py` describes.
 """
 
-import re
-
 import numpy as np
 import onnx
 import pytest
 from support.examples import Example, runtime_for
 from support.linting import check, lint
+from support.refusals import errors_in, twins
 from support.soundness import contradiction
 
 from nanlint_server.engines.inputs import make_inputs
@@ -39,10 +38,6 @@ def results_of(example, feeds):
         return run and run(feeds)
     except Exception:
         return None
-
-
-def errors_in(example):
-    return [finding.message for finding in lint(example.text()).findings if finding.severity == "error"]
 
 
 def attention(operands="x, [4,12], [12]", attributes=""):
@@ -154,14 +149,14 @@ REFUSALS = [
 ]
 
 
-@pytest.mark.parametrize(("twins", "words"), REFUSALS)
-def test_what_onnxruntime_refuses_is_an_error_and_its_twin_is_not(twins, words):
-    healthy, faulty = (example_of(re.sub(r"«(.*?)\|(.*?)»", side, twins)) for side in (r"\1", r"\2"))
+@pytest.mark.parametrize(("case", "words"), REFUSALS)
+def test_what_onnxruntime_refuses_is_an_error_and_its_twin_is_not(case, words):
+    healthy, faulty = map(example_of, twins(case))
     generator = np.random.default_rng(0)
     assert results_of(healthy, healthy.feeds(generator)) is not None
-    assert errors_in(healthy) == []
+    assert errors_in(healthy.text()) == []
     assert results_of(faulty, faulty.feeds(generator)) is None
-    (message,) = errors_in(faulty)
+    (message,) = errors_in(faulty.text())
     assert words in message
 
 

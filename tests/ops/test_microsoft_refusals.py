@@ -1,20 +1,12 @@
 """What onnxruntime refuses in its own ops is an error, and the healthy twin of each such node runs."""
 
-import re
-from types import SimpleNamespace
-
 import numpy as np
-import onnx
 import pytest
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
-from support.examples import Example, runtime_for
-from support.linting import lint
+from support.examples import Example
+from support.refusals import errors_in, runs, twins
 
+from nanlint_server.ops.entry import Entry
 from nanlint_server.ops.schemas import MICROSOFT
-
-REFUSALS = (runtime_errors.Fail, runtime_errors.InvalidArgument, runtime_errors.RuntimeException)
-# In a case, `«a|b»` is `a` in the faulty node and `b` in its twin.
-CHOICE = re.compile("«(.*?)\\|(.*?)»")
 
 N_BITS = "MatMulNBits<K = 32, N = 3, block_size = 16>"
 PACKED = f"{N_BITS}([2,32], uint8[3,2,8]"
@@ -41,6 +33,7 @@ def one_too_wide(head, operands, slots, wrong):
 
 SCALED = ["[]", "uint8[]"]
 ROWS = ["uint8[2,3,4]", *SCALED]
+# In a case, `«a|b»` is `a` in the faulty node and `b` in its twin.
 CASES = [
     (f"{N_BITS}([2,«31|32»], uint8[3,2,8], [6])", "the last axis of `in0` [2,31] must have the size `K`, 32"),
     (f"{N_BITS}([«|32»], uint8[3,2,8], [6])", "needs rank 1 or more"),
@@ -163,23 +156,11 @@ CASES = [
 ]
 
 
-def runs(example):
-    run = runtime_for(onnx.parser.parse_model(example.text()))
-    try:
-        return bool(run and run(example.feeds(np.random.default_rng(0))))
-    except REFUSALS:
-        return False
-
-
-def errors(example):
-    return [finding.message for finding in lint(example.text()).findings if finding.severity == "error"]
-
-
 @pytest.mark.parametrize(("case", "message"), CASES, ids=[case for case, _ in CASES])
 def test_what_onnxruntime_refuses_is_an_error(case, message):
-    domain = SimpleNamespace(domain=MICROSOFT)
-    faulty, healthy = (Example(domain, CHOICE.sub(side, case), 1) for side in (r"\1", r"\2"))
-    assert (runs(faulty), runs(healthy)) == (False, True)
-    (found,) = errors(faulty)
+    faulty, healthy = (Example(Entry(domain=MICROSOFT), source, 1) for source in twins(case))
+    ran = tuple(runs(each.text(), each.feeds(np.random.default_rng(0))) for each in (faulty, healthy))
+    assert ran == (False, True)
+    (found,) = errors_in(faulty.text())
     assert message in found
-    assert errors(healthy) == []
+    assert errors_in(healthy.text()) == []

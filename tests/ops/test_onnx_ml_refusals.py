@@ -8,6 +8,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from support.examples import Example, runtime_for
 from support.linting import lint
+from support.refusals import errors_in, runs
 
 from nanlint_server.ops.entry import Entry
 from nanlint_server.ops.schemas import ML
@@ -60,24 +61,18 @@ def graph(op, changes="", operands="x", sizes="[N,2]", dtype="float"):
         }}"""
 
 
-def runs(text):
+def runs_on_ones(text):
     model = onnx.parser.parse_model(text)
     declared = model.graph.input[0].type.tensor_type
     sizes = [dim.dim_value or 3 for dim in declared.shape.dim]
-    run = runtime_for(model)
-    try:
-        return bool(
-            run and run({"x": np.ones(sizes, onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))})
-        )
-    except (Fail, InvalidArgument, RuntimeException):
-        return False
+    return runs(text, {"x": np.ones(sizes, onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))})
 
 
 def assert_only_the_second_is_refused(healthy, faulty, words):
-    assert runs(healthy)
-    assert not runs(faulty)
-    assert [finding.message for finding in lint(healthy).findings if finding.severity == "error"] == []
-    (message,) = [finding.message for finding in lint(faulty).findings if finding.severity == "error"]
+    assert runs_on_ones(healthy)
+    assert not runs_on_ones(faulty)
+    assert errors_in(healthy) == []
+    (message,) = errors_in(faulty)
     assert words in message
 
 
@@ -211,5 +206,5 @@ def test_each_category_needs_its_number():
 )
 def test_a_list_that_is_too_long_is_let_through_where_onnxruntime_runs_it(op, changes):
     text = graph(op, changes)
-    assert runs(text)
-    assert [finding for finding in lint(text).findings if finding.severity == "error"] == []
+    assert runs_on_ones(text)
+    assert errors_in(text) == []

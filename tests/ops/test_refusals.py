@@ -4,14 +4,11 @@ A row is an opset, a node as `support.examples` writes them, and a part of the m
 In the node, `«wrong|right»` stands for what differs between the two.
 """
 
-import re
-
 import numpy as np
-import onnx
 import pytest
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
-from support.examples import Example, runtime_for
+from support.examples import Example
 from support.linting import complete, lint
+from support.refusals import runs, twins
 
 from nanlint_server.ops.entry import Entry
 
@@ -121,18 +118,6 @@ MODES = [
     (21, 'StringNormalizer<case_change_action = "«none|NONE»">(string[2])', "`none`"),
     (21, "LpNormalization<p = «3|2»>(x)", "`p`"),
 ]
-
-
-def twins(text):
-    return [re.sub(r"«(.*?)\|(.*?)»", side, text) for side in (r"\1", r"\2")]
-
-
-def runs(text, feeds):
-    run = runtime_for(onnx.parser.parse_model(text))
-    try:
-        return bool(run and run(feeds))
-    except (Fail, InvalidArgument, RuntimeException):
-        return False
 
 
 def faults(text):

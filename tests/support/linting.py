@@ -62,10 +62,6 @@ def check(text, opset=21, **settings):
     return report
 
 
-def fact_of(text, name, opset=21):
-    return check(text, opset).analyses[0].root.facts[name]
-
-
 def fixed(report, finding, choice=0):
     """The text after one fix, once ONNX's full checker has accepted it."""
     text = apply_edits(report.parsed.text, report.edits(finding.fixes[choice]))
