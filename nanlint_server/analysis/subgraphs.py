@@ -2,7 +2,7 @@
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.fact import Fact
-from nanlint_server.ops.entry import WalkBody, Walked
+from nanlint_server.ops.entry import Bodies, Walked
 from nanlint_server.ops.events import Refusal, Refused, Skipped
 from nanlint_server.ops.infer import fits_schema, unknown_results
 from nanlint_server.ops.op_context import OpContext
@@ -18,15 +18,15 @@ def walked(scope: Scope) -> Walked:
     return Walked(outputs_of(scope), any(isinstance(noticed.event, Refusal) for noticed in scope.events))
 
 
-def through_subgraphs(op: OpContext, walk: WalkBody) -> list[Fact]:
+def through_subgraphs(op: OpContext, bodies: Bodies) -> list[Fact]:
     control = op.entry.control
     try:
         if fits_schema(op) and control and control.infer and not op.attributes.has_refs:
-            return control.infer(op, walk)
+            return control.infer(op, bodies)
         op.events.append(Skipped("op", op.spelling))
     except Refused as refused:
         op.events += refused.refusals
     op.operands += tuple(
-        known for name, graph in op.attributes.graphs for known in walk(name, graph, ()).outputs
+        known for name, graph in op.attributes.graphs for known in bodies.walk(name, graph, ()).outputs
     )
     return unknown_results(op)

@@ -17,9 +17,10 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound, without
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Value
 from nanlint_server.ops.common.flows import worth_following
-from nanlint_server.ops.entry import Walked
+from nanlint_server.ops.entry import Bodies, Walked
 from nanlint_server.ops.events import Event, Failure, Inferred, Refusal, Refused
 from nanlint_server.ops.infer import check_domain, infer, unknown_results
+from nanlint_server.ops.loop_nest import LoopNest
 from nanlint_server.ops.op_context import Environment, OpContext
 from nanlint_server.ops.resolved import is_constant
 from nanlint_server.ops.schemas import MICROSOFT, imports_standard, lookup, opset_of
@@ -65,6 +66,7 @@ class Walk:
         self.folded = 0
         self.depth = 0
         self.descents = 0
+        self.loops = LoopNest()
 
     def run(self) -> Analysis:
         root = Scope(self.model.graph, 0, opsets_of(self.model.opsets, {}))
@@ -243,7 +245,7 @@ class Walk:
             elif function:
                 results = self.call(scope, node, op, function, children)
             else:
-                results = through_subgraphs(op, enter)
+                results = through_subgraphs(op, Bodies(enter, self.loops))
         finally:
             self.depth -= 1
         scope.children += children.values()

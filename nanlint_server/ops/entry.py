@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from nanlint_server.ops.expansion import Expansion
     from nanlint_server.ops.hazards import Hazard
     from nanlint_server.ops.kernels import KernelCall
+    from nanlint_server.ops.loop_nest import LoopNest
     from nanlint_server.ops.op_context import OpContext
     from nanlint_server.ops.resolved import ResolvedOp
     from nanlint_server.ops.rewrites import Neighbourhood, StableForm
@@ -91,6 +92,13 @@ class WalkBody(Protocol):
     ) -> Walked: ...
 
 
+class Bodies(NamedTuple):
+    """What the analysis lends to an op that holds subgraphs."""
+
+    walk: WalkBody
+    loops: LoopNest
+
+
 # Yields whatever the engine shows of each op, and returns the outputs.
 Running = Generator[Any, None, list[Any]]
 # Runs the subgraph in an attribute on some values, as one round of its holder.
@@ -100,7 +108,7 @@ RunBody = Callable[[str, list[Any], int], Running]
 class Control(NamedTuple):
     """An op that holds subgraphs."""
 
-    infer: Callable[[OpContext, WalkBody], list[Fact]] | None
+    infer: Callable[[OpContext, Bodies], list[Fact]] | None
     run: Callable[[KernelCall, RunBody, list[Any]], Running]
     first_passed: int | None = None  # from this operand on, each is the input of `body` at its own index
     first_returned: int = 0  # the output of `body` that becomes the first result

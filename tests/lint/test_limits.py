@@ -83,7 +83,7 @@ def loops(depth):
 
 @pytest.mark.parametrize(
     "text",
-    [nested(limits.NESTING), functions(limits.CALL_DEPTH - 1, "b = f.F{}(a)"), loops(6)],
+    [nested(limits.NESTING), functions(limits.CALL_DEPTH - 1, "b = f.F{}(a)"), loops(60)],
     ids=["subgraphs", "calls", "loops"],
 )
 def test_nesting_up_to_the_limit_is_analysed(text):
@@ -94,7 +94,6 @@ def test_nesting_up_to_the_limit_is_analysed(text):
 PAST_A_LIMIT = {
     "nest more than": nested(2000),
     "types nest": f"g ({'seq(' * 5000}float{')' * 5000} x) => () {{}}",
-    "calls and loops": loops(30),
     "calls nest": functions(500, "b = f.F{}(a)"),
     "expand past": functions(60, "t = f.F{0}(a) b = f.F{0}(t)"),
     "rank 65": f"g (float[{'1,' * 64}1] x) => (float[] y) {{ y = Neg(x) }}",

@@ -7,7 +7,7 @@ from nanlint_server.facts.fact import Fact, join
 from nanlint_server.facts.shapes import Differing
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.checks import check_single
-from nanlint_server.ops.entry import Control, RunBody, Running, WalkBody
+from nanlint_server.ops.entry import Bodies, Control, RunBody, Running
 from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.kernels import KernelCall
 from nanlint_server.ops.op_context import OpContext
@@ -24,14 +24,14 @@ def _unknown_size(op: OpContext, index: int) -> Differing:
     return lambda axis, a, b: op.fresh((index, axis))
 
 
-def _infer(op: OpContext, walk: WalkBody) -> list[Fact]:
+def _infer(op: OpContext, bodies: Bodies) -> list[Fact]:
     check_single(op, 0, "condition")
     condition = op[0].bounds
     sides, results = {"then_branch": condition.high > 0, "else_branch": condition.low < 1}, {}
     for name, taken in sides.items():
         check_count(name, "output", op.get(name).outputs, len(op.dtypes))
         check_count(name, "input", op.get(name).inputs, 0)
-        results[name] = walk(name, op.get(name), (), taken).outputs
+        results[name] = bodies.walk(name, op.get(name), (), taken).outputs
     for index, (a, b) in enumerate(zip(*results.values(), strict=True)):
         if a.dtype and b.dtype and a.dtype != b.dtype:
             types = f"{dtypes.NAMES[a.dtype]} in `then_branch` and {dtypes.NAMES[b.dtype]} in `else_branch`"

@@ -10,19 +10,20 @@ from nanlint_server.facts.bounds import Bounds, of_dtype
 from nanlint_server.facts.classes import NON_FINITE
 from nanlint_server.facts.fact import ABSENT, Fact, fact, join
 from nanlint_server.facts.shapes import Differing
-from nanlint_server.facts.taints import scattered
+from nanlint_server.facts.taints import merged, scattered
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, Source
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Value
 from nanlint_server.ops.common.checks import check_single
-from nanlint_server.ops.entry import Control, RunBody, Running, WalkBody
+from nanlint_server.ops.entry import Bodies, Control, RunBody, Running
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of, reserve
 from nanlint_server.ops.onnx.branches import check_count
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 
-_ROUNDS = 4
+# How often what a loop carries may change before it is widened.
+_GROWTHS = 8
 
 
 def carried(known: Fact) -> Fact:
@@ -40,22 +41,33 @@ def _growing_size(op: OpContext, index: int) -> Differing:
     return differing
 
 
+def _widened(state: list[Fact]) -> list[Fact]:
+    """The state with no shape, and with each NaN or Inf in all of it, so that it cannot creep any further."""
+    taints = tuple(merged(taint for known in state for taint in known.taints))
+    return [known.replace(shape=None, taints=taints) for known in state]
+
+
 def settle(
-    op: OpContext, walk: WalkBody, before: list[Fact], start: Sequence[Fact], after: list[Fact], skip: int
+    op: OpContext, bodies: Bodies, before: list[Fact], start: Sequence[Fact], after: list[Fact], skip: int
 ) -> tuple[list[Fact], list[Fact]]:
     """Walks a body until what it carries holds for every round. Returns that, and the body's outputs."""
-    body, state = op.get("body"), [carried(known) for known in start]
-    for round_ in range(_ROUNDS + 1):
-        walked = walk("body", body, [*before, *state, *after])
+
+    def joined(old: Sequence[Fact], new: Sequence[Fact]) -> list[Fact]:
+        pairs = enumerate(zip(old, new, strict=False))
+        return [join(a, carried(b), _growing_size(op, index)) for index, (a, b) in pairs]
+
+    nest, key = bodies.loops, op.origin()
+    for _ in nest.passes():
+        state = joined(nest.states[key], start) if key in nest.states else [carried(known) for known in start]
+        walked = bodies.walk("body", op.get("body"), [*before, *state, *after])
         outputs = walked.outputs[skip:]
-        following = [
-            join(old, carried(new), _growing_size(op, index))
-            for index, (old, new) in enumerate(zip(state, outputs, strict=False))
-        ]
+        following = joined(state, outputs)
         # A fault of the first round would be lost among the unknown sizes of a later one.
-        if following == state or walked.refused:
-            break
-        state = following if round_ < _ROUNDS - 1 else [known.replace(shape=None) for known in following]
+        if following != state and not walked.refused:
+            nest.unsettled = True
+            nest.growths[key] += 1
+            state = _widened(following) if nest.growths[key] > _GROWTHS else following
+        nest.states[key] = state
     return following, outputs
 
 
@@ -75,7 +87,7 @@ def stacked_fact(op: OpContext, known: Fact, axis: int, count: Dim, runs: bool) 
     return fact(known.dtype, shape, bounds=known.bounds, taints=taints)
 
 
-def _infer_loop(op: OpContext, walk: WalkBody) -> list[Fact]:
+def _infer_loop(op: OpContext, bodies: Bodies) -> list[Fact]:
     body, limit, condition, start = op.get("body"), op[0], op[1], op.operands[2:]
     check_single(op, 0, "trip count")
     check_single(op, 1, "condition")
@@ -85,21 +97,21 @@ def _infer_loop(op: OpContext, walk: WalkBody) -> list[Fact]:
     last = max(min(limit.bounds.high, 2**63) - 1, 0)
     counter = fact(dtypes.INT64, bounds=Bounds(0, int(last), False))
     state, outputs = settle(
-        op, walk, [counter, fact(dtypes.BOOL, bounds=of_dtype(dtypes.BOOL))], start, [], 1
+        op, bodies, [counter, fact(dtypes.BOOL, bounds=of_dtype(dtypes.BOOL))], start, [], 1
     )
     count = op.fresh("rounds", Source.UNKNOWN if limit.bounds.high <= 1 else Source.DATA, int(runs))
     stacked = [stacked_fact(op, known, 0, count, runs) for known in outputs[len(start) :]]
     return [*carried_results(state, outputs, runs), *stacked][: len(op.dtypes)]
 
 
-def _infer_map(op: OpContext, walk: WalkBody) -> list[Fact]:
+def _infer_map(op: OpContext, bodies: Bodies) -> list[Fact]:
     body = op.get("body")
     check_count("body", "input", body.inputs, len(op.operands))
     check_count("body", "output", body.outputs, len(op.dtypes))
     elements = [carried(operand).replace(container=()) for operand in op.operands]
     return [
         carried(known).replace(shape=None, container=("seq",))
-        for known in walk("body", body, elements).outputs
+        for known in bodies.walk("body", body, elements).outputs
     ]
 
 

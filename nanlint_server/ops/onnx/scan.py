@@ -9,7 +9,7 @@ from nanlint_server.facts.fact import UNKNOWN, Fact, fact
 from nanlint_server.facts.taints import scattered
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim
-from nanlint_server.ops.entry import Control, RunBody, Running, WalkBody
+from nanlint_server.ops.entry import Bodies, Control, RunBody, Running
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of
 from nanlint_server.ops.onnx.branches import check_count
 from nanlint_server.ops.onnx.loops import RowStack, carried_results, row_stacks, settle, stacked_fact
@@ -17,7 +17,7 @@ from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 
 
-def _infer(op: OpContext, walk: WalkBody) -> list[Fact]:
+def _infer(op: OpContext, bodies: Bodies) -> list[Fact]:
     body, scanned = op.get("body"), op.get("num_scan_inputs")
     kept = len(op.operands) - scanned
     if not 0 <= kept < len(op.operands) or kept > len(op.dtypes):
@@ -35,7 +35,7 @@ def _infer(op: OpContext, walk: WalkBody) -> list[Fact]:
         slices.append(
             fact(operand.dtype, shape, bounds=operand.bounds, taints=taints) if operand.dtype else UNKNOWN
         )
-    state, outputs = settle(op, walk, [], op.operands[:kept], slices, 0)
+    state, outputs = settle(op, bodies, [], op.operands[:kept], slices, 0)
     runs, axes = dims.low(count) >= 1, _axes(op, "scan_output_axes", len(outputs) - kept)
     stacked = [
         stacked_fact(op, known, axis, count, runs) for known, axis in zip(outputs[kept:], axes, strict=True)
