@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from nanlint_server.ir.dtypes import Array
     from nanlint_server.ir.graph import Graph
     from nanlint_server.ops.common.gradients import Backward
+    from nanlint_server.ops.events import Event
     from nanlint_server.ops.expansion import Expansion
     from nanlint_server.ops.hazards import Hazard
     from nanlint_server.ops.kernels import KernelCall
@@ -179,6 +180,7 @@ class Entry:
     booleans: Callable[[OpContext, Shape | None], Array | None] | None = None
     mask_rows: Callable[[OpContext, Shape | None], list[MaskRow]] | None = None
     relation: Callable[[OpContext], Relation | None] | None = None
+    notices: Callable[[OpContext], Iterable[Event]] | None = None  # what a rule should look at
 
     # For the search, the fixes and the transforms.
     gradient: Callable[[Backward], Any] | None = None

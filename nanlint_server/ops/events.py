@@ -87,7 +87,40 @@ class Failure(NamedTuple):
     message: str
 
 
-Event = Refusal | Tolerated | Birth | LostOrigins | Vanished | Stretch | Skipped | Failure
+class Suspect(NamedTuple):
+    """A node whose result is finite, and may well be wrong. A rule looks closer."""
+
+    kind: str
+    detail: object = None
+
+
+class Swallowed(NamedTuple):
+    """This op makes finite again what a NaN or Inf had spoiled of runtime data."""
+
+    origin: Origin
+    surely: bool
+
+
+class Alternatives(NamedTuple):
+    """The fault of one branch or of another, whichever runs. `origin` stands for them from here on."""
+
+    origin: Origin
+    members: tuple[Origin, ...]
+
+
+Event = (
+    Refusal
+    | Tolerated
+    | Birth
+    | LostOrigins
+    | Swallowed
+    | Alternatives
+    | Suspect
+    | Vanished
+    | Stretch
+    | Skipped
+    | Failure
+)
 
 
 class Inferred:

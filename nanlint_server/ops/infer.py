@@ -122,6 +122,8 @@ def _results(op: OpContext) -> list[Fact]:
             )
     # They come last, since a node that has a birth is not searched for another.
     op.events += births
+    if entry.notices:
+        op.events += entry.notices(op)
     return results
 
 
