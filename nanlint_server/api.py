@@ -10,7 +10,13 @@ from typing import Any
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source, read_stream
 from nanlint_server.jobs.options import CHECK_OPTIONS, PARITY_OPTIONS, PROBE_OPTIONS, read_options
-from nanlint_server.lint.files import input_names, lint_source, unmatched_ranges
+from nanlint_server.lint.files import (
+    input_names,
+    lint_source,
+    matched_patterns,
+    unmatched_patterns,
+    unmatched_ranges,
+)
 from nanlint_server.lint.folders import find_graphs
 from nanlint_server.reports.check_json import check_json
 from nanlint_server.settings.files import for_file
@@ -26,26 +32,34 @@ def check(
     ignore: Iterable[str] = (),
     ranges: Mapping[str, tuple[float, float]] | None = None,
     precision: str | None = None,
+    keep: Iterable[str] = (),
 ) -> dict[str, Any]:
     """Lints files and folders, or the `text` of a graph. Returns `{"findings": [...], "files": [...]}`.
 
-    A bad entry in a settings file gives a `UserWarning`.
+    A bad entry in a settings file, or a `keep` pattern that matches nothing, gives a `UserWarning`.
     """
-    options = read_options({"ranges": ranges, "precision": precision}, CHECK_OPTIONS)
-    given = from_caller({"`select`": select, "`ignore`": ignore}, options.ranges, options.precision or "")
+    options = read_options({"ranges": ranges, "precision": precision, "keep": keep}, CHECK_OPTIONS)
+    given = from_caller(
+        {"`select`": select, "`ignore`": ignore}, options.ranges, options.precision or "", options.keep
+    )
     result: dict[str, Any] = {"findings": [], "files": []}
     inputs: dict[str, None] = {}
     messages: dict[str, None] = {}
+    wanted: dict[str, None] = {}
+    matched: set[str] = set()
     for source in _sources(paths, text):
         settings, said = for_file(source.name)
-        report = lint_source(source, settings.merged(given))
+        settings = settings.merged(given)
+        report = lint_source(source, settings)
+        wanted |= dict.fromkeys(settings.keep)
+        matched |= matched_patterns(settings.keep, report.parsed)
         messages |= dict.fromkeys(said)
         inputs |= dict.fromkeys(input_names(report))
         for key, items in check_json([(source.name, report)]).items():
             result[key] += items
-    for message in messages:
-        warnings.warn(message, stacklevel=2)
     is_broken = any(finding["rule"] == "syntax" for finding in result["findings"])
+    for message in (*messages, *unmatched_patterns(() if is_broken else wanted, matched)):
+        warnings.warn(message, stacklevel=2)
     if not is_broken and (unmatched := next(unmatched_ranges(given.ranges, inputs), None)):
         raise NanlintError(unmatched)
     return result
@@ -55,7 +69,7 @@ def parity(a: FilePath, b: FilePath | None = None, **options: Any) -> dict[str, 
     """Runs two graphs, or one in two ways. Returns `{"passed": ..., "comparisons": [...]}`.
 
     The options are the command's flags: `transform`, `engine`, `against`, `tolerance`, `cos_min`, `max_abs`,
-    `max_rel`, `inputs` (a .npz file, or arrays by name), `ranges`, `dims` and `seed`.
+    `max_rel`, `keep`, `inputs` (a .npz file, or arrays by name), `ranges`, `dims` and `seed`.
     """
     from nanlint_server.jobs.parity.job import parity_files
     from nanlint_server.reports.parity_json import parity_json
@@ -68,7 +82,7 @@ def probe(path: FilePath, **options: Any) -> dict[str, Any]:
     """Searches for an input that makes an output NaN or Inf. Returns the same form as `check`.
 
     The options are the command's flags: `inputs` (a .npz file, or arrays by name), `witness`, `budget`,
-    `ranges`, `precision`, `dims` and `seed`.
+    `ranges`, `precision`, `keep`, `dims` and `seed`.
     """
     from nanlint_server.jobs.probe.job import probe_file
     from nanlint_server.reports.probe_json import probe_json

@@ -38,9 +38,9 @@ class Declarations:
     def stored(self, tensor: Tensor, origin: Origin, environment: Environment) -> Inferred:
         # By place, so that an entry which is parsed again does not have its weights scanned again.
         key = (
-            (tensor.dtype, tensor.shape, *tensor.external.items(), origin)
-            if tensor.external
-            else (tensor, origin)
+            (tensor.dtype, tensor.shape, *tensor.external.items()) if tensor.external else tensor,
+            origin,
+            environment.precision,
         )
         step = self.tensors.get(key)
         if step is None:
@@ -58,13 +58,20 @@ class Declarations:
         blocks = [
             part for block in (scope.graph.inputs, scope.graph.values) for part in (block, block.starts)
         ]
-        basis = (self.tensors, self.defaults, dict(self.assumptions.ranges), scope.graph.outputs, blocks)
-        if self.memo.declared is None or self.memo.declared.basis != basis:
+        kept = scope.kept.defined and scope.kept.defined & scope.declarations.keys()
+        basis = (
+            self.tensors,
+            self.defaults,
+            dict(self.assumptions.ranges),
+            scope.graph.outputs,
+            blocks,
+            kept,
+        )
+        last: _Declared | None = self.memo.declared.get(bool(kept))
+        if last is None or last.basis != basis:
             notes = self._declare(scope, None, environment)
-            self.memo.declared = _Declared(
-                basis, scope.facts.copy(), scope.events.copy(), self.steps.copy(), notes
-            )
-        last: _Declared = self.memo.declared
+            last = _Declared(basis, scope.facts.copy(), scope.events.copy(), self.steps.copy(), notes)
+            self.memo.declared[bool(kept)] = last
         scope.facts, scope.events, self.steps[:] = last.facts.copy(), last.events.copy(), last.steps
         return last.notes
 
@@ -72,6 +79,10 @@ class Declarations:
         self, scope: Scope, given: Sequence[Fact] | None, environment: Environment
     ) -> dict[str, Value]:
         graph, initializers = scope.graph, {}
+
+        def around(value: Value) -> Environment:
+            return environment._replace(precision=0) if value.name in scope.kept.defined else environment
+
         for block in (graph.inputs, graph.values):
             for index, value in [(index, value) for index, value in enumerate(block) if value.tensor]:
                 if value.name in initializers:
@@ -82,7 +93,7 @@ class Declarations:
                         [Refusal("redefined-value", f"`{value.name}` is already defined")],
                     )
                 elif value.tensor:
-                    step = self.stored(value.tensor, Origin(scope.id, value.name), environment)
+                    step = self.stored(value.tensor, Origin(scope.id, value.name), around(value))
                     initializers[value.name], scope.facts[value.name] = step, step.results[0]
                     if step.events:
                         _notice(scope, block, index, step.events)
@@ -96,7 +107,9 @@ class Declarations:
                     value, given[index] if index < len(given) else None
                 )
             elif value.name and (value.name in self.defaults or value.name not in initializers):
-                step = declared.input_step(value, initializers.get(value.name), self.assumptions, environment)
+                step = declared.input_step(
+                    value, initializers.get(value.name), self.assumptions, around(value)
+                )
                 scope.facts[value.name], events = step.results[0], step.events
             seen.update([value.name] if value.name else [])
             _notice(scope, graph.inputs, index, events)

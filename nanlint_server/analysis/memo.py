@@ -28,7 +28,8 @@ class Memo:
         self._used_runs: dict[Node, NodeRun] = {}
         self._room = 0
         self._elements = 0  # in the arrays of steps that were added since old ones were last dropped
-        self.declared: Any = None  # the main graph's declarations, as `Declarations` last found them
+        # The main graph's declarations as `Declarations` last found them, without and with kept statements.
+        self.declared: dict[bool, Any] = {}
 
     def table(self, context: object) -> Table:
         if context not in self._tables:

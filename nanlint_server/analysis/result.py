@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from nanlint_server.analysis.keep import NOTHING_KEPT, GraphPath, Keep, Kept, KeptNames
 from nanlint_server.analysis.runs import NodeRun
 from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.ir.dtypes import Array
@@ -20,6 +21,7 @@ class Assumptions:
     precision: int = 0  # the dtype that every float32 is treated as, or 0
     # Gives an external tensor's elements, or None when they are missing. May raise NanlintError.
     weights: Callable[[Tensor], Array | None] | None = None
+    keep: Keep = field(default_factory=Keep)  # the exceptions to `precision`
 
 
 class Noticed(NamedTuple):
@@ -28,6 +30,16 @@ class Noticed(NamedTuple):
     site: Site
     position: int  # of the node in its graph; -1 for a declaration
     event: Event
+
+
+@dataclass(eq=False)
+class WideValue:
+    """The result of a kept statement."""
+
+    scope: "Scope"
+    name: str
+    position: int  # as in `Noticed`
+    is_rounded: bool = False  # an op that is not kept has read it
 
 
 @dataclass(eq=False)
@@ -43,6 +55,9 @@ class Scope:
     function: Function | None = None  # set on the body and on its subgraphs
     taken: bool = True  # False in a branch that is proven never to run
     precision: int = 0  # as in `Assumptions`
+    path: GraphPath = ()
+    kept: KeptNames = NOTHING_KEPT
+    wide: dict[str, WideValue] = field(default_factory=dict)  # with those that come from other scopes
     facts: dict[str, Fact] = field(default_factory=dict)
     steps: list[Inferred] = field(default_factory=list)  # one for each node
     events: list[Noticed] = field(default_factory=list)
@@ -92,14 +107,19 @@ class Scope:
 
     def rounding(self, name: str) -> int:
         """The type that a value is rounded to."""
-        return Environment(self.opsets, self.precision).effective(self.fact(name).dtype)
+        precision = 0 if name in self.wide else self.precision
+        return Environment(self.opsets, precision).effective(self.fact(name).dtype)
+
+    @cached_property
+    def bound_nodes(self) -> list[Node]:
+        """The nodes, with the caller's attributes in place of `@name` references."""
+        return [node for run in self.runs for node in run.nodes] if self.function else self.graph.nodes
 
     def op(self, index: int) -> OpContext:
         """A node with what was inferred of it, for asking its entry."""
-        step = self.steps[index]
-        op = OpContext(
-            self.graph.nodes[index], step.operands, Environment(self.opsets, self.precision), self.id
-        )
+        step, node = self.steps[index], self.bound_nodes[index]
+        environment = Environment(self.opsets, 0 if self.kept.holds(node) else self.precision)
+        op = OpContext(node, step.operands, environment, self.id)
         op.dtypes = [known.dtype for known in step.results]
         return op
 
@@ -119,6 +139,7 @@ class Analysis:
     assumptions: Assumptions
     root: Scope
     uncalled: list[Scope] = field(default_factory=list)  # functions that nothing calls
+    kept: Kept = field(default_factory=dict)  # empty without a precision
 
     @cached_property
     def scopes(self) -> list[Scope]:

@@ -1,15 +1,19 @@
 """The forward walk. An op whose operands were seen before costs one lookup."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from nanlint_server import limits
 from nanlint_server.analysis.declarations import Declarations
+from nanlint_server.analysis.keep import NOTHING_KEPT, Kept
+from nanlint_server.analysis.kept_statements import kept_statements, may_keep
 from nanlint_server.analysis.memo import Memo, Table
 from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
 from nanlint_server.analysis.runs import NodeRun, Replay
 from nanlint_server.analysis.subgraphs import outputs_of, through_subgraphs, walked
+from nanlint_server.analysis.wide_values import WideValues, hand_over, note_wide
 from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact, fact
 from nanlint_server.facts.taints import Origin
 from nanlint_server.internal_errors import internal_error
@@ -22,7 +26,7 @@ from nanlint_server.ops.events import Event, Failure, Inferred, Refusal, Refused
 from nanlint_server.ops.infer import check_domain, infer, unknown_results
 from nanlint_server.ops.loop_nest import LoopNest
 from nanlint_server.ops.op_context import Environment, OpContext
-from nanlint_server.ops.resolved import is_constant
+from nanlint_server.ops.resolved import entry_of, is_constant
 from nanlint_server.ops.schemas import MICROSOFT, imports_standard, lookup, opset_of
 
 # Entering a graph takes about as long as visiting this many nodes.
@@ -39,8 +43,23 @@ def analyze(
     memo: Memo | None = None,
     stop: Callable[[], bool] | None = None,
 ) -> Analysis:
-    with np.errstate(all="ignore"):
-        return Walk(model, assumptions or Assumptions(), memo or Memo(), stop).run()
+    assumptions, memo = assumptions or Assumptions(), memo or Memo()
+    walked: list[list[Inferred]] = []
+
+    def walk(kept: Kept) -> Analysis:
+        each = Walk(model, assumptions, memo, stop, kept)
+        with np.errstate(all="ignore"):
+            found = each.run()
+        walked.extend(each.walked)
+        return found
+
+    analysis = walk({})
+    # What is kept depends on types, which take a walk to find.
+    if assumptions.precision and may_keep(analysis, assumptions.keep):
+        kept = kept_statements(analysis, assumptions.keep)
+        analysis = walk(kept) if kept else analysis
+    memo.trim(walked)
+    return analysis
 
 
 def opsets_of(declared: Mapping[str, int], outer: Mapping[str, int]) -> dict[str, int]:
@@ -50,8 +69,10 @@ def opsets_of(declared: Mapping[str, int], outer: Mapping[str, int]) -> dict[str
 
 class Walk:
     def __init__(
-        self, model: Model, assumptions: Assumptions, memo: Memo, stop: Callable[[], bool] | None
+        self, model: Model, assumptions: Assumptions, memo: Memo, stop: Callable[[], bool] | None, kept: Kept
     ) -> None:
+        self.kept = kept
+        self.wide = WideValues(assumptions.precision, memo)
         self.model = model
         self.assumptions = assumptions
         self.memo = memo
@@ -60,7 +81,7 @@ class Walk:
         self.function_keys = frozenset(self.functions.by_key)
         self.running: list[Function] = []
         self.declarations = Declarations(model, assumptions, memo)
-        self.walked: list[list[Inferred]] = [self.declarations.steps]
+        self.walked: list[list[Inferred]] = [self.declarations.steps, self.wide.steps]
         self.seen: set[Graph] = set()
         self.repeated = 0  # nodes walked more than once
         self.folded = 0
@@ -78,12 +99,12 @@ class Walk:
                 uncalled.append(
                     Scope(function.graph, 0, opsets, f"\0{number}", function=function, taken=False)
                 )
+                uncalled[-1].path = ((-1 - number, ""),)
                 self.walk_function(function, uncalled[-1], (), None)
-        self.memo.trim(self.walked)
-        return Analysis(self.model, self.assumptions, root, uncalled)
+        return Analysis(self.model, self.assumptions, root, uncalled, self.kept)
 
-    def context(self, scope: Scope) -> tuple[Environment, Table]:
-        precision, may_fold = self.assumptions.precision, self.folded < limits.FOLD_TOTAL
+    def context(self, scope: Scope, is_kept: bool = False) -> tuple[Environment, Table]:
+        precision, may_fold = 0 if is_kept else self.assumptions.precision, self.folded < limits.FOLD_TOTAL
         table = self.memo.table((tuple(scope.opsets.items()), precision, may_fold, self.function_keys))
         return Environment(scope.opsets, precision, may_fold, table.accepted), table
 
@@ -95,13 +116,23 @@ class Walk:
         self.walked.append(scope.steps)
         scope.facts[""], scope.precision = ABSENT, self.assumptions.precision
         environment, table = self.context(scope)
+        scope.kept = self.kept.get(scope.path, NOTHING_KEPT)
         notes = self.declarations.declare(scope, inputs, environment)
+        if scope.kept.defined:
+            note_wide(scope, tuple(scope.declarations), -1)
         scope.runs = self.memo.runs(
             graph.nodes if arguments is None else [bound(node, arguments) for node in graph.nodes]
         )
         known, declared = scope.facts.get, notes.get
         around = scope.id, self.declarations.tensors, self.declarations.notes
         for run in scope.runs:
+            if self.kept and not (
+                scope.kept.defined.isdisjoint(run.defined)
+                and scope.wide.keys().isdisjoint(run.free)
+                and not any(map(self.functions.called_by, run.nodes if self.function_keys else ()))
+            ):
+                self.visit_mixed(scope, run, notes, arguments)
+                continue
             if environment.may_fold and self.folded >= limits.FOLD_TOTAL:
                 environment, table = self.context(scope)
             noted = () if notes.keys().isdisjoint(run.defined) else map(declared, run.defined)
@@ -152,6 +183,29 @@ class Walk:
         defined = dict(zip(run.defined, map(facts.__getitem__, run.defined), strict=True))
         return Replay(defined, steps[first:], noticed, self.folded - folded)
 
+    def visit_mixed(
+        self, scope: Scope, run: NodeRun, notes: Mapping[str, Value], arguments: Arguments | None
+    ) -> None:
+        """Walks a run that may define or read kept values. A comment can change it, so it has no replay."""
+        for node in run.nodes:
+            is_kept = scope.kept.holds(node)
+            environment, table = self.context(scope, is_kept)
+            operands = list(map(scope.facts.get, node.inputs))
+            if not is_kept and not self.callee(scope, node):
+                # The second operand of a cast only gives its type.
+                for slot, name in enumerate(node.inputs[:1] if entry_of(node).casts else node.inputs):
+                    operands[slot] = self.wide.rounded(scope, name)
+            key = (node.key, *operands)
+            step = table.get(key) or self.compute(scope, node, key, environment, table, arguments)
+            scope.steps.append(step)
+            self.settle(scope, node, step)
+            for name in node.outputs:
+                if name in notes:
+                    scope.facts[name] = self.declarations.noted(
+                        scope, node, name, scope.facts[name], notes[name]
+                    )
+            note_wide(scope, node.outputs, len(scope.steps) - 1)
+
     def settle(self, scope: Scope, node: Node, step: Inferred) -> None:
         """Records a step that has more to it than one new value."""
         index, events = len(scope.steps) - 1, list(step.events)
@@ -171,7 +225,7 @@ class Walk:
         self,
         scope: Scope,
         node: Node,
-        key: tuple[object, ...],
+        key: tuple[Any, ...],
         environment: Environment,
         table: Table,
         arguments: Arguments | None,
@@ -181,17 +235,10 @@ class Walk:
             return step
         if self.stop and self.stop():
             raise Stopped
-        operands = tuple(map(scope.fact, node.inputs))
+        operands = tuple([known or UNKNOWN for known in key[1:]])
         if node.broken is not None:
             return Inferred(operands, (UNKNOWN,) * len(node.outputs))
-        function = self.functions.called_by(node)
-        # ONNX's own op hides a function of its name.
-        if (
-            function
-            and node.domain != MICROSOFT
-            and lookup(node.op, scope.opsets.get(node.domain, 0), node.domain)
-        ):
-            function = None
+        function = self.callee(scope, node)
         tensor = node.attributes.values.get("value") if len(node.outputs) == 1 else None
         try:
             if function or node.attributes.graphs:
@@ -214,6 +261,13 @@ class Walk:
             self.memo.add(table, own_key if step.uses_names else key, step)
         return step
 
+    def callee(self, scope: Scope, node: Node) -> Function | None:
+        """ONNX's own op hides a function of its name."""
+        function = self.functions.called_by(node)
+        if function is None or node.domain == MICROSOFT:
+            return function
+        return None if lookup(node.op, scope.opsets.get(node.domain, 0), node.domain) else function
+
     def descend(
         self, scope: Scope, node: Node, op: OpContext, function: Function | None, arguments: Arguments | None
     ) -> Inferred:
@@ -227,13 +281,15 @@ class Walk:
             child = children[graph] = Scope(
                 graph, base, scope.opsets, name, scope, index, scope.function, scope.taken and taken
             )
+            child.path = (*scope.path, (index, attribute))
+            hand_over(scope, graph.free_names, child, graph.free_names)
             for free in graph.free_names:
                 if outer := scope.facts.get(free):
                     # A branch that never runs may well not fit the shapes that rule it out.
                     kept = taken or (outer.is_constant and outer.dtype in dtypes.FLOATS)
                     child.facts[free] = outer if kept else fact(outer.dtype, container=outer.container)
             self.walk(child, inputs, arguments)
-            return walked(child)
+            return walked(child, Scope.fact if scope.kept.holds(node) else self.wide.rounded)
 
         self.depth += 1
         self.descents += 1
@@ -269,7 +325,10 @@ class Walk:
             function.graph, 0, opsets, name, scope, len(scope.steps), function, scope.taken
         )
         inputs = [*op.operands, *[ABSENT] * len(function.graph.inputs)]
+        body.path = (*scope.path, (len(scope.steps), ""))
+        hand_over(scope, node.inputs, body, tuple(value.name for value in function.graph.inputs))
         self.walk_function(function, body, inputs, arguments_of(node, function))
+        hand_over(body, tuple(value.name for value in function.graph.outputs), scope, node.outputs)
         return outputs_of(body)[: len(op.dtypes)]
 
     def walk_function(

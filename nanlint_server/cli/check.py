@@ -33,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--watch", action="store_true", help="check again whenever a file changes")
     flags.add_range(parser)
     flags.add_precision(parser)
+    flags.add_keep(parser)
     add(
         "--stdin-filename",
         metavar="PATH",
@@ -86,7 +87,10 @@ def _request(args: Namespace) -> "CheckRequest":
     from nanlint_server.settings.model import from_caller
 
     settings = from_caller(
-        {"--select": args.select, "--ignore": args.ignore}, flags.ranges(args), args.precision or ""
+        {"--select": args.select, "--ignore": args.ignore},
+        flags.ranges(args),
+        args.precision or "",
+        flags.keep(args),
     )
     return CheckRequest(
         tuple(args.paths or ["."]),

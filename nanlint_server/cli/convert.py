@@ -3,14 +3,19 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from nanlint_server.cli import flags
 from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.saving import Notes, check_target, save_model
 from nanlint_server.formats.syntax import Parsed
-from nanlint_server.ir.graph import graphs_of
+from nanlint_server.ir.dtypes import PRECISIONS
+from nanlint_server.ir.graph import Model, graphs_of
+from nanlint_server.jobs.keeping import keep_for, needs_half_transform
 from nanlint_server.jobs.parity.sides import read_checked
+from nanlint_server.settings.files import for_file
 from nanlint_server.transforms import TRANSFORMS, apply
+from nanlint_server.transforms.keep_marks import marked
 from nanlint_server.words import counted, listed, plain
 
 _NAMES_SHOWN = 3
@@ -22,15 +27,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--transform", choices=TRANSFORMS, metavar="T", help=f"one of {', '.join(TRANSFORMS)}"
     )
+    flags.add_keep(parser)
 
 
 def run(args: Namespace) -> int:
     source, target = read_source(args.source), Path(args.target)
     check_target(source, target)
+    patterns, halves = flags.keep(args), args.transform in PRECISIONS
     # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
     parsed = read_checked(source)[0].parsed if args.transform else _parsed(source)
-    notes, summary = _left_behind(source, parsed), ""
-    model, unwritten = source.syntax.to_onnx(parsed.models[0])
+    notes, summary = _left_behind(source, parsed, halves), ""
+    model, warnings = parsed.models[0], needs_half_transform(patterns)
+    if halves:
+        model, warnings = _with_keep(model, source, parsed, patterns)
+    notes |= {warning: [] for warning in warnings}
+    model, unwritten = source.syntax.to_onnx(model)
     notes |= unwritten
     if args.transform:
         done = apply(args.transform, model, source.weights)
@@ -46,6 +57,14 @@ def run(args: Namespace) -> int:
     return 0
 
 
+def _with_keep(
+    model: Model, source: SourceFile, parsed: Parsed, patterns: tuple[str, ...]
+) -> tuple[Model, list[str]]:
+    settings, messages = for_file(source.path)
+    keep, unmatched = keep_for(parsed, settings, patterns)
+    return marked(model, keep), [*messages, *unmatched]
+
+
 def _parsed(source: SourceFile) -> Parsed:
     parsed = source.parse()
     if parsed.problems:
@@ -55,7 +74,7 @@ def _parsed(source: SourceFile) -> Parsed:
     return parsed
 
 
-def _left_behind(source: SourceFile, parsed: Parsed) -> Notes:
+def _left_behind(source: SourceFile, parsed: Parsed, halves: bool) -> Notes:
     """What the file holds beside the model that was read from it."""
     if source.binary and source.path and source.path.is_file():
         from nanlint_server.formats.onnx_binary.dropped_fields import dropped_fields
@@ -63,8 +82,9 @@ def _left_behind(source: SourceFile, parsed: Parsed) -> Notes:
 
         # Decoded again, so that `check` need not keep a second copy of every weight.
         return dropped_fields(decode_model(source.path.read_bytes()))
+    unused = [each.text for each in parsed.directives if not (halves and each.text.startswith("keep"))]
     notes = {
-        "comments are left out, and with them these settings": [found.text for found in parsed.directives],
+        "comments are left out, and with them these settings": unused,
         "the graph after `// EXPECT` is left out": [model.graph.name for model in parsed.models[1:]],
     }
     return {note: owners for note, owners in notes.items() if owners}

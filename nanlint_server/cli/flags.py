@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.reports.registry import formats_of
-from nanlint_server.settings.values import PRECISIONS, bounds
+from nanlint_server.settings.values import PRECISIONS, bounds, patterns
 
 if TYPE_CHECKING:
     from nanlint_server.formats.files import SourceFile
@@ -36,6 +36,23 @@ def add_dim(parser: ArgumentParser) -> None:
 
 def add_precision(parser: ArgumentParser) -> None:
     parser.add_argument("--precision", choices=PRECISIONS, help="treat every float32 as this type")
+
+
+def add_keep(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="hold the values, nodes or ops with such a name in float32 (a glob; repeatable)",
+    )
+
+
+def keep(args: Namespace) -> tuple[str, ...]:
+    try:
+        return patterns(getattr(args, "keep", ()))
+    except NanlintError as error:
+        raise NanlintError(f"--keep: {error}") from None
 
 
 def ranges(args: Namespace) -> dict[str, tuple[float, float]]:
@@ -75,7 +92,7 @@ def _split(flag: str, text: str, form: str) -> tuple[str, str]:
 def options(args: Namespace, names: Collection[str]) -> "JobOptions":
     from nanlint_server.jobs.options import read_options
 
-    given = vars(args) | {"ranges": ranges(args), "dims": dims(args)}
+    given = vars(args) | {"ranges": ranges(args), "dims": dims(args), "keep": keep(args)}
     return read_options({name: given[name] for name in names}, names)
 
 

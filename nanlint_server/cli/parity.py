@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("first", metavar="A", help="the reference graph; alone, it is legalized and fused (- is stdin)")
     add("second", metavar="B", nargs="?", help="the graph to compare it with")
     add("--transform", metavar="T", help=f"rewrite the second side: {', '.join(TRANSFORMS)}")
+    flags.add_keep(parser)
     add("--engine", metavar="E", help=f"runs the first side: {', '.join(ENGINES)} (default: numpy)")
     add("--against", metavar="E", help="runs the second side (default: the same engine)")
     add("--tolerance", metavar="P", help=f"{', '.join(PRESETS)} (default: strict; quantized for f16, bf16)")

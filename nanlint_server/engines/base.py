@@ -9,6 +9,7 @@ import numpy as np
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Graph, Model, Node, Site
+from nanlint_server.ir.types import Tensor
 
 # By public name. A value is an array, a list for a sequence, or None for an empty optional.
 Feeds = Mapping[str, Any]
@@ -116,6 +117,13 @@ def bound_inputs(graph: Graph, feeds: Feeds, retype: Mapping[int, int] = {}) -> 
         elif value.name not in graph.initializers:
             raise RunError(f"no value was given for the input `{value.public_name}`")
     return bound
+
+
+def stored_elements(name: str, tensor: Tensor) -> dtypes.Array:
+    array = tensor.array()
+    if array is None:
+        raise RunError(f"the elements of `{name}` are not in the file")
+    return array
 
 
 def is_float(value: Any) -> bool:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nanlint_server import limits
+from nanlint_server.analysis.keep import NOTHING_KEPT, Kept, KeptNames
 from nanlint_server.engines.base import (
     Engine,
     Feeds,
@@ -22,6 +23,7 @@ from nanlint_server.engines.base import (
     converted,
     output_names,
     site_of,
+    stored_elements,
 )
 from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.ir import dtypes
@@ -65,13 +67,18 @@ def computed(node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list
 class NumpyEngine(Engine):
     """`retype` maps a float dtype to the one that takes its place in every value.
 
+    The statements in `kept` are left as they are. What they give is retyped where another op reads it.
+
     An engine that `repeats` one model keeps its half-precision matrices as float32, since widening them
     takes longer than the products do.
     """
 
     name = "numpy"
 
-    def __init__(self, retype: Mapping[int, int] | None = None, repeats: bool = False) -> None:
+    def __init__(
+        self, retype: Mapping[int, int] | None = None, repeats: bool = False, kept: Kept | None = None
+    ) -> None:
+        self.kept = kept or {}
         self._room = _WIDENED_BYTES if repeats else 0
         self._weights: dict[int, list[Array]] = {}  # by identity: a half weight, then its wide copy
         self.retype = retype or {}
@@ -85,6 +92,8 @@ class NumpyEngine(Engine):
         values = {
             name: self.retyped(fed) for name, fed in bound_inputs(model.graph, feeds, self.retype).items()
         }
+        if kept := self.kept.get((), NOTHING_KEPT).defined:
+            values |= {name: fed for name, fed in bound_inputs(model.graph, feeds).items() if name in kept}
         run = _ModelRun(self, model, nested, whole=only is None)
         return run.graph(Frame(model.graph, model.opsets), values, only)
 
@@ -101,6 +110,13 @@ class NumpyEngine(Engine):
             node = _cast_to(node, target)
         return [self.retyped(result) for result in computed(node, opsets, operands)]
 
+    def as_read(self, node: Node, operands: list[Any], kept: KeptNames) -> list[Any]:
+        """The operands in the type that a node works in, when some statements are kept."""
+        if not kept.holds(node):
+            return [self.retyped(operand) for operand in operands]
+        pairs = zip(node.inputs, operands, strict=True)
+        return [operand if name in kept.real_halves else _as_float(operand) for name, operand in pairs]
+
     def retyped(self, value: Any) -> Any:
         if not self.retype:
             return value
@@ -113,9 +129,7 @@ class NumpyEngine(Engine):
     def elements(self, name: str, tensor: Tensor) -> Any:
         if tensor in self._retyped:
             return self._retyped[tensor]
-        stored = tensor.array()
-        if stored is None:
-            raise RunError(f"the elements of `{name}` are not in the file")
+        stored = stored_elements(name, tensor)
         array = self.retyped(stored)
         # A widened copy of every weight could take four times the model's memory.
         if array is not stored and (array.nbytes <= stored.nbytes or array.size <= limits.SMALL_ELEMENTS):
@@ -145,6 +159,12 @@ class ModuloEngine(NumpyEngine):
             shape = reserve_joint(*operands)
             operands = [_read_by_modulo(x, shape) for x in operands]
         return super().compute(node, opsets, operands)
+
+
+def _as_float(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_float(item) for item in value]
+    return converted(value, dtypes.FLOAT) if dtypes.is_half(value) else value
 
 
 def _widens_weight(node: Node) -> bool:
@@ -184,6 +204,9 @@ class _ModelRun:
     ) -> Trace:
         held: dict[str, int] = {}
         shown = self.nested or not frame.path
+        kept = self.kept_in(frame)
+        for name in kept.defined and kept.defined & frame.graph.initializers.keys():
+            values.setdefault(name, stored_elements(name, frame.graph.initializers[name]))
         for index, node, frees in self.engine.tasks(frame.graph, only):
             if arguments is not None:
                 node = without(
@@ -192,14 +215,15 @@ class _ModelRun:
             operands = [self.read(frame, values, name) if name else None for name in node.inputs]
             try:
                 function = self.functions.called_by(node)
+                read = self.engine.as_read(node, operands, kept) if self.engine.kept else operands
                 if function:
                     results = yield from self.call(frame, index, node, function, operands)
                 elif node.attributes.graphs and (control := entry_of(node, frame.opsets).control):
-                    results = yield from self.control(
-                        frame, index, node, control, operands, values, arguments
-                    )
+                    results = yield from self.control(frame, index, node, control, read, values, arguments)
+                elif kept.defined and kept.holds(node):
+                    results = computed(node, frame.opsets, read)
                 else:
-                    results = self.engine.compute(node, frame.opsets, operands)
+                    results = self.engine.compute(node, frame.opsets, read)
                 self.hold(node, results, held)
             except KernelError as error:
                 kind = Unsupported if isinstance(error, NoKernel) else RunError
@@ -208,7 +232,7 @@ class _ModelRun:
             if shown:
                 yield Step(frame, index, node, operands, results)
             values.update(zip(node.outputs, results, strict=True))
-            del operands, results
+            del operands, read, results
             for name in frees:
                 values.pop(name, None)
                 self.live_bytes -= held.pop(name, 0)
@@ -217,6 +241,10 @@ class _ModelRun:
             self.read(frame, values, name) if only is None or name in only or name in values else None
             for name in output_names(frame.graph)
         ]
+
+    def kept_in(self, frame: Frame) -> KeptNames:
+        kept = self.engine.kept
+        return kept.get(tuple(entry[:2] for entry in frame.path), NOTHING_KEPT) if kept else NOTHING_KEPT
 
     def read(self, frame: Frame, values: dict[str, Any], name: str) -> Any:
         if name in values:
@@ -273,13 +301,17 @@ class _ModelRun:
             values.update(zip((value.name for value in graph.inputs), given, strict=False))
             base = frame.graph.nodes.start(index, frame.base)
             inner = Frame(graph, frame.opsets, base, (*frame.path, (index, attribute, round_)), frame)
-            return self.inner(inner, values, arguments)
+            return returned((yield from self.inner(inner, values, arguments)))
+
+        def returned(results: list[Any]) -> list[Any]:
+            is_kept = self.kept_in(frame).holds(node)
+            return results if is_kept else [self.engine.retyped(result) for result in results]
 
         try:
             results = yield from control.run(KernelCall(node.operation, frame.opsets), enter, operands)
         except BAD_OPERANDS as error:
             raise KernelError.of(error) from error
-        return _fitted([self.engine.retyped(result) for result in results], node)
+        return _fitted(returned(results), node)
 
 
 def _fitted(results: list[Any], node: Node) -> list[Any]:

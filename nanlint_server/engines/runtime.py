@@ -20,6 +20,7 @@ from nanlint_server.engines.base import (
     bytes_of,
     output_names,
     site_of,
+    stored_elements,
 )
 from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.formats.onnx_binary.proto import to_proto
@@ -116,14 +117,7 @@ class RuntimeEngine(Engine):
 
 
 def _read(graph: Graph, values: Feeds, name: str) -> Any:
-    return values[name] if name in values else _elements(name, graph.initializers[name])
-
-
-def _elements(name: str, tensor: Tensor) -> Array:
-    array = tensor.array()
-    if array is None:
-        raise RunError(f"the elements of `{name}` are not in the file")
-    return array
+    return values[name] if name in values else stored_elements(name, graph.initializers[name])
 
 
 def _part_of(

@@ -104,11 +104,11 @@ class Node:
     """One op. An empty name among `inputs` or `outputs` is a slot left out.
 
     `broken` holds the text of a statement that did not parse. Its `outputs` are then the names that
-    could be made out, and it has no op.
+    could be made out, and it has no op. `kept` asks a transform to leave it in float32.
     """
 
     __slots__ = (
-        "attributes", "broken", "domain", "inputs", "key", "layout", "lowering", "name", "op",
+        "attributes", "broken", "domain", "inputs", "kept", "key", "layout", "lowering", "name", "op",
         "outputs", "overload",
     )  # fmt: skip
 
@@ -124,6 +124,7 @@ class Node:
         layout: Layout | None = None,
         lowering: Lowering | None = None,
         broken: str | None = None,
+        kept: bool = False,
     ) -> None:
         self.op = op
         self.inputs = inputs
@@ -135,6 +136,7 @@ class Node:
         self.layout = layout  # readers may leave it to `Parsed.layout`
         self.lowering = lowering
         self.broken = broken
+        self.kept = kept
         count = len(inputs)
         # The fields of `operation`. A plain tuple is quicker to make, and a model has thousands of nodes.
         self.key = (
@@ -195,6 +197,7 @@ class Value:
     broken: str | None = None
     alias: str = ""  # the name that callers and settings use for an input, where the format has one
     is_weight: bool = False  # an input that stands for a weight which the file does not hold
+    kept: bool = False  # as in `Node`
 
     @property
     def value(self) -> str:

@@ -11,14 +11,14 @@ from typing import Any
 
 from nanlint_server.engines.options import InputOptions
 from nanlint_server.errors import NanlintError
-from nanlint_server.settings.values import as_float, bounds, one_of, precision_name
+from nanlint_server.settings.values import as_float, bounds, one_of, patterns, precision_name
 
 _INPUT_OPTIONS = ("inputs", "ranges", "dims", "seed")
 PARITY_OPTIONS = (
-    "transform", "engine", "against", "tolerance", "cos_min", "max_abs", "max_rel", *_INPUT_OPTIONS,
+    "transform", "engine", "against", "tolerance", "cos_min", "max_abs", "max_rel", "keep", *_INPUT_OPTIONS,
 )  # fmt: skip
-CHECK_OPTIONS = ("ranges", "precision")
-PROBE_OPTIONS = ("precision", "budget", "witness", *_INPUT_OPTIONS)
+CHECK_OPTIONS = ("ranges", "precision", "keep")
+PROBE_OPTIONS = ("precision", "keep", "budget", "witness", *_INPUT_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class JobOptions(InputOptions):
     precision: str | None = None
     budget: float | None = None  # seconds
     witness: Path | None = None
+    keep: tuple[str, ...] = ()
 
 
 def read_options(given: Mapping[str, Any], allowed: Collection[str]) -> JobOptions:
@@ -65,6 +66,13 @@ def _word(what: str, value: object) -> str:
 
 def _precision(what: str, value: object) -> str:
     return precision_name(_word(what, value))
+
+
+def _patterns(what: str, value: object) -> tuple[str, ...]:
+    try:
+        return patterns(value)
+    except NanlintError as error:
+        raise NanlintError(f"{what}: {error}") from None
 
 
 def _number(wanted: str, accepts: Callable[[float], bool]) -> Callable[[str, object], float]:
@@ -123,6 +131,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "dims": _dims,
     "seed": _count,
     "precision": _precision,
+    "keep": _patterns,
     "budget": _number("a number of seconds above 0", lambda seconds: 0 < seconds < math.inf),
     "witness": _path,
 }

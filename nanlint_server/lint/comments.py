@@ -2,14 +2,24 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from nanlint_server.analysis.keep import Keep
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.syntax import Directive, Parsed
+from nanlint_server.ir.graph import Block, Graph, Item
 from nanlint_server.ir.source import Span, line_end, line_start
 from nanlint_server.rules.bad_setting import RULE
 from nanlint_server.rules.findings import Finding
-from nanlint_server.settings.comments import Ignore, IgnoreFile, Precision, Range, parse_directive
+from nanlint_server.settings.comments import (
+    Ignore,
+    IgnoreFile,
+    KeepStatement,
+    Precision,
+    Range,
+    parse_directive,
+)
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.values import no_input_for_range
 
@@ -20,6 +30,10 @@ class CommentSettings(NamedTuple):
     settings: Settings
     ignored: dict[str, list[Span]]  # by rule, the lines where it is off, in order
     findings: list[Finding]  # of comments that are not valid
+    kept: frozenset[int] = frozenset()  # the starts of the statements that have a `keep` comment
+
+    def keep(self, patterns: tuple[str, ...]) -> Keep:
+        return Keep(patterns, self.kept)
 
     def silences(self, finding: Finding) -> bool:
         lines, place = self.ignored.get(finding.rule), finding.statement or finding.span
@@ -41,6 +55,7 @@ def read_comments(parsed: Parsed) -> CommentSettings:
     precision, off = "", frozenset[str]()
     ignored: dict[str, list[Span]] = {}
     findings = []
+    kept: set[int] = set()
     for directive in parsed.directives:
         try:
             match parse_directive(directive.text):
@@ -48,6 +63,8 @@ def read_comments(parsed: Parsed) -> CommentSettings:
                     ranges[_input_name(parsed, name)] = low, high
                 case Precision(name):
                     precision = name
+                case KeepStatement():
+                    kept.update(_kept_starts(parsed, _covered_line(parsed.text, directive)))
                 case IgnoreFile(rules):
                     off |= rules
                 case Ignore(rules):
@@ -55,7 +72,38 @@ def read_comments(parsed: Parsed) -> CommentSettings:
                         ignored.setdefault(rule, []).append(_covered_line(parsed.text, directive))
         except NanlintError as error:
             findings.append(Finding(RULE.name, RULE.severity, directive.span, "", str(error)))
-    return CommentSettings(Settings(ignore=off, ranges=ranges, precision=precision), ignored, findings)
+    settings = Settings(ignore=off, ranges=ranges, precision=precision)
+    return CommentSettings(settings, ignored, findings, frozenset(kept))
+
+
+def _kept_starts(parsed: Parsed, line: Span) -> list[int]:
+    tops = (top for model in parsed.models for top in (model.graph, *(f.graph for f in model.functions)))
+    starts = [start for top in tops for start in _starts_on(parsed, top, 0, line)]
+    if not starts and not parsed.problems:
+        raise NanlintError(
+            "`keep` must stand on a node, an initializer or an input, or on the line above one"
+        )
+    return starts
+
+
+def _starts_on(parsed: Parsed, graph: Graph, base: int, line: Span) -> Iterator[int]:
+    """The statements on a line. One in a subgraph does not bring in the node that holds it."""
+    is_main = any(graph is model.graph for model in parsed.models)
+    for block in (graph.inputs, graph.values):
+        for value, start in _on_line(parsed, block, base, line):
+            if value.tensor or (is_main and block is graph.inputs):
+                yield start
+    for node, start in _on_line(parsed, graph.nodes, base, line):
+        inner = [at for _, held in node.attributes.graphs for at in _starts_on(parsed, held, start, line)]
+        yield from inner if inner and start < line.start else [start]
+
+
+def _on_line(parsed: Parsed, block: Block[Item], base: int, line: Span) -> Iterator[tuple[Item, int]]:
+    for index in reversed(range(bisect_right(block.starts, line.end - base))):
+        start = base + block.starts[index]
+        if start + parsed.layout(block[index], start).length <= line.start:
+            return
+        yield block[index], start
 
 
 def _input_name(parsed: Parsed, name: str) -> str:

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from nanlint_server.analysis.keep import matches_any, names_to_match
 from nanlint_server.formats.files import SourceFile
+from nanlint_server.formats.syntax import Parsed
 from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.model import Settings
-from nanlint_server.settings.values import no_input_for_range
+from nanlint_server.settings.values import no_input_for_range, quoted
 
 UNFINISHED_RULES = frozenset(name for name, rule in RULES.items() if rule.unfinished)
 
@@ -21,6 +23,18 @@ def lint_source(source: SourceFile, settings: Settings, linter: Linter | None = 
 
 def input_names(report: Report) -> list[str]:
     return [value.public_name for model in report.parsed.models for value in model.graph.inputs]
+
+
+def matched_patterns(patterns: Collection[str], parsed: Parsed) -> set[str]:
+    """The `keep` patterns that match some name in a file."""
+    names = [names_to_match(model) for model in parsed.models] if patterns else []
+    return {pattern for pattern in patterns if any(matches_any(pattern, each) for each in names)}
+
+
+def unmatched_patterns(patterns: Iterable[str], matched: Collection[str]) -> Iterator[str]:
+    for pattern in patterns:
+        if pattern not in matched:
+            yield f"the `keep` pattern {quoted(pattern)} matches no value, node or op"
 
 
 def unmatched_ranges(ranges: Iterable[str], inputs: Collection[str]) -> Iterator[str]:

@@ -53,7 +53,8 @@ class Linter:
     ) -> Report:
         comments = read_comments(parsed)
         settings = settings.merged(comments.settings)
-        assumptions = Assumptions(settings.ranges, dtypes.PRECISIONS.get(settings.precision, 0), weights)
+        precision = dtypes.PRECISIONS.get(settings.precision, 0)
+        assumptions = Assumptions(settings.ranges, precision, weights, comments.keep(settings.keep))
         report = Report(
             parsed, tuple(analyze(model, assumptions, self._memo, stop) for model in parsed.models), []
         )

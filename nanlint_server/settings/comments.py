@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.settings.rule_names import rule_name, words
-from nanlint_server.settings.values import bounds, one_of, precision_name
+from nanlint_server.settings.values import bounds, one_of, precision_name, quoted
 
-DIRECTIVES = ("range", "precision", "ignore", "ignore-file")
+DIRECTIVES = ("range", "precision", "keep", "ignore", "ignore-file")
 
 # A quoted name, the start of a remark, or a word.
 _TOKEN = re.compile(r'"((?:[^"\\]|\\.)*)"(?!\S)|(#|//|--(?!\S))|(\S+)')
@@ -23,6 +23,10 @@ class Precision(NamedTuple):
     name: str
 
 
+class KeepStatement:
+    pass
+
+
 class Ignore(NamedTuple):
     rules: frozenset[str]
 
@@ -31,11 +35,11 @@ class IgnoreFile(NamedTuple):
     rules: frozenset[str]
 
 
-def parse_directive(text: str) -> Range | Precision | Ignore | IgnoreFile:
+def parse_directive(text: str) -> Range | Precision | KeepStatement | Ignore | IgnoreFile:
     """Raises NanlintError for a bad one. A remark may follow, after `#`, `//` or `--`."""
     tokens = _tokens(text)
     if not tokens:
-        raise NanlintError("`nanlint:` needs one of `range`, `precision`, `ignore`, `ignore-file` after it")
+        raise NanlintError(f"`nanlint:` needs one of {', '.join(map(quoted, DIRECTIVES))} after it")
     keyword, rest = one_of(tokens[0], DIRECTIVES, "setting"), tokens[1:]
     if keyword == "range":
         if len(rest) != 3:
@@ -45,6 +49,13 @@ def parse_directive(text: str) -> Range | Precision | Ignore | IgnoreFile:
         if len(rest) != 1:
             raise NanlintError("`precision` takes one type, `f16` or `bf16`")
         return Precision(precision_name(rest[0]))
+    if keyword == "keep":
+        if rest:
+            raise NanlintError(
+                "`keep` marks the statement that it stands on; put a reason after `--`, "
+                "and a pattern in `keep` of a settings file"
+            )
+        return KeepStatement()
     rules = frozenset(map(rule_name, words(" ".join(rest))))
     if not rules:
         raise NanlintError(f"`{keyword}` needs a rule, as in `{keyword} broadcast-needs-expand`")

@@ -9,9 +9,9 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.rules.findings import Severity
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.rule_names import rule_name, words
-from nanlint_server.settings.values import LEVELS, bounds, is_unset, one_of, precision_name, quoted
+from nanlint_server.settings.values import LEVELS, bounds, is_unset, one_of, patterns, precision_name, quoted
 
-KEYS = ("select", "ignore", "precision", "ranges", "severity")
+KEYS = ("select", "ignore", "precision", "keep", "ranges", "severity")
 
 # These say that a file was not fully checked. Without them a narrow `select` would make it read as clean.
 _ALWAYS_SELECTED = frozenset({"syntax", "bad-setting", "bad-weights", "not-analysed"})
@@ -26,10 +26,11 @@ class Settings:
     precision: str = ""
     # The ranges and precision of flags. They outlast later merges, so a flag beats a comment in the file.
     pinned: "Settings | None" = None
+    keep: tuple[str, ...] = ()  # patterns; those of every source count
 
     def __hash__(self) -> int:
         tables = frozenset(self.severities.items()), frozenset(self.ranges.items())
-        return hash((self.select, self.ignore, tables, self.precision))
+        return hash((self.select, self.ignore, tables, self.precision, self.keep))
 
     def merged(self, over: "Settings") -> "Settings":
         """These settings with `over` on top. A rule that `over` asks for comes back on."""
@@ -45,6 +46,7 @@ class Settings:
             ranges={**self.ranges, **over.ranges, **(pinned.ranges if pinned else {})},
             precision=(pinned and pinned.precision) or over.precision or self.precision,
             pinned=pinned,
+            keep=tuple(dict.fromkeys((*self.keep, *over.keep))),
         )
 
     def severity_of(self, rule: str, default: Severity) -> Severity | None:
@@ -61,7 +63,10 @@ class Settings:
 
 
 def from_caller(
-    rules: Mapping[str, Iterable[str]], ranges: Mapping[str, tuple[float, float]], precision: str
+    rules: Mapping[str, Iterable[str]],
+    ranges: Mapping[str, tuple[float, float]],
+    precision: str,
+    keep: tuple[str, ...] = (),
 ) -> Settings:
     """Settings from flags or arguments. `rules` has `select` then `ignore`, as the caller spells them.
 
@@ -75,7 +80,7 @@ def from_caller(
         except NanlintError as error:
             raise NanlintError(f"{spelling}: {error}") from None
     select, ignore = chosen
-    return Settings(select, ignore, {}, ranges, precision, Settings(ranges=ranges, precision=precision))
+    return Settings(select, ignore, {}, ranges, precision, Settings(ranges=ranges, precision=precision), keep)
 
 
 def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
@@ -105,6 +110,7 @@ def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
     severities: dict[str, Any] = {}
     ranges = {}
     precision = ""
+    keep: tuple[str, ...] = ()
     for key, value in entries("", data):
         if key in rules:
             with noting(key):
@@ -115,6 +121,10 @@ def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
             for name, ends in entries(key, value):
                 with noting():
                     ranges[name] = bounds(name, ends)
+        elif key == "keep":
+            with noting(key):
+                # Lua sends an empty list as an empty table.
+                keep = () if value == {} else patterns(value)
         elif key == "severity":
             for rule, level in entries(key, value):
                 with noting(key):
@@ -123,5 +133,5 @@ def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
             with noting():
                 one_of(key, KEYS, "setting")
                 precision = precision_name(value)
-    settings = Settings(frozenset(rules["select"]), frozenset(rules["ignore"]), severities, ranges, precision)
-    return settings, messages
+    select, ignore = map(frozenset, rules.values())
+    return Settings(select, ignore, severities, ranges, precision, keep=keep), messages

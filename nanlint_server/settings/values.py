@@ -41,6 +41,19 @@ def precision_name(value: object) -> str:
     return one_of(value, PRECISIONS, "precision")
 
 
+def patterns(value: object) -> tuple[str, ...]:
+    """Globs, from a list or from one string. A name may hold commas and spaces, so none is split."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple | set | frozenset):
+        raise NanlintError(f"expected a list of patterns, not {quoted(value)}")
+    for item in items:
+        if not isinstance(item, str) or not item:
+            raise NanlintError(
+                f"expected a pattern such as `*norm*`, not {quoted(item) if item else 'nothing'}"
+            )
+    return tuple(dict.fromkeys(items))
+
+
 def is_unset(value: object) -> bool:
     """Whether an editor sent no table. Lua cannot tell an empty table from an empty list."""
     return value is None or value == []

@@ -1,14 +1,21 @@
 """Turns every float32 tensor into float16 or bfloat16, by plain rounding: nothing is clamped.
 
 An op that the opset does not define for the narrow type stays in float32, between casts. So do the
-ops on sequences and optionals, whose elements cannot be cast.
+ops on sequences and optionals, whose elements cannot be cast. Kept statements stay too, with a cast only
+where they meet the others.
 """
 
-from dataclasses import replace
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nanlint_server import limits
+from nanlint_server.analysis.keep import NOTHING_KEPT, Keep
+from nanlint_server.analysis.kept_statements import kept_statements
+from nanlint_server.analysis.result import Scope
+from nanlint_server.analysis.walk import analyze
+from nanlint_server.errors import NanlintError
 from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
@@ -24,7 +31,7 @@ from nanlint_server.transforms.editing import (
     with_subgraphs,
 )
 from nanlint_server.transforms.inline import inline_all, renamed
-from nanlint_server.transforms.knowledge import Knowledge
+from nanlint_server.transforms.keep_marks import marked_names
 from nanlint_server.transforms.opsets import raised
 from nanlint_server.transforms.schema import refused_slots
 from nanlint_server.words import counted
@@ -35,9 +42,12 @@ _TYPE_ATTRIBUTES = frozenset({"dtype", "output_dtype", "output_datatype", "outpu
 
 
 def halve(model: Model, dtype: int, weights: Loader = None) -> Transformed:
-    newer = raised(inline_all(model), _OPSETS[dtype])
-    halver = _Halver(newer.model, dtype, weights)
-    result = replace(newer.model, graph=halver.graph(newer.model.graph))
+    """`keep_marks.marked` tells it what the user asks to keep."""
+    flat = inline_all(model)
+    newer = raised(flat, _OPSETS[dtype])
+    keep = Keep() if newer.model is flat else Keep(results=marked_names(flat))
+    halver = _Halver(newer.model, dtype, weights, keep)
+    result = replace(newer.model, graph=halver.graph(halver.root, None))
     if dtype == dtypes.BFLOAT16 and 0 < result.ir_version < 4:
         # bfloat16 came with version 4, where an initializer among the inputs is no longer a constant.
         graph = result.graph
@@ -46,6 +56,8 @@ def halve(model: Model, dtype: int, weights: Loader = None) -> Transformed:
         inputs = Block(value for value in graph.inputs if value.name not in graph.initializers)
         result = replace(result, graph=replace(graph, inputs=inputs, values=values), ir_version=4)
     notes = list(newer.notes)
+    if halver.left:
+        notes.append(f"{counted(halver.left, 'op')} stayed in float32, as kept")
     if halver.untyped:
         count = counted(len(halver.untyped), "value")
         notes.append(f"{count} of unknown type, starting with `{halver.untyped[0]}`, got no Cast")
@@ -67,33 +79,83 @@ def _maps_sequences(node: Node, operands: list[Fact]) -> bool:
     return bool(control and control.first_passed == 0 and operands[0].container)
 
 
+@dataclass
+class _Widths:
+    """The values that one graph sees."""
+
+    scope: Scope
+    wide: set[str]  # those that kept statements define
+    twins: dict[str, str]  # each that was cast to the other width, and the result of that cast
+
+
 class _Halver:
-    def __init__(self, model: Model, dtype: int, weights: Loader) -> None:
+    def __init__(self, model: Model, dtype: int, weights: Loader, keep: Keep) -> None:
         self.opsets = model.opsets
         self.dtype = dtype
         self.weights = weights
-        self.knowledge = Knowledge(model)
+        analysis = analyze(model)
+        self.root = analysis.root
+        self.kept = kept_statements(analysis, keep)
+        self.left = 0
         self.names = Names([model])
         self.changed = 0
         self.overflowed: list[str] = []
         self.untyped: list[str] = []
 
-    def graph(self, graph: Graph) -> Graph:
+    def graph(self, scope: Scope, outer: _Widths | None, gives_half: bool = False) -> Graph:
+        """With `gives_half`, the outputs are narrow even where a kept statement defines them."""
+        graph, kept = scope.graph, self.kept.get(scope.path, NOTHING_KEPT)
+        widths = _Widths(scope, set(kept.defined), {})
+        if outer:
+            widths.wide |= outer.wide.intersection(graph.free_names)
+            widths.twins |= {name: outer.twins[name] for name in graph.free_names if name in outer.twins}
         inputs, outputs, values = (
-            Block(map(self.value, b)) for b in (graph.inputs, graph.outputs, graph.values)
+            Block(value if value.name in widths.wide else self.value(value) for value in block)
+            for block in (graph.inputs, graph.outputs, graph.values)
         )
-        nodes = Block(new for node in graph.nodes for new in self.node(node, graph))
-        return Graph(graph.name, inputs, outputs, values, nodes)
+        held: dict[int, dict[Graph, Scope]] = defaultdict(dict)
+        for child in scope.children:
+            held[child.holder][child.graph] = child
+        writer = NodeWriter(self.names, self.opsets, graph.name)
+        for index, node in enumerate(graph.nodes):
+            if len(held[index]) < len({inner for _, inner in node.attributes.graphs}):
+                raise NanlintError(f"the types inside `{node.value}` are unknown, so it cannot be converted")
+            if kept.holds(node):
+                writer.nodes.append(self.kept_node(node, widths, held[index], writer))
+            else:
+                read = tuple(self.in_width(name, False, widths, writer) for name in node.inputs)
+                writer.nodes += self.node(node, read, widths, held[index])
+        for index, value in enumerate(graph.outputs if gives_half else ()):
+            outputs[index] = replace(self.value(value), name=self.in_width(value.name, False, widths, writer))
+        return Graph(graph.name, inputs, outputs, values, Block(writer.nodes))
 
-    def graph_between_casts(self, graph: Graph) -> Graph:
+    def in_width(self, name: str, wide: bool, widths: _Widths, writer: NodeWriter) -> str:
+        """The name of a value in float32, or in the narrow type. One cast serves all its readers."""
+        if (name in widths.wide) == wide or not _is_float(widths.scope.fact(name)):
+            return name
+        if name not in widths.twins:
+            dtype = dtypes.FLOAT if wide else self.dtype
+            widths.twins[name] = writer.cast(name, dtype, self.names.fresh(f"{name}_{dtypes.NAMES[dtype]}"))
+        return widths.twins[name]
+
+    def kept_node(self, node: Node, widths: _Widths, held: dict[Graph, Scope], writer: NodeWriter) -> Node:
+        entry = entry_of(node)
+        self.left += not entry.literal and any(_is_float(widths.scope.fact(name)) for name in node.outputs)
+        takes_either = int(entry.casts or entry.reads_sizes)
+        read = (self.in_width(name, True, widths, writer) for name in node.inputs[takes_either:])
+        node = node.replace(inputs=(*node.inputs[:takes_either], *read), kept=False)
+        return with_subgraphs(node, lambda inner: self.graph(held[inner], widths))
+
+    def graph_between_casts(self, scope: Scope, outer: _Widths) -> Graph:
         """A subgraph whose inputs and outputs stay float32."""
+        graph = scope.graph
         inputs, outputs = (
-            [value for value in block if _is_float(self.knowledge.fact(graph, value.name))]
+            [value for value in block if _is_float(scope.fact(value.name))]
             for block in (graph.inputs, graph.outputs)
         )
         head, tail = (NodeWriter(self.names, self.opsets, graph.name) for _ in range(2))
         cast = {value.name: head.cast(value.name, self.dtype) for value in inputs}
-        narrow = renamed(self.graph(graph), cast)
+        narrow = renamed(self.graph(scope, outer, gives_half=True), cast)
         for index, value in enumerate(graph.outputs):
             if value in outputs:
                 wide = tail.cast(narrow.outputs[index].name, dtypes.FLOAT)
@@ -121,20 +183,23 @@ class _Halver:
             self.overflowed.append(name)
         return Tensor.of(narrow, tensor.name)
 
-    def node(self, node: Node, graph: Graph) -> list[Node]:
-        operands, results = (
-            [self.knowledge.fact(graph, n) for n in names] for names in (node.inputs, node.outputs)
-        )
+    def node(
+        self, node: Node, read: tuple[str, ...], widths: _Widths, held: dict[Graph, Scope]
+    ) -> list[Node]:
+        """A node that is not kept. `read` names its operands in the narrow type."""
+        operands, results = ([widths.scope.fact(n) for n in names] for names in (node.inputs, node.outputs))
+        node = node if read == node.inputs else node.replace(inputs=read)
         floats = [
             [slot for slot, fact in enumerate(facts) if _is_float(fact)] for facts in (operands, results)
         ]
         self.changed += any(floats)
         self.untyped += (n for n, fact in zip(node.outputs, results, strict=True) if n and not fact.dtype)
         refused = refused_slots(node, self.opsets, self.dtype, floats[0], floats[1])
-        if refused is None:  # an op of another domain, which is left to take the narrow type
-            return [with_subgraphs(node, self.graph)]
-        if entry_of(node).control and not any(refused) and not _maps_sequences(node, operands):
-            return [with_subgraphs(node, self.graph)]
+        # An op that has no schema is left to take the narrow type.
+        if refused is None or (
+            entry_of(node).control and not any(refused) and not _maps_sequences(node, operands)
+        ):
+            return [with_subgraphs(node, lambda inner: self.graph(held[inner], widths, gives_half=True))]
         if not any(floats) and not node.attributes.graphs:
             return [node]
         if not any(refused) and (narrow := self.narrowed(node, operands, results)):
@@ -150,7 +215,7 @@ class _Halver:
                 inputs[slot] = writer.cast(inputs[slot], dtypes.FLOAT)
         for slot in floats[1]:
             outputs[slot] = self.names.fresh(f"{outputs[slot]}_float")
-        wide = with_subgraphs(node, self.graph_between_casts)
+        wide = with_subgraphs(node, lambda inner: self.graph_between_casts(held[inner], widths))
         writer.nodes.append(wide.replace(inputs=tuple(inputs), outputs=tuple(outputs)))
         for slot in floats[1]:
             writer.cast(outputs[slot], self.dtype, into=node.outputs[slot])

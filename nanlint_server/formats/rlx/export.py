@@ -15,8 +15,10 @@ def standalone(model: Model) -> tuple[Model, dict[str, list[str]]]:
     types = {value.name: value.type for value in (*graph.inputs, *graph.values)}
     unknown = [node.value for node in graph.nodes if node.domain == DOMAIN]
 
+    kept = {value.name for value in graph.inputs if value.kept}
+
     def declared(name: str) -> Value:
-        return Value(names.get(name, name), types.get(name))
+        return Value(names.get(name, name), types.get(name), kept=name in kept)
 
     nodes = Block(node.replace(inputs=tuple(names.get(n, n) for n in node.inputs)) for node in graph.nodes)
     inputs, outputs = (

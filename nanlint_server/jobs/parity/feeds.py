@@ -71,6 +71,8 @@ def reproducing_flags(options: JobOptions, inputs: Inputs) -> str:
         words += _flag("--dim", f"{name}={size}")
     for name, (low, high) in options.ranges.items():
         words += _flag("--range", f"{name}={low!r}:{high!r}")
+    for pattern in options.keep:
+        words += _flag("--keep", pattern)
     return shlex.join(words)
 
 

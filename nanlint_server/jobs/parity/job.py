@@ -12,6 +12,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.dtypes import PRECISIONS
+from nanlint_server.jobs.keeping import keep_for, needs_half_transform
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.feeds import feeds_for, fixed_by, reproducing_flags, with_inputs_of
 from nanlint_server.jobs.parity.lockstep import Plan, RunSetup, compare_runs
@@ -25,6 +26,7 @@ from nanlint_server.settings.model import Settings
 from nanlint_server.settings.values import one_of
 from nanlint_server.transforms import TRANSFORMS, apply
 from nanlint_server.transforms.inline import inline
+from nanlint_server.transforms.keep_marks import marked
 from nanlint_server.words import counted
 
 
@@ -96,6 +98,10 @@ def parity_sources(
     )
     feeds = inputs.feeds, inputs.feeds if second is first else feeds_for(second, inputs)
     checks = _checks(options, len(sides))
+    keep, unmatched = keep_for(second.parsed, settings, options.keep)
+    halves = options.transform in PRECISIONS
+    notes += unmatched if halves else needs_half_transform(options.keep)
+    to_transform = marked(second.model, keep) if halves else second.model
     leader = first.with_model(inline(first.model))
     size = len(leader.model.graph.nodes)
     outcomes: list[ParityOutcome] = []
@@ -106,7 +112,7 @@ def parity_sources(
             tell(len(outcomes) * size + index, len(checks) * size, name)
 
         on_node(0)
-        done = apply(check.transform, second.model) if check.transform else None
+        done = apply(check.transform, to_transform) if check.transform else None
         follower = replace(second, model=inline((done or second).model), transform=check.transform or "")
         tolerance = tolerance_of(options, check.tolerance)
         # Only the default tolerance is widened for fusing, never one that the user named.

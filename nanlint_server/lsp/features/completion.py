@@ -69,7 +69,7 @@ def _settings(view: View, is_ours: bool, words: list[str], typed: str) -> Iterab
         is_start = typed and not words and "nanlint:".startswith(typed)
         return [Suggestion("nanlint:", Kind.Keyword, text="nanlint: ")] if is_start else []
     if not words:
-        return (Suggestion(name, Kind.Keyword, text=f"{name} ") for name in DIRECTIVES)
+        return (Suggestion(name, Kind.Keyword, text=name + " " * (name != "keep")) for name in DIRECTIVES)
     if words == ["precision"]:
         return (Suggestion(name, Kind.EnumMember) for name in PRECISIONS)
     if words == ["range"]:
