@@ -58,6 +58,8 @@ def nearest(value: float, dtype: int) -> float:
 
 def fitted(bounds: Bounds, dtype: int) -> Bounds:
     low, high, nan = bounds
+    if low != low or high != high:  # an end was worked out as Inf - Inf or 0 * Inf
+        return of_dtype(dtype)
     if dtype not in dtypes.INTEGERS:
         return Bounds(nearest(low, dtype), nearest(high, dtype), nan)
     least, most = dtypes.INTEGERS[dtype]

@@ -9,7 +9,7 @@ from nanlint_server.facts.bounds import ANYTHING, Bounds, hull, of_dtype
 from nanlint_server.facts.cells import array_key
 from nanlint_server.facts.mask_rows import MaskRow
 from nanlint_server.facts.relations import Relation
-from nanlint_server.facts.shapes import Differing, join_shapes
+from nanlint_server.facts.shapes import Differing, join_shapes, sizes_allow_empty
 from nanlint_server.facts.taints import Origin, Taint, join_taints
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, Shape
@@ -25,12 +25,13 @@ class Fact:
     A sequence or an optional has `container` set and describes its element.
     `clean`, where known, bounds the elements that no taint spoils. `zeros` broadcasts to a value that
     is no constant, and flags the elements that are 0 as long as its operands are finite. `booleans` does
-    the same for a boolean, with a class for each element.
+    the same for a boolean, with a class for each element. `occupied` is set where a tensor has elements
+    although its shape does not show that.
     """
 
     __slots__ = (
         "__weakref__", "booleans", "bounds", "clean", "container", "dtype", "fill", "items", "mask_rows",
-        "relation", "shape", "taints", "value", "zeros",
+        "occupied", "relation", "shape", "taints", "value", "zeros",
     )  # fmt: skip
 
     dtype: int
@@ -46,6 +47,7 @@ class Fact:
     zeros: Array | None
     booleans: Array | None
     mask_rows: tuple[MaskRow, ...]
+    occupied: bool
 
     @property
     def elements(self) -> Array | None:
@@ -55,6 +57,10 @@ class Fact:
     @property
     def is_constant(self) -> bool:
         return self.value is not None or self.fill is not None
+
+    @property
+    def may_be_empty(self) -> bool:
+        return not self.occupied and sizes_allow_empty(self.shape)
 
     def taint_from(self, origin: Origin) -> Taint | None:
         return next((taint for taint in self.taints if taint.origin == origin), None)
@@ -85,18 +91,20 @@ def fact(
     zeros: Array | None = None,
     booleans: Array | None = None,
     mask_rows: tuple[MaskRow, ...] = (),
+    occupied: bool = False,
 ) -> Fact:
     """The one object that stands for this knowledge."""
     spoiled = tuple(taint.key for taint in taints) if taints else ()
     plain = value is None and fill is None and zeros is None and booleans is None
     arrays = None if plain else tuple(map(array_key, (value, fill, zeros, booleans)))
-    key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean, mask_rows)
+    key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean, mask_rows, occupied)
     found = _interned.get(key)
     if found is None:
         found = Fact()
         found.dtype, found.shape, found.value, found.fill, found.items = dtype, shape, value, fill, items
         found.bounds, found.taints, found.relation, found.container = bounds, taints, relation, container
         found.clean, found.zeros, found.booleans, found.mask_rows = clean, zeros, booleans, mask_rows
+        found.occupied = occupied
         # Another thread may have made the same fact meanwhile, and must never see a half-filled one.
         with _interning:
             found = _interned.setdefault(key, found)
@@ -116,9 +124,10 @@ def join(a: Fact, b: Fact, differing: Differing) -> Fact:
     """One fact that covers two: the branches of an If, or the rounds of a loop."""
     if a is b:
         return a
-    taints = join_taints(a.taints, b.taints)
+    taints = join_taints(a.taints, b.taints, a.shape is not None and a.shape == b.shape)
     if not a.dtype or (b.dtype and a.container != b.container):
         return fact(taints=taints)
     bounds = hull([a.bounds, b.bounds]) if a.dtype == b.dtype else of_dtype(a.dtype)
     shape = join_shapes(a.shape, b.shape, differing)
-    return fact(a.dtype, shape, bounds=bounds, taints=taints, container=a.container)
+    occupied = sizes_allow_empty(shape) and not (a.may_be_empty or b.may_be_empty)
+    return fact(a.dtype, shape, bounds=bounds, taints=taints, container=a.container, occupied=occupied)

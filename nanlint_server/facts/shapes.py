@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Dim, Shape, Source
+from nanlint_server.ir.dims import Dim, Shape
 
 # None stands for a size, or for the whole shape, that is not known.
 PartialShape = tuple[Dim | None, ...] | None
@@ -42,12 +42,9 @@ def stretches_to(shape: Shape, target: Sequence[Dim | None]) -> bool:
     return len(shape) <= len(target) and not any(size != 1 and differ(size, full) for size, full in pairs)
 
 
-def may_be_empty(shape: Shape | None) -> bool:
-    """Sizes that are merely not worked out are taken to be at least 1, as named ones are."""
-    return any(
-        dims.high(size) < 1 or (dims.source_of(size) is Source.DATA and dims.low(size) < 1)
-        for size in shape or ()
-    )
+def sizes_allow_empty(shape: Shape | None) -> bool:
+    """Only the sizes of the graph's inputs are taken to be at least 1."""
+    return shape is None or any((size if isinstance(size, int) else size.low) < 1 for size in shape)
 
 
 def join_shapes(a: Shape | None, b: Shape | None, differing: Differing) -> Shape | None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from nanlint_server.facts.cells import UNSPOILED, array_key, certain, compressed, fit_together, summary, union
 from nanlint_server.facts.classes import FINITE, NON_FINITE
-from nanlint_server.facts.shapes import may_be_empty
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 
@@ -77,20 +76,26 @@ def merged(taints: Iterable[Taint | None]) -> list[Taint]:
     return list(by_origin.values())
 
 
-def unproven_if_empty(taints: list[Taint], shape: Shape | None) -> list[Taint]:
+def unproven_if_empty(taints: list[Taint], shape: Shape | None, may_be_empty: bool) -> list[Taint]:
+    """Cells still hold for such elements as there are."""
     if 0 in (shape or ()):
         return []
-    return [Taint(t.origin, t.kinds, 0, t.cells) for t in taints] if may_be_empty(shape) else taints
+    return [Taint(t.origin, t.kinds, 0, t.cells) for t in taints] if may_be_empty else taints
 
 
-def join_taints(a: Iterable[Taint], b: Iterable[Taint]) -> tuple[Taint, ...]:
+def join_taints(a: Iterable[Taint], b: Iterable[Taint], same_shape: bool) -> tuple[Taint, ...]:
     """What holds of a value that has either the one set of taints or the other."""
     left, right = ({taint.origin: taint for taint in side} for side in (a, b))
-    joint = []
-    for origin, taint in (left | right).items():
-        x, y = left.get(origin), right.get(origin)
-        if x and y:
-            joint.append(Taint(origin, x.kinds | y.kinds, x.proven and y.proven and x.proven | y.proven))
-        else:
-            joint.append(scattered(taint))
-    return tuple(joint)
+    return tuple(
+        either_taint(origin, left[origin], right[origin], same_shape)
+        if origin in left and origin in right
+        else scattered(taint)
+        for origin, taint in (left | right).items()
+    )
+
+
+def either_taint(origin: Origin, x: Taint, y: Taint, same_shape: bool) -> Taint:
+    cells = None
+    if x.cells is not None and y.cells is not None and fit_together([x.cells, y.cells]):
+        cells = np.asarray(x.cells | y.cells) if same_shape or x.cells.ndim == y.cells.ndim == 0 else None
+    return Taint(origin, x.kinds | y.kinds, x.proven and y.proven and x.proven | y.proven, cells)

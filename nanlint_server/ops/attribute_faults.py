@@ -102,9 +102,9 @@ def _through_operand(op: OpContext, birth: Birth, shape: Shape | None) -> Taint 
         return None
     known, spoiled_op = op[acts.operand], copy(op)
     everywhere = from_cells(birth.origin, np.array(NAN if is_nan else NON_FINITE))
-    taints = unproven_if_empty(merged([*known.taints, everywhere]), known.shape)
+    taints = unproven_if_empty(merged([*known.taints, everywhere]), known.shape, known.may_be_empty)
     operands = list(op.operands)
-    operands[acts.operand] = fact(known.dtype, known.shape, taints=tuple(taints))
+    operands[acts.operand] = fact(known.dtype, known.shape, taints=tuple(taints), occupied=known.occupied)
     spoiled_op.operands = tuple(operands)
     found = merged(op.entry.flow(spoiled_op, 0, shape))
     return next((taint for taint in found if taint.origin == birth.origin), None)

@@ -24,6 +24,7 @@ from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.class_tables import class_table
+from nanlint_server.ops.common.mask_rows import elementwise_rows, row_bounds
 from nanlint_server.ops.events import Birth
 from nanlint_server.ops.hazards import Hazard, LimitedDomain, StoredVariance, failing_at_zero, hazards_of
 from nanlint_server.ops.op_context import OpContext
@@ -168,6 +169,25 @@ def _by_bounds(op: OpContext, bounds: Bounds) -> Array | None:
     return np.array(classes)
 
 
+def _by_row(op: OpContext, shape: Shape | None) -> list[Taint]:
+    """The fault of a first or last row whose number is known at every size, such as position 0."""
+    if not op.entry.elementwise or op.entry.copies or not any(known.mask_rows for known in op.operands):
+        return []
+    for row in elementwise_rows(op, shape) if op.entry.mask_rows else ():
+        operands = [row_bounds(known, row) for known in op.value_operands]
+        if not all(classes_of(bounds) & FINITE for bounds in operands):
+            continue
+        kinds = classes_of(row.bounds)
+        poles = map(failing_at_zero, hazards_of(op))
+        if any(slot is not None and operands[slot][:2] == (0, 0) for slot in poles):
+            parts = tuple(classes_of(bounds) & FINITE for bounds in operands)
+            kinds = int(class_table(op, len(parts))[parts])
+        if kinds and not kinds & FINITE:
+            op.events.append(Birth(op.origin(), "always", kinds, from_zeros=True, row=row))
+            return [Taint(op.origin(), kinds, kinds)]
+    return []
+
+
 def from_bounds(op: OpContext, taints: list[Taint], bounds: Bounds, shape: Shape | None) -> list[Taint]:
     """The taints of a result that depends on the inputs, with what it is proven to hold for all of them."""
     taints = reassigned(op, taints, shape, folded=False) if taints else taints
@@ -175,12 +195,11 @@ def from_bounds(op: OpContext, taints: list[Taint], bounds: Bounds, shape: Shape
     cells = next((found for each in hazards if (found := _doomed_by(each, op, shape)) is not None), None)
     if cells is None and not any(taint.proven for taint in taints):
         cells = _by_bounds(op, bounds)
-    if cells is None or 0 in (shape or ()) or any(isinstance(event, Birth) for event in op.events):
+    if 0 in (shape or ()) or any(isinstance(event, Birth) for event in op.events):
         return taints
-    doomed = certain(cells)
-    taint = from_cells(op.origin(), np.where(doomed, cells, FINITE)) if doomed.any() else None
+    taint = None if cells is None else from_cells(op.origin(), np.where(certain(cells), cells, FINITE))
     if taint is None:
-        return taints
+        return taints + _by_row(op, shape)
     from_zeros = any(
         index is not None and op[index].zeros is not None for index in map(failing_at_zero, hazards)
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from nanlint_server.facts.fact import Fact
+from nanlint_server.facts.mask_rows import MaskRow
 from nanlint_server.facts.taints import Origin
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.dtypes import Array
@@ -50,6 +51,7 @@ class Birth(NamedTuple):
     replaces: tuple[Origin, ...] = ()  # the intended Infs that it takes over
     before: Array | None = None  # for "precision", the values as they were
     attribute: str = ""  # for "literal", the attribute that holds it, unless that is the node's result
+    row: MaskRow | None = None  # set where only a first or last row is known to be bad
 
 
 class LostOrigins(NamedTuple):
@@ -94,11 +96,15 @@ class Suspect(NamedTuple):
     detail: object = None
 
 
-class Swallowed(NamedTuple):
-    """This op makes finite again what a NaN or Inf had spoiled of runtime data."""
+class Contact(NamedTuple):
+    """What an op with a runtime operand does with the NaN or Inf of one origin.
+
+    It `spoils` runtime data, or only `meets` some, perhaps as a mask. It `absorbs` bad elements into
+    numbers, `tests` them, or `replaces` them with another operand's.
+    """
 
     origin: Origin
-    surely: bool
+    kind: Literal["spoils", "meets", "absorbs", "tests", "replaces"]
 
 
 class Alternatives(NamedTuple):
@@ -113,7 +119,7 @@ Event = (
     | Tolerated
     | Birth
     | LostOrigins
-    | Swallowed
+    | Contact
     | Alternatives
     | Suspect
     | Vanished

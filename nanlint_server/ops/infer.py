@@ -20,11 +20,18 @@ from nanlint_server.ops.broadcasts import stretch_of
 from nanlint_server.ops.common.bounds import bounds_of
 from nanlint_server.ops.common.checks import not_a_choice
 from nanlint_server.ops.common.float_sizes import float_size_items
-from nanlint_server.ops.common.flows import undecided, worth_following
+from nanlint_server.ops.common.flows import follow_fewer, undecided, worth_following
 from nanlint_server.ops.common.known_booleans import booleans_of
 from nanlint_server.ops.common.mask_rows import mask_rows_of
 from nanlint_server.ops.common.sizes import symbolic_fact
 from nanlint_server.ops.common.zeros import zeros_of
+from nanlint_server.ops.contacts import contacts
+from nanlint_server.ops.emptiness import (
+    has_empty_data,
+    result_may_be_empty,
+    unproven_by_empty_operand,
+    with_occupancy,
+)
 from nanlint_server.ops.events import (
     Birth,
     Failure,
@@ -92,8 +99,9 @@ def _is_in_opset(op: OpContext, schema: Schema) -> bool:
 
 
 def _unmodelled(op: OpContext) -> list[Fact]:
+    """Its results are taken to have elements if its operands have."""
     op.count_as_unmodelled()
-    return unknown_results(op)
+    return [known.replace(occupied=not has_empty_data(op)) for known in unknown_results(op)]
 
 
 def _results(op: OpContext) -> list[Fact]:
@@ -114,12 +122,17 @@ def _results(op: OpContext) -> list[Fact]:
     if not folded and entry.flow is None and _may_meet_nan(op):
         op.count_as_unmodelled()
     births, results = read_attributes(op), [UNKNOWN] * len(shapes)
+    if spoiled := any(operand.taints for operand in op.operands):
+        follow_fewer(op)
     for index, shape in enumerate(shapes):
         if op.results[index]:
             own = unfollowed(op, births, index, shape) if births else []
-            results[index] = (
+            found = (
                 _folded(op, index, shape, own, folded[index]) if folded else _computed(op, index, shape, own)
             )
+            results[index] = with_occupancy(op, index, found)
+    if spoiled or results[0].taints:
+        op.events += list(contacts(op, results))
     # They come last, since a node that has a birth is not searched for another.
     op.events += births
     if entry.notices:
@@ -164,8 +177,11 @@ def _completed(op: OpContext, index: int, partial_shape: PartialShape) -> Shape 
     )
 
 
-def _followed(op: OpContext, taints: list[Taint], shape: Shape | None) -> tuple[Taint, ...]:
-    return worth_following(unproven_if_empty(taints, shape), op.events) if taints else ()
+def _followed(op: OpContext, index: int, taints: list[Taint], shape: Shape | None) -> tuple[Taint, ...]:
+    if not taints:
+        return ()
+    may_be_empty = result_may_be_empty(op, index, shape)
+    return worth_following(unproven_if_empty(taints, shape, may_be_empty), op.events)
 
 
 def _folded(op: OpContext, index: int, shape: Shape | None, own: list[Taint], exact: Array) -> Fact:
@@ -177,13 +193,15 @@ def _folded(op: OpContext, index: int, shape: Shape | None, own: list[Taint], ex
         before = op[0].value if op.entry.casts and op[0].dtype in dtypes.FLOATS else exact
         op.events += vanished(before, values, op.environment.effective(dtype)) if before is not None else []
         taints = [] if found.bounds.finite else from_values(op, taints, values, shape, exact)
-    return known_fact(dtype, shape, values, _followed(op, taints, shape)) if taints else found
+    return known_fact(dtype, shape, values, _followed(op, index, taints, shape)) if taints else found
 
 
 def _inherited(op: OpContext, index: int, shape: Shape | None) -> list[Taint]:
     if not any(operand.taints for operand in op.operands):
         return []
-    return merged(op.entry.flow(op, index, shape)) if op.entry.flow else undecided(op)
+    if op.entry.flow is None:
+        return undecided(op)
+    return unproven_by_empty_operand(op, merged(op.entry.flow(op, index, shape)))
 
 
 def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) -> Fact:
@@ -200,7 +218,7 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
         )
     if own and any(taint.proven or not taint.origin.intended for taint in own):
         # The other rules take an attribute for a number, and cannot be trusted with such a fault.
-        return fact(dtype, shape, bounds=of_dtype(dtype), taints=_followed(op, taints, shape))
+        return fact(dtype, shape, bounds=of_dtype(dtype), taints=_followed(op, index, taints, shape))
     with suppress(TooComplex):
         if entry.sizes and not taints and (found := symbolic_fact(op, index, shape)):
             return found
@@ -212,7 +230,7 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
         taints = from_bounds(op, taints, bounds, shape)
     elif taints and is_float and op.dtypes[0] not in dtypes.FLOATS:
         taints = reassigned(op, taints, shape, folded=False)
-    followed, clean = _followed(op, taints, shape), None
+    followed, clean = _followed(op, index, taints, shape), None
     spoiled = any(operand.taints for operand in op.operands)
     if spoiled and not any(isinstance(event, Birth | LostOrigins) for event in op.events):
         clean = _clean_bounds(op, index, bool(followed))

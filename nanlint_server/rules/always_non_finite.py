@@ -2,11 +2,13 @@
 
 Typical cases are `x / 0`, a mask built as `(1 - mask) * -inf`, a softmax row that a constant mask hides
 entirely, the `Log` of an element that a constant mask makes 0, a quantisation scale of 0, and a stored
-variance below 0. Declared ranges count: with `range x -2 -1`, `Sqrt(x)` is one.
-A division by a runtime value is silent; `nanlint probe` looks for an input that breaks it.
+variance below 0. So is the `Log` of position 0 of a `Range`, at any length. Declared ranges count: with
+`range x -2 -1`, `Sqrt(x)` is one. A division by a runtime value is silent; `nanlint probe` looks for an input
+that breaks it.
 
-It is an error where the result is proven to reach an output, a warning where it may, and a hint where
-it is proven dropped. The fix depends on the op: a finite mask value, or a floor on the operand.
+It is an error where the result is proven to reach an output, a warning where it may or where a later op
+swallows it, and a hint where it is proven dropped. The fix depends on the op: a finite mask value, or a floor
+on the operand.
 """
 
 from collections.abc import Iterator
@@ -15,7 +17,7 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.bounds import magnitude
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.hazards import divided_scale
+from nanlint_server.ops.hazards import MaskedRow, divided_scale, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.births import Case, cases, ending, extent, operand_values
 from nanlint_server.rules.describe import kinds_text
@@ -41,11 +43,14 @@ def _is_mask(scope: Scope, name: str, depth: int = 6) -> bool:
 def _is_idiom(case: Case) -> bool:
     """Whether this is what healthy graphs do too, so that only a spoiled output makes it a fault.
 
-    They divide by masked zeros and select the result away, and scale a masked score by a runtime factor.
+    They divide by masked zeros and select the result away, scale a masked score by a runtime factor, and
+    clear the rows of a softmax that a mask hides.
     """
-    node = case.scope.graph.nodes[case.position]
-    scales = case.birth.tentative and not any(_is_mask(case.scope, name) for name in node.inputs)
-    return case.fate.verdict != "reaches" and (scales or case.birth.from_zeros)
+    node, birth = case.scope.graph.nodes[case.position], case.birth
+    scales = birth.tentative and not any(_is_mask(case.scope, name) for name in node.inputs)
+    in_part = not birth.everywhere and (birth.bad is None or birth.bad != birth.total)
+    clears_rows = case.fate.swallower and birth.replaces and hazard_in(entry_of(node), MaskedRow)
+    return case.fate.verdict != "reaches" and (scales or (in_part and bool(birth.from_zeros or clears_rows)))
 
 
 def _message(case: Case) -> str:

@@ -13,12 +13,14 @@ from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ops.common.mask_rows import row_bounds
 from nanlint_server.ops.events import Birth
 from nanlint_server.ops.hazards import MaskedRow, StoredVariance, hazard_in
-from nanlint_server.ops.resolved import entry_of, resolve
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import bounds_text, index_text, kinds_text, number_text
+from nanlint_server.rules.fates import Fate, fates
 from nanlint_server.rules.findings import Finding, Fix, Severity
-from nanlint_server.rules.provenance import Fate, fates, path_of
+from nanlint_server.rules.provenance import path_of
 from nanlint_server.rules.review import Review, shown
 
 
@@ -63,6 +65,8 @@ def cases(review: Review, cause: str) -> Iterator[Case]:
 
 def extent(birth: Birth) -> str:
     """Where the bad elements are and how many, as in " at [1,0] (2 of 6 elements)"."""
+    if birth.row:
+        return f" at the {'last' if birth.row.end else 'first'} position of axis {birth.row.axis}"
     if not birth.first:
         return ""
     if birth.bad is None or birth.total is None:
@@ -73,7 +77,14 @@ def extent(birth: Birth) -> str:
 
 
 def ending(case: Case) -> str:
-    verdict, output = case.fate
+    verdict, output, swallower, in_every_branch, broken = case.fate
+    if broken and verdict != "reaches":
+        return f"; it becomes a 0, which `{broken}` cannot take"
+    if swallower:
+        node = swallower[0].graph.nodes[swallower[1]]
+        return f"; it spoils runtime data, and the `{node.spelling}` that gives `{node.value}` hides that"
+    if verdict == "reaches" and in_every_branch:
+        return f"; every branch has such a fault, so one reaches the output `{output}`"
     if verdict == "reaches":
         return (
             f"; `{output}` is an output"
@@ -121,11 +132,12 @@ def operand_values(case: Case) -> str:
     for name, known in operands.items():
         label, dtype = shown(case.scope, name), case.scope.rounding(name)
         if entry.elementwise:
-            text = _element(known, dtype, index)
+            there = known.replace(bounds=row_bounds(known, case.birth.row)) if case.birth.row else known
+            text = _element(there, dtype, index)
             parts += [f"{label} is {text}"] if text else [f"{label} may be 0"] * case.birth.tentative
         elif variance and not known.taints:
             if name == node.inputs[variance.operand] and index and len(index) > 1:
-                epsilon = number_text(np.float32(resolve(node, case.scope.opsets).get("epsilon")))
+                epsilon = number_text(np.float32(case.scope.op(case.position).get("epsilon")))
                 parts.append(
                     f"the variance {label} is {_element(known, dtype, index[1:2])} and epsilon is {epsilon}"
                 )

@@ -3,9 +3,11 @@
 Constants are folded in their own type, so the rule covers `1 / 0`, `Log(0)` and `Sqrt(-1)`, and also a
 product or a `Cast` that overflows a half float.
 
-It is an error where the result is proven to reach an output, a warning where it may, and a hint where
-it is proven dropped, as when a `Where` selects it away. Ops that only pass it on are the finding's
-path, not findings of their own. The fix guards the operand.
+It is an error where the result is proven to reach an output, or where every branch of an `If` has such a
+fault. It is a warning where it may reach one, and where it is swallowed: it spoils runtime data, and a later
+op makes that finite and wrong, as `Relu(x + Log(0))` does. It is a hint where it is dropped: it is selected
+away, or it is an Inf that masks only part of a value. Ops that only pass it on are the finding's path, not
+findings of their own. The fix guards the operand.
 """
 
 from collections.abc import Iterator

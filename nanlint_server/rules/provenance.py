@@ -1,49 +1,29 @@
-"""Where a NaN or Inf ends up, and the statements on its way."""
+"""The statements on the way of a NaN or Inf."""
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.taints import Origin
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.ops.events import Birth, LostOrigins
+from nanlint_server.ops.events import Birth
 from nanlint_server.ops.hazards import StoredVariance, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import kinds_text, number_text
-from nanlint_server.rules.findings import PathStep, Severity
+from nanlint_server.rules.fates import Fate
+from nanlint_server.rules.findings import PathStep
 from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.review import Review
 
 _CAUSES = 6
 
 
-class Fate(NamedTuple):
-    verdict: Literal["reaches", "undecided", "dropped"]
-    output: str = ""
-
-    def severity(self, intended: bool) -> Severity:
-        if self.verdict == "reaches":
-            return "error"
-        return "warning" if self.verdict == "undecided" and not intended else "hint"
-
-
 class Definition(NamedTuple):
     scope: Scope
     site: Site
     name: str
-
-
-def fates(review: Review) -> dict[Origin, Fate]:
-    """For every origin that is not proven dropped."""
-    root = review.analysis.root
-    found = {origin: Fate("undecided") for *_, lost in review.events(LostOrigins) for origin in lost.origins}
-    for value in reversed(root.graph.outputs):
-        for taint in root.fact(value.name).taints:
-            if taint.proven or found.get(taint.origin, Fate("dropped")).verdict != "reaches":
-                found[taint.origin] = Fate("reaches" if taint.proven else "undecided", value.name)
-    return found
 
 
 def trail(scope: Scope, name: str, origin: Origin) -> Iterator[Definition]:
@@ -113,6 +93,15 @@ def _note(place: Definition) -> str:
     return "holds 0" if known.value is not None and not known.value.all() else "is a constant"
 
 
+def _way(review: Review, origin: Origin, fate: Fate) -> list[Definition]:
+    """From a culprit to the output that it spoils, or to the operand of the op that swallows it."""
+    end = (review.analysis.root, fate.output) if fate.output else None
+    if fate.swallower:
+        scope, index = fate.swallower
+        end = _spoiled_operand(scope, scope.graph.nodes[index], origin)
+    return list(trail(*end, origin))[::-1] if end else []
+
+
 def path_of(review: Review, scope: Scope, site: Site, birth: Birth, fate: Fate) -> tuple[PathStep, ...]:
     item = site.item
     # Constant operands have no part in a fault that an attribute holds.
@@ -124,13 +113,17 @@ def path_of(review: Review, scope: Scope, site: Site, birth: Birth, fate: Fate) 
     culprit = Waypoint(
         site, item.value, f"{'holds' if birth.cause == 'literal' else 'gives'} {kinds_text(birth.kinds)}"
     )
-    places = list(trail(review.analysis.root, fate.output, birth.origin))[::-1] if fate.output else []
+    places = _way(review, birth.origin, fate)
     passed = [place for place in places if _named(place) and place.site.item.value != item.value]
     carriers = [
         Waypoint(p.site, p.name, f"`{getattr(p.site.item, 'spelling', '')}` passes it on") for p in passed
     ]
     output = None
-    if passed and passed[-1] is places[-1]:
+    if fate.swallower:
+        end = fate.swallower[0].site(fate.swallower[1])
+        note = f"`{getattr(end.item, 'spelling', '')}` makes it finite again"
+        carriers.append(Waypoint(end, end.item.value, note))
+    elif passed and passed[-1] is places[-1]:
         output = carriers.pop()._replace(
             note=f"this output {'is' if fate.verdict == 'reaches' else 'may be'} spoiled"
         )

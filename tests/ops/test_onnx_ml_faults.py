@@ -48,19 +48,19 @@ def classified(attributes, transform):
 @pytest.mark.parametrize(
     ("source", "body", "severity"),
     [
-        ("Sqrt(minus)", f"y = {IMPUTER}(bad)", "hint"),
+        ("Sqrt(minus)", f"y = {IMPUTER}(bad)", "warning"),
         ("Log(zero)", f"y = {IMPUTER}(bad)", "error"),
-        ("Sqrt(minus)", f"y = {tree()}(bad)", "hint"),
+        ("Sqrt(minus)", f"y = {tree()}(bad)", "warning"),
         ("Log(zero)", "y = ml.Scaler<offset = [0.0], scale = [2.0]>(bad)", "error"),
         ("Log(zero)", 'y = ml.Normalizer<norm = "L2">(bad)', "error"),
-        ("Log(zero)", "y = ml.Binarizer(bad)", "hint"),
+        ("Log(zero)", "y = ml.Binarizer(bad)", "warning"),
         ("Log(zero)", f"y = {NAMED}(bad)", "error"),
         ("Sqrt(minus)", classified(LINEAR, "LOGISTIC"), "error"),
         ("Log(zero)", classified(LINEAR, "NONE"), "error"),
         ("Log(zero)", classified(LINEAR, "SOFTMAX"), "error"),
         ("Log(zero)", classified(LINEAR, "PROBIT"), "error"),
         # The logistic function of -Inf is 0, but Infs of both signs add up to NaN.
-        ("Log(zero)", classified(LINEAR, "LOGISTIC"), "hint"),
+        ("Log(zero)", classified(LINEAR, "LOGISTIC"), "warning"),
         ("Log(zero)", classified(MIXED, "LOGISTIC"), "error"),
         ("Sqrt(minus)", f"y, scores = ml.LinearClassifier<{LINEAR}>(bad)", "warning"),
         ("Sqrt(minus)", f'y = ml.SVMRegressor<{SVM}, n_supports = 1, kernel_type = "RBF">(bad)', "error"),
@@ -69,7 +69,7 @@ def classified(attributes, transform):
         (
             "Sqrt(minus)",
             "y = ml.LabelEncoder<keys_floats: floats = [nan], values_floats = [1.0]>(bad)",
-            "hint",
+            "warning",
         ),
         ("Sqrt(minus)", "y = ml.LabelEncoder<keys_floats = [0.0], values_floats = [1.0]>(bad)", "warning"),
         ("Sqrt(minus)", "y = ml.OneHotEncoder<cats_int64s = [1]>(bad)", "warning"),
@@ -100,7 +100,11 @@ def test_the_model_that_turns_a_written_inf_into_nan_takes_the_blame():
             "error",
             "`offset` of `Scaler` holds +Inf",
         ),
-        (f"s = ml.Scaler<offset = [0.0, nan], scale = [1.0, 1.0]>(x) y = {IMPUTER}(s)", "hint", "no output"),
+        (
+            f"s = ml.Scaler<offset = [0.0, nan], scale = [1.0, 1.0]>(x) y = {IMPUTER}(s)",
+            "warning",
+            "the `Imputer` that gives `y` hides that",
+        ),
         (f"l, s = ml.LinearClassifier<{LINEAR.replace('4.0', 'nan')}>(x) y = {NAMED}(s)", "error", "at [3]"),
         (
             "y = ml.LinearRegressor<coefficients = [1.0, 1.0], intercepts: floats = [nan]>(x)",

@@ -45,13 +45,37 @@ def graph(body):
         "l = Log(zero)  # expect: warning non-finite-fold; a = Add(x, l); y = Clip(a, , one)",
         # It also passes over a NaN beside numbers.
         "n = Neg(some); r = Sqrt(n)  # expect: warning non-finite-fold; y = ReduceMax(r)",
+        # Swallowed: the output is finite, and wrong.
+        "l = Log(zero)  # expect: warning non-finite-fold; a = Add(x, l); y = Relu(a)",
+        "l = Log(zero)  # expect: warning non-finite-fold; y = Div(x, l)",
+        "d = Reciprocal(some)  # expect: warning non-finite-fold; y = Div(x, d)",
+        "l = Log(zero)  # expect: warning non-finite-fold; a = Add(x, l); y = Max(a, x)",
+        "l = Log(zero)  # expect: warning non-finite-fold; a = Add(x, l); y = Less(a, x)",
+        "l = Log(zero)  # expect: warning non-finite-fold; a = Add(x, l); y = ArgMax(a)",
+        "r = Sqrt(minus)  # expect: warning non-finite-fold; y = Greater(x, r)",
+        "l = Log(zero)  # expect: warning non-finite-fold; "
+        "a = Add(x, l); b = Concat<axis = 1>(a, x); y = Sigmoid(b)",
+        "n = Neg(some); r = Sqrt(n)  # expect: warning non-finite-fold; "
+        "i = ArgMax(x); g = Gather(r, i); t = IsNaN(g); y = Where(t, zero, g)",
+        "d = Div(x, some)  # expect: warning always-non-finite; "
+        "a = Abs(d); i = Neg(low); f = Less(a, i); y = Where(f, d, zero)",
+        "d = Div(x, some)  # expect: warning always-non-finite; "
+        "a = Sub(d, d); f = Equal(a, zero); b = Not(f); y = Where(b, zero, d)",
+        "r = Sqrt(minus)  # expect: warning non-finite-fold; "
+        "a = Add(x, r); n = IsNaN(a); y = Where(n, zero, a)",
+        "r = Sqrt(minus)  # expect: warning non-finite-fold; "
+        "a = Add(x, r); n = Equal(a, a); y = Where(n, a, zero)",
+        "d = Div(x, zero)  # expect: warning always-non-finite; "
+        "n = IsNaN(d); i = IsInf(d); b = Or(n, i); y = Where(b, zero, d)",
+        "d = Div(x, zero)  # expect: warning always-non-finite; "
+        "n = IsNaN(d); a = Where(n, zero, d); y = Clip(a, minus, one)",
         # Proven dropped.
+        "l = Log(zero)  # expect: hint non-finite-fold; y = Max(x, l)",
+        "l = Log(zero)  # expect: hint non-finite-fold; a = Add(x, l); r = Relu(a); y = Shape(r)",
+        "l = Log(zero)  # expect: hint non-finite-fold; a = Add(x, l); r = Relu(a); y = Neg(x)",
+        "l = Log(zero)  # expect: hint non-finite-fold; a = Where(keep, x, l); y = Exp(a)",
         "n = Mul(x, some); d = Div(x, n)  # expect: hint always-non-finite; "
         "e = Equal(n, zero); y = Where(e, zero, d)",
-        "d = Div(x, some)  # expect: hint always-non-finite; "
-        "a = Abs(d); i = Neg(low); f = Less(a, i); y = Where(f, d, zero)",
-        "d = Div(x, some)  # expect: hint always-non-finite; "
-        "a = Sub(d, d); f = Equal(a, zero); b = Not(f); y = Where(b, zero, d)",
         "l = Log(some)  # expect: hint non-finite-fold; "
         "a = Add(x, l); f = Less(a, minus); y = Where(f, minus, a)",
         "r = Unsqueeze(second, last); a = Where(r, low, scores); "
@@ -63,13 +87,6 @@ def graph(body):
         "d = Div(x, some)  # expect: hint always-non-finite; y = Where(second, zero, d)",
         "d = Div(x, some)  # expect: hint always-non-finite; y = Slice(d, i0, i1, last)",
         "d = Div(x, zero)  # expect: hint always-non-finite; y = Shape(d)",
-        "r = Sqrt(minus)  # expect: hint non-finite-fold; a = Add(x, r); n = IsNaN(a); y = Where(n, zero, a)",
-        "r = Sqrt(minus)  # expect: hint non-finite-fold; "
-        "a = Add(x, r); n = Equal(a, a); y = Where(n, a, zero)",
-        "d = Div(x, zero)  # expect: hint always-non-finite; "
-        "n = IsNaN(d); i = IsInf(d); b = Or(n, i); y = Where(b, zero, d)",
-        "d = Div(x, zero)  # expect: hint always-non-finite; "
-        "n = IsNaN(d); a = Where(n, zero, d); y = Clip(a, minus, one)",
         "l = Log(some)  # expect: hint non-finite-fold; i = Cast<to = 7>(l); y = Where(second, i0, i)",
         # Healthy.
         "y = Div(x, scale)",

@@ -109,7 +109,14 @@ def sum_of_products(op: OpContext, fewest: float, most: float, summed: tuple[int
     if op.rounding not in dtypes.FLOATS:
         return total(term, fewest, most, op.rounding)
     term = hull([term, fitted(term, accumulator(op))])
-    if weights is None or summed is None or not weights.size or not term.finite or not fewest:
+    if (
+        weights is None
+        or summed is None
+        or not weights.size
+        or not term.finite
+        or is_empty(term)
+        or not fewest
+    ):
         return total(term, fewest, most, op.rounding)
     with np.errstate(all="ignore"):
         wide = weights if weights.itemsize >= 4 else weights.astype(np.float32)

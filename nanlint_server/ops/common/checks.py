@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nanlint_server.facts.shapes import differ, may_be_empty
+from nanlint_server.facts.shapes import differ
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.dtypes import Array
@@ -65,7 +65,7 @@ def check_choice(op: OpContext, attribute: str, choices: Sequence[str]) -> None:
 
 def known_elements(op: OpContext, slot: int) -> Array | None:
     """A constant's elements, in an array that broadcasts to it, if it surely has any."""
-    return None if may_be_empty(op[slot].shape) else op[slot].elements
+    return None if op[slot].may_be_empty else op[slot].elements
 
 
 def outside(numbers: Array | None, low: float, high: float) -> int | None:

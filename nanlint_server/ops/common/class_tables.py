@@ -96,7 +96,9 @@ Combine = Callable[[OpContext, list[ElementClasses]], ElementClasses]
 def _by_kernel(op: OpContext, parts: list[ElementClasses]) -> ElementClasses:
     if len(parts) == 1 and not op.entry.broadcast:
         mapped = class_table(op, 1)[parts[0].bad]
-        return ElementClasses(mapped & NON_FINITE, mapped & FINITE | parts[0].rest)
+        return ElementClasses(
+            mapped & NON_FINITE, mapped & FINITE | is_set(parts[0].rest, ANY_CLASS) * UNSPOILED
+        )
     return reduce(partial(combined, class_table(op, 2)), parts)
 
 

@@ -27,6 +27,8 @@ from nanlint_server.ops.events import Event, LostOrigins
 from nanlint_server.ops.op_context import OpContext
 
 FlowRule = Callable[[OpContext, int, Shape | None], Iterable[Taint | None]]
+# An op may drop some origins, so more go in than can come out.
+_SPARE = 3
 
 
 class Flow(NamedTuple):
@@ -103,9 +105,30 @@ def undecided(op: OpContext) -> list[Taint]:
     return merged(scattered(taint, 0, NON_FINITE) for operand in op.operands for taint in operand.taints)
 
 
+def _rank(taint: Taint) -> tuple[bool, bool]:
+    return not taint.proven, taint.origin.intended
+
+
+def follow_fewer(op: OpContext) -> None:
+    """Takes from the operands the origins that no result has room for, before each costs a pass over all."""
+    taints = [taint for operand in op.operands for taint in operand.taints]
+    if len(taints) <= _SPARE * limits.ORIGINS:
+        return
+    origins = tuple(dict.fromkeys(taint.origin for taint in sorted(taints, key=_rank)))
+    kept, lost = set(origins[: _SPARE * limits.ORIGINS]), origins[_SPARE * limits.ORIGINS :]
+    if lost:
+        op.events.append(LostOrigins(lost))
+        op.operands = tuple(
+            known.replace(taints=tuple(t for t in known.taints if t.origin in kept), clean=None)
+            if known.taints
+            else known
+            for known in op.operands
+        )
+
+
 def worth_following(taints: list[Taint], events: list[Event]) -> tuple[Taint, ...]:
     """The taints worth following. A mask that has been mixed into other values can prove nothing more."""
-    ranked = sorted(taints, key=lambda taint: (not taint.proven, taint.origin.intended))
+    ranked = sorted(taints, key=_rank)
     useful = [
         t for t in ranked if not t.origin.intended or t.proven or t.cells is not None or t.kinds != NON_FINITE
     ]

@@ -39,7 +39,7 @@ def booleans_in(condition: Fact) -> Array:
     return np.array(EITHER) if condition.booleans is None else condition.booleans
 
 
-def _classes(operand: Fact) -> Array:
+def element_classes(operand: Fact) -> Array:
     """What each element of a float operand may be."""
     if operand.elements is not None:
         return compressed(classify(operand.elements))
@@ -59,7 +59,7 @@ def tested_booleans(op: OpContext, shape: Shape | None) -> Array | None:
     placed = any(operand.taints or operand.zeros is not None for operand in op.operands)
     if not placed or op[0].dtype not in dtypes.FLOATS:
         return None
-    parts = tuple(map(_classes, op.operands))
+    parts = tuple(map(element_classes, op.operands))
     return class_table(op, len(parts))[parts] if fit_together(parts) else None
 
 

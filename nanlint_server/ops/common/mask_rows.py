@@ -31,6 +31,11 @@ def elementwise_rows(op: OpContext, shape: Shape | None) -> list[MaskRow]:
     return [_computed(op, *place) for place in places]
 
 
+def row_bounds(known: Fact, place: MaskRow) -> Bounds:
+    """The bounds of a tensor in the row that `place` is."""
+    return next((row.bounds for row in known.mask_rows if row[:2] == place[:2]), known.bounds)
+
+
 def _computed(op: OpContext, axis: int, end: int) -> MaskRow:
     narrowed = {}
     for index, operand in enumerate(op.operands):

@@ -122,7 +122,7 @@ def moved_cells(
         return None
 
 
-def _keeps(op: OpContext, operand: int) -> bool:
+def keeps_operand(op: OpContext, operand: int) -> bool:
     move = op.entry.move
     return bool(move and (move.keeps_operand(op, operand) if move.keeps_operand else move.keeps_all))
 
@@ -136,7 +136,8 @@ def moved_flow(op: OpContext, index: int, result: Shape | None) -> Iterator[Tain
         taints = {i: op[i].taint_from(origin) for i in data}
         cells = {i: cells_of(taint) for i, taint in taints.items()}
         proven = next(
-            (taint.proven for i, taint in taints.items() if taint and taint.proven and _keeps(op, i)), 0
+            (taint.proven for i, taint in taints.items() if taint and taint.proven and keeps_operand(op, i)),
+            0,
         )
         moved = moved_cells(op, cells, index, result, UNSPOILED)
         if moved is None:

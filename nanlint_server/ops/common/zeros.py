@@ -12,6 +12,7 @@ from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.common.masked_zeros import zeros_by_classes
 from nanlint_server.ops.common.moves import adds_zeros, moved_cells, moved_operands
 from nanlint_server.ops.op_context import OpContext
 
@@ -40,6 +41,7 @@ def zero_flags(known: Fact) -> Array:
 def zeros_of(op: OpContext, shape: Shape | None) -> Array | None:
     """Flags that broadcast to an op's first result, or None if no element is known to be 0."""
     found = op.entry.zeros(op, shape) if op.entry.zeros else None
+    found = zeros_by_classes(op) if found is None else found
     return compressed(np.asarray(found)) if found is not None and found.any() else None
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nanlint_server.facts.cells import aligned, all_along, any_along, certain, is_set, only, summary
 from nanlint_server.facts.classes import FINITE, INF, NAN, NEG_INF, NON_FINITE, POS_INF
-from nanlint_server.facts.shapes import may_be_empty
+from nanlint_server.facts.shapes import sizes_allow_empty
 from nanlint_server.facts.taints import Taint, cells_of, from_cells, scattered
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
@@ -64,7 +64,7 @@ def _may_be_spoiled(flow: Flow, source: ProjectionSource) -> bool:
 
 
 def _may_be_zero(size: Size) -> bool:
-    return size is not None and may_be_empty((size,))
+    return size is not None and sizes_allow_empty((size,))
 
 
 def _is_proven(

@@ -8,7 +8,7 @@ from nanlint_server.facts.bounds import Bounds, magnitude, multiply, total, wide
 from nanlint_server.facts.cells import all_along, any_along, cells_where, certain, is_set, spread
 from nanlint_server.facts.classes import NAN, NON_FINITE
 from nanlint_server.facts.fact import ABSENT
-from nanlint_server.facts.shapes import PartialShape, differ, may_be_empty
+from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.bounds import biased, zero_if_absent
@@ -61,7 +61,7 @@ def _check_weights(op: OpContext) -> None:
 def _shape(op: OpContext) -> PartialShape:
     _check_attributes(op)
     # Empty weights stand for a product that is left out. Their scales are then not read.
-    if not may_be_empty(op[_WEIGHTS].shape):
+    if not op[_WEIGHTS].may_be_empty:
         _check_weights(op)
     check_shape(op, _BIAS, "a bias for each column", (op.get("N"),))
     data = op.ranked(_DATA, 1)
@@ -123,7 +123,7 @@ def _along_columns(flow: Flow) -> Taint | None:
 def _flow(flow: Flow) -> Taint | None:
     if flow.operand == _BIAS:
         return flow.in_place()
-    if may_be_empty(flow.op[_WEIGHTS].shape):
+    if flow.op[_WEIGHTS].may_be_empty:
         return flow.undecided()
     return _along_rows(flow) if flow.operand == _DATA else _along_columns(flow)
 

@@ -18,7 +18,6 @@ from nanlint_server.ops.common.elementwise import BROADCASTING, UNARY, define_le
 from nanlint_server.ops.common.monotone import ABOUT_ONE, EXP, Monotone
 from nanlint_server.ops.common.shapes import broadcast_shape
 from nanlint_server.ops.common.sizes import elementwise_sizes
-from nanlint_server.ops.common.zeros import keeps_zeros
 from nanlint_server.ops.entry import ActsOn
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, reserve_joint
@@ -173,7 +172,6 @@ _activation(
     lambda call, x: np.maximum(x, 0),
     bounds=Monotone(lambda x: max(x, 0), exact=True),
     sizes=elementwise_sizes(lambda a: dims.maximum(a, 0)),
-    zeros=keeps_zeros,
 )
 _activation(
     "LeakyRelu",

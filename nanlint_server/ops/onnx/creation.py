@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from nanlint_server import limits
-from nanlint_server.facts.bounds import Bounds, hull, magnitude
+from nanlint_server.facts.bounds import Bounds, add, hull, magnitude, negated
 from nanlint_server.facts.fact import UNKNOWN, Fact, fact
-from nanlint_server.facts.mask_rows import FIRST_ROW, MaskRow
+from nanlint_server.facts.mask_rows import FIRST_ROW, LAST_ROW, MaskRow
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import unproven_if_empty
 from nanlint_server.ir import dims, dtypes
@@ -81,9 +81,9 @@ def _literal(op: OpContext, shape: Shape | None, values: Array | None, fills: bo
         shape = None
     found, events = literal(op.dtypes[0], shape, values, op.origin, op.environment)
     op.events += events
-    return (
-        found.replace(taints=tuple(unproven_if_empty(list(found.taints), shape))) if found.taints else found
-    )
+    if not found.taints:
+        return found
+    return found.replace(taints=tuple(unproven_if_empty(list(found.taints), shape, found.may_be_empty)))
 
 
 define(
@@ -184,6 +184,14 @@ def _range_bounds(op: OpContext) -> Bounds:
     )
 
 
+def _range_ends(op: OpContext, shape: Shape | None) -> list[MaskRow]:
+    start, limit, delta = (operand.bounds for operand in op.operands)
+    rows = [MaskRow(-1, FIRST_ROW, start)]
+    if op.dtypes[0] in dtypes.INTEGERS and delta.low == delta.high and abs(delta.low) == 1:
+        rows.append(MaskRow(-1, LAST_ROW, add(limit, negated(delta))))
+    return rows
+
+
 define(
     "Range",
     counts=True,
@@ -192,9 +200,7 @@ define(
     wide=True,
     bounds=_range_bounds,
     flow=may_pass,
-    mask_rows=lambda op, shape: (
-        [MaskRow(-1, FIRST_ROW, op[0].bounds)] if op.dtypes[0] in dtypes.INTEGERS else []
-    ),
+    mask_rows=_range_ends,
     examples=["Range(1, 8, 3)", "Range(2.0, 0.5, -0.5)"],
 )
 

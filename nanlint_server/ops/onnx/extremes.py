@@ -12,13 +12,13 @@ from nanlint_server.facts.classes import NAN
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.dims import Dim
+from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.checks import may_be_single
 from nanlint_server.ops.common.class_tables import NO_CLASS, ElementClasses, by_classes, combined, table_of
 from nanlint_server.ops.common.elementwise import BROADCASTING, UNARY, at_joint_shape, define_legacy
 from nanlint_server.ops.common.sizes import elementwise_sizes
-from nanlint_server.ops.common.zeros import zero_if_all_are
+from nanlint_server.ops.common.zeros import keeps_zeros, zero_if_all_are, zero_where_masked
 from nanlint_server.ops.entry import EVERY, Entry, Role
 from nanlint_server.ops.kernels import KernelCall
 from nanlint_server.ops.op_context import OpContext
@@ -123,6 +123,13 @@ def _no_inf_at_open_end(op: OpContext) -> bool:
     return not any(bound is ABSENT and end == unbounded for bound, end, unbounded in ends)
 
 
+def _clip_zeros(op: OpContext, shape: Shape | None) -> Array | None:
+    low, high = _clip_bound(op, 1), _clip_bound(op, 2)
+    if low.nan or high.nan or not low.high <= 0 <= high.low:
+        return None
+    return zero_where_masked(op, shape) if op[0].taints and low.low == 0 else keeps_zeros(op, shape)
+
+
 _CLIP = define(
     "Clip",
     like=UNARY,
@@ -133,6 +140,7 @@ _CLIP = define(
     bounds=_clip_bounds,
     flow=by_classes(_clip_classes, _has_nan_bound),
     roles={1: Role.FLOOR, 2: Role.CEILING},
+    zeros=_clip_zeros,
     examples=["Clip(x, -0.5, 1.5)", "Clip(x, [])", "Clip(x, , [])"],
 )
 define(

@@ -9,7 +9,7 @@ from nanlint_server import limits
 from nanlint_server.facts.bounds import Bounds, of_dtype
 from nanlint_server.facts.classes import NON_FINITE
 from nanlint_server.facts.fact import ABSENT, Fact, fact, join
-from nanlint_server.facts.shapes import Differing
+from nanlint_server.facts.shapes import Differing, sizes_allow_empty
 from nanlint_server.facts.taints import merged, scattered
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, Source
@@ -30,7 +30,15 @@ def carried(known: Fact) -> Fact:
     """A fact without what a loop's rounds are likely to change, so that they soon settle."""
     taints = tuple(scattered(taint, 0, NON_FINITE) for taint in known.taints)
     shape = None if known.container else known.shape
-    return fact(known.dtype, shape, bounds=of_dtype(known.dtype), taints=taints, container=known.container)
+    occupied = sizes_allow_empty(shape) and not known.may_be_empty and not known.container
+    return fact(
+        known.dtype,
+        shape,
+        bounds=of_dtype(known.dtype),
+        taints=taints,
+        container=known.container,
+        occupied=occupied,
+    )
 
 
 def _growing_size(op: OpContext, index: int) -> Differing:
@@ -44,7 +52,7 @@ def _growing_size(op: OpContext, index: int) -> Differing:
 def _widened(state: list[Fact]) -> list[Fact]:
     """The state with no shape, and with each NaN or Inf in all of it, so that it cannot creep any further."""
     taints = tuple(merged(taint for known in state for taint in known.taints))
-    return [known.replace(shape=None, taints=taints) for known in state]
+    return [known.replace(shape=None, taints=taints, occupied=not known.may_be_empty) for known in state]
 
 
 def settle(
@@ -84,7 +92,8 @@ def stacked_fact(op: OpContext, known: Fact, axis: int, count: Dim, runs: bool) 
         axis = op.axis(axis, len(known.shape) + 1, "scan_output_axes")
         shape = (*known.shape[:axis], count, *known.shape[axis:])
     taints = tuple(scattered(taint, taint.proven * runs) for taint in known.taints)
-    return fact(known.dtype, shape, bounds=known.bounds, taints=taints)
+    occupied = runs and sizes_allow_empty(shape) and not known.may_be_empty
+    return fact(known.dtype, shape, bounds=known.bounds, taints=taints, occupied=occupied)
 
 
 def _infer_loop(op: OpContext, bodies: Bodies) -> list[Fact]:

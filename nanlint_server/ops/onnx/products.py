@@ -227,7 +227,8 @@ def _einsum(call: KernelCall, *operands: Array) -> Any:
 
 
 def _einsum_flow(flow: Flow) -> Taint | None:
-    letters = flow.op.get("equation").partition("->")[0].split(",")[flow.operand].replace(".", "")
+    letters = flow.op.get("equation").partition("->")[0].split(",")[flow.operand]
+    letters = letters.replace(".", "").replace(" ", "")
     reads_diagonal = len(set(letters)) < len(letters)
     return flow.undecided() if reads_diagonal else absorbed(flow)
 
@@ -241,6 +242,10 @@ define(
     flow=per_taint(_einsum_flow),
     hazards=[Overflow()],
     fan_in=lambda op, slot, shape, transposed: max(shape[-2:], default=1),
-    examples=['Einsum<equation = "bij,jk->bik">(x, [4,2])', 'Einsum<equation = "...ii->...i">([2,3,3])'],
+    examples=[
+        'Einsum<equation = "bij,jk->bik">(x, [4,2])',
+        'Einsum<equation = "...ii->...i">([2,3,3])',
+        'Einsum<equation = "b i j, j k -> b i k">(x, [4,2])',
+    ],
 )
 define("Det", hazards=[Overflow()], examples=["Det([2,3,3])"])

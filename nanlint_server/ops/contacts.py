@@ -1,0 +1,96 @@
+"""Notes where a NaN or Inf spoils runtime data, and where an op makes that data finite again."""
+
+from collections.abc import Iterator, Sequence
+
+from nanlint_server.facts.cells import certain, is_set
+from nanlint_server.facts.classes import NAN
+from nanlint_server.facts.fact import ABSENT, Fact, origins_of
+from nanlint_server.facts.taints import Origin, Taint, cells_of
+from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.flows import stops_here
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.events import Birth, Contact, LostOrigins
+from nanlint_server.ops.op_context import OpContext
+
+
+def _is_whole(taint: Taint | None) -> bool:
+    return taint is not None and taint.cells is not None and bool(certain(taint.cells).all())
+
+
+def _is_no_mask(taint: Taint, holder: Fact) -> bool:
+    """Whether it is more than an Inf in one part of a value."""
+    if _is_whole(taint) or holder.dtype not in dtypes.FLOATS:
+        return True
+    cells = cells_of(taint)
+    return not taint.origin.intended and bool(
+        taint.proven & NAN or (certain(cells) & is_set(cells, NAN)).any()
+    )
+
+
+def _only_selects(op: OpContext) -> bool:
+    """Whether the result would be the same with any number in the place of the elements that are lost."""
+    entry = op.entry
+    return entry.copies or (
+        entry.flow is stops_here and entry.booleans is None and op.dtypes[0] != dtypes.BOOL
+    )
+
+
+def _is_passed_over(op: OpContext, slot: int, taint: Taint) -> bool:
+    """For a constant that leaves no NaN or Inf: it lost a maximum or minimum, or that part was not read."""
+    if op.entry.role(slot) & (Role.FLOOR | Role.CEILING):
+        return not taint.kinds & NAN
+    return not op.entry.elementwise and not _is_whole(taint)
+
+
+def _read_slots(op: OpContext, origin: Origin) -> list[int]:
+    return [
+        slot
+        for slot, known in enumerate(op.value_operands)
+        if (taint := known.taint_from(origin))
+        and not (known.is_constant and _is_passed_over(op, slot, taint))
+    ]
+
+
+def _ends_here(op: OpContext, origin: Origin, slots: list[int], results: Sequence[Fact]) -> Iterator[Contact]:
+    if _only_selects(op):
+        if any(Role.CHOSEN in op.entry.role(slot) and not op[slot].is_constant for slot in slots):
+            yield Contact(origin, "replaces")
+        return
+    is_test = results[0].dtype == dtypes.BOOL
+    # `x < Inf` is how people ask whether x is finite.
+    for slot in (slot for slot in slots if not (is_test and origin.intended and op[slot].is_constant)):
+        taint = op[slot].taint_from(origin)
+        if taint and (_is_no_mask(taint, op[slot]) or Role.DIVISOR in op.entry.role(slot)):
+            yield Contact(origin, "spoils")
+        elif op[slot].is_constant:
+            yield Contact(origin, "meets")
+    yield Contact(origin, "tests" if is_test else "absorbs")
+
+
+def contacts(op: OpContext, results: Sequence[Fact]) -> Iterator[Contact]:
+    """For an op with a NaN or Inf among its operands or results."""
+    runtime = [
+        slot for slot, known in enumerate(op.value_operands) if not known.is_constant and known is not ABSENT
+    ]
+    if not runtime or all(0 in (known.shape or ()) for known in results):
+        return
+    # These are followed no further, or under another name.
+    elsewhere = {origin for event in op.events if isinstance(event, LostOrigins) for origin in event.origins}
+    elsewhere.update(origin for event in op.events if isinstance(event, Birth) for origin in event.replaces)
+    # A selection puts a constant beside runtime data. A lookup by runtime indices makes runtime data of it.
+    mixes = not op.entry.copies or any(Role.INDEX in op.entry.role(slot) for slot in runtime)
+    for origin in origins_of([*op.operands, *results]):
+        slots = [] if origin in elsewhere else _read_slots(op, origin)
+        kept = [(taint, known) for known in results if (taint := known.taint_from(origin))]
+        if mixes and any(_is_no_mask(*pair) for pair in kept):
+            yield Contact(origin, "spoils")
+        elif mixes and kept and not origin.intended:
+            yield Contact(origin, "meets")
+        if slots and (len(kept) < sum(op.results) or _loses_some(op, origin, slots, kept[0][0])):
+            yield from _ends_here(op, origin, slots, results)
+
+
+def _loses_some(op: OpContext, origin: Origin, slots: list[int], after: Taint) -> bool:
+    if not op.entry.elementwise or op.entry.copies or _is_whole(after):
+        return False
+    return any(_is_whole(op[slot].taint_from(origin)) for slot in slots)

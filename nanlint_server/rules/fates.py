@@ -1,0 +1,99 @@
+"""What becomes of each NaN or Inf: it reaches an output, may do so, is swallowed, or is dropped."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from nanlint_server import limits
+from nanlint_server.analysis.result import Scope
+from nanlint_server.facts.classes import NAN
+from nanlint_server.facts.taints import Origin
+from nanlint_server.ops.events import Alternatives, Birth, Contact, LostOrigins
+from nanlint_server.ops.resolved import entry_of
+from nanlint_server.rules.findings import Severity
+from nanlint_server.rules.review import Review
+
+
+class Fate(NamedTuple):
+    verdict: Literal["reaches", "undecided", "swallowed", "dropped"]
+    output: str = ""
+    swallower: tuple[Scope, int] | None = None  # the node that makes it finite again
+    in_every_branch: bool = False  # it reaches the output if its branch runs, and another fault does if not
+    breaks: str = ""  # the value of an op that cannot take the 0 which it becomes
+
+    def severity(self, intended: bool) -> Severity:
+        if self.verdict == "reaches":
+            return "error"
+        return "hint" if intended or self.verdict == "dropped" else "warning"
+
+
+def fates(review: Review) -> dict[Origin, Fate]:
+    """For every origin that is not simply dropped."""
+    root = review.analysis.root
+    found = {origin: Fate("undecided") for *_, lost in review.events(LostOrigins) for origin in lost.origins}
+    for value in reversed(root.graph.outputs):
+        for taint in root.fact(value.name).taints:
+            if taint.proven or found.get(taint.origin, Fate("dropped")).verdict != "reaches":
+                found[taint.origin] = Fate("reaches" if taint.proven else "undecided", value.name)
+    found = _swallowed(review, found) | found
+    for scope, site, index, birth in review.events(Birth):
+        if birth.from_zeros and birth.origin in found:
+            for origin in _masks_behind(scope, index):
+                found[origin] = found.get(origin, Fate("dropped"))._replace(breaks=site.item.value)
+    branches = {event.origin: event.members for *_, event in review.events(Alternatives)}
+    pending = [origin for origin in branches if origin in found]
+    for joint in pending:
+        fate = found[joint]
+        for member in branches[joint]:
+            if member not in found or (fate.verdict == "reaches" and found[member].verdict != "reaches"):
+                found[member] = fate._replace(in_every_branch=True)
+                pending += [member] * (member in branches)
+    return found
+
+
+def _masks_behind(scope: Scope, index: int) -> Iterator[Origin]:
+    """The Infs that became the zeros in a node's operands."""
+    pending = [name for name in scope.graph.nodes[index].inputs if scope.fact(name).zeros is not None]
+    for name in pending:
+        for source in getattr(scope.producer(name), "inputs", ()):
+            known = scope.fact(source)
+            yield from (taint.origin for taint in known.taints)
+            if known.zeros is not None and source not in pending and len(pending) < limits.PATH_STEPS:
+                pending.append(source)
+
+
+def _swallowed(review: Review, settled: dict[Origin, Fate]) -> dict[Origin, Fate]:
+    places: dict[Origin, dict[str, list[tuple[Scope, int]]]] = defaultdict(lambda: defaultdict(list))
+    for scope, _, index, contact in review.events(Contact):
+        if contact.origin not in settled and scope.taken:
+            places[contact.origin][contact.kind].append((scope, index))
+    born_nan = {birth.origin for *_, birth in review.events(Birth) if birth.kinds & NAN}
+    in_use, found = _InUse(), {}
+    for origin, by_kind in places.items():
+        if "spoils" in by_kind or ("meets" in by_kind and origin in born_nan):
+            absorbing, testing, replacing = (
+                [place for place in by_kind[kind] if place in in_use]
+                for kind in ("absorbs", "tests", "replaces")
+            )
+            # After a test, it is the selection on its answer that puts a number in.
+            if ends := absorbing or (testing and (replacing or testing)):
+                found[origin] = Fate("swallowed", swallower=ends[0])
+    return found
+
+
+class _InUse:
+    """The nodes whose values, and not only whose shapes, an output depends on."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Scope, set[int]] = {}
+
+    def __contains__(self, place: tuple[Scope, int]) -> bool:
+        scope, index = place
+        if scope not in self._nodes:
+            self._nodes[scope] = used = set()
+            names = {value.name for value in scope.graph.outputs}
+            for position, node in reversed(list(enumerate(scope.graph.nodes))):
+                if not names.isdisjoint(filter(None, node.outputs)):
+                    used.add(position)
+                    names.update(() if entry_of(node).reads_sizes else node.reads())
+        return index in self._nodes[scope] and (scope.parent is None or (scope.parent, scope.holder) in self)

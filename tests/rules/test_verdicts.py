@@ -1,0 +1,173 @@
+"""Verdicts on empty tensors, masks that become 0, positions, branches and loops, held against onnxruntime."""
+
+import numpy as np
+import onnx
+import pytest
+from support.examples import runtime_for
+from support.linting import check, lint
+
+HEAD = """g (float[N] x, int64[1] k, bool c) => (y)
+<float zero = {0}, float one = {1}, float hidden = {-inf}, float minus = {-1}, int64 s0 = {0}, int64 s1 = {1},
+ int64 back = {-1}, int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i3 = {3},
+ int64[1] rest = {-1}, int64[1] end = {9223372036854775807}, int64[3] signal = {1, 1, -1},
+ float[1,1,3] kernel = {1, 2, 3}, float[2] mask = {-inf, 0}>
+"""
+NAN = "bad = Sqrt(minus)  # expect: {}non-finite-fold; "
+
+
+def graph(body):
+    return HEAD + "{\n" + body.replace("; ", "\n") + "\n}"
+
+
+def finite_outputs(report):
+    """For each of some inputs that the graph runs on, whether its output is finite."""
+    run, found = runtime_for(onnx.parser.parse_model(report.parsed.text)), set()
+    for size in (1, 2, 3, 4):
+        for number in (0, 1, 2):
+            feeds = {"x": np.full(size, number, np.float32), "k": np.array([number]), "c": np.array(size > 2)}
+            try:
+                found.add(bool(np.isfinite(run(feeds)[0]).all()))
+            except Exception:
+                continue
+    return found
+
+
+def branches(first, second):
+    return f"If(c) <then_branch = t () => (p) {{; {first}; }}, else_branch = e () => (q) {{; {second}; }}>"
+
+
+MAY_BE_EMPTY = {
+    "slice from 1": "e = Slice(x, i1, end)",
+    "slice to the last": "e = Slice(x, i0, rest)",
+    "runtime slice": "e = Slice(x, i0, k)",
+    "half the size": "n = Shape(x); h = Div(n, i2); e = ConstantOfShape(h)",
+    "remainder": "n = Shape(x); h = Mod(n, i2); e = Expand(one, h)",
+    "tile": "e = Tile(x, k)",
+    "compress": "t = Greater(x, zero); e = Compress(x, t)",
+    "non-zero": "t = NonZero(x); e = Cast<to = 1>(t)",
+    "top k": "e, i = TopK(x, k)",
+    "range": "n = Size(x); r = Range(s1, n, s1); e = Cast<to = 1>(r)",
+    "pool": "s = Reshape(x, signal); e = MaxPool<kernel_shape = [3]>(s)",
+    "branch": "e = " + branches("p = Slice(x, i0, i0)", "q = Neg(x)"),
+}
+
+
+@pytest.mark.parametrize("ending", ["y = Identity(a)", "y = ReduceSum(a)", "t2 = Transpose(a); y = Exp(t2)"])
+@pytest.mark.parametrize("name", MAY_BE_EMPTY)
+def test_nothing_is_proven_in_a_tensor_that_may_be_empty(name, ending):
+    report = check(graph(f"{NAN.format('warning ')}{MAY_BE_EMPTY[name]}; a = Add(e, bad); {ending}"))
+    assert finite_outputs(report) == {True, False}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "e = Slice(x, i0, i3)",
+        "s = Slice(x, i0, k); e = Concat<axis = 0>(s, x)",
+        "s = Reshape(x, signal); v = Conv(s, kernel); e = Relu(v)",
+        "n = Shape(x); m = Mul(n, k); h = Max(m, rest); z = Min(h, rest); e = Reshape(x, z)",
+        "e = " + branches("p = Concat<axis = 0>(x, x)", "q = Neg(x)"),
+        "e = " + branches("p = Unsqueeze(x, i0)", "q = Neg(x)"),
+    ],
+)
+def test_a_tensor_of_unknown_size_that_cannot_be_empty_proves_its_fault(source):
+    report = check(graph(f"{NAN.format('')}{source}; a = Add(e, bad); y = ReduceSum(a)"))
+    assert finite_outputs(report) == {False}
+
+
+@pytest.mark.parametrize("breaking", ["Log(z)", "Div(one, z)", "Reciprocal(z)"])
+@pytest.mark.parametrize(
+    "zeroing",
+    [
+        *(
+            f"z = {op}(a)"
+            for op in ("Sigmoid", "Exp", "Softmax", "Relu", "Softplus", "HardSigmoid", "Reciprocal")
+        ),
+        "z = Max(a, zero)",
+        "z = Clip(a, zero, one)",
+        "z = Div(one, a)",
+        "s = Sigmoid(a); t = Tanh(s); z = Transpose(t)",
+    ],
+)
+def test_a_mask_that_becomes_zero_is_followed_into_the_op_that_it_breaks(zeroing, breaking):
+    body = f"column = Unsqueeze(x, i1); a = Add(column, mask); {zeroing}; y = {breaking}"
+    report = check(graph(body + "  # expect: always-non-finite"))
+    assert finite_outputs(report) == {False}
+    assert any(
+        finding.message.endswith("it becomes a 0, which `y` cannot take") for finding in report.findings
+    )
+
+
+POSITIONS = "n = Size(x); r = Range(s0, n, s1); f = Cast<to = 1>(r); "
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        POSITIONS + "l = Log(f)",
+        POSITIONS + "l = Div(x, f)",
+        POSITIONS + "l = Pow(f, minus)",
+        POSITIONS + "u = Unsqueeze(f, i1); m = Mul(u, minus); l = Reciprocal(m)",
+        POSITIONS + "m = Sub(f, one); l = Sqrt(m)",
+        "n = Size(x); m = Cast<to = 1>(n); f = Range(zero, m, one); l = Log(f)",
+        "n = Size(x); m = Sub(n, s1); r = Range(m, back, back); f = Cast<to = 1>(r); l = Log(f)",
+    ],
+)
+def test_a_fault_at_one_end_of_a_range_is_there_at_every_length(body):
+    report = check(graph(body + "  # expect: always-non-finite; y = Mul(l, l)"))
+    assert finite_outputs(report) == {False}
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "m = Add(f, one); y = Log(m)",
+        "l = Log(f); t = Greater(f, zero); y = Where(t, l, zero)",
+        "l = Log(f); y = Slice(l, i1, end)",
+        "l = Log(f); y = Max(l, zero)",
+    ],
+)
+def test_position_0_that_is_shifted_or_selected_away_is_no_fault(rest):
+    assert finite_outputs(check(graph(POSITIONS + rest))) == {True}
+
+
+def spoiling(result, mark=""):
+    return f"l{result} = Log(zero)  # expect: {mark}non-finite-fold; {result} = Add(x, l{result})"
+
+
+def test_a_fault_in_every_branch_is_an_error():
+    inner = branches(spoiling("v") + "; p = Neg(v)", spoiling("z") + "; q = Neg(z)")
+    report = check(graph(f"b = {branches(spoiling('p'), f'q = {inner}')}; y = Mul(b, x)"))
+    assert finite_outputs(report) == {False}
+
+
+def test_faults_in_every_branch_can_be_swallowed_together():
+    report = check(
+        graph(f"b = {branches(spoiling('p', 'warning '), spoiling('q', 'warning '))}; y = Relu(b)")
+    )
+    assert all(
+        "the `Relu` that gives `y` hides that" in f.message for f in report.findings if f.value[0] == "l"
+    )
+
+
+@pytest.mark.parametrize("length", [3, 7, 40])
+def test_a_nan_is_followed_however_many_rounds_it_needs(length):
+    slots = range(length)
+    shifts = "; ".join(f"o{i} = Identity(v{min(i + 1, length - 1)})" for i in slots)
+    inputs, outputs = (", ".join(f"float[N] {letter}{i}" for i in slots) for letter in "vo")
+    report = check(
+        graph(
+            f"{NAN.format('warning ')}w = Add(x, bad); rounds = Constant<value_int = {length}>(); "
+            f"y{''.join(f', r{i}' for i in slots[1:])} = Loop(rounds, , {'x, ' * (length - 1)}w) "
+            f"<body = b (int64 i, bool go, {inputs}) => (bool more, {outputs}) "
+            f"{{ more = Identity(go); {shifts} }}>"
+        )
+    )
+    assert finite_outputs(report) == {False}
+
+
+def test_the_path_of_a_swallowed_fault_ends_where_it_is_hidden():
+    report = lint(graph("l = Log(zero); a = Add(x, l); t = Transpose(a); r = Relu(t); y = Neg(r)"))
+    (finding,) = [finding for finding in report.findings if finding.severity == "warning"]
+    assert finding.message.endswith("it spoils runtime data, and the `Relu` that gives `r` hides that")
+    assert [step.value for step in finding.path] == ["zero", "l", "a", "t", "r"]
