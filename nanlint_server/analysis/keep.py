@@ -19,6 +19,7 @@ class KeptNames(NamedTuple):
 
     defined: frozenset[str] = frozenset()  # the names that its kept statements define
     real_halves: frozenset[str] = frozenset()  # the operands of those that are half in the file too
+    rounded: frozenset[str] = frozenset()  # those of `defined` that an op which is not kept reads
 
     def holds(self, node: Node) -> bool:
         return not self.defined.isdisjoint(node.outputs)

@@ -49,13 +49,21 @@ def kept_statements(analysis: Analysis, keep: Keep) -> Kept:
         if statement.constant and not statement.is_output and not statement.kept:
             readers = [reader for reader in statement.readers if not reader.reads_sizes]
             statement.kept = bool(readers) and all(reader.kept for reader in readers)
-    names: dict[GraphPath, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    by_graph: dict[GraphPath, list[_Statement]] = defaultdict(list)
     for each in statements:
         # Rounding an operand would do nothing for these two, or would round it twice.
         if each.kept or ((each.reads_sizes or each.narrows) and any(source.kept for source in each.sources)):
-            names[each.path][0].update(filter(None, each.names))
-            names[each.path][1].update(each.real_halves)
-    return {path: KeptNames(*map(frozenset, found)) for path, found in names.items()}
+            by_graph[each.path].append(each)
+    return {path: _names_in(kept) for path, kept in by_graph.items()}
+
+
+def _names_in(kept: list[_Statement]) -> KeptNames:
+    rounded = (each for each in kept if not all(r.kept or r.reads_sizes or r.narrows for r in each.readers))
+    return KeptNames(
+        frozenset(name for each in kept for name in each.names if name),
+        frozenset(name for each in kept for name in each.real_halves),
+        frozenset(name for each in rounded for name in each.names if name),
+    )
 
 
 def may_keep(analysis: Analysis, keep: Keep) -> bool:

@@ -39,7 +39,7 @@ class WideValue:
     scope: "Scope"
     name: str
     position: int  # as in `Noticed`
-    is_rounded: bool = False  # an op that is not kept has read it
+    rounding: Inferred | None = None  # set once an op that is not kept has read it
 
 
 @dataclass(eq=False)
@@ -109,6 +109,11 @@ class Scope:
         """The type that a value is rounded to."""
         precision = 0 if name in self.wide else self.precision
         return Environment(self.opsets, precision).effective(self.fact(name).dtype)
+
+    def narrowest(self, name: str) -> Fact:
+        """The fact of a value, or of its rounding if it is kept and an op that is not kept reads it."""
+        wide = self.wide.get(name)
+        return wide.rounding.results[0] if wide and wide.rounding else self.fact(name)
 
     @cached_property
     def bound_nodes(self) -> list[Node]:

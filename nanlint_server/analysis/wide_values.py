@@ -25,8 +25,8 @@ class WideValues:
         if step is None:
             step = rounding_step(wide.name, known, self.precision, owner.id)
             self.memo.add(self.table, key, step)
-        if not wide.is_rounded:
-            wide.is_rounded = True
+        if wide.rounding is None:
+            wide.rounding = step
             self.steps.append(step)
             site = owner.site(wide.position) if wide.position >= 0 else owner.declarations[wide.name]
             owner.events += [Noticed(site, wide.position, event) for event in step.events]

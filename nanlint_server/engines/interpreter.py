@@ -110,6 +110,11 @@ class NumpyEngine(Engine):
             node = _cast_to(node, target)
         return [self.retyped(result) for result in computed(node, opsets, operands)]
 
+    def kept_in(self, frame: Frame) -> KeptNames:
+        if not self.kept:
+            return NOTHING_KEPT
+        return self.kept.get(tuple(entry[:2] for entry in frame.path), NOTHING_KEPT)
+
     def as_read(self, node: Node, operands: list[Any], kept: KeptNames) -> list[Any]:
         """The operands in the type that a node works in, when some statements are kept."""
         if not kept.holds(node):
@@ -204,7 +209,7 @@ class _ModelRun:
     ) -> Trace:
         held: dict[str, int] = {}
         shown = self.nested or not frame.path
-        kept = self.kept_in(frame)
+        kept = self.engine.kept_in(frame)
         for name in kept.defined and kept.defined & frame.graph.initializers.keys():
             values.setdefault(name, stored_elements(name, frame.graph.initializers[name]))
         for index, node, frees in self.engine.tasks(frame.graph, only):
@@ -241,10 +246,6 @@ class _ModelRun:
             self.read(frame, values, name) if only is None or name in only or name in values else None
             for name in output_names(frame.graph)
         ]
-
-    def kept_in(self, frame: Frame) -> KeptNames:
-        kept = self.engine.kept
-        return kept.get(tuple(entry[:2] for entry in frame.path), NOTHING_KEPT) if kept else NOTHING_KEPT
 
     def read(self, frame: Frame, values: dict[str, Any], name: str) -> Any:
         if name in values:
@@ -304,7 +305,7 @@ class _ModelRun:
             return returned((yield from self.inner(inner, values, arguments)))
 
         def returned(results: list[Any]) -> list[Any]:
-            is_kept = self.kept_in(frame).holds(node)
+            is_kept = self.engine.kept_in(frame).holds(node)
             return results if is_kept else [self.engine.retyped(result) for result in results]
 
         try:

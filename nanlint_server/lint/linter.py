@@ -15,6 +15,7 @@ from nanlint_server.ir.graph import Graph
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.comments import CommentSettings, read_comments
+from nanlint_server.lint.kept_hints import with_rounding_hints
 from nanlint_server.lint.report import Report
 from nanlint_server.ops.events import Skipped, Stretch
 from nanlint_server.rules.findings import Finding
@@ -62,7 +63,8 @@ class Linter:
         earlier, self._findings = self._findings, {}
         for analysis in report.analyses:
             review = Review(parsed, analysis, earlier)
-            findings += _run_rules(review, settings)
+            found = _run_rules(review, settings)
+            findings += with_rounding_hints(found, review) if analysis.kept else found
             self._findings |= review.kept
             _count(report, review)
         report.findings = sorted(_chosen(findings, settings, comments), key=lambda f: f.span or (0, 0))

@@ -121,6 +121,11 @@ def test_a_square_fits_only_while_both_its_maker_and_its_reader_are_kept(graph, 
     assert len(faults(text)) == (not fits)
 
 
+def test_an_overflow_at_the_edge_of_a_region_names_the_reader_to_keep():
+    (found,) = lint(with_keep(NORM, 1), precision="f16").findings
+    assert found.hint.startswith("`square` is kept in float, but is rounded to float16 for `root`")
+
+
 def test_a_region_has_one_cast_at_each_end_and_none_inside():
     ops = [node.op_type for node in halved(with_keep(NORM, 1, 2)).graph.node]
     assert ops == ["Cast", "Mul", "Sqrt", "Cast", "Abs"]
