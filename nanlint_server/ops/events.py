@@ -8,6 +8,7 @@ from nanlint_server.facts.mask_rows import MaskRow
 from nanlint_server.facts.taints import Origin
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.suspects import Suspect
 
 SpellDtype = Callable[[int], str]
 
@@ -87,13 +88,6 @@ class Failure(NamedTuple):
 
     rule: Literal["not-analysed", "bad-weights"]
     message: str
-
-
-class Suspect(NamedTuple):
-    """A node whose result is finite, and may well be wrong. A rule looks closer."""
-
-    kind: str
-    detail: object = None
 
 
 class Contact(NamedTuple):

@@ -1,7 +1,7 @@
 """Softmax and its kin. Before opset 13, each works on all the axes from `axis` on, as one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
 from typing import Any
@@ -13,7 +13,11 @@ from nanlint_server.facts.cells import all_along, any_along, cells_where, certai
 from nanlint_server.facts.classes import FINITE, NAN, NEG_INF, POS_INF
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, from_cells
+from nanlint_server.ir import dims
+from nanlint_server.ir.dims import Dim, Source
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Attributes
+from nanlint_server.ir.repairs import Rewrite
 from nanlint_server.ops.common.bounds import (
     accumulator,
     combined_count,
@@ -33,6 +37,7 @@ from nanlint_server.ops.kernels import KernelCall, axis_of
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.resolved import ResolvedOp
+from nanlint_server.ops.suspects import SpannedAxes
 
 
 def _row_axes(op: ResolvedOp, rank: int) -> tuple[int, ...]:
@@ -135,7 +140,29 @@ def _expansion(f: Expansion, logs: bool = False) -> list[str]:
     return [f.like_input(result) if flattens else result]
 
 
-_ALONG_ROWS = define(shape=_shape, axes=_axes, wide=True)
+def _is_above_one(size: Dim) -> bool:
+    """A size with a name counts. One that the analysis could not work out may well be 1."""
+    is_lost = dims.source_of(size) is Source.UNKNOWN and "?" in str(size)
+    return (dims.low(size) if is_lost else dims.high(size)) > 1
+
+
+def _moved_last(name: str, axis: int, rank: int, dtype: int, operand: str) -> Rewrite:
+    order = [*range(axis), *range(axis + 1, rank), axis]
+    last = Rewrite("Transpose", (operand,), Attributes.of(perm=order), dtype)
+    result = Rewrite(name, (last,), Attributes.of(axis=rank - 1), dtype)
+    return Rewrite("Transpose", (result,), Attributes.of(perm=list(map(order.index, range(rank)))), dtype)
+
+
+def spanned_axes(op: OpContext) -> Iterator[SpannedAxes]:
+    shape = op[0].shape
+    if op.version >= 13 or not shape or not (axes := op.combined_axes()):
+        return
+    behind = tuple(axis for axis in axes[1:] if _is_above_one(shape[axis]))
+    if behind and _is_above_one(shape[axes[0]]):
+        yield SpannedAxes(axes[0], behind, partial(_moved_last, op.name, axes[0], len(shape), op[0].dtype))
+
+
+_ALONG_ROWS = define(shape=_shape, axes=_axes, wide=True, notices=spanned_axes)
 
 define(
     "Softmax",
