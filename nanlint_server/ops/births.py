@@ -100,6 +100,8 @@ def from_values(
     # An Inf in an attribute, such as the value of an old Pad, was meant as much as one in a tensor.
     written = any(isinstance(value, float) and math.isinf(value) for value in op.attributes.values.values())
     meant = written and op.entry.copies
+    if op.entry.copies and not meant:
+        return taints  # it comes from an origin that is no longer followed
     born = from_cells(op.origin(meant), np.where(new, classes, FINITE))
     if born:
         narrowing = exact is not values and bool(np.isfinite(exact[new]).all())

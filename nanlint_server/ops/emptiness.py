@@ -39,7 +39,7 @@ def _stays_occupied(op: OpContext, index: int) -> bool:
         repeats = move.keeps_all and not move.in_order and op.has_operand(1)
         return not repeats or op[1].bounds.low >= 1
     # onnxruntime refuses a convolution that has no room for its kernel.
-    return bool(entry.fan_in or entry.shape is same_shape or Role.INDEX in entry.role(1))
+    return bool(entry.fan_in or entry.shape is same_shape or entry.role(1) & (Role.QUANTIZED | Role.INDEX))
 
 
 def result_may_be_empty(op: OpContext, index: int, shape: Shape | None) -> bool:

@@ -24,6 +24,9 @@ from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stretches import expansion, is_fixed, operands_of, outer_size, result_shape
 
+# The most operands that a message names.
+_LISTED = 4
+
 
 def check(review: Review) -> Iterator[Finding]:
     for scope, site, index, stretch in review.events(Stretch):
@@ -41,18 +44,23 @@ def check(review: Review) -> Iterator[Finding]:
 def _finding(review: Review, scope: Scope, site: Site, index: int, stretch: Stretch) -> Finding:
     operands, result, wrong = operands_of(scope, index), result_shape(scope, index), stretch.worst == "wrong"
     stretched = [o for o, verdict in zip(operands, stretch.verdicts, strict=True) if verdict == stretch.worst]
-    names, shapes = [shown(scope, o.name) for o in stretched], [o.shape or () for o in stretched]
+    listed, rest = (
+        stretched[:_LISTED],
+        f", like {len(stretched) - _LISTED:,} more" * (len(stretched) > _LISTED),
+    )
+    names, shapes = [shown(scope, o.name) for o in listed], [o.shape or () for o in listed]
     parts = (
         f"{n} {shape_text(s)} is stretched along {_along(s, result)}"
         for n, s in zip(names, shapes, strict=True)
     )
-    message = f"{' and '.join(parts)} to {shape_text(result)}"
+    message = f"{' and '.join(parts)} to {shape_text(result)}{rest}"
     if wrong:
         message += f", which a modulo kernel misreads{_condition(shapes[0], result)}"
         hint = "insert an `Expand`, so that the operand has the result's shape"
     else:
         message += "; a modulo kernel reads leading 1s correctly"
         hint = "a backend that wants equal shapes needs an `Expand`"
+    title = f"Expand {'these operands' if rest else ' and '.join(names)}"
     repair = expansion(scope, index, stretched)
     return review.finding(
         RULE.name,
@@ -62,9 +70,7 @@ def _finding(review: Review, scope: Scope, site: Site, index: int, stretch: Stre
         review.operand_span(site, operands.index(stretched[0])),
         message,
         hint=hint,
-        fixes=(
-            Fix(f"Expand {' and '.join(names)}", "safe" if wrong else "guess", site, repair, scope.opsets),
-        ),
+        fixes=(Fix(title, "safe" if wrong else "guess", site, repair, scope.opsets),),
         group=f"{' and '.join(map(shape_text, shapes))} against {shape_text(result)}",
     )
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nanlint_server.facts.fact import UNKNOWN, Fact, fact
+from nanlint_server.facts.fact import Fact, fact
+from nanlint_server.facts.shapes import sizes_allow_empty
 from nanlint_server.facts.taints import scattered
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim
@@ -32,9 +33,8 @@ def _infer(op: OpContext, bodies: Bodies) -> list[Fact]:
             axis = op.axis(axis, len(shape), "scan_input_axes")
             count, shape = shape[axis], shape[:axis] + shape[axis + 1 :]
         taints = tuple(map(scattered, operand.taints))
-        slices.append(
-            fact(operand.dtype, shape, bounds=operand.bounds, taints=taints) if operand.dtype else UNKNOWN
-        )
+        occupied = sizes_allow_empty(shape) and not operand.may_be_empty
+        slices.append(fact(operand.dtype, shape, bounds=operand.bounds, taints=taints, occupied=occupied))
     state, outputs = settle(op, bodies, [], op.operands[:kept], slices, 0)
     runs, axes = dims.low(count) >= 1, _axes(op, "scan_output_axes", len(outputs) - kept)
     stacked = [
