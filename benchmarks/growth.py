@@ -1,4 +1,4 @@
-"""How time and memory grow on three kinds of graph that are ten times as large: python benchmarks/growth.py"""
+"""How time and memory grow on graphs that are ten times as large: python benchmarks/growth.py"""
 
 import io
 import time
@@ -24,10 +24,9 @@ def sum_of_named_sizes(count):
 
 
 def nan_origins(count):
-    nodes = "\n".join(
-        f"w{i} = Constant<value = float[2] {{nan, 1}}>() a{i} = Add(x, w{i})" for i in range(count)
-    )
-    return f"g (float[2] x) => (y) {{ {nodes} y = Concat<axis = 0>({', '.join(f'a{i}' for i in range(count))}) }}"
+    nodes = (f"w{i} = Constant<value = float[2] {{nan, 1}}>() a{i} = Add(x, w{i})\n" for i in range(count))
+    joined = ", ".join(f"a{i}" for i in range(count))
+    return f"g (float[2] x) => (y) {{ {''.join(nodes)} y = Concat<axis = 0>({joined}) }}"
 
 
 def nested_loops(depth):

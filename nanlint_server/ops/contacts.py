@@ -62,8 +62,6 @@ def _ends_here(op: OpContext, origin: Origin, slots: list[int], results: Sequenc
         taint = op[slot].taint_from(origin)
         if taint and (_is_no_mask(taint, op[slot]) or Role.DIVISOR in op.entry.role(slot)):
             yield Contact(origin, "spoils")
-        elif op[slot].is_constant:
-            yield Contact(origin, "meets")
     yield Contact(origin, "tests" if is_test else "absorbs")
 
 
@@ -84,8 +82,6 @@ def contacts(op: OpContext, results: Sequence[Fact]) -> Iterator[Contact]:
         kept = [(taint, known) for known in results if (taint := known.taint_from(origin))]
         if mixes and any(_is_no_mask(*pair) for pair in kept):
             yield Contact(origin, "spoils")
-        elif mixes and kept and not origin.intended:
-            yield Contact(origin, "meets")
         if slots and (len(kept) < sum(op.results) or _loses_some(op, origin, slots, kept[0][0])):
             yield from _ends_here(op, origin, slots, results)
 

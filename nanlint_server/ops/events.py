@@ -93,12 +93,12 @@ class Failure(NamedTuple):
 class Contact(NamedTuple):
     """What an op with a runtime operand does with the NaN or Inf of one origin.
 
-    It `spoils` runtime data, or only `meets` some, perhaps as a mask. It `absorbs` bad elements into
-    numbers, `tests` them, or `replaces` them with another operand's.
+    It `spoils` runtime data, which a mask on a part of it does not. It `absorbs` bad elements into numbers,
+    `tests` them, or `replaces` them with another operand's.
     """
 
     origin: Origin
-    kind: Literal["spoils", "meets", "absorbs", "tests", "replaces"]
+    kind: Literal["spoils", "absorbs", "tests", "replaces"]
 
 
 class Alternatives(NamedTuple):

@@ -70,7 +70,7 @@ def _swallowed(review: Review, settled: dict[Origin, Fate]) -> dict[Origin, Fate
     born_nan = {birth.origin for *_, birth in review.events(Birth) if birth.kinds & NAN}
     in_use, found = _InUse(), {}
     for origin, by_kind in places.items():
-        if "spoils" in by_kind or ("meets" in by_kind and origin in born_nan):
+        if "spoils" in by_kind or origin in born_nan:
             absorbing, testing, replacing = (
                 [place for place in by_kind[kind] if place in in_use]
                 for kind in ("absorbs", "tests", "replaces")

@@ -86,8 +86,7 @@ class Outcome:
 
 
 @pytest.mark.parametrize(("path", "command", "claims"), RUNS)
-def test_a_fault_gives_its_result(path, command, claims, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_fault_gives_its_result(path, command, claims):
     outcome = Outcome(path, command)
     failed = [claim for claim in claims.split(", ") if not any(map(outcome.holds, claim.split("|")))]
     assert not failed, outcome.ran.out + outcome.ran.err
