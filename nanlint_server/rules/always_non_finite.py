@@ -16,12 +16,14 @@ from collections.abc import Iterator
 from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.bounds import magnitude
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Node
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import MaskedRow, divided_scale, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.births import Case, cases, ending, extent, operand_values
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.provenance import way_of
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stable_forms import remedy
@@ -47,10 +49,22 @@ def _is_idiom(case: Case) -> bool:
     clear the rows of a softmax that a mask hides.
     """
     node, birth = case.scope.graph.nodes[case.position], case.birth
-    scales = birth.tentative and not any(_is_mask(case.scope, name) for name in node.inputs)
-    in_part = not birth.everywhere and (birth.bad is None or birth.bad != birth.total)
+    if case.fate.verdict == "reaches":
+        return False
+    if birth.tentative:
+        return not any(_is_mask(case.scope, name) for name in node.inputs)
+    is_whole = birth.everywhere or (birth.bad is not None and birth.bad == birth.total)
     clears_rows = case.fate.swallower and birth.replaces and hazard_in(entry_of(node), MaskedRow)
-    return case.fate.verdict != "reaches" and (scales or (in_part and bool(birth.from_zeros or clears_rows)))
+    return not is_whole and bool(birth.from_zeros or clears_rows) and _is_selected(case)
+
+
+def _is_selected(case: Case) -> bool:
+    """Whether an op on the fault's way takes only some elements, and so may leave it out."""
+    items = [place.site.item for place in way_of(case.review, case.birth.origin, case.fate)]
+    if case.fate.swallower:
+        items.append(case.fate.swallower[0].site(case.fate.swallower[1]).item)
+    entries = (entry_of(item) for item in items if isinstance(item, Node))
+    return not items or any(entry.copies and not (entry.move and entry.move.keeps_all) for entry in entries)
 
 
 def _message(case: Case) -> str:

@@ -93,7 +93,7 @@ def _note(place: Definition) -> str:
     return "holds 0" if known.value is not None and not known.value.all() else "is a constant"
 
 
-def _way(review: Review, origin: Origin, fate: Fate) -> list[Definition]:
+def way_of(review: Review, origin: Origin, fate: Fate) -> list[Definition]:
     """From a culprit to the output that it spoils, or to the operand of the op that swallows it."""
     end = (review.analysis.root, fate.output) if fate.output else None
     if fate.swallower:
@@ -113,7 +113,7 @@ def path_of(review: Review, scope: Scope, site: Site, birth: Birth, fate: Fate) 
     culprit = Waypoint(
         site, item.value, f"{'holds' if birth.cause == 'literal' else 'gives'} {kinds_text(birth.kinds)}"
     )
-    places = _way(review, birth.origin, fate)
+    places = way_of(review, birth.origin, fate)
     passed = [place for place in places if _named(place) and place.site.item.value != item.value]
     carriers = [
         Waypoint(p.site, p.name, f"`{getattr(p.site.item, 'spelling', '')}` passes it on") for p in passed

@@ -108,6 +108,9 @@ POSITIONS = "n = Size(x); r = Range(s0, n, s1); f = Cast<to = 1>(r); "
         POSITIONS + "l = Div(x, f)",
         POSITIONS + "l = Pow(f, minus)",
         POSITIONS + "u = Unsqueeze(f, i1); m = Mul(u, minus); l = Reciprocal(m)",
+        POSITIONS + "u = Unsqueeze(f, i0); t = Transpose(u); l = Log(t)",
+        POSITIONS + "s = Slice(f, i0, i2); l = Log(s)",
+        "n = Shape(x); t = Constant<value_floats = [0.0, 1.0, 2.0]>(); s = Slice(t, i0, n); l = Log(s)",
         POSITIONS + "m = Sub(f, one); l = Sqrt(m)",
         "n = Size(x); m = Cast<to = 1>(n); f = Range(zero, m, one); l = Log(f)",
         "n = Size(x); m = Sub(n, s1); r = Range(m, back, back); f = Cast<to = 1>(r); l = Log(f)",
@@ -129,6 +132,43 @@ def test_a_fault_at_one_end_of_a_range_is_there_at_every_length(body):
 )
 def test_position_0_that_is_shifted_or_selected_away_is_no_fault(rest):
     assert finite_outputs(check(graph(POSITIONS + rest))) == {True}
+
+
+def test_position_0_of_a_range_that_may_be_empty_is_a_warning():
+    body = "n = Squeeze(k); r = Range(s0, n, s1); f = Cast<to = 1>(r); y = Log(f)"
+    assert finite_outputs(check(graph(body + "  # expect: warning always-non-finite"))) == {True, False}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "e = Constant<value = float[0] {}>(); y = ReduceMean(e)",
+        "s = Slice(x, i1, end); z = Mul(s, zero); m = ReduceMax(z); y = Div(one, m)",
+    ],
+)
+def test_a_reduction_of_nothing_is_not_taken_for_one_of_something(body):
+    assert True in finite_outputs(check(graph(body)))
+
+
+def test_a_size_that_is_made_of_a_fault_is_not_called_harmless():
+    rest = "g = Cast<to = 7>(bad); s = Clip(g, s0, s1); u = Unsqueeze(s, i0); y = ConstantOfShape(u)"
+    check(graph(NAN.format("warning ") + rest))
+
+
+@pytest.mark.parametrize(
+    ("rounds", "step", "mark", "finite"),
+    [
+        ("k", "Add(v, x)", "", {False}),
+        ("i2", "Add(v, x)", "", {False}),
+        ("k", "Neg(x)", "warning ", {True, False}),
+        ("i2", "Neg(x)", "hint ", {True}),
+        ("i0", "Neg(x)", "", {False}),
+    ],
+)
+def test_a_fault_that_a_loop_starts_with(rounds, step, mark, finite):
+    body = f"b (int64 i, bool go, float[N] v) => (bool more, float[N] w) {{ more = Identity(go) w = {step} }}"
+    report = check(graph(f"{NAN.format(mark)}a = Add(x, bad); y = Loop({rounds}, , a) <body = {body}>"))
+    assert finite_outputs(report) == finite
 
 
 def spoiling(result, mark=""):

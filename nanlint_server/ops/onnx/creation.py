@@ -16,7 +16,7 @@ from nanlint_server.ir.dims import Shape, Source
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.types import SparseTensor, Tensor
 from nanlint_server.ops.common.bounds import size_bounds, zero_to_one
-from nanlint_server.ops.common.flows import may_pass, stops_here
+from nanlint_server.ops.common.flows import may_pass, stops_here, undecided
 from nanlint_server.ops.common.shapes import set_dtype, sizes_of
 from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.kernels import KernelCall, KernelError, reserve
@@ -111,7 +111,10 @@ def _filled(call: KernelCall, shape: Array) -> Any:
 
 def _filled_fact(op: OpContext, shape: Shape | None) -> Fact:
     tensor = op.get("value")
-    return _literal(op, shape, tensor.array() if tensor else np.zeros((), np.float32), fills=True)
+    found = _literal(op, shape, tensor.array() if tensor else np.zeros((), np.float32), fills=True)
+    if not op[0].taints:
+        return found
+    return fact(found.dtype, shape, bounds=found.bounds, taints=(*found.taints, *undecided(op)))
 
 
 define(

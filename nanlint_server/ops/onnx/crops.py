@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.facts.bounds import point
+from nanlint_server.facts.constants import bounds_of_values
 from nanlint_server.facts.mask_rows import FIRST_ROW, LAST_ROW, MaskRow
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dims
@@ -89,12 +90,31 @@ def _sliced_axes(op: OpContext, rank: int) -> list[int]:
     return [axis % rank for axis in named or range(rank)]
 
 
+def _sliced_rows(op: OpContext, result: Shape | None) -> list[MaskRow]:
+    """A cut from the start keeps the first row, as when `positions[:length]` is taken from a table."""
+    source, starts = op[0], op.ints(1, "starts")
+    is_table = source.value is not None and source.value.size and not source.taints
+    if not (source.mask_rows or is_table) or not source.shape or not starts or any(starts):
+        return []
+    if op.given(3, "axes") and op.ints(3, "axes") is None:
+        return []
+    rank = len(source.shape)
+    cut = [axis - rank for axis in _sliced_axes(op, rank)]
+    if source.value is not None:
+        return [
+            MaskRow(axis, FIRST_ROW, bounds_of_values(source.value.take([0], axis), source.dtype))
+            for axis in cut
+        ]
+    return [row for row in source.mask_rows if row.axis not in cut or row.end == FIRST_ROW]
+
+
 define(
     "Slice",
     like=MOVING,
     move=Move(axes=_sliced_axes, picks=True),
     shape=_slice_shape,
     kernel=_slice,
+    mask_rows=_sliced_rows,
     examples=[
         "Slice<starts = [1], ends = [3], axes = [2]>(x)",
         "Slice(x, {1}, {99}, {1})",

@@ -28,17 +28,20 @@ _GROWTHS = 8
 
 def carried(known: Fact) -> Fact:
     """A fact without what a loop's rounds are likely to change, so that they soon settle."""
-    taints = tuple(scattered(taint, 0, NON_FINITE) for taint in known.taints)
     shape = None if known.container else known.shape
     occupied = sizes_allow_empty(shape) and not known.may_be_empty and not known.container
     return fact(
         known.dtype,
         shape,
         bounds=of_dtype(known.dtype),
-        taints=taints,
+        taints=known.taints,
         container=known.container,
         occupied=occupied,
     )
+
+
+def _unproven(known: Fact) -> Fact:
+    return carried(known).replace(taints=tuple(scattered(taint, 0, NON_FINITE) for taint in known.taints))
 
 
 def _growing_size(op: OpContext, index: int) -> Differing:
@@ -51,7 +54,7 @@ def _growing_size(op: OpContext, index: int) -> Differing:
 
 def _widened(state: list[Fact]) -> list[Fact]:
     """The state with no shape, and with each NaN or Inf in all of it, so that it cannot creep any further."""
-    taints = tuple(merged(taint for known in state for taint in known.taints))
+    taints = tuple(merged(taint for known in state for taint in _unproven(known).taints))
     return [known.replace(shape=None, taints=taints, occupied=not known.may_be_empty) for known in state]
 
 
@@ -105,9 +108,12 @@ def _infer_loop(op: OpContext, bodies: Bodies) -> list[Fact]:
     runs = all(operand is ABSENT or operand.bounds.low >= 1 for operand in (limit, condition))
     last = max(min(limit.bounds.high, 2**63) - 1, 0)
     counter = fact(dtypes.INT64, bounds=Bounds(0, int(last), False))
-    state, outputs = settle(
-        op, bodies, [counter, fact(dtypes.BOOL, bounds=of_dtype(dtypes.BOOL))], start, [], 1
-    )
+    before = [counter, fact(dtypes.BOOL, bounds=of_dtype(dtypes.BOOL))]
+    if any(operand is not ABSENT and operand.bounds.high < 1 for operand in (limit, condition)):
+        unshaped = [fact(known.dtype, container=known.container) for known in start]
+        rows = bodies.walk("body", body, [*before, *unshaped], taken=False).outputs[1 + len(start) :]
+        return [*map(carried, start), *(fact(known.dtype) for known in rows)][: len(op.dtypes)]
+    state, outputs = settle(op, bodies, before, start, [], 1)
     count = op.fresh("rounds", Source.UNKNOWN if limit.bounds.high <= 1 else Source.DATA, int(runs))
     stacked = [stacked_fact(op, known, 0, count, runs) for known in outputs[len(start) :]]
     return [*carried_results(state, outputs, runs), *stacked][: len(op.dtypes)]
@@ -117,9 +123,9 @@ def _infer_map(op: OpContext, bodies: Bodies) -> list[Fact]:
     body = op.get("body")
     check_count("body", "input", body.inputs, len(op.operands))
     check_count("body", "output", body.outputs, len(op.dtypes))
-    elements = [carried(operand).replace(container=()) for operand in op.operands]
+    elements = [_unproven(operand).replace(container=()) for operand in op.operands]
     return [
-        carried(known).replace(shape=None, container=("seq",))
+        _unproven(known).replace(shape=None, container=("seq",))
         for known in bodies.walk("body", body, elements).outputs
     ]
 

@@ -184,7 +184,7 @@ def _all_sizes(
 @given_zeros
 def _rows_of_zeros(op: OpContext, shape: Shape | None) -> Array | None:
     axes = op.combined_axes()
-    if axes is None:
+    if axes is None or op[0].may_be_empty:
         return None
     return np.asarray(aligned(zero_flags(op[0]), len(op[0].shape or ())).all(axes, keepdims=_keeps_axes(op)))
 
@@ -217,6 +217,7 @@ _MEAN = _reduction(
     "ReduceMean",
     _mean,
     lambda x, y: y.size / x.size,
+    foldable=lambda op: not op[0].may_be_empty,  # the mean of nothing is NaN, or in onnxruntime 0
     bounds=lambda op: average(op, op[0].bounds, *combined_count(op)),
     flow=_LINEAR,
     roles={0: Role.FACTOR},

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nanlint_server.facts.mask_rows import MaskRow
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape, shape_text
@@ -189,12 +190,19 @@ def _transpose_shape(op: OpContext) -> PartialShape:
     return tuple(None if shape is None else shape[axis] for axis in order)
 
 
+def _transposed_rows(op: OpContext, shape: Shape | None) -> list[MaskRow]:
+    rank = len(op[0].shape or ())
+    order = list(op.get("perm") or reversed(range(rank)))
+    return [row._replace(axis=order.index(rank + row.axis) - rank) for row in op[0].mask_rows if rank]
+
+
 define(
     "Transpose",
     like=MOVING,
     move=Move(axes=lambda op, rank: [], keeps_all=True, transposes=True),
     shape=_transpose_shape,
     kernel=lambda call, x: x.transpose(call.get("perm") or None),
+    mask_rows=_transposed_rows,
     examples=["Transpose(x)", "Transpose<perm = [1, 2, 0]>(x)"],
 )
 
