@@ -71,6 +71,28 @@ class Move(NamedTuple):
     transposes: bool = False
 
 
+class Scaled(NamedTuple):
+    """The slots of an operand and of its scale, and which of its numbers share one element of that."""
+
+    data: int
+    scale: int
+    axis: int = -1  # a vector of scales, or the blocks, run along this axis of the data
+    block: int = 0
+    bits: int = 8  # below 8, several numbers are packed into each byte
+    length: int = 0  # where set, each index of the first axis holds this many numbers, and then padding
+    centred: bool = False  # a stored 0 stands for 0
+
+
+class Quantization(NamedTuple):
+    """How an op scales its operands. The scale of its result is the operand of its `Pole`."""
+
+    operands: Callable[[OpContext], Iterable[Scaled]]
+    converts: bool = False  # its result stands for the same numbers as those operands
+    joins: bool = False  # it converts several, and puts them side by side
+    result_range: Bounds | None = None  # of the numbers that its result stands for, whatever the operands
+    bias: int | None = None  # the slot that may hold an int32 bias
+
+
 class ActsOn(NamedTuple):
     """A NaN in a float attribute spoils the first result as one in every element of this operand would."""
 
@@ -135,6 +157,7 @@ class Entry:
     control: Control | None = None
     roles: Mapping[int, Role] = field(default_factory=dict)
     hazards: Sequence[Hazard] = ()
+    quantization: Quantization | None = None
     casts: bool = False  # it converts its first operand to another type
     compares: bool = False
     counts: bool = False  # its result is a run of positions

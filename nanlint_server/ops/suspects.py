@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from nanlint_server.ir.repairs import Rewrite
+from nanlint_server.ops.entry import Scaled
 
 
 class SpannedAxes(NamedTuple):
@@ -14,4 +15,26 @@ class SpannedAxes(NamedTuple):
     along_one: Callable[[str], Rewrite] | None  # the op along `axis` alone, given its operand's name
 
 
-Suspect = SpannedAxes
+class BadScale(NamedTuple):
+    """The scale in a slot holds 0, NaN or Inf, or is too large for its facts to tell."""
+
+    slot: int
+    operand: Scaled | None  # None for the scale of a result that is computed
+    written: bool  # it is the result's scale, which the op divides by
+
+
+class Rounds(NamedTuple):
+    """Numbers whose range may be known are rounded to the steps of the constant scale in a slot."""
+
+    slot: int
+    operand: Scaled | None
+
+
+class ClippedBias(NamedTuple):
+    """The int32 constant in a slot is at its type's limit. The product of `scales` is its step."""
+
+    slot: int
+    scales: tuple[int, ...]
+
+
+Suspect = SpannedAxes | BadScale | Rounds | ClippedBias

@@ -16,8 +16,9 @@ from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, undecided
+from nanlint_server.ops.common.quantizers import quantizer_suspects
 from nanlint_server.ops.common.scales import check_block_size
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import Quantization, Role, Scaled
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.microsoft.parts import Part, attributes_of
 from nanlint_server.ops.op_context import OpContext
@@ -129,6 +130,10 @@ def _flow(op: OpContext, output: int, shape: Shape | None) -> Iterable[Taint | N
     return (from_cells(taint.origin, cells_of(taint) | UNSPOILED) for taint in taints)
 
 
+def _scaled(op: OpContext) -> list[Scaled]:
+    return [Scaled(_TABLE, _SCALES, op.get("quantize_axis"), op.get("block_size"), 8 // _per_byte(op))]
+
+
 define(
     "GatherBlockQuantized",
     domain=MICROSOFT,
@@ -142,6 +147,8 @@ define(
         _ZERO_POINTS: Role.QUANTIZED,
     },
     hazards=[Overflow()],
+    quantization=Quantization(_scaled),
+    notices=quantizer_suspects,
     table_rows=lambda op, operands, slot: int(operands[_TABLE].shape[op.get("gather_axis")]),
     examples=[
         "GatherBlockQuantized<block_size = 16>(uint8[3,16], int64[2,2], [3,2])",

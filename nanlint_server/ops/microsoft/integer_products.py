@@ -12,9 +12,10 @@ from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.bounds import biased, most_of, slack, zero_if_absent
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
-from nanlint_server.ops.entry import ActsOn, Role
+from nanlint_server.ops.entry import ActsOn, Quantization, Role, Scaled
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.microsoft.parts import part_on
 from nanlint_server.ops.onnx.quantization import quantized_roles, scale_pole
@@ -95,6 +96,8 @@ define(
     flow=per_taint(_scale_or_bias),
     roles={**quantized_roles(2, 3), 6: Role.NONE},
     hazards=[Overflow()],
+    quantization=Quantization(scaled(Scaled(0, 2), Scaled(1, 3))),
+    notices=quantizer_suspects,
     examples=[
         "MatMulIntegerToFloat(uint8[2,3], int8[3,4], [], [4], uint8[], int8[4], [4])",
         "MatMulIntegerToFloat(uint8[2,2,3], uint8[3,4], [2,1], [1])",
@@ -126,6 +129,8 @@ define(
     flow=per_taint(_dynamic_flow),
     roles={1: Role.QUANTIZED, 2: Role.QUANTIZER_SCALE, 3: Role.QUANTIZED},
     hazards=[Overflow()],
+    quantization=Quantization(scaled(Scaled(1, 2))),
+    notices=quantizer_suspects,
     examples=[
         "DynamicQuantizeMatMul(x, int8[4,5], [5], int8[5], [5])",
         "DynamicQuantizeMatMul([2,20], uint8[20,3], [])",
@@ -153,6 +158,10 @@ def _gemm_bounds(op: OpContext) -> Bounds | None:
     return _scaled(op, largest_sum, op[_A_SCALE].bounds, op[_B_SCALE].bounds, point(op.get("alpha")))
 
 
+def _gemm_scaled(op: OpContext) -> list[Scaled]:
+    return [Scaled(_A, _A_SCALE), Scaled(_B, _B_SCALE, axis=0 if op.get("transB") else 1)]
+
+
 def _gemm_flow(flow: Flow) -> Taint | None:
     return flow.undecided() if flow.op.has_operand(_Y_SCALE) else _scale_or_bias(flow)
 
@@ -167,6 +176,8 @@ define(
     acts_on={"alpha": ActsOn(_A_SCALE, inf_too=True)},
     roles=quantized_roles(_A_SCALE, _B_SCALE, _Y_SCALE),
     hazards=[scale_pole(_Y_SCALE)._replace(when=lambda op: op.has_operand(_Y_SCALE)), Overflow()],
+    quantization=Quantization(_gemm_scaled, bias=_BIAS),
+    notices=quantizer_suspects,
     examples=[
         "QGemm<alpha = 0.5>(uint8[2,3], [], uint8[], uint8[3,4], [4], uint8[4], int32[4])",
         "QGemm<transA = 1, transB = 1>(int8[3,2], [], int8[], int8[4,3], [], int8[])",

@@ -14,8 +14,9 @@ from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.bounds import biased, zero_if_absent
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.common.quantizers import quantizer_suspects
 from nanlint_server.ops.common.scales import check_block_size
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import Quantization, Role, Scaled
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
@@ -128,6 +129,13 @@ def _flow(flow: Flow) -> Taint | None:
     return _along_rows(flow) if flow.operand == _DATA else _along_columns(flow)
 
 
+def _scaled(op: OpContext) -> list[Scaled]:
+    """Nothing where block indices scatter a block's numbers over the column."""
+    if op.has_operand(_BLOCK_INDICES):
+        return []
+    return [Scaled(_WEIGHTS, _SCALES, block=op.get("block_size"), bits=op.get("bits"), length=op.get("K"))]
+
+
 define(
     "MatMulNBits",
     domain=MICROSOFT,
@@ -141,6 +149,8 @@ define(
         _ZERO_POINTS: Role.QUANTIZED,
         _BLOCK_INDICES: Role.INDEX,
     },
+    quantization=Quantization(_scaled),
+    notices=quantizer_suspects,
     table_rows=lambda op, operands, slot: _blocks(op),
     examples=[
         "MatMulNBits<K = 32, N = 3, block_size = 16>([2,32], uint8[3,2,8], [3,2])",

@@ -1,28 +1,36 @@
 """Standard ops on quantised tensors. Each tensor is followed by its scale and its zero point."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import may_pass
+from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.windows import AUTO_PAD
-from nanlint_server.ops.entry import Role
-from nanlint_server.ops.microsoft.parts import part_on, shape_by, shape_channels_last
-from nanlint_server.ops.onnx.quantization import DEQUANTIZE, QUANTIZE, quantized_roles, scale_pole
+from nanlint_server.ops.entry import Quantization, Role, Scaled
+from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on, shape_by, shape_channels_last
+from nanlint_server.ops.onnx.quantization import CONVOLVED, DEQUANTIZE, QUANTIZE, quantized_roles, scale_pole
+from nanlint_server.ops.onnx.softmax import spanned_axes
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.schemas import MICROSOFT
+from nanlint_server.ops.suspects import Suspect
 
 # Roles are listed by slot, so a Concat's scales past this one get the stand-ins of any other float.
 _LAST_LISTED_SLOT = 768
 
 # What is rounded from a NaN or Inf is garbage: it is followed, but proves nothing.
-_QUANTIZED = define(domain=MICROSOFT, flow=may_pass, roles=quantized_roles())
-_UNARY = define(like=_QUANTIZED, roles=quantized_roles(1, 3), hazards=[scale_pole(3)])
+_QUANTIZED = define(domain=MICROSOFT, flow=may_pass, roles=quantized_roles(), notices=quantizer_suspects)
+_ONE_OPERAND = Quantization(scaled(Scaled(0, 1)))
+_GIVES_SHARES = _ONE_OPERAND._replace(result_range=Bounds(0, 1, False))
+_UNARY = define(
+    like=_QUANTIZED, roles=quantized_roles(1, 3), hazards=[scale_pole(3)], quantization=_ONE_OPERAND
+)
 
 
 def _check_scalars(op: OpContext, slots: Sequence[int]) -> None:
@@ -44,6 +52,7 @@ for _name in ("QLinearAdd", "QLinearMul"):
         shape=_binary_shape,
         roles=quantized_roles(1, 4, 6),
         hazards=[scale_pole(6)],
+        quantization=Quantization(scaled(Scaled(0, 1), Scaled(3, 4))),
         examples=[f"{_name}(uint8[2,1,4], [], uint8[], uint8[3,1], 0.25, uint8[], 0.5, uint8[])"],
     )
 
@@ -53,13 +62,30 @@ def _unary_shape(op: OpContext) -> PartialShape:
     return op[0].shape
 
 
-for _name in ("QLinearSigmoid", "QLinearLeakyRelu"):
-    define(_name, like=_UNARY, shape=_unary_shape, examples=[f"{_name}(int8[2,3], [], , 0.5, int8[])"])
+for _name, _quantization in (("QLinearSigmoid", _GIVES_SHARES), ("QLinearLeakyRelu", _ONE_OPERAND)):
+    define(
+        _name,
+        like=_UNARY,
+        shape=_unary_shape,
+        quantization=_quantization,
+        examples=[f"{_name}(int8[2,3], [], , 0.5, int8[])"],
+    )
+
+
+def _softmax_suspects(op: OpContext) -> Iterator[Suspect]:
+    """Its `opset` says which Softmax it was made from."""
+    yield from quantizer_suspects(op)
+    if 0 < op.get("opset", 0) < 13:
+        softmax = Part(op, "Softmax", [op[0]], attributes_of(axis=op.get("axis")), opset=op.get("opset"))
+        yield from (found._replace(along_one=None) for found in spanned_axes(softmax))
+
 
 define(
     "QLinearSoftmax",
     like=_UNARY,
     shape=lambda op: shape_by(op, "Softmax", 0),
+    quantization=_GIVES_SHARES,
+    notices=_softmax_suspects,
     examples=["QLinearSoftmax<opset = 13>(uint8[2,3], 0.125, uint8[], 0.00390625, uint8[])"],
 )
 
@@ -78,6 +104,11 @@ define(
     shape=_concat_shape,
     roles=quantized_roles(*range(0, _LAST_LISTED_SLOT + 1, 3)),
     hazards=[scale_pole(0)],
+    quantization=Quantization(
+        lambda op: (Scaled(slot, slot + 1) for slot in range(2, len(op.operands), 3)),
+        converts=True,
+        joins=True,
+    ),
     examples=["QLinearConcat<axis = -1>(0.5, uint8[], uint8[2,3], [], uint8[], uint8[2,4], 0.25, uint8[])"],
 )
 
@@ -88,6 +119,7 @@ define(
     shape=lambda op: shape_by(op, "Where", 0, 1, 4),
     roles={**quantized_roles(2, 5, 7), 0: Role.NONE},
     hazards=[scale_pole(7)],
+    quantization=Quantization(scaled(Scaled(1, 2), Scaled(4, 5))),
     examples=["QLinearWhere(bool[3], uint8[2,1], [], uint8[], uint8[3], 0.25, uint8[], 0.5, uint8[])"],
 )
 
@@ -148,6 +180,7 @@ define(
     shape=_conv_shape,
     roles=quantized_roles(1, 4, 6),
     hazards=[scale_pole(6)],
+    quantization=CONVOLVED,
     examples=[
         "QLinearConv(uint8[1,2,3,3], 0.125, uint8[], uint8[2,2,2,2], [], uint8[], 8.0, uint8[])",
         "QLinearConv<channels_last = 1, strides = [2, 1]>"
@@ -180,6 +213,7 @@ define(
     shape=_quantize_shape,
     roles=QUANTIZE.roles,
     hazards=QUANTIZE.hazards,
+    quantization=QUANTIZE.quantization,
     examples=["QuantizeLinear(x, 0.5)", "QuantizeLinear<axis = 2>(x, float[4] {0.5, 1, 2, 4}, int16[4])"],
 )
 define(
@@ -190,5 +224,6 @@ define(
     flow=lambda op, output, shape: part_on(op, "DequantizeLinear", 0, 1, 2).taints(shape),
     roles=DEQUANTIZE.roles,
     hazards=DEQUANTIZE.hazards,
+    quantization=DEQUANTIZE.quantization,
     examples=["DequantizeLinear(int16[2,3], [])", "DequantizeLinear(uint8[2,3], [3], uint8[3])"],
 )

@@ -1,15 +1,16 @@
 """Quantising to narrow types, back from them, and the products that work on quantised operands."""
 
-from nanlint_server.facts.bounds import Bounds, add, multiply, negated, widened
+from nanlint_server.facts.bounds import Bounds, widened
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.flows import absorbed, may_pass, per_taint
+from nanlint_server.ops.common.quantizers import quantizer_suspects, real_bounds, scaled
 from nanlint_server.ops.common.scales import check_linear_scales, check_matrix_scales, check_scales
 from nanlint_server.ops.common.shapes import set_dtype, size_along
 from nanlint_server.ops.common.windows import AUTO_PAD
-from nanlint_server.ops.entry import EVERY, Role
+from nanlint_server.ops.entry import EVERY, Quantization, Role, Scaled
 from nanlint_server.ops.hazards import Overflow, Pole
 from nanlint_server.ops.onnx.convolutions import conv_shape
 from nanlint_server.ops.onnx.products import matmul_shape
@@ -61,7 +62,7 @@ def _scaled_conv_shape(op: OpContext) -> PartialShape:
 
 
 def _dequantize_bounds(op: OpContext) -> Bounds:
-    return widened(multiply(add(op[0].bounds, negated(zero_if_absent(op, 2))), op[1].bounds), 1e-2)
+    return widened(real_bounds(op, Scaled(0, 1)), 1e-2)
 
 
 def scale_pole(operand: int) -> Pole:
@@ -74,8 +75,15 @@ def quantized_roles(*scales: int) -> dict[int, Role]:
     return {EVERY: Role.QUANTIZED, **dict.fromkeys(scales, Role.QUANTIZER_SCALE)}
 
 
+def _linear_operand(op: OpContext) -> list[Scaled]:
+    centred = op.entry.role(0) is Role.QUANTIZED and zero_if_absent(op, 2)[:2] == (0, 0)
+    return [Scaled(0, 1, op.get("axis", 1), op.get("block_size", 0), centred=centred)]
+
+
+CONVOLVED = Quantization(scaled(Scaled(0, 1), Scaled(3, 4, axis=0)), bias=8)
+
 # What is rounded from a NaN or Inf is garbage: it is followed, but proves nothing.
-_QUANTIZED = define(keeps_width=True, flow=may_pass)
+_QUANTIZED = define(keeps_width=True, flow=may_pass, notices=quantizer_suspects)
 
 QUANTIZE = define(
     "QuantizeLinear",
@@ -83,6 +91,7 @@ QUANTIZE = define(
     shape=_quantize_shape,
     roles={1: Role.QUANTIZER_SCALE},
     hazards=[scale_pole(1)],
+    quantization=Quantization(_linear_operand, converts=True),
     examples=["QuantizeLinear(x, 0.5)", "QuantizeLinear(x, float[3] {0.5, 1, 2}, int8[3])"],
 )
 DEQUANTIZE = define(
@@ -95,6 +104,7 @@ DEQUANTIZE = define(
     flow=per_taint(absorbed),
     roles=quantized_roles(1),
     hazards=[Overflow()],
+    quantization=Quantization(_linear_operand, converts=True, bias=0),
     examples=["DequantizeLinear(int8[2,3], [])", "DequantizeLinear(uint8[2,3], [3], uint8[3])"],
 )
 define(
@@ -116,6 +126,7 @@ define(
     shape=_scaled_matmul_shape,
     roles=quantized_roles(1, 4, 6),
     hazards=[scale_pole(6)],
+    quantization=Quantization(scaled(Scaled(0, 1, axis=-2), Scaled(3, 4))),
     examples=["QLinearMatMul(uint8[2,3], 0.125, uint8[], uint8[3,4], 0.25, uint8[], 8.0, uint8[])"],
 )
 define(
@@ -133,6 +144,7 @@ define(
     shape=_scaled_conv_shape,
     roles=quantized_roles(1, 4, 6),
     hazards=[scale_pole(6)],
+    quantization=CONVOLVED,
     examples=["QLinearConv(uint8[1,2,3,3], 0.125, uint8[], uint8[2,2,2,2], 0.25, uint8[], 8.0, uint8[])"],
 )
 for _name in ("Pack", "Unpack", "DequantizePacked"):
