@@ -6,11 +6,12 @@ from typing import NamedTuple
 from nanlint_server.analysis import declared
 from nanlint_server.analysis.memo import Memo
 from nanlint_server.analysis.result import Assumptions, Noticed, Scope
+from nanlint_server.analysis.stale import judged
 from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.facts.taints import Origin
 from nanlint_server.ir.graph import Block, Model, Node, Site, Value
 from nanlint_server.ir.types import Tensor, Type
-from nanlint_server.ops.events import Event, Inferred, Refusal
+from nanlint_server.ops.events import Event, Inferred, Refusal, Tolerated
 from nanlint_server.ops.op_context import Environment
 
 
@@ -104,7 +105,7 @@ class Declarations:
                 events = [Refusal("redefined-value", f"`{value.name}` is already defined")]
             elif given is not None and value.name and (index < len(given) or value.name not in initializers):
                 scope.facts[value.name], events = self._passed(
-                    value, given[index] if index < len(given) else None
+                    scope, value, given[index] if index < len(given) else None
                 )
             elif value.name and (value.name in self.defaults or value.name not in initializers):
                 step = declared.input_step(
@@ -117,14 +118,15 @@ class Declarations:
             value.name: value for value in (*graph.values, *graph.outputs) if value.type and not value.tensor
         }
 
-    def _passed(self, value: Value, known: Fact | None) -> tuple[Fact, list[Event]]:
+    def _passed(self, scope: Scope, value: Value, known: Fact | None) -> tuple[Fact, list[Event]]:
         """An input of a subgraph or a function. Exporters declare the sizes of one round or call there."""
         if value.type is None:
             return known or UNKNOWN, []
         stated = value.type if known is None or value.type.dims == () else value.type._replace(dims=None)
         refusal = declared.conflict(value.name, known or UNKNOWN, stated._replace(dims=None))
         if refusal and known and known.container == stated.unwrapped()[1]:
-            return declared.disputed(known, stated), [refusal]
+            event = judged(refusal, scope, None, value, known)
+            return declared.disputed(known, stated) if event is refusal else known, [event]
         return declared.refined(value.name, known or UNKNOWN, stated, self.named), []
 
     def noted(self, scope: Scope, node: Node, name: str, known: Fact, note: Value) -> Fact:
@@ -135,8 +137,11 @@ class Declarations:
         self.steps.append(step)
         for refusal in step.events:
             if isinstance(refusal, Refusal):
-                index, event = len(scope.steps) - 1, refusal._replace(output=node.outputs.index(name))
+                index = len(scope.steps) - 1
+                event = judged(refusal._replace(output=node.outputs.index(name)), scope, node, note, known)
                 scope.events.append(Noticed(scope.site(index), index, event))
+                if isinstance(event, Tolerated):
+                    return known
         return step.results[0]
 
     def _checked(self, node: Node, name: str, known: Fact, stated: Type) -> Inferred:
@@ -152,15 +157,16 @@ class Declarations:
         """Checks a graph's outputs, and that a subgraph does not take over an outer name."""
         graph = scope.graph
         inputs = {value.name for value in graph.inputs}
-        for index, (name, stated) in enumerate((value.name, value.type) for value in graph.outputs):
-            refusal = None
+        for index, value in enumerate(graph.outputs):
+            name, stated = value.name, value.type
+            refusal: Event | None = None
             if name not in scope.facts:
                 refusal = Refusal("undefined-value", f"the output `{name}` is not defined")
             elif name and scope.parent and not scope.is_call and name in graph.free_names:
                 message = f"a subgraph cannot return the outer value `{name}` itself"
                 refusal = Refusal("undefined-value", message, hint="pass it through `Identity`")
-            elif stated and name in inputs:
-                refusal = declared.conflict(name, scope.facts[name], stated)
+            elif stated and name in inputs and (found := declared.conflict(name, scope.facts[name], stated)):
+                refusal = judged(found, scope, None, value, scope.facts[name])
             _notice(scope, graph.outputs, index, [refusal] if refusal else [])
         outer = scope
         while outer.parent and not outer.is_call:

@@ -49,7 +49,13 @@ def input_step(
     stored = default.results[0] if default else UNKNOWN
     bounds = hull([bounds, stored.bounds]) if default else bounds
     found = fact(
-        declared.dtype, shape, bounds=bounds, taints=tuple(map(scattered, stored.taints)), container=container
+        declared.dtype,
+        shape,
+        bounds=bounds,
+        taints=tuple(map(scattered, stored.taints)),
+        container=container,
+        # An input of unknown rank is assumed to have elements, as one with named sizes is.
+        occupied=shape is None,
     )
     return Inferred((), (found,))
 
@@ -115,7 +121,8 @@ def conflict(name: str, known: Fact, stated: Type) -> Refusal | None:
 def disputed(known: Fact, stated: Type) -> Fact:
     """What is left of a fact that its declaration contradicts. Either may be the mistake."""
     dtype = known.dtype if known.dtype == stated.unwrapped()[0].dtype else dtypes.UNDEFINED
-    return fact(dtype, bounds=of_dtype(dtype), taints=tuple(map(scattered, known.taints)))
+    taints = tuple(map(scattered, known.taints))
+    return fact(dtype, bounds=of_dtype(dtype), taints=taints, occupied=not known.may_be_empty)
 
 
 def refined(name: str, known: Fact, stated: Type, named: Collection[str]) -> Fact:

@@ -12,6 +12,7 @@ from nanlint_server.analysis.kept_statements import kept_statements, may_keep
 from nanlint_server.analysis.memo import Memo, Table
 from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
 from nanlint_server.analysis.runs import NodeRun, Replay
+from nanlint_server.analysis.stale import enforced_in
 from nanlint_server.analysis.subgraphs import outputs_of, through_subgraphs, walked
 from nanlint_server.analysis.wide_values import WideValues, hand_over, note_wide
 from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact, fact
@@ -20,6 +21,7 @@ from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound, without
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Value
+from nanlint_server.ir.order import sorted_model
 from nanlint_server.ops.common.flows import worth_following
 from nanlint_server.ops.entry import Bodies, Walked
 from nanlint_server.ops.events import Event, Failure, Inferred, Refusal, Refused
@@ -46,20 +48,34 @@ def analyze(
     assumptions, memo = assumptions or Assumptions(), memo or Memo()
     walked: list[list[Inferred]] = []
 
-    def walk(kept: Kept) -> Analysis:
+    def walk(model: Model, kept: Kept) -> Analysis:
         each = Walk(model, assumptions, memo, stop, kept)
         with np.errstate(all="ignore"):
             found = each.run()
         walked.extend(each.walked)
         return found
 
-    analysis = walk({})
+    analysis = walk(model, {})
+    if any(map(_reads_ahead, (analysis.root, *analysis.uncalled))):
+        # onnxruntime refuses an order that is wrong anywhere else.
+        model = sorted_model(model, (scope.graph for scope in analysis.uncalled))
+        analysis = analysis if model is analysis.model else walk(model, {})
     # What is kept depends on types, which take a walk to find.
     if assumptions.precision and may_keep(analysis, assumptions.keep):
         kept = kept_statements(analysis, assumptions.keep)
-        analysis = walk(kept) if kept else analysis
+        analysis = walk(model, kept) if kept else analysis
     memo.trim(walked)
     return analysis
+
+
+def _reads_ahead(top: Scope) -> bool:
+    """Whether a name that was undefined where it was read is defined further down."""
+    return any(
+        isinstance(site.item, Node) and site.item.inputs[event.operand or 0] in top.facts
+        for scope in top.walk()
+        for site, _, event in scope.events
+        if type(event) is Refusal and event.rule == "undefined-value"
+    )
 
 
 def opsets_of(declared: Mapping[str, int], outer: Mapping[str, int]) -> dict[str, int]:
@@ -124,7 +140,7 @@ class Walk:
             graph.nodes if arguments is None else [bound(node, arguments) for node in graph.nodes]
         )
         known, declared = scope.facts.get, notes.get
-        around = scope.id, self.declarations.tensors, self.declarations.notes
+        around = scope.id, self.declarations.tensors, self.declarations.notes, enforced_in(scope)
         for run in scope.runs:
             if self.kept and not (
                 scope.kept.defined.isdisjoint(run.defined)

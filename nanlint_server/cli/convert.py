@@ -16,6 +16,7 @@ from nanlint_server.jobs.parity.sides import read_checked
 from nanlint_server.settings.files import for_file
 from nanlint_server.transforms import TRANSFORMS, apply
 from nanlint_server.transforms.keep_marks import marked
+from nanlint_server.transforms.redeclare import redeclared
 from nanlint_server.words import counted, listed, plain
 
 _NAMES_SHOWN = 3
@@ -35,12 +36,14 @@ def run(args: Namespace) -> int:
     check_target(source, target)
     patterns, halves = flags.keep(args), args.transform in PRECISIONS
     # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
-    parsed = read_checked(source)[0].parsed if args.transform else _parsed(source)
+    report = read_checked(source)[0] if args.transform else None
+    parsed = report.parsed if report else _parsed(source)
     notes, summary = _left_behind(source, parsed, halves), ""
-    model, warnings = parsed.models[0], needs_half_transform(patterns)
+    model, changes = redeclared(report.analyses[0]) if report else (parsed.models[0], [])
+    warnings = needs_half_transform(patterns)
     if halves:
         model, warnings = _with_keep(model, source, parsed, patterns)
-    notes |= {warning: [] for warning in warnings}
+    notes |= {warning: [] for warning in (*changes, *warnings)}
     model, unwritten = source.syntax.to_onnx(model)
     notes |= unwritten
     if args.transform:

@@ -1,10 +1,11 @@
 """The inputs of a run: the user's own, or seeded ones that the graph accepts."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,6 +83,16 @@ def _choose(name: str, names: list[str], what: str) -> None:
     one_of(name, list(dict.fromkeys(names)), what)
 
 
+class _Failure(NamedTuple):
+    steps: int  # the ops that ran before it
+    cause: str
+
+    def is_past(self, other: "_Failure") -> bool:
+        """Whether the run got further: to a later op, or to another of the same op's checks."""
+        words, other_words = (re.sub(r"\d+", "", each.cause) for each in (self, other))
+        return self.steps > other.steps or (self.steps == other.steps and words != other_words)
+
+
 class _Maker:
     def __init__(
         self,
@@ -121,22 +132,41 @@ class _Maker:
     def made_up(self, pinned: Mapping[str, int], try_sizes: bool) -> Inputs:
         """Inputs at the first sizes that the graph runs with. If there are none, the real run says why."""
         candidates = list(dims.choices(self.needed, pinned))
-        first = None
-        for sizes in candidates:
-            inputs = self.at(sizes)
-            first = first or inputs
-            if len(candidates) == 1 or not try_sizes:
-                break
-            try:
-                for _ in self.steps(inputs.feeds):
-                    pass
-            except RunError as error:
-                if isinstance(error, Unsupported) or isinstance(error.__cause__, TooLarge):
-                    break
-            else:
+        first = self.at(candidates[0])
+        if len(candidates) == 1 or not try_sizes:
+            return first
+        try:
+            failure = self.failure(first)
+            return first if failure is None else self.searched(pinned, first, failure) or first
+        except RunError:
+            return first  # no other size would help
+
+    def searched(self, pinned: Mapping[str, int], failed: Inputs, failure: _Failure) -> Inputs | None:
+        """Tries the other choices. If none runs, fixes a dim at a size that the failing op asks for."""
+        for sizes in dims.choices(self.needed, pinned):
+            if sizes != failed.dims and self.failure(inputs := self.at(sizes)) is None:
                 return inputs
-        assert first is not None
-        return first
+        for name, size in dims.asked_for(failure.cause, failed.dims, pinned):
+            more = {**pinned, name: size}
+            inputs = self.at(next(dims.choices(self.needed, more)))
+            later = self.failure(inputs)
+            if later is None:
+                return inputs
+            if later.is_past(failure):
+                return self.searched(more, inputs, later)
+        return None
+
+    def failure(self, inputs: Inputs) -> _Failure | None:
+        """None if the graph runs. Raises RunError for a missing op, or a tensor that is too large."""
+        done = 0
+        try:
+            for _ in self.steps(inputs.feeds):
+                done += 1
+        except RunError as error:
+            if isinstance(error, Unsupported) or isinstance(error.__cause__, TooLarge):
+                raise
+            return _Failure(done, str(error.__cause__ or ""))
+        return None
 
     def steps(self, feeds: Mapping[str, Any]) -> Iterator[Step]:
         for step in NumpyEngine().trace(self.model, feeds, nested=True, only=output_names(self.model.graph)):

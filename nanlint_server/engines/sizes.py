@@ -9,6 +9,7 @@ from nanlint_server.ir.graph import Value
 
 # Sizes for the open dims after the first axis, as a start and a step. Later ones suit strides and patches.
 _LADDERS = ((5, 2), (16, 8), (32, 32), (224, 32))
+_GUESSES = 12
 _UNKNOWN_RANK = (None, None)
 _FORMULA = re.compile(r"\s*[\w.]+(?:\s*[-+*]\s*[\w.]+)+\s*")
 
@@ -56,6 +57,13 @@ def choices(inputs: Sequence[Value], pinned: Mapping[str, int]) -> Iterator[dict
             yield {name: sizes[name] for name in axes}
 
 
+def asked_for(cause: str, sizes: Mapping[str, int], pinned: Mapping[str, int]) -> list[tuple[str, int]]:
+    """Guesses from a message such as "got 11, expected 64": each open dim in it, with each other number."""
+    numbers = dict.fromkeys(int(word) for word in reversed(re.findall(r"\b\d{1,5}\b", cause)))
+    blamed = [name for name in reversed(list(sizes)) if name not in pinned and sizes[name] in numbers]
+    return [(name, size) for name in blamed for size in numbers if size not in (0, sizes[name])][:_GUESSES]
+
+
 def _distinct(
     free: list[str], axes: Mapping[str, int], taken: set[int], start: int, step: int
 ) -> dict[str, int]:
@@ -72,7 +80,11 @@ def _distinct(
 
 
 def _with_formulas(sizes: dict[str, int], free: list[str]) -> dict[str, int]:
-    """Exporters name some dims by a formula of others, such as `past + seq`."""
+    """Exporters name some dims by a formula of others, such as `past + seq`, or call that `total_seq`."""
+    for name in (name for name in free if name.startswith("total_")):
+        parts = name.removeprefix("total_"), name.replace("total_", "past_", 1)
+        if all(part in sizes for part in parts):
+            sizes[name] = sum(sizes[part] for part in parts)
     for name in filter(_FORMULA.fullmatch, free):
         terms = [term.split("*") for term in name.replace(" ", "").replace("-", "+-1*").split("+")]
         if all(word in sizes or word.removeprefix("-").isdecimal() for term in terms for word in term):

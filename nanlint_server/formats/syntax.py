@@ -1,7 +1,7 @@
 """What every format gives the layers above it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.graph import Graph, Model, Node, Site, Value, graphs_of
 from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Layout, Lines, Span, TextEdit
+from nanlint_server.ir.types import Type
 
 
 class Problem(NamedTuple):
@@ -105,6 +106,14 @@ class Syntax(ABC):
         self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
     ) -> list[TextEdit] | None:
         """The repair as text edits, or None where this format or opset cannot express it."""
+
+    def spell_declared(self, declared: Type) -> str:
+        """A type as the file would declare it. Empty where the format has no declarations to correct."""
+        return ""
+
+    def reordering(self, parsed: Parsed, graph: Graph, base: int, order: Sequence[int]) -> TextEdit | None:
+        """The edit that writes a graph's nodes in this order, if there is one."""
+        return None
 
     def count_nodes(self, graph: Graph) -> int:
         """The nodes as the file's author would count them."""

@@ -238,6 +238,8 @@ class Graph:
     span: Span | None = None
     name_span: Span | None = None
     body_span: Span | None = None
+    # Set on a copy whose nodes were sorted, and whose starts therefore do not rise: the graph as it was read.
+    written: "Graph | None" = None
 
     @cached_property
     def initializers(self) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -83,6 +83,13 @@ def apply_edits(text: str, edits: Iterable[TextEdit]) -> str:
         pieces += [text[done : span.start], replacement]
         done = span.end
     return "".join([*pieces, text[done:]])
+
+
+def joined(text: str, edits: Sequence[TextEdit]) -> TextEdit:
+    """One edit that does what these do."""
+    whole = Span(min(edit.span.start for edit in edits), max(edit.span.end for edit in edits))
+    inside = (TextEdit(span.shifted(-whole.start), new) for span, new in edits)
+    return TextEdit(whole, apply_edits(text[whole.start : whole.end], inside))
 
 
 def line_start(text: str, offset: int) -> int:

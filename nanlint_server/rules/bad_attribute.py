@@ -23,6 +23,8 @@ from nanlint_server.rules.spelling import nearest
 
 def check(review: Review) -> Iterator[Finding]:
     for scope, site, index, (refusal,) in review.events(Tolerated):
+        if refusal.rule != RULE.name:
+            continue
         finding = refused(review, scope, site, index, refusal)
         yield finding._replace(
             severity="warning", message=f"{finding.message}; onnxruntime silently uses another mode"

@@ -1,22 +1,96 @@
 """Shapes do not fit the op, or a value does not have the shape declared for it.
 
-That covers what onnxruntime refuses for every input: recurrent weights, attention heads and masks, groups,
-the length of a quantiser's scales, and a constant index that is out of range.
+The error covers what onnxruntime refuses for every input: recurrent weights, attention heads and masks,
+groups, the length of a quantiser's scales, and a constant index that is out of range.
 
 Only fixed sizes are compared. `[batch,3]` against `[4,3]` is silent, since a batch of 1 or 4 would run.
 A branch that is proven never to run is not held to the shapes around it.
+
+A stale declaration is a warning where onnxruntime runs the model: a wrong shape, and also a wrong element
+type on a `Constant` or in a function. The inferred type is used from there on, and later declarations that
+repeat the mistake share the warning. The fix rewrites them; for an output of the model it is only offered,
+since the graph may be what is wrong. onnxruntime refuses a wrong rank on an output of a `Scan`'s body, and
+any wrong declaration in a subgraph of a function, so those are errors.
 """
 
 from collections.abc import Iterator
+from itertools import groupby
 
-from nanlint_server.rules.findings import Finding
-from nanlint_server.rules.refusals import all_refused
+from nanlint_server.analysis.stale import Stale, stale_declarations
+from nanlint_server.ir.graph import Value
+from nanlint_server.ir.source import TextEdit, joined
+from nanlint_server.ops.events import Tolerated
+from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.refusals import all_refused, refused
 from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
+from nanlint_server.words import counted
 
 
 def check(review: Review) -> Iterator[Finding]:
-    return all_refused(review, RULE.name)
+    yield from all_refused(review, RULE.name)
+    if review.events(Tolerated):
+        for _, in_scope in groupby(stale_declarations(review.analysis), lambda stale: stale.scope):
+            for first, *echoes in _chains(list(in_scope)):
+                yield _warning(review, first, echoes)
+
+
+def _mistakes(stale: Stale) -> set[object]:
+    """What is wrong with a declaration, in a form that one copied from it would share."""
+    found: set[object] = set()
+    for site, new in stale.corrections:
+        if isinstance(site.item, Value) and (old := site.item.type):
+            before, after = old.dims or (), new.dims or ()
+            pairs = zip(before, after, strict=False)
+            same_rank = len(before) == len(after)
+            found |= (
+                {pair for pair in pairs if pair[0] != pair[1]} if same_rank else {len(before) - len(after)}
+            )
+    return found
+
+
+def _chains(found: list[Stale]) -> list[list[Stale]]:
+    """Each stale declaration, with those that repeat its mistake on values computed from it."""
+    chains = [[stale] for stale in found if stale.position < 0]
+    by_name = {stale.name: stale for stale in found}
+    inherited: dict[str, dict[object, list[Stale]]] = {}
+    for node in found[0].scope.graph.nodes[max(found[0].position, 0) : max(s.position for s in found) + 1]:
+        earlier = {key: chain for name in node.reads() for key, chain in inherited.get(name, {}).items()}
+        for name in node.outputs:
+            inherited[name] = earlier
+            if stale := by_name.pop(name, None):
+                mistakes = _mistakes(stale)
+                chain = next((earlier[key] for key in earlier if key in mistakes), [])
+                if not chain:
+                    chains.append(chain)
+                chain.append(stale)
+                inherited[name] = earlier | dict.fromkeys(mistakes, chain)
+    return chains
+
+
+def _warning(review: Review, first: Stale, echoes: list[Stale]) -> Finding:
+    finding = refused(review, first.scope, first.site, first.position, first.refusal)
+    more = f"; {counted(len(echoes), 'later declaration')} with the same mistake" if echoes else ""
+    is_output = any(site.item in review.analysis.model.graph.outputs for site, _ in first.corrections)
+    edits = [
+        TextEdit(span.shifted(site.start), text)
+        for stale in (first, *echoes)
+        for site, new in stale.corrections
+        if site.start is not None
+        and (span := review.parsed.layout(site.item, site.start).type)
+        and (text := review.syntax.spell_declared(new))
+    ]
+    fixes: tuple[Fix, ...] = ()
+    if edits:
+        title = f"Correct the {len(edits)} declarations" if echoes else f"Declare it as `{edits[0].text}`"
+        fixes = (Fix(title, "guess" if is_output else "safe", None, joined(review.parsed.text, edits)),)
+    return finding._replace(
+        severity="warning",
+        message=finding.message + more,
+        hint="onnxruntime goes by what it infers, but ONNX's checker refuses the model",
+        group="a stale declaration",
+        fixes=fixes,
+    )
 
 
 RULE = Rule("shape-mismatch", "error", __doc__, check, structural=True)

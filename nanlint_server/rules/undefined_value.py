@@ -1,19 +1,25 @@
 """A name is read that nothing above it defines.
 
-A value must be defined before its first use. A subgraph sees the names defined above the node that
-holds it, and a function sees only its own. The fix offers the nearest defined name.
+A subgraph sees the names of the graphs around it, and a function sees only its own. The fix offers the
+nearest defined name.
+
+Inside a subgraph or a function, a value must be defined before its first use, and the fix sorts the nodes. In
+the main graph that is only `unsorted-nodes`, unless the nodes form a cycle.
 """
 
 import re
 from collections.abc import Iterator
 
 from nanlint_server.analysis.result import Scope
-from nanlint_server.ir.graph import Node
-from nanlint_server.rules.findings import Finding
+from nanlint_server.ir.graph import Graph, Node
+from nanlint_server.ir.order import cycles_of, sorted_order
+from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.refusals import refused, with_guess
 from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.spelling import nearest
+from nanlint_server.rules.unsorted_nodes import sorting_fixes
+from nanlint_server.words import counted
 
 # Each suggestion searches every name, so a file full of undefined ones gets only a few.
 _SUGGESTIONS = 12
@@ -27,10 +33,36 @@ def _visible(scope: Scope, index: int) -> list[str]:
     return _visible(scope.parent, scope.holder) + names if scope.parent and not scope.is_call else names
 
 
+class _LateDefinitions:
+    """Explains why a name is read before it is defined. Each graph is searched once."""
+
+    def __init__(self, review: Review) -> None:
+        self.review = review
+        self.cycles: dict[Graph, dict[int, int]] = {}
+        self.fixes: dict[Graph, tuple[Fix, ...]] = {}
+
+    def explained(self, finding: Finding, scope: Scope, index: int, name: str) -> Finding:
+        while name not in scope.producers and scope.parent:
+            scope, index = scope.parent, scope.holder
+        graph, message = scope.graph, f"`{name}` is used before it is defined"
+        if graph not in self.cycles:
+            self.cycles[graph], order = cycles_of(graph), sorted_order(graph)
+            self.fixes[graph] = sorting_fixes(self.review, graph, scope.base, order) if order else ()
+        cycles = self.cycles[graph]
+        if name in scope.producers and cycles[scope.producers[name]] == cycles.get(index):
+            size = counted(sum(label == cycles[index] for label in cycles.values()), "node")
+            return finding._replace(
+                message=f"{message}, and depends on this node: a cycle of {size}",
+                hint="no order can run a cycle, so one of its operands is the wrong one",
+            )
+        return finding._replace(message=message, hint="move its node above this one", fixes=self.fixes[graph])
+
+
 def check(review: Review) -> Iterator[Finding]:
     unread = "\n".join(review.parsed.unread)
     words = set(re.findall(r"\w+", unread))
     guesses: dict[tuple[Scope, str], str | None] = {}
+    late = _LateDefinitions(review)
     for scope, site, index, refusal in review.refusals(RULE.name):
         item = site.item
         name = item.inputs[refusal.operand or 0] if isinstance(item, Node) else item.name
@@ -41,9 +73,7 @@ def check(review: Review) -> Iterator[Finding]:
         if finding.hint:
             yield finding
         elif scope.definition(name) if name in scope.facts or scope.parent else None:
-            yield finding._replace(
-                message=f"`{name}` is used before it is defined", hint="move its node above this one"
-            )
+            yield late.explained(finding, scope, index, name)
         else:
             if (
                 (scope, name) not in guesses

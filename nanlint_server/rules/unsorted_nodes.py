@@ -1,5 +1,62 @@
-"""Nodes are out of order."""
+"""Nodes are out of order: one reads a value that a later one defines.
 
+onnxruntime sorts the main graph as it loads it, and its own half-precision converter writes such files.
+ONNX's checker and many other runtimes refuse them. nanlint analyses and runs the graph in sorted order.
+The same fault inside a subgraph, or in a function that is called, is an `undefined-value` error, since
+onnxruntime refuses it too. So is a cycle.
+
+The fix moves few statements, each with its comments.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from nanlint_server.analysis.result import Scope
+from nanlint_server.ir.graph import Graph, Site
+from nanlint_server.ir.order import staying
+from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
+from nanlint_server.words import counted
 
-RULE = Rule("unsorted-nodes", "warning", __doc__)
+
+def check(review: Review) -> Iterator[Finding]:
+    for scope in (review.analysis.root, *review.analysis.uncalled):
+        if scope.graph.written:
+            yield _finding(review, scope, scope.graph.written)
+
+
+def _finding(review: Review, scope: Scope, written: Graph) -> Finding:
+    places = {node: index for index, node in enumerate(written.nodes)}
+    order = [places[node] for node in scope.graph.nodes]
+    index, name = min(
+        (order[reader], name)
+        for name, maker in scope.producers.items()
+        for reader in scope.readers.get(name, ())
+        if maker < reader and order[maker] > order[reader]
+    )
+    node, moved = written.nodes[index], len(order) - len(staying(order))
+    site = Site(node, written.nodes.start(index))
+    span = (
+        review.operand_span(site, node.inputs.index(name)) if name in node.inputs else review.span(site, "op")
+    )
+    return review.finding(
+        RULE.name,
+        "warning",
+        scope,
+        site,
+        span,
+        f"`{name}` is read before the node that defines it: {counted(moved, 'node')} out of order",
+        hint="onnxruntime sorts the nodes itself, but ONNX's checker and other runtimes refuse the model",
+        fixes=sorting_fixes(review, written, scope.base, order),
+    )
+
+
+def sorting_fixes(review: Review, graph: Graph, base: int | None, order: Sequence[int]) -> tuple[Fix, ...]:
+    # A statement that does not parse may read anything.
+    if base is None or any(problem.rule == "syntax" for problem in review.parsed.problems):
+        return ()
+    edit = review.syntax.reordering(review.parsed, graph, base, order)
+    return (Fix("Sort the nodes", "safe", None, edit),) if edit else ()
+
+
+RULE = Rule("unsorted-nodes", "warning", __doc__, check)

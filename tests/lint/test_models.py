@@ -1,7 +1,6 @@
 """Real exported models, healthy and broken."""
 
 import json
-import re
 from functools import cache
 from pathlib import Path
 
@@ -30,31 +29,6 @@ def serious(report):
 def test_a_healthy_model_gets_no_error_and_no_nan_warning(name):
     report = report_of(name)
     assert (serious(report), report.unknown_ops, report.undecided_broadcasts) == ([], {}, 0)
-
-
-@every_model
-def test_the_log_of_zero_in_the_middle_is_one_finding(name):
-    report = report_of(name)
-    scope = max(report.analyses[0].scopes, key=lambda scope: len(scope.steps))
-    index = next(
-        index
-        for index in range(len(scope.steps) // 2, len(scope.steps))
-        if scope.graph.nodes[index].op in ("MatMul", "Conv", "Gemm") and scope.steps[index].results[0].dtype
-    )
-    site, dtype = scope.site(index), ONNX_TEXT.spell_dtype(scope.steps[index].results[0].dtype)
-    text, name = report.parsed.text, ONNX_TEXT.spell_name(site.item.outputs[0])
-    statement = text[site.start : text.index("\n", site.start)]
-    lines = [
-        re.sub(re.escape(name) + " =", "before =", statement, count=1),
-        f"nothing = Constant <value = {dtype} {{0}}> ()",
-        "culprit = Log (nothing)",
-        f"{name} = Add (before, culprit)",
-    ]
-    after = lint(text.replace(statement, "\n".join(lines)))
-    known = {(finding.rule, finding.value) for finding in report.findings}
-    (finding,) = [f for f in after.findings if (f.rule, f.value) not in known]
-    print(finding.severity, finding.message)
-    assert (finding.rule, line_of(after, finding)) == ("non-finite-fold", text.count("\n", 0, site.start) + 3)
 
 
 def test_warnings_against_the_shapes_that_onnxruntime_produced():

@@ -32,8 +32,14 @@ def test_every_op_is_known_and_nothing_is_found(name):
     report = report_of(name)
     assert (report.unknown_ops, report.undecided_broadcasts <= 2) == ({}, True)
     # onnxruntime-genai's builder declares two shapes that its own ops do not give.
-    expected = ["shape-mismatch"] * 2 if name == "smollm2_genai_int4" else []
-    assert [finding.rule for finding in serious(report)] == expected
+    expected = [("shape-mismatch", "warning")] * 2 if name == "smollm2_genai_int4" else []
+    assert [(finding.rule, finding.severity) for finding in serious(report)] == expected
+
+
+@pytest.mark.parametrize("command", [["parity"], ["probe", "--budget", "3"]])
+def test_the_jobs_run_a_decoder_whose_cache_has_an_open_head_size(command):
+    ran = nanlint(*command, shared("shipped/smollm2_genai_int4.onnxtxt"))
+    assert ran.status == 0, ran.out + ran.err
 
 
 def with_log_of_zero(report, value):

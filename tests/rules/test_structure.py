@@ -95,7 +95,7 @@ def test_all_faults_come_at_once_and_none_follows_from_another():
     )
 
 
-def test_a_stale_type_note_is_one_error():
+def test_a_stale_type_note_is_one_finding():
     check("""
         g (float[2,3] x) => (float[1,3] y) <float[1,3] a, float[1,3] b> {
           a = Relu(x)  # expect: shape-mismatch

@@ -1,23 +1,26 @@
 """ONNX text as a `Syntax`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nanlint_server.formats.onnx_text.cursor import Cursor
 from nanlint_server.formats.onnx_text.edits import write_repair
 from nanlint_server.formats.onnx_text.graphs import GraphReader
 from nanlint_server.formats.onnx_text.models import read_model
 from nanlint_server.formats.onnx_text.nodes import plain_layout
-from nanlint_server.formats.onnx_text.printer import print_name
+from nanlint_server.formats.onnx_text.printer import print_name, print_type
+from nanlint_server.formats.onnx_text.reordering import reordering
 from nanlint_server.formats.onnx_text.reuse import OnnxParseCache, Reuse
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, shape_text
-from nanlint_server.ir.graph import Node, Site, Value
+from nanlint_server.ir.graph import Graph, Node, Site, Value
 from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Layout, Span, TextEdit, line_end
+from nanlint_server.ir.types import Type
 
 _UP_TO_COMMENT = re.compile(r'((?:[^"#\n]++|"(?:[^"\\\n]++|\\.)*+")*+)(#[^\n]*)')
+_STRING_OR_SPACE = re.compile(r'("(?:[^"\\]|\\.)*")| ')
 _DIRECTIVE = re.compile(r"#[ \t]*nanlint:([^#\r]*)")
 
 
@@ -73,6 +76,12 @@ class OnnxText(Syntax):
     def spell_type(self, dtype: int, shape: Iterable[Dim | str | None] | None) -> str:
         dims = "[]" if shape is None else shape_text(shape).replace("[]", "")
         return (self.spell_dtype(dtype) if dtype else "?") + dims
+
+    def spell_declared(self, declared: Type) -> str:
+        return _STRING_OR_SPACE.sub(r"\1", print_type(declared))
+
+    def reordering(self, parsed: Parsed, graph: Graph, base: int, order: Sequence[int]) -> TextEdit | None:
+        return reordering(parsed, graph, base, order)
 
     def edits(
         self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names

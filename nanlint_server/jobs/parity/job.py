@@ -27,6 +27,7 @@ from nanlint_server.settings.values import one_of
 from nanlint_server.transforms import TRANSFORMS, apply
 from nanlint_server.transforms.inline import inline
 from nanlint_server.transforms.keep_marks import marked
+from nanlint_server.transforms.redeclare import redeclared
 from nanlint_server.words import counted
 
 
@@ -168,7 +169,10 @@ def _read_sides(
         parsed = report.parsed
         notes += ignored
         has_both = len(parsed.models) > 1 and other is None and options.transform is None
-        sides += [side_of(file, parsed, index, stand_ins) for index in range(1 + has_both)]
+        for index in range(1 + has_both):
+            model, changes = redeclared(report.analyses[index])
+            sides.append(side_of(file, parsed, index, stand_ins, model))
+            notes += (f"in {file.name}, {change}" for change in changes)
         if len(parsed.models) > 1 and not has_both:
             notes.append(f"the graph after `// EXPECT` in {file.name} was not run")
     if len(sides) == 2:

@@ -8,6 +8,7 @@ from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, Node, Site
+from nanlint_server.ir.order import sorted_model
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.files import lint_source
@@ -72,7 +73,10 @@ def read_checked(source: SourceFile) -> tuple[Report, list[str]]:
     return report, [f"{placed(found.span, found.where)}: {found.message}" for found in ignored]
 
 
-def side_of(source: SourceFile, parsed: Parsed, index: int, stand_ins: StandIns) -> Side:
+def side_of(
+    source: SourceFile, parsed: Parsed, index: int, stand_ins: StandIns, model: Model | None = None
+) -> Side:
+    """`model` is what to run in place of the file's model of this index."""
     missing = 0
 
     def load(tensor: Tensor) -> Array | None:
@@ -82,7 +86,7 @@ def side_of(source: SourceFile, parsed: Parsed, index: int, stand_ins: StandIns)
         return array
 
     try:
-        model = stand_ins.supply(parsed.models[index], load)
+        model = stand_ins.supply(model or sorted_model(parsed.models[index]), load)
     except NanlintError as error:
         raise NanlintError(f"{source.name}: {error}") from None
     if not model.graph.outputs:

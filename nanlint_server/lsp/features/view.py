@@ -147,7 +147,7 @@ class View:
     def tables(self, place: Placed) -> list[Mapping[str, Fact]]:
         """The facts of a graph's values by name. A function has a table for each call."""
         scopes = (scope for analysis in self.report.analyses for scope in analysis.scopes)
-        return [scope.facts for scope in scopes if scope.graph is place.graph]
+        return [scope.facts for scope in scopes if place.graph in (scope.graph, scope.graph.written)]
 
     def type_of(self, fact: Fact) -> str:
         """Empty where nothing is known."""
