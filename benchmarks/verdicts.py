@@ -1,0 +1,83 @@
+"""Holds nanlint's errors, "dropped" claims, fixes and transforms against two oracles, on random graphs.
+
+The oracles are onnxruntime and ONNX's reference evaluator. The status is 1 if anything is false.
+"""
+
+import argparse
+import re
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.verdicts.tally import Tally, as_file, modelled_ops
+from support.verdicts.workers import outcomes
+
+SHOWN_SEEDS = 12
+SAVED_OF_A_KIND = 40
+
+
+def print_counts(title: str, counts: dict[str, int], shares: bool = False) -> None:
+    print(f"\n{title}")
+    for name, count in sorted(counts.items()):
+        print(f"{count:>9,}  {name}" + f" ({count / sum(counts.values()):.1%})" * shares)
+
+
+def print_tally(tally: Tally) -> None:
+    def under(prefix: str) -> dict[str, int]:
+        return {name.removeprefix(prefix): n for name, n in tally.counts.items() if name.startswith(prefix)}
+
+    print_counts("Graphs", under("graphs "))
+    missing = sorted(".".join(filter(None, op)) for op in modelled_ops() - tally.ops)
+    print(f"\nOps run: {len(modelled_ops()) - len(missing)} of {len(modelled_ops())}")
+    print(f"Not run: {', '.join(missing) or 'none'}")
+    print(f"Opsets: {', '.join(map(str, sorted(tally.opsets)))}")
+    print_counts("Claims judged", under("judged: "))
+    print_counts("Errors in graphs with half floats that onnxruntime does not show", under("half: "))
+    print_counts("Not judged", under("not judged: "))
+    print_counts("Graphs with a reported fault, after --unsafe-fixes", under("fixed: "), shares=True)
+    print(f"{tally.counts['no fix applied']:>9,}  more got no fix")
+    print("\nFalse" if tally.seeds else "\nNothing is false")
+    for kind, seeds in sorted(tally.seeds.items()):
+        listed = ", ".join(map(str, sorted(set(seeds))[:SHOWN_SEEDS]))
+        print(f"{len(seeds):>9,}  {kind}: seeds {listed}")
+
+
+def save(tally: Tally, folder: Path, jobs: int) -> None:
+    """A graph stays whole if an oracle crashes while it is cut down."""
+    folder.mkdir(parents=True, exist_ok=True)
+    seeds = sorted({seed for seeds in tally.seeds.values() for seed in seeds[:SAVED_OF_A_KIND]})
+    for shrink in (False, True):
+        for outcome in outcomes(seeds, jobs, shrink):
+            for failure, text in outcome.failures:
+                name = re.sub(r"\W+", "_", f"{failure.kind} {outcome.seed}")
+                (folder / f"{name}.onnxtxt").write_text(as_file(outcome.seed, failure, text))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int, help="how many graphs to draw")
+    parser.add_argument("--start", type=int, default=0, metavar="SEED", help="the first seed")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="how many processes judge")
+    parser.add_argument(
+        "--save",
+        type=Path,
+        metavar="FOLDER",
+        help=f"write the failing graphs there, cut down; up to {SAVED_OF_A_KIND} of each kind",
+    )
+    arguments = parser.parse_args()
+    if min(arguments.count, arguments.jobs) < 1 or arguments.start < 0:
+        parser.error("the count and --jobs must be at least 1, and --start at least 0")
+    tally, began = Tally(), time.monotonic()
+    for outcome in outcomes(range(arguments.start, arguments.start + arguments.count), arguments.jobs):
+        tally.add(outcome)
+    print_tally(tally)
+    print(f"\n{time.monotonic() - began:.0f} s", flush=True)
+    if arguments.save:
+        save(tally, arguments.save, arguments.jobs)
+    return int(bool(tally.seeds))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

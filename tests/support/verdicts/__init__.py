@@ -1,0 +1,1 @@
+"""Holds what nanlint says of generated graphs against onnxruntime and ONNX's reference evaluator."""

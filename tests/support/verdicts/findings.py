@@ -1,0 +1,124 @@
+"""Judges the findings: refusals, errors on NaN and Inf, and claims that a fault is dropped."""
+
+from support.generator.inputs import SET_COUNT, has_size_one, with_other_floats
+from support.verdicts.oracles import agree, exposing, spoiled
+
+# What stands in for a NaN or Inf. The large one still works as a mask or a bound.
+ORDINARY, LARGE = 1.5, 1e4
+
+
+def judge_structure(trial):
+    """A body that is wrong fails only on the input sets that enter it, so there all of them have to run."""
+    if trial.oracles.session and (len(trial.runs) == SET_COUNT or "{\n    " not in trial.text):
+        trial.counts["judged: well-formed"] += 1
+        if trial.claims.refusals:
+            trial.fail("false structural error", trial.claims.refusals[0])
+
+
+def judge_errors(trial):
+    """The output that an error names holds NaN or Inf on every input set.
+
+    onnxruntime decides. The reference evaluator overrules it only in a graph with half floats, which
+    onnxruntime computes in float32. Elsewhere an error that only the reference bears out is false too.
+    """
+    for fault in (fault for fault in trial.claims.faults if fault.severity == "error"):
+        trial.counts["judged: NaN or Inf error"] += 1
+
+        def shows(outputs, fault=fault):
+            return any(spoiled(outputs[name]).any() for name in ([fault.output] if fault.output else outputs))
+
+        doubted = [
+            (feeds, trial.oracles.reference(feeds)) for feeds, outputs in trial.runs if not shows(outputs)
+        ]
+        refuted = [feeds for feeds, outputs in doubted if outputs and not shows(outputs)]
+        if refuted:
+            trial.fail("false error", fault.message, refuted[0])
+        elif doubted and trial.has_half:
+            settled = all(outputs for _, outputs in doubted)
+            trial.counts[f"half: error {'borne out by the reference alone' if settled else 'left open'}"] += 1
+        elif doubted:
+            kind = "false error, where the oracles disagree" if doubted[0][1] else "false error"
+            trial.fail(kind, fault.message, doubted[0][0])
+
+
+def judge_dropped(trial):
+    for fault in (fault for fault in trial.claims.faults if fault.is_dropped):
+        twin = None if trial.is_random else trial.twin
+        if (
+            not twin
+            or fault.culprit not in twin.culprits
+            or not (twin.oracles.session or twin.oracles.lacks_kernel)
+        ):
+            trial.counts["not judged: dropped, with no twin"] += 1
+            continue
+        trial.counts["judged: dropped"] += 1
+        others = dict.fromkeys(twin.culprits - {fault.culprit}, ORDINARY)
+        if feeds := _as_claimed(trial, fault, _showing(trial, fault.culprit, others)):
+            trial.fail("false dropped: it shows", fault.message, feeds[0])
+        elif feeds := _as_claimed(trial, fault, _swallowing(trial, fault.culprit, others)):
+            trial.fail("false dropped: it is swallowed", fault.message, feeds[0])
+
+
+def _as_claimed(trial, fault, sets):
+    """Those input sets on which the culprit is spoiled only where it is for any input.
+
+    The claim on `1 / (x * mask)` is about the zeros of the mask, and not about those that `x` may have.
+    """
+    if not sets or not fault.has_runtime_operand or fault.is_everywhere:
+        return sets
+    if not trial.producer(fault.culprit):
+        return sets if len(sets) == len(trial.runs) else []
+    culprit = exposing(trial.oracles.model, [fault.culprit])
+
+    def places(feeds):
+        return (found := culprit.run(feeds)) and [spoiled(found[fault.culprit])]
+
+    def is_least(feeds):
+        (own,), others = places(feeds), map(places, with_other_floats(trial.drawn.inputs, feeds, 0))
+        return all(own.shape == other.shape and (own <= other).all() for (other,) in filter(None, others))
+
+    return list(filter(is_least, sets))
+
+
+def _added(real, alone, without):
+    """Whether an element is spoiled in the graph, and by this fault alone, and is finite without it."""
+    return any(
+        real[name].shape == alone[name].shape == without[name].shape
+        and (spoiled(real[name]) & spoiled(alone[name]) & ~spoiled(without[name])).any()
+        for name in real
+    )
+
+
+def _showing(trial, culprit, others):
+    """The input sets on which the fault spoils an output.
+
+    A mask or a bound also changes finite values, which may then break a later op on some input. That is not
+    its own Inf, so a large stand-in must mend the output too, unless every input set is spoiled.
+    """
+    twin, suspects = trial.twin, []
+    for feeds, real in trial.runs:
+        if any(spoiled(array).any() for array in real.values()):
+            alone, without = twin.run(feeds, others), twin.run(feeds, others | {culprit: ORDINARY})
+            if alone and without and _added(real, alone, without):
+                suspects.append((feeds, real, alone))
+    return [
+        feeds
+        for feeds, real, alone in suspects
+        if len(suspects) == len(trial.runs) > 2
+        or ((masked := twin.run(feeds, others | {culprit: LARGE})) and _added(real, alone, masked))
+    ]
+
+
+def _swallowing(trial, culprit, others):
+    """The input sets on which an output depends on the fault's meeting with runtime data.
+
+    At a size of 1, an Inf that masks a part of a value may be all of it, so those sets are left out.
+    """
+
+    def matters(feeds, born):
+        on, off = trial.twin.run(feeds, born), trial.twin.run(feeds, born, {culprit: ORDINARY})
+        return on and off and not agree(on, off, 1e-3)
+
+    sets = (feeds for feeds, _ in trial.runs if not has_size_one(trial.drawn.inputs, feeds))
+    is_watched = culprit in trial.twin.watched
+    return [feeds for feeds in sets if is_watched and matters(feeds, others) and matters(feeds, {})]

@@ -1,0 +1,29 @@
+"""Adds up the outcomes of a run."""
+
+from collections import Counter, defaultdict
+
+from nanlint_server.ops.registry import all_entries
+
+
+def modelled_ops():
+    return {(entry.domain, entry.name) for entry in all_entries()}
+
+
+class Tally:
+    def __init__(self):
+        self.counts, self.ops, self.opsets = Counter(), set(), set()
+        self.seeds = defaultdict(list)  # for each kind of failure
+        self.first = {}  # the first failure of each kind, as a file
+
+    def add(self, outcome):
+        self.counts += outcome.counts + Counter(["graphs drawn"])
+        self.ops |= outcome.ops
+        self.opsets |= {outcome.opset} - {0}
+        for failure, text in outcome.failures:
+            self.seeds[failure.kind].append(outcome.seed)
+            self.first.setdefault(failure.kind, as_file(outcome.seed, failure, text))
+
+
+def as_file(seed, failure, text):
+    lines = f"Seed {seed}, {failure.kind}.\n{failure.detail}".splitlines()
+    return "".join(f"# {line}\n" for line in lines) + text

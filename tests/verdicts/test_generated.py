@@ -1,0 +1,39 @@
+"""Verdicts on generated graphs, held against two oracles. NANLINT_VERDICT_GRAPHS sets the length of the run.
+
+`benchmarks/verdicts.py 1 --start SEED --save FOLDER` writes the graph of a seed that fails, cut down.
+"""
+
+import os
+
+import pytest
+from support.generator import catalogue
+from support.verdicts.tally import Tally
+from support.verdicts.workers import outcomes
+
+# Every other seed takes the next entry of the catalogue.
+GRAPHS = int(os.environ.get("NANLINT_VERDICT_GRAPHS", 2 * len(catalogue.entries())))
+
+
+@pytest.fixture(scope="module")
+def tally():
+    tally = Tally()
+    for outcome in outcomes(range(GRAPHS)):
+        tally.add(outcome)
+    return tally
+
+
+def test_no_verdict_is_false(tally):
+    assert not tally.seeds, "\n".join([str(dict(tally.seeds)), *tally.first.values()])
+
+
+def test_most_graphs_run_and_give_claims_to_judge(tally):
+    least = {
+        "graphs run": 0.85,
+        "judged: well-formed": 0.85,
+        "judged: NaN or Inf error": 0.25,
+        "judged: dropped": 0.1,
+        "judged: unsafe fixes": 0.1,
+        "judged: transform decompose": 0.1,
+    }
+    assert {name: share for name, share in least.items() if tally.counts[name] < share * GRAPHS} == {}
+    assert tally.opsets >= set(range(7, 24))
