@@ -52,8 +52,10 @@ def _finding(review: Review, scope: Scope, written: Graph) -> Finding:
 
 
 def sorting_fixes(review: Review, graph: Graph, base: int | None, order: Sequence[int]) -> tuple[Fix, ...]:
+    if base is None or not graph.nodes.starts:
+        return ()
     # A statement that does not parse may read anything.
-    if base is None or any(problem.rule == "syntax" for problem in review.parsed.problems):
+    if any(problem.rule == "syntax" for problem in review.parsed.problems):
         return ()
     edit = review.syntax.reordering(review.parsed, graph, base, order)
     return (Fix("Sort the nodes", "safe", None, edit),) if edit else ()

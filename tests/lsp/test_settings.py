@@ -1,7 +1,7 @@
 """Settings from files, from the editor and from comments."""
 
 import pytest
-from support.editing import case, codes
+from support.editing import case, codes, onnx
 from support.lsp_client import CAPABILITIES, Client
 
 RULE = "broadcast-needs-expand"
@@ -88,3 +88,15 @@ def test_settings_at_the_start_and_on_request(tmp_path):
         client.notify("workspace/didChangeConfiguration", {"settings": None})
         assert codes(document.next_diagnostics()) == [RULE]
         assert client.received("window/showMessage") == []
+
+
+def test_keep_comes_from_the_editor_or_from_a_comment(opened, configure):
+    text = onnx("  y = Mul(x, big)", values="float big = {1e6}")
+    document = opened(f"# nanlint: precision f16\n{text}")
+    assert severities(document.diagnostics()) == [2]
+    configure(keep=["Mul"])
+    assert document.next_diagnostics() == []
+    configure(keep=[])
+    assert severities(document.next_diagnostics()) == [2]
+    document.substitute("big)", "big)  # nanlint: keep")
+    assert document.diagnostics() == []

@@ -139,6 +139,11 @@ def source(request, tmp_path):
     return path
 
 
+def test_it_gets_one_warning(source):
+    ran = nanlint("check", source, "--format", "json")
+    assert (ran.status, [finding["rule"] for finding in ran.json["findings"]]) == (0, ["unsorted-nodes"])
+
+
 def test_the_jobs_run_it(source):
     assert nanlint("parity", source).status == nanlint("probe", source).status == 0
     assert nanlint("parity", source, "--against", "onnxruntime").status == 0
