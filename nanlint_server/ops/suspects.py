@@ -37,4 +37,16 @@ class ClippedBias(NamedTuple):
     scales: tuple[int, ...]
 
 
-Suspect = SpannedAxes | BadScale | Rounds | ClippedBias
+class RoundsIntegers(NamedTuple):
+    """A cast to `dtype`, whose operand's bounds are past the integers that it holds. Floats may be whole."""
+
+    dtype: int
+
+
+class Widens(NamedTuple):
+    """A cast from one float type to a larger one, or to another of its size."""
+
+    dtype: int
+
+
+Suspect = RoundsIntegers | Widens | SpannedAxes | BadScale | Rounds | ClippedBias

@@ -4,7 +4,7 @@ Three faults are found, in `QuantizeLinear`, `DequantizeLinear` and the ops that
 
 - A scale is 0 or Inf, for a whole tensor, a channel or a block. A scale of 0 over stored numbers that are
   all equal, as in a pruned channel, erases nothing. Dividing by a scale of 0 is `always-non-finite`, and a
-  NaN scale is `non-finite-literal`; neither is repeated here.
+  NaN scale is `non-finite-literal`, as is an Inf that reaches an output. Those are not repeated here.
 - One step is wider than the whole range of the operand, or of one part of a `Concat` before it. Pixel
   coordinates up to 640 beside scores up to 1 need a step of 2.5 in int8, so every score becomes 0. The
   ranges are the declared or computed ones.
@@ -21,11 +21,13 @@ import numpy as np
 
 from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.constants import comparable
+from nanlint_server.facts.taints import Origin
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.quantizers import INT32_LIMIT, first_varying
 from nanlint_server.ops.entry import Scaled
 from nanlint_server.ops.events import Birth
 from nanlint_server.ops.suspects import BadScale, ClippedBias, Rounds
+from nanlint_server.rules.births import cases
 from nanlint_server.rules.describe import index_text, number_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.lineage import Made, elements, suspects
@@ -63,14 +65,22 @@ def _first_erasing(review: Review, op: Made, operand: Scaled | None, flagged: Ar
     return None if is_absent or data.fact.bounds.low >= data.fact.bounds.high else int(flagged.argmax())
 
 
-def _bad_scale(review: Review, op: Made, event: BadScale) -> _Fault | None:
+def _is_reported(scale: Made, event: BadScale, errors: set[Origin]) -> bool:
+    """The rules for NaN and Inf take a written Inf to be meant, unless it reaches an output.
+
+    It does not get through an op that divides by it, so such an error is about another op.
+    """
+    origins = [taint.origin for taint in scale.fact.taints]
+    return any(not origin.intended or (origin in errors and not event.written) for origin in origins)
+
+
+def _bad_scale(review: Review, op: Made, event: BadScale, errors: set[Origin]) -> _Fault | None:
     scale = op.operand(event.slot)
     if (values := elements(review, scale)) is None:
         return None
     values = comparable(values)
     flagged = np.isinf(values)
-    # The rules for NaN and Inf rate every one but an Inf that is written out, which they take to be meant.
-    if flagged.any() and all(taint.origin.intended for taint in scale.fact.taints):
+    if flagged.any() and not _is_reported(scale, event, errors):
         index: int | None = int(flagged.argmax())
         hint = "look for an Inf in the calibration data, such as a mask, and leave that tensor in float"
     elif any(isinstance(noticed, Birth) for noticed in op.scope.steps[op.position].events):
@@ -153,12 +163,15 @@ def _clipped_bias(review: Review, op: Made, event: ClippedBias) -> _Fault | None
 
 def _faults(review: Review) -> Iterator[tuple[Made, _Fault | None]]:
     bad = list(suspects(review, BadScale))
+    errors = (
+        {case.birth.origin for case in cases(review, "literal") if case.severity != "hint"} if bad else set()
+    )
     # What one op writes with a bad scale, the next reads with it.
     written = {op.operand(event.slot).fact for op, event in bad if event.written}
     for op, event in bad:
         is_passed_on = event.operand and not event.written and op.operand(event.operand.data).position >= 0
         if not (is_passed_on and op.operand(event.slot).fact in written):
-            yield op, _bad_scale(review, op, event)
+            yield op, _bad_scale(review, op, event, errors)
     yield from ((op, _wide_step(review, op, rounds)) for op, rounds in suspects(review, Rounds))
     yield from ((op, _clipped_bias(review, op, bias)) for op, bias in suspects(review, ClippedBias))
 

@@ -1,5 +1,124 @@
-"""A cast loses digits that the value has."""
+"""A cast loses digits that the value has.
 
+Two faults are found:
+
+- Integers are cast to a float type that does not hold them all. float16 holds every integer only up to
+  2048, bfloat16 up to 256 and float32 up to 16,777,216, so later positions of a rotary embedding share their
+  angles. The range must be declared, as in `# nanlint: range position_ids 0 8191`, or follow from constants
+  and fixed sizes. The range of a type does not count, and nor does a size such as `seq`. With `precision`,
+  a cast to float32 counts as one to that type.
+- A value is narrowed and at once widened again, as converters leave it between two ops that they keep in
+  float32. Ops that only move elements may stand between the casts. The rule is silent if the narrow value
+  has any other use, or is proven exact, as a mask of 0 and 1 is.
+
+The fix keeps the values wide.
+"""
+
+from collections.abc import Iterator
+
+from nanlint_server.facts.bounds import magnitude, nearest
+from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.exactness import exact_integers, inexact_ends
+from nanlint_server.ops.events import Birth
+from nanlint_server.ops.suspects import RoundsIntegers
+from nanlint_server.rules.cast_pairs import CastPair, cast_pairs
+from nanlint_server.rules.describe import number_text
+from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.known_numbers import KnownNumbers, not_held
+from nanlint_server.rules.lineage import Made, suspects
+from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
 
-RULE = Rule("precision-loss", "warning", __doc__)
+
+def _first_rounded(numbers: KnownNumbers, value: Made, dtype: int, end: int) -> int | None:
+    """The integer nearest to 0, towards one end of the value's range, that the type does not hold."""
+    sign = 1 if end else -1
+    if (levels := numbers.levels(value)) is not None:
+        changed = not_held(levels, dtype)
+        changed = changed[changed > 0 if end else changed < 0]
+        return int(changed.min() if end else changed.max()) if changed.size else None
+    near, far = sorted(sign * bound for bound in value.fact.bounds[:2])
+    odd = int(max(near, exact_integers(dtype))) | 1
+    return sign * odd if odd <= far else None
+
+
+def _finding(
+    review: Review, cast: Made, message: str, hint: str, group: str, fixes: tuple[Fix, ...]
+) -> Finding:
+    site = cast.scope.site(cast.position)
+    span = review.span(site, "call")
+    return review.finding(
+        RULE.name, "warning", cast.scope, site, span, message, hint=hint, group=group, fixes=fixes
+    )
+
+
+def _gives_inf(cast: Made) -> bool:
+    """Whether the rules for NaN and Inf speak of this cast."""
+    return any(isinstance(event, Birth) for event in cast.scope.steps[cast.position].events)
+
+
+def _of_integers(review: Review, numbers: KnownNumbers, cast: Made, dtype: int) -> Finding | None:
+    value = cast.operand(0)
+    known = value.fact
+    if not numbers.are_integers(value):
+        return None
+    ends = (
+        end for end in inexact_ends(known.bounds, known.dtype, dtype)[::-1] if numbers.is_stated(value, end)
+    )
+    rounded = (_first_rounded(numbers, value, dtype, end) for end in ends)
+    if (first := next(filter(None, rounded), None)) is None:
+        return None
+    is_too_large = abs(nearest(first, dtype)) > dtypes.FLOATS[dtype].largest
+    if is_too_large and _gives_inf(cast):
+        return None
+    low, high = (int(known.bounds[end]) if numbers.is_stated(value, end) else None for end in (0, 1))
+    if low is None or high is None:
+        extent = f"goes down to {low}" if high is None else f"goes up to {high}"
+    else:
+        extent = f"is {low}" if low == high else f"runs from {low} to {high}"
+    narrow, exact = review.syntax.spell_dtype(dtype), exact_integers(dtype)
+    example = "is past its range" if is_too_large else f"becomes {int(nearest(first, dtype))}"
+    message = (
+        f"{value.shown} {extent}, but {narrow} holds every integer only up to {exact}: {first} {example}"
+    )
+    fits_float = max(abs(low or 0), abs(high or 0)) <= exact_integers(dtypes.FLOAT)
+    if fits_float:
+        hint = f"compute with these in {review.syntax.spell_dtype(dtypes.FLOAT)}, and narrow the result"
+    else:
+        hint = (
+            f"subtract an offset while they are integers, or use {review.syntax.spell_dtype(dtypes.DOUBLE)}"
+        )
+    return _finding(review, cast, message, hint, f"integers that {narrow} does not hold", ())
+
+
+def _of_pair(review: Review, numbers: KnownNumbers, pair: CastPair) -> Finding | None:
+    cast, spell = pair.narrowing, review.syntax.spell_dtype
+    value, dtype = cast.operand(0), cast.fact.dtype
+    if _gives_inf(cast) or numbers.fits(value, dtype):
+        return None
+    info, widening = dtypes.FLOATS[dtype], pair.widenings[0]
+    message = f"{value.shown} is narrowed to {spell(dtype)} only to be widened again as {widening.shown}"
+    reach = magnitude(value.fact.bounds)
+    if reach > info.largest and numbers.is_stated(value, int(reach == value.fact.bounds.high)):
+        message += f"; its size can reach {reach:.5g}, and {spell(dtype)} ends at {number_text(info.largest)}"
+    elif info.epsilon > dtypes.FLOATS[value.fact.dtype].epsilon:
+        message += f", which keeps {_bits(dtype)} of its {_bits(value.fact.dtype)} significant bits"
+    hint = "remove both casts: converters leave such a pair between two ops that they keep wide"
+    return _finding(review, cast, message, hint, f"a cast to {spell(dtype)} and back", ())
+
+
+def _bits(dtype: int) -> int:
+    return round(2 / dtypes.FLOATS[dtype].epsilon).bit_length() - 1
+
+
+def check(review: Review) -> Iterator[Finding]:
+    numbers, reported = KnownNumbers(review), set()
+    for cast, event in suspects(review, RoundsIntegers):
+        if finding := _of_integers(review, numbers, cast, event.dtype):
+            reported.add(cast)
+            yield finding
+    pairs = (pair for pair in cast_pairs(review) if pair.narrowing not in reported)
+    yield from filter(None, (_of_pair(review, numbers, pair) for pair in pairs))
+
+
+RULE = Rule("precision-loss", "warning", __doc__, check)

@@ -159,6 +159,16 @@ def test_a_scale_of_inf_is_reported_once_where_it_is_written():
         assert messages(each) == ["the scale `s` is +Inf, so `QuantizeLinear` erases the values of `x`"]
 
 
+def test_a_scale_of_inf_that_is_read_is_either_an_error_or_this_warning():
+    constants = f"float s = {{inf}}, uint8[2,2] w = {{1, 2, 3, 4}}, {ONES}"
+    for body, rule in (
+        ("y = DequantizeLinear(x, s)", "non-finite-literal"),
+        ("q = QLinearMatMul(x, one, z, w, s, z, one, z) y = Cast<to = 1>(q)", RULE),
+    ):
+        report = lint(graph("uint8[2,2] x", constants, body))
+        assert [finding.rule for finding in report.findings if finding.severity != "hint"] == [rule]
+
+
 def test_a_scale_that_is_0_only_at_the_declared_precision():
     text = graph("int8[4] q", "float s = {1e-9}", "y = DequantizeLinear(q, s)")
     assert not found(text)

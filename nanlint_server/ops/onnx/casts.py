@@ -1,7 +1,7 @@
 """Conversions between element types."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nanlint_server.facts.bounds import Bounds, classes_of, fitted, has_inf, has_zero, hull, is_empty
@@ -15,6 +15,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import clean_from_clean
 from nanlint_server.ops.common.class_tables import into_garbage
 from nanlint_server.ops.common.elementwise import UNARY
+from nanlint_server.ops.common.exactness import holds_all, inexact_ends
 from nanlint_server.ops.common.gradients import unchanged
 from nanlint_server.ops.common.shapes import same_shape, set_dtype
 from nanlint_server.ops.common.sizes import Size, size_equal
@@ -25,6 +26,7 @@ from nanlint_server.ops.kernels import KernelCall, NotCovered, widen
 from nanlint_server.ops.onnx.logic import kept_test, truth_bounds
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
+from nanlint_server.ops.suspects import RoundsIntegers, Suspect, Widens
 
 
 def _shape(op: OpContext) -> PartialShape:
@@ -93,6 +95,19 @@ def _narrows(op: OpContext) -> bool:
     return target in dtypes.FLOATS and largest > dtypes.FLOATS[op.rounding].largest
 
 
+def _suspects(op: OpContext) -> Iterator[Suspect]:
+    source, target = op[0].dtype, op.dtypes[0]
+    if target not in dtypes.FLOATS or source == target:
+        return
+    is_float = source in dtypes.FLOATS
+    narrows = is_float and not holds_all(op.rounding, op.environment.effective(source))
+    if (narrows or source in dtypes.INTEGERS) and inexact_ends(op[0].bounds, source, op.rounding):
+        yield RoundsIntegers(op.rounding)
+    # Another language's statement may be lowered with casts that its file does not have.
+    if is_float and dtypes.BITS[target] >= dtypes.BITS[source] and op.spelling == op.name:
+        yield Widens(target)
+
+
 _CAST = define(
     "Cast",
     like=UNARY,
@@ -113,6 +128,7 @@ _CAST = define(
     zeros=keeps_zeros,
     booleans=lambda op, shape: op[0].booleans,
     relation=lambda op: kept_test(op) if op.dtypes[0] == dtypes.BOOL else None,
+    notices=_suspects,
     gradient=unchanged,
     examples=["Cast<to = 11>(x)", "Cast<to = 10>(x)", "Cast<to = 9>(x)", "Cast<to = 1>(int8[2,3])"],
 )
