@@ -1,15 +1,15 @@
-"""What a fix does to one statement. Rules choose a repair; each format writes it in its own syntax.
+"""What a fix does to a statement. Rules choose a repair; each format writes it in its own syntax.
 
 Operands are given by name, and every use of the name in the statement's operand list is replaced.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attributes
+from nanlint_server.ir.graph import Attributes, Site
 from nanlint_server.ir.source import Span
 
 
@@ -49,11 +49,12 @@ class SetLiteral(NamedTuple):
 class Rewrite:
     """Computes the statement's result with another ONNX op.
 
-    A number among `inputs` is a scalar constant of `dtype`. A nested rewrite is an op to run first.
+    A number among `inputs` is a scalar constant of `dtype`, and a tuple is a list of axes. A nested rewrite
+    is an op to run first, once however often it is named.
     """
 
     op: str
-    inputs: "tuple[str | float | Rewrite, ...]"
+    inputs: "tuple[str | float | tuple[int, ...] | Rewrite, ...]"
     attributes: Attributes
     dtype: int
 
@@ -75,6 +76,54 @@ class ReplaceText(NamedTuple):
     text: str
 
 
+class Converted(NamedTuple):
+    """A new value of `dtype`: a cast of another, or a constant. Without a dtype it is a plain copy."""
+
+    name: str
+    source: str | Array
+    dtype: int
+    like: str = ""  # a value that gives the type, in a function that is called with several
+
+
+class Rewire(NamedTuple):
+    """Makes a statement work on values of another type, with conversions around it."""
+
+    before: tuple[Converted, ...]
+    names: Mapping[str, str]  # new names for its operands and results
+    dtype: int  # the new type of its result, or 0 if that stays
+    after: tuple[Converted, ...] = ()
+
+
+class Convert(NamedTuple):
+    """Puts a conversion in the statement's place, after the ones that it needs."""
+
+    steps: tuple[Converted, ...]
+
+
+class Retype(NamedTuple):
+    """Gives a declaration another element type. An initializer gets `values`."""
+
+    dtype: int
+    values: Array | None = None
+
+
+@dataclass(frozen=True)
+class MarkKept:
+    """Writes a `keep` comment."""
+
+
+Steps = Sequence[tuple[Site, "Repair"]]
+
+
+class Several(NamedTuple):
+    """Repairs that only work together. They are worked out when the fix is asked for.
+
+    `steps` is given a function that turns a wish into an unused name. It gives none if there is no fix.
+    """
+
+    steps: Callable[[Callable[[str], str]], Steps]
+
+
 Repair = (
     ExpandOperands
     | SqueezeOperand
@@ -84,4 +133,9 @@ Repair = (
     | RenameOperand
     | Remove
     | ReplaceText
+    | Rewire
+    | Convert
+    | Retype
+    | MarkKept
+    | Several
 )

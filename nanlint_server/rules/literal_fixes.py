@@ -14,7 +14,7 @@ from nanlint_server.ops.resolved import is_constant
 from nanlint_server.rules.findings import Fix
 
 
-def _written(site: Site) -> Callable[[], Array | None] | None:
+def written(site: Site) -> Callable[[], Array | None] | None:
     """Reads the elements as the statement holds them, if it is a literal."""
     item = site.item
     tensor = item.attributes.values.get("value") if isinstance(item, Node) else item.tensor
@@ -27,7 +27,7 @@ def _written(site: Site) -> Callable[[], Array | None] | None:
 
 def rewritten(scope: Scope, site: Site, title: str, change: Callable[[Array], Array]) -> tuple[Fix, ...]:
     """`change` maps the elements as float64. It runs only if the fix is asked for."""
-    read = _written(site)
+    read = written(site)
     if read is None:
         return ()
 

@@ -1,6 +1,7 @@
 """Writes repairs as ONNX text. New nodes go on lines of their own above the statement."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,19 +12,27 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Node, Site
 from nanlint_server.ir.repairs import (
     ClampOperand,
+    Convert,
+    Converted,
     ExpandOperands,
+    MarkKept,
     Remove,
     RenameOperand,
     Repair,
     ReplaceText,
+    Retype,
+    Rewire,
     Rewrite,
     SetLiteral,
+    Several,
     SqueezeOperand,
 )
-from nanlint_server.ir.source import Span, TextEdit, line_end_of, line_start
+from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line_start
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?:\r\n?|\n|\Z)")
-_IGNORE_COMMENT = re.compile(r"[ \t]*#[ \t]*nanlint:[ \t]*ignore[ \t]")
+_ONLY_A_COMMENT = re.compile(r"[ \t]*,?[ \t]*(?:#[^\r\n]*)?(?=[\r\n]|\Z)")
+_STATEMENT_COMMENT = re.compile(r"[ \t]*#[ \t]*nanlint:[ \t]*(?:ignore[ \t]|keep\b)")
+_KEEP = "# nanlint: keep"
 # Before this opset there is no Expand, and Max does not broadcast.
 _BROADCASTING = 8
 _INTEGER_CONSTANTS = 9
@@ -40,6 +49,7 @@ class _Writer:
         self.layout = parsed.layout(site.item, start)
         self.names = names
         self.nodes: list[Node] = []
+        self.written: dict[Rewrite, str] = {}
 
     def node(self, wish: str, op: str, *inputs: str, attributes: Attributes = NO_ATTRIBUTES) -> str:
         self.nodes.append(Node(op, inputs, (self.names.fresh(wish),), attributes))
@@ -54,7 +64,7 @@ class _Writer:
     def replace(self, span: Span | None, text: str) -> list[TextEdit] | None:
         return None if span is None else [*self.inserted(), TextEdit(span.shifted(self.start), text)]
 
-    def renamed(self, names: dict[str, str]) -> list[TextEdit]:
+    def renamed(self, names: Mapping[str, str]) -> list[TextEdit]:
         """The new nodes, and the statement reading them in place of these operands."""
         item, layout = self.item, self.layout
         slots = (
@@ -78,14 +88,23 @@ class _Writer:
             return [
                 TextEdit(Span(self.start, self.start), "".join(f"{print_node(node)} " for node in self.nodes))
             ]
-        # An `ignore` comment on the line above must stay next to its statement.
+        # An `ignore` or `keep` comment on the line above must stay next to its statement.
         while at:
             above = line_start(self.text, at - 1 - self.text.endswith("\r\n", 0, at))
-            if not _IGNORE_COMMENT.match(self.text, above):
+            if not _STATEMENT_COMMENT.match(self.text, above):
                 break
             at = above
         end = line_end_of(self.text)
         return [TextEdit(Span(at, at), "".join(indent + print_node(node) + end for node in self.nodes))]
+
+    def appended(self, nodes: list[Node]) -> TextEdit:
+        """Nodes below the statement, or behind it where it shares its line."""
+        end = self.start + self.layout.length
+        indent = self.text[line_start(self.text, self.start) : self.start]
+        if indent.strip() or not _ONLY_A_COMMENT.match(self.text, end):
+            return TextEdit(Span(end, end), "".join(f" {print_node(node)}" for node in nodes))
+        at, before = line_end(self.text, end), line_end_of(self.text) + indent
+        return TextEdit(Span(at, at), "".join(before + print_node(node) for node in nodes))
 
 
 def write_repair(
@@ -93,14 +112,27 @@ def write_repair(
 ) -> list[TextEdit] | None:
     if site.start is None:
         return None
+    if isinstance(repair, Several):
+        parts = [write_repair(parsed, *step, opset, names) for step in repair.steps(names.fresh)]
+        return None if None in parts else [edit for part in parts for edit in part or ()] or None
     writer = _Writer(parsed, site, site.start, names)
     match repair:
+        case Rewire():
+            return _rewired(writer, repair)
+        case Convert(steps):
+            *writer.nodes, last = map(_conversion, steps)
+            named = last.replace(name=getattr(site.item, "name", ""))
+            return writer.replace(Span(0, writer.layout.length), print_node(named))
+        case Retype():
+            return _retyped(writer, repair)
+        case MarkKept():
+            return _kept(writer)
         case ReplaceText(span, text):
             return writer.replace(span, text)
         case RenameOperand(old, new):
             return writer.renamed({old: new})
         case Remove():
-            return [_removal(writer)]
+            return [_removal(writer)] if isinstance(site.item, Node) else _entry_removal(writer)
         case SetLiteral(values):
             return _literal(writer, values())
         case SqueezeOperand(operand, axes):
@@ -120,7 +152,7 @@ def write_repair(
                     bound = writer.number(f"{operand.name}_{word}", limit, operand.dtype)
                     name = writer.node(f"{operand.name}_guarded", op, name, bound)
             return writer.renamed({operand.name: name})
-        case Rewrite() if opset >= _INTEGER_CONSTANTS and writer.layout.op:
+        case Rewrite() if writer.layout.op:
             call = Node(repair.op, _operands(writer, repair), (), repair.attributes)
             return writer.replace(
                 Span(writer.layout.op.start, writer.layout.length), print_node(call).removeprefix("= ")
@@ -147,15 +179,74 @@ def _operands(writer: _Writer, rewrite: Rewrite) -> tuple[str, ...]:
     wish, names = writer.item.value, []
     for part in rewrite.inputs:
         if isinstance(part, Rewrite):
-            inputs = _operands(writer, part)
-            names.append(
-                writer.node(f"{wish}_{part.op.lower()}", part.op, *inputs, attributes=part.attributes)
-            )
+            if part not in writer.written:
+                inputs = _operands(writer, part)
+                writer.written[part] = writer.node(
+                    f"{wish}_{part.op.lower()}", part.op, *inputs, attributes=part.attributes
+                )
+            names.append(writer.written[part])
+        elif isinstance(part, tuple):
+            names.append(writer.constant(f"{wish}_axes", np.array(part, np.int64)))
         else:
             names.append(
                 part if isinstance(part, str) else writer.number(f"{wish}_limit", part, rewrite.dtype)
             )
     return tuple(names)
+
+
+def _conversion(step: Converted) -> Node:
+    name, source, dtype, like = step
+    if not isinstance(source, str):
+        return Node("Constant", (), (name,), Attributes.of(value=source))
+    if like:
+        return Node("CastLike", (source, like), (name,))
+    return Node("Cast", (source,), (name,), Attributes.of(to=dtype)) if dtype else Node("Identity", (source,), (name,))
+
+
+def _rewired(writer: _Writer, repair: Rewire) -> list[TextEdit] | None:
+    node = writer.item
+    if not isinstance(node, Node):
+        return None
+    writer.nodes += map(_conversion, repair.before)
+    edits = writer.renamed(repair.names)
+    edits += [
+        TextEdit(span.shifted(writer.start), print_name(repair.names[name]))
+        for name, span in zip(node.outputs, writer.layout.outputs, strict=True)
+        if name in repair.names
+    ]
+    return [*edits, writer.appended(list(map(_conversion, repair.after)))] if repair.after else edits
+
+
+def _retyped(writer: _Writer, repair: Retype) -> list[TextEdit] | None:
+    declared, data = writer.layout.type, writer.layout.data
+    word = declared and re.compile(r"\w+").match(writer.text, writer.start + declared.start)
+    if not word:
+        return None
+    edits = [TextEdit(Span(*word.span()), dtypes.NAMES[repair.dtype])]
+    if repair.values is not None and data:
+        edits.append(TextEdit(data.shifted(writer.start), print_elements(repair.values)))
+    return edits
+
+
+def _kept(writer: _Writer) -> list[TextEdit]:
+    """A comment holds all that is on its line, so a statement that shares one gets a line of its own."""
+    text, start, end = writer.text, writer.start, writer.start + writer.layout.length
+    before, new_line = text[line_start(text, start) : start], line_end_of(text)
+    edits = [TextEdit(Span(start, start), f"{new_line}  ")] if before.strip() else []
+    if rest := _ONLY_A_COMMENT.match(text, end):
+        return edits if _KEEP in rest[0] else [*edits, TextEdit(Span(rest.end(), rest.end()), f"  {_KEEP}")]
+    end += text.startswith(",", end)
+    return [*edits, TextEdit(Span(end, end), f"  {_KEEP}{new_line} ")]
+
+
+def _entry_removal(writer: _Writer) -> list[TextEdit]:
+    """An unused declaration does no harm, so the first of a list stays, as does one beside a comment."""
+    text, end = writer.text, writer.start + writer.layout.length
+    comma = text.rfind(",", 0, writer.start)
+    if comma < 0 or text[comma + 1 : writer.start].strip():
+        return []
+    beside_comment = text.find("#", line_start(text, comma), line_end(text, end)) >= 0
+    return [] if beside_comment else [TextEdit(Span(comma, end), "")]
 
 
 def _literal(writer: _Writer, values: Array) -> list[TextEdit] | None:

@@ -3,10 +3,11 @@
 import base64
 import math
 from bisect import bisect_left
+from collections.abc import Mapping
 
 from nanlint_server.formats.raw import to_raw
 from nanlint_server.formats.rlx.builder import Unmodelled
-from nanlint_server.formats.rlx.dtypes import Typed, element_count
+from nanlint_server.formats.rlx.dtypes import VARIANTS, Typed, element_count
 from nanlint_server.formats.rlx.lowering import build
 from nanlint_server.formats.rlx.parse_cache import RlxParseCache
 from nanlint_server.formats.rlx.scanner import StatementError
@@ -14,21 +15,32 @@ from nanlint_server.formats.rlx.writer import LineWriter, call_text, clamp_call,
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir import dtypes, repairs
 from nanlint_server.ir.graph import Node, Site, Value
-from nanlint_server.ir.source import Span, TextEdit, line_end_of
+from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line_start
 
 
-def write_repair(parsed: Parsed, site: Site, repair: repairs.Repair, names: Names) -> list[TextEdit] | None:
+def write_repair(
+    parsed: Parsed, site: Site, repair: repairs.Repair, names: Names, added: dict[str, Typed] | None = None
+) -> list[TextEdit] | None:
+    """`added` holds the values that earlier steps of the same fix made."""
     item, start = site
     if start is None or item.broken is not None or not isinstance(parsed.cache, RlxParseCache):
         return None
+    if isinstance(repair, repairs.Several):
+        ids, added = LineWriter({}, names, parsed.cache.first_free_id), {}
+        parts = [write_repair(parsed, *step, names, added) for step in repair.steps(lambda _: ids.fresh_id())]
+        return None if None in parts else [edit for part in parts for edit in part or ()] or None
+    if isinstance(repair, repairs.MarkKept):
+        at = line_start(parsed.text, start)
+        return [TextEdit(Span(at, at), f"{parsed.text[at:start]}// nanlint: keep{line_end_of(parsed.text)}")]
     if isinstance(repair, repairs.ReplaceText):
         return [TextEdit(repair.span.shifted(start), repair.text)]
     if isinstance(item, Value):
         if isinstance(repair, repairs.RenameOperand):
             return [TextEdit(parsed.layout(item, start).outputs[0].shifted(start), repair.new)]
-        return None
+        # A statement declares its own type, so the notes that are made from it need no edit.
+        return [] if isinstance(repair, repairs.Retype | repairs.Remove) else None
     try:
-        return _Editor(parsed, parsed.cache, item, start, names).write(repair)
+        return _Editor(parsed, parsed.cache, item, start, names).write(repair, {} if added is None else added)
     except (StatementError, Unmodelled):
         return None
 
@@ -46,8 +58,13 @@ class _Editor:
         _, self.line, self.statement = self.body.entries[self.index]
         self.writer = LineWriter(self.body.types, names, state.first_free_id)
 
-    def write(self, repair: repairs.Repair) -> list[TextEdit]:
+    def write(self, repair: repairs.Repair, added: dict[str, Typed]) -> list[TextEdit]:
         match repair:
+            case repairs.Rewire():
+                edits = self._rewire(repair, added)
+            case repairs.Convert():
+                *self.writer.lines, last = (self._converted(step, added) for step in repair.steps)
+                edits = [TextEdit(Span(0, self.statement.layout.length).shifted(self.start), last)]
             case repairs.ExpandOperands():
                 stretched = dict.fromkeys(self._written(operand.name) for operand in repair.stretched)
                 expanded = {x.name: self.writer.expanded(x, self.statement.result).name for x in stretched}
@@ -62,9 +79,39 @@ class _Editor:
                 edits = [self._rewrite(repair)]
             case repairs.RenameOperand():
                 edits = self._reading({repair.old: repair.new})
-            case _:
+            case repairs.Remove():
                 edits = [self._removal()]
+            case _:
+                raise Unmodelled
         return [self._insertion(), *edits] if self.writer.lines else edits
+
+    def _converted(self, step: repairs.Converted, added: dict[str, Typed]) -> str:
+        if isinstance(step.source, str):
+            source = added.get(step.source) or self.body.types.get(step.source)
+            if source is None:
+                raise Unmodelled
+            result = source._replace(name=step.name, dtype=step.dtype or source.dtype)
+            variant = next(word for word, dtype in VARIANTS.items() if dtype == result.dtype)
+            call = payload("Cast", to=variant), [source]
+        else:
+            result = Typed(step.name, step.dtype, step.source.shape)
+            call = payload("Constant", data=to_raw(step.source).tolist()), []
+        added[step.name] = result
+        return f"{result.name} = {call_text(call)} : {result.type_text}"
+
+    def _rewire(self, repair: repairs.Rewire, added: dict[str, Typed]) -> list[TextEdit]:
+        self.writer.lines += [self._converted(step, added) for step in repair.before]
+        old, layout, edits = self.statement.result, self.statement.layout, self._reading(repair.names)
+        new = old._replace(name=repair.names.get(old.name, old.name), dtype=repair.dtype or old.dtype)
+        added[new.name] = new
+        if new.name != old.name:
+            edits.append(TextEdit(layout.outputs[0].shifted(self.start), new.name))
+        if new.dtype != old.dtype and layout.type:
+            edits.append(TextEdit(layout.type.shifted(self.start), new.type_text))
+        text = self.parsed.text
+        at, indent = line_end(text, self.start), text[line_start(text, self.start) : self.start]
+        lines = (line_end_of(text) + indent + self._converted(step, added) for step in repair.after)
+        return [*edits, *(TextEdit(Span(at, at), line) for line in lines)]
 
     def _written(self, name: str) -> Typed:
         """The operand in the file that a node's operand is, but for its dtype."""
@@ -74,7 +121,7 @@ class _Editor:
             raise Unmodelled
         return self.body.types[name]
 
-    def _reading(self, renamed: dict[str, str]) -> list[TextEdit]:
+    def _reading(self, renamed: Mapping[str, str]) -> list[TextEdit]:
         return [
             TextEdit(span.shifted(self.start), renamed[name])
             for name, span in zip(self.statement.operands, self.statement.layout.inputs, strict=True)

@@ -56,10 +56,11 @@ class LineWriter:
         self.names = names
         self.first_id = first_id
         self.lines: list[str] = []
+        self.written: dict[Rewrite, Typed] = {}
 
     def add(self, call: Call, declared: Typed | None = None) -> Typed:
         """A new line. Without `declared`, it gets the type that the op gives."""
-        result = (declared or self.type_of(call))._replace(name=self._fresh_id())
+        result = (declared or self.type_of(call))._replace(name=self.fresh_id())
         self.lines.append(f"{result.name} = {call_text(call)} : {result.type_text}")
         return result
 
@@ -89,9 +90,13 @@ class LineWriter:
         ]
         return self.add((payload("Expand", target_shape=target), [x]), x._replace(dims=like.dims))
 
-    def _operand(self, item: str | float | Rewrite, dtype: int) -> Typed:
+    def _operand(self, item: str | float | tuple[int, ...] | Rewrite, dtype: int) -> Typed:
+        if isinstance(item, tuple):
+            raise Unmodelled
         if isinstance(item, Rewrite):
-            return self.add(self.rewritten(item))
+            if item not in self.written:
+                self.written[item] = self.add(self.rewritten(item))
+            return self.written[item]
         if isinstance(item, str):
             if item not in self.types:
                 raise Unmodelled
@@ -110,7 +115,7 @@ class LineWriter:
         total = self.add((log, [reduced("Sum", self.add((exp, [shifted])))]))
         return subtract, [shifted, self.expanded(total, x)]
 
-    def _fresh_id(self) -> str:
+    def fresh_id(self) -> str:
         # Ids are handed out in a row, so the first free one can be searched for.
         candidates = range(len(self.names.taken) + 1)
         used = bisect_left(candidates, True, key=lambda n: f"%{self.first_id + n}" not in self.names.taken)
