@@ -8,7 +8,7 @@ from typing import TextIO
 from nanlint_server.cli.failures import describe
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source, read_stream
-from nanlint_server.lint.files import input_names, lint_source
+from nanlint_server.lint.files import input_names, lint_source, matched_patterns
 from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.check_result import Fixing, RenderedFile
@@ -45,6 +45,7 @@ class FileOutcome:
     rendered: RenderedFile | None = None
     output: bytes | str = b""  # a patch, or the fixed text of standard input
     inputs: list[str] = field(default_factory=list)
+    patterns: set[str] = field(default_factory=set)  # of `keep`, that match something here
     settings_file: SettingsFile | None = None
     weights: list[Path] = field(default_factory=list)  # the files that were looked for
 
@@ -82,6 +83,7 @@ def _check(request: CheckRequest, source: SourceFile, file: str, linter: Linter 
     report = report or lint_source(source, settings, linter)
     outcome.tally.add(tally_of(report))
     outcome.inputs = input_names(report)
+    outcome.patterns = matched_patterns(settings.keep, report.parsed)
     outcome.weights = list(source.weights.sought) if source.weights else []
     if request.fixing != "diff":
         outcome.rendered = file_renderer(request.format)(source.name, report, request.stream)

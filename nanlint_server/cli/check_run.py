@@ -9,7 +9,7 @@ from functools import partial
 from nanlint_server.cli.check_file import CheckRequest, FileOutcome, check_file, failed
 from nanlint_server.cli.messages import complain
 from nanlint_server.cli.workers import in_order
-from nanlint_server.lint.files import unmatched_ranges
+from nanlint_server.lint.files import unmatched_patterns, unmatched_ranges
 from nanlint_server.lint.folders import find_graphs
 from nanlint_server.reports.check_result import CheckResult
 from nanlint_server.reports.registry import result_writer
@@ -75,12 +75,18 @@ def _write_output(output: bytes | str) -> None:
 
 
 def _ranges_match(request: CheckRequest, outcomes: list[FileOutcome], tally: Tally) -> bool:
-    """Reports ranges for inputs that no graph has. Only one from a flag fails the run."""
+    """Reports ranges and `keep` patterns that fit no graph. Only a range from a flag fails the run."""
     if tally.counts["unread"] or tally.counts["broken"]:
         return True  # the input may be in what could not be read
     inputs = dict.fromkeys(name for outcome in outcomes for name in outcome.inputs)
+    matched = {pattern for outcome in outcomes for pattern in outcome.patterns}
+    for message in unmatched_patterns(request.settings.keep, matched):
+        complain(message, "warning")
     for file in dict.fromkeys(outcome.settings_file for outcome in outcomes if outcome.settings_file):
-        for message in unmatched_ranges(file.settings.ranges, inputs):
+        for message in (
+            *unmatched_ranges(file.settings.ranges, inputs),
+            *unmatched_patterns(file.settings.keep, matched),
+        ):
             complain(f"{file.path}: {message}", "warning")
     messages = list(unmatched_ranges(request.settings.ranges, inputs))
     for message in messages:

@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--budget", metavar="SECONDS", type=float, help=budget)
     flags.add_range(parser)
     flags.add_precision(parser)
+    flags.add_keep(parser)
     flags.add_dim(parser)
     add("--seed", metavar="N", type=int, help="for the search and for missing weights (default: 0)")
     flags.add_format(parser, "probe")

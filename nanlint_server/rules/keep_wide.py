@@ -20,13 +20,12 @@ from nanlint_server.ir.repairs import (
     Several,
     Steps,
 )
-from nanlint_server.ops.resolved import entry_of, is_constant
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Fix
 from nanlint_server.rules.literal_fixes import written
 from nanlint_server.rules.review import shown
-from nanlint_server.rules.wide_regions import Fit, Region, region_from
+from nanlint_server.rules.wide_regions import HALVES, Fit, Region, narrow_type, region_from, unrounded
 
-HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 # Up to here a half type still tells tenths apart, so a region that is about accuracy can end.
 SMALL = 16.0
 _CAST_LIKE = 15
@@ -52,13 +51,13 @@ def keep_wide(scope: Scope, name: str, limit: float = float("inf")) -> tuple[Fix
 def region_fix(scope: Scope, name: str, find: Callable[[], Region | None]) -> tuple[Fix, ...]:
     """`find` runs only if the fix is asked for."""
     found = scope.definition(name)
-    if found is None or scope.rounding(name) not in HALVES:
+    if found is None or not narrow_type(scope, name):
         return ()
     remembered = cache(find)
 
     def steps(fresh: Callable[[str], str]) -> Steps:
         region = remembered()
-        return _Widener(scope, region, scope.rounding(name), fresh).run() if region else []
+        return _Widener(scope, region, narrow_type(scope, name), fresh).run() if region else []
 
     title = f"Keep {shown(scope, name)} in float32, up to where the values fit again (changes the result)"
     return (Fix(title, "unsafe", found[1], Several(steps), scope.opsets),)
@@ -128,20 +127,27 @@ class _Widener:
         return True
 
     def rounded_statements(self) -> Iterator[Site]:
+        """A constant is kept with its readers. One that others read too is marked if rounding ruins it."""
+        scope = self.scope
         for index in self.order:
             node = self.nodes[index]
-            if not node.is_inner and any(map(self.is_rounded, (*node.inputs, *node.outputs))):
-                yield self.scope.site(index)
+            rounds = any(map(self.is_rounded, (*node.inputs, *node.outputs)))
+            if rounds and not (node.is_inner or scope.kept.holds(node)):
+                yield scope.site(index)
             for name in filter(self.is_rounded, node.inputs):
-                found = self.scope.definition(name)
-                if found and _is_literal(found[1]) and not self.is_inner(name):
-                    yield found[1]
+                found, (low, high, _) = scope.definition(name), scope.fact(name).bounds
+                if found and (found[0] is not scope or self.is_read_outside(name)):
+                    exact = unrounded(scope, name)
+                    is_ruined = low == high == 0 or not scope.fact(name).bounds.finite
+                    yield from [found[1]] * (is_ruined and exact is not None and bool(exact.any()))
 
     def only_changes_width(self, node: Node) -> bool:
         if not entry_of(node).casts or node.is_inner or self.is_inner(node.inputs[0]):
             return False
         source, result = node.inputs[0], node.outputs[0]
-        return self.is_half(result) or (self.is_half(source) and self.scope.fact(result).dtype == dtypes.FLOAT)
+        return self.is_half(result) or (
+            self.is_half(source) and self.scope.fact(result).dtype == dtypes.FLOAT
+        )
 
     def read(self, name: str) -> str:
         """The name to read in the place of an operand, once any conversion that it needs is noted."""
@@ -223,7 +229,3 @@ class _Widener:
         else:
             self.steps += [(self.scope.site(index), Rewire((), {name: source}, 0)) for index in outside]
             self.steps += [(each, Remove()) for each in (site, self.notes.get(name)) if each]
-
-
-def _is_literal(site: Site) -> bool:
-    return is_constant(site.item) if isinstance(site.item, Node) else site.item.tensor is not None

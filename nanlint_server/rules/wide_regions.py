@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from nanlint_server.facts.constants import known_fact
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Node
+from nanlint_server.ir.graph import Attributes, Node
 from nanlint_server.ops.events import Birth, Refusal, Skipped
 from nanlint_server.ops.infer import infer
 from nanlint_server.ops.norm_patterns import Surroundings, steps_to_own_size
@@ -26,6 +26,7 @@ from nanlint_server.rules.literal_fixes import written
 # The magnitude of a value on one run, where that was measured.
 Peaks = Callable[[Scope, str], float | None]
 
+HALVES = frozenset(dtypes.PRECISIONS.values())
 # Other inputs give larger values than the one that was measured.
 _HEADROOM = 4
 # What a normalised value, or one of which nothing is known, is taken to be.
@@ -49,20 +50,26 @@ class Region(NamedTuple):
     fits: bool  # False if a value that may be too large has to be narrowed, as an output has
 
 
-def region_from(scope: Scope, name: str, fit: Fit) -> Region | None:
-    """For a value that its type cannot hold. None if float32 would not help."""
+def narrow_type(scope: Scope, name: str) -> int:
+    """The half type that a value has, or gets where it is not kept. It is 0 for any other value."""
+    dtype = scope.fact(name).dtype
+    return dtype if dtype in HALVES else scope.precision if dtype == dtypes.FLOAT else 0
+
+
+def region_from(scope: Scope, name: str, fit: Fit, more: Iterable[int] = ()) -> Region | None:
+    """For a value that its type cannot hold. None if float32 would not help. `more` are nodes to take in."""
     with np.errstate(all="ignore"):
-        return _Growth(scope, name, fit).run()
+        return _Growth(scope, name, fit, more).run()
 
 
 class _Growth:
-    def __init__(self, scope: Scope, name: str, fit: Fit) -> None:
+    def __init__(self, scope: Scope, name: str, fit: Fit, more: Iterable[int]) -> None:
         self.scope, self.culprit, self.fit = scope, name, fit
         self.nodes = scope.graph.nodes
-        self.narrow = scope.rounding(name)
+        self.narrow = narrow_type(scope, name)
         self.around = Surroundings(scope.fact, scope.producer)
         self.outputs = {value.name for value in scope.graph.outputs}
-        self.wanted: set[int] = set()
+        self.wanted = set(more)
         self.members: set[int] = set()
         self.wide: dict[str, Fact] = {}
         self.fits = True
@@ -76,7 +83,7 @@ class _Growth:
         return None
 
     def spread(self) -> bool:
-        """Takes in the readers of each value that does not fit. False if the fault is there in float32 too."""
+        """Takes in the readers of each value that does not fit. False if float32 has the fault too."""
         scope, seed = self.scope, self.maker(self.culprit)
         self.members, self.wide, self.fits = set(), {}, True
         unfit = {self.culprit} if seed is None else set()
@@ -101,7 +108,10 @@ class _Growth:
                     for reader in set(scope.readers.get(name, ())) - seen:
                         seen.add(reader)
                         heapq.heappush(pending, reader)
-        self.fits &= not any(self.is_narrow(name) for name in unfit & self.outputs)
+        # A kept output of the main graph stays float32.
+        self.fits &= not any(
+            scope.parent or scope.fact(name).dtype in HALVES for name in unfit & self.outputs
+        )
         return True
 
     def maker(self, name: str) -> int | None:
@@ -116,15 +126,15 @@ class _Growth:
         return any(isinstance(event, Birth) for event in self.scope.steps[index].events)
 
     def widened(self, index: int) -> list[tuple[Fact, bool]] | None:
-        """Each result in float32, and whether a NaN or Inf is born. None for a node that cannot be widened."""
-        node, before = self.nodes[index], self.scope.steps[index]
+        """Each result in float32, and whether a NaN or Inf is born. None if it cannot be widened."""
+        node, before = self.scope.bound_nodes[index], self.scope.steps[index]
         if node.attributes.graphs or node.attributes.has_refs or node.broken is not None:
             return None
         if any(self.scope.fact(name).container for name in (*node.inputs, *node.outputs) if name):
             return None
         if entry_of(node).casts and before.results[0].dtype == self.narrow:
             items = (a._replace(value=dtypes.FLOAT) if a.name == "to" else a for a in node.attributes.items)
-            node = node.replace(attributes=type(node.attributes)(items))
+            node = node.replace(attributes=Attributes(items))
         elif entry_of(node).keeps_width and not entry_of(node).casts:
             return None
         operands = tuple(map(self.operand, node.inputs))
@@ -157,6 +167,8 @@ class _Growth:
         if known.dtype != dtypes.FLOAT:
             return True
         bounds, limit = known.clean or known.bounds, min(fit.limit, info.largest)
+        if 0 < magnitude(bounds) < info.smallest_normal:
+            return False
         if 0 < bounds.low < info.smallest_normal and protected_op(self.scope, name):
             return False
         peak = fit.peaks(self.scope, name) if fit.peaks else None
@@ -225,11 +237,14 @@ class _Growth:
             elif entry.casts:
                 yield from [reader] * (only_moved and self.widens(node, name))
             elif reach and (entry.elementwise or entry.move) and self.is_narrow(node.value):
-                if onward := list(self.bridges(node.outputs[0], reach - 1, only_moved and entry.copies)):
-                    yield from (reader, *onward)
+                onward = list(self.bridges(node.outputs[0], reach - 1, only_moved and entry.copies))
+                yield from [reader, *onward] if onward else ()
 
     def widens(self, cast: Node, name: str) -> bool:
-        return cast.inputs[0] == name and self.scope.rounding(cast.outputs[0]) in (dtypes.FLOAT, dtypes.DOUBLE)
+        return cast.inputs[0] == name and self.scope.rounding(cast.outputs[0]) in (
+            dtypes.FLOAT,
+            dtypes.DOUBLE,
+        )
 
 
 def unrounded(scope: Scope, name: str) -> Array | None:

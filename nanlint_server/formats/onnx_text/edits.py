@@ -29,9 +29,10 @@ from nanlint_server.ir.repairs import (
 )
 from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line_start
 
-_REST_OF_LINE = re.compile(r"[ \t]*(?:\r\n?|\n|\Z)")
+_REST_OF_LINE = re.compile(r"[ \t]*(?:#[ \t]*nanlint:[^\r\n]*)?(?:\r\n?|\n|\Z)")
 _ONLY_A_COMMENT = re.compile(r"[ \t]*,?[ \t]*(?:#[^\r\n]*)?(?=[\r\n]|\Z)")
 _STATEMENT_COMMENT = re.compile(r"[ \t]*#[ \t]*nanlint:[ \t]*(?:ignore[ \t]|keep\b)")
+_KEEP_COMMENT = re.compile(r"#[ \t]*nanlint:[ \t]*keep\b[^#\r\n]*")
 _KEEP = "# nanlint: keep"
 # Before this opset there is no Expand, and Max does not broadcast.
 _BROADCASTING = 8
@@ -88,14 +89,25 @@ class _Writer:
             return [
                 TextEdit(Span(self.start, self.start), "".join(f"{print_node(node)} " for node in self.nodes))
             ]
-        # An `ignore` or `keep` comment on the line above must stay next to its statement.
+        at = self.above_comments()
+        # Rounding a guard or an `Expand` would undo what keeps its statement wide.
+        end = f"  {_KEEP}" * self.is_kept + line_end_of(self.text)
+        return [TextEdit(Span(at, at), "".join(indent + print_node(node) + end for node in self.nodes))]
+
+    def above_comments(self) -> int:
+        """The start of the line, or of the `ignore` and `keep` comments that must stay right above it."""
+        at = line_start(self.text, self.start)
         while at:
             above = line_start(self.text, at - 1 - self.text.endswith("\r\n", 0, at))
             if not _STATEMENT_COMMENT.match(self.text, above):
                 break
             at = above
-        end = line_end_of(self.text)
-        return [TextEdit(Span(at, at), "".join(indent + print_node(node) + end for node in self.nodes))]
+        return at
+
+    @property
+    def is_kept(self) -> bool:
+        end = line_end(self.text, self.start + self.layout.length)
+        return bool(_KEEP_COMMENT.search(self.text, self.above_comments(), end))
 
     def appended(self, nodes: list[Node]) -> TextEdit:
         """Nodes below the statement, or behind it where it shares its line."""
@@ -165,9 +177,18 @@ def _expanded(writer: _Writer, repair: ExpandOperands, opset: int) -> dict[str, 
     if repair.fixed and sizes is not None and opset >= _INTEGER_CONSTANTS:
         target = writer.constant(f"{writer.item.value}_shape", np.array(sizes, np.int64))
         return {o.name: writer.node(f"{o.name}_expanded", "Expand", o.name, target) for o in repair.stretched}
+    shaped = list(dict.fromkeys(other.name for other in repair.operands if other.shape != ()))
+    if len(shaped) > 2:
+        # The joint shape is worked out once, or the edit would grow with the square of the operands.
+        joint = shaped[0]
+        for other in shaped[1:]:
+            shape = writer.node(f"{other}_shape", "Shape", other)
+            joint = writer.node(f"{writer.item.value}_joint", "Expand", joint, shape)
+        target = writer.node(f"{writer.item.value}_shape", "Shape", joint)
+        return {o.name: writer.node(f"{o.name}_expanded", "Expand", o.name, target) for o in repair.stretched}
     for operand in repair.stretched:
         name = operand.name
-        for other in dict.fromkeys(other.name for other in repair.operands if other.shape != ()):
+        for other in shaped:
             if other != operand.name:
                 shape = writer.node(f"{other}_shape", "Shape", other)
                 name = writer.node(f"{operand.name}_expanded", "Expand", name, shape)
@@ -200,7 +221,11 @@ def _conversion(step: Converted) -> Node:
         return Node("Constant", (), (name,), Attributes.of(value=source))
     if like:
         return Node("CastLike", (source, like), (name,))
-    return Node("Cast", (source,), (name,), Attributes.of(to=dtype)) if dtype else Node("Identity", (source,), (name,))
+    return (
+        Node("Cast", (source,), (name,), Attributes.of(to=dtype))
+        if dtype
+        else Node("Identity", (source,), (name,))
+    )
 
 
 def _rewired(writer: _Writer, repair: Rewire) -> list[TextEdit] | None:
@@ -234,7 +259,7 @@ def _kept(writer: _Writer) -> list[TextEdit]:
     before, new_line = text[line_start(text, start) : start], line_end_of(text)
     edits = [TextEdit(Span(start, start), f"{new_line}  ")] if before.strip() else []
     if rest := _ONLY_A_COMMENT.match(text, end):
-        return edits if _KEEP in rest[0] else [*edits, TextEdit(Span(rest.end(), rest.end()), f"  {_KEEP}")]
+        return [*edits, TextEdit(Span(rest.end(), rest.end()), f"  {_KEEP}")]
     end += text.startswith(",", end)
     return [*edits, TextEdit(Span(end, end), f"  {_KEEP}{new_line} ")]
 
@@ -266,5 +291,6 @@ def _removal(writer: _Writer) -> TextEdit:
     text, start, end = writer.text, writer.start, writer.start + writer.layout.length
     first, rest = line_start(text, start), _REST_OF_LINE.match(text, end)
     if rest and not text[first:start].strip():
-        return TextEdit(Span(first, rest.end()), "")
+        # A `keep` comment that was left behind would pass to the next statement.
+        return TextEdit(Span(writer.above_comments(), rest.end()), "")
     return TextEdit(Span(start, end + text.startswith(" ", end)), "")

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Mapping
 
@@ -17,6 +18,9 @@ from nanlint_server.ir import dtypes, repairs
 from nanlint_server.ir.graph import Node, Site, Value
 from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line_start
 
+_KEEP = "// nanlint: keep"
+_KEEP_COMMENT = re.compile(r"//[ \t]*nanlint:[ \t]*keep\b.*")
+
 
 def write_repair(
     parsed: Parsed, site: Site, repair: repairs.Repair, names: Names, added: dict[str, Typed] | None = None
@@ -31,7 +35,7 @@ def write_repair(
         return None if None in parts else [edit for part in parts for edit in part or ()] or None
     if isinstance(repair, repairs.MarkKept):
         at = line_start(parsed.text, start)
-        return [TextEdit(Span(at, at), f"{parsed.text[at:start]}// nanlint: keep{line_end_of(parsed.text)}")]
+        return [TextEdit(Span(at, at), f"{parsed.text[at:start]}{_KEEP}{line_end_of(parsed.text)}")]
     if isinstance(repair, repairs.ReplaceText):
         return [TextEdit(repair.span.shifted(start), repair.text)]
     if isinstance(item, Value):
@@ -135,14 +139,17 @@ class _Editor:
         indent = text[lines.starts[line] : self.start]
         while line and text[slice(*lines.span_of(line - 1))].lstrip().startswith("//"):
             line -= 1
-        at, line_end = lines.starts[line], line_end_of(text)
-        return TextEdit(Span(at, at), "".join(indent + new + line_end for new in self.writer.lines))
+        at, end = lines.starts[line], line_end_of(text)
+        start = f"{indent}{_KEEP}{end}" * bool(_KEEP_COMMENT.search(text, at, self.start)) + indent
+        return TextEdit(Span(at, at), "".join(start + new + end for new in self.writer.lines))
 
     def _removal(self) -> TextEdit:
         lines = self.parsed.lines
         line = lines.line_of(self.start)
         end = lines.starts[line + 1] if line + 1 < len(lines.starts) else len(self.parsed.text)
-        return TextEdit(Span(lines.starts[line], end), "")
+        # A `keep` comment that was left behind would pass to the next statement.
+        is_kept = line and _KEEP_COMMENT.fullmatch(self.parsed.text[slice(*lines.span_of(line - 1))].strip())
+        return TextEdit(Span(lines.starts[line - bool(is_kept)], end), "")
 
     def _clamp(self, repair: repairs.ClampOperand) -> list[TextEdit]:
         name, low, high = repair.operand.name, repair.low, repair.high

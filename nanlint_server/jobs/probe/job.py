@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from nanlint_server.analysis.keep import NOTHING_KEPT
+from nanlint_server.analysis.kept_statements import kept_statements
 from nanlint_server.analysis.result import Assumptions
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.engines.base import RunError, bound_inputs
@@ -16,6 +18,7 @@ from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
+from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.feeds import reproducing_flags
 from nanlint_server.jobs.parity.sides import read_checked, side_of
@@ -120,14 +123,19 @@ class _Job:
         self.half = dtypes.PRECISIONS.get(self.precision, 0)
         self.stand_ins = StandIns(options.seed)
         self.side = side_of(source, parsed, 0, self.stand_ins)
-        self.judge = Judge(self.side.model, self.half, self.budget.tick)
+        self.keep, unmatched = keep_for(parsed, self.settings, options.keep)
+        self.warnings += unmatched
+        self.kept = kept_statements(self.checked.analyses[0], self.keep) if self.half else {}
+        wide = self.kept.get((), NOTHING_KEPT).defined
+        self.kept_inputs = {value.public_name for value in self.side.model.graph.inputs if value.name in wide}
+        self.judge = Judge(self.side.model, self.half, self.budget.tick, self.kept)
 
     def prepare(self, try_sizes: bool = False) -> None:
         self.progress(0, 1, "choosing inputs")
         self.inputs = self.inputs_at(self.options, try_sizes)
         # A length's range moves with the sizes, so nothing is proven from it.
         assumed = {s.name: (s.low, s.high) for s in self.inputs.specs if s.basis not in ("length", "type")}
-        assumptions = Assumptions({**self.ranges, **assumed}, self.half, self.source.weights)
+        assumptions = Assumptions({**self.ranges, **assumed}, self.half, self.source.weights, self.keep)
         self.analysis = analyze(self.side.parsed.models[0], assumptions)
         self.search = Search(self.judge, self.analysis, self.budget, self.options.seed, self.progress)
 
@@ -139,7 +147,7 @@ class _Job:
             return inputs
         specs = (
             spec.within(spec.low, spec.high, spec.basis, self.half)._replace(dtype=self.half)
-            if spec.dtype == dtypes.FLOAT
+            if spec.dtype == dtypes.FLOAT and spec.name not in self.kept_inputs
             else spec
             for spec in inputs.specs
         )
@@ -147,9 +155,8 @@ class _Job:
 
     def run(self) -> None:
         if not self.searches:
-            self.search.run_given(
-                {name: self.judge.engine.retyped(x) for name, x in self.inputs.feeds.items()}
-            )
+            retyped, feeds = self.judge.engine.retyped, self.inputs.feeds.items()
+            self.search.run_given({name: x if name in self.kept_inputs else retyped(x) for name, x in feeds})
             return
         start = self.search.begin(_space(self.inputs), self.inputs.feeds)
         # The first choice of sizes nearly always runs, and trying it apart would cost a large model seconds.
@@ -236,7 +243,7 @@ class _Job:
 
     def notes(self, ignored: int, found: bool) -> Iterator[str]:
         if self.precision:
-            yield f"every float32 was run as {self.precision}"
+            yield f"every float32 was run as {self.precision}" + ", but for what is kept" * bool(self.kept)
         if names := self.stand_ins.names:
             missing = counted(len(names), "missing weight")
             yield f"stand-in weights replace {missing}; the real ones may behave otherwise"

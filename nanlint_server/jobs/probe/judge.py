@@ -7,7 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nanlint_server.engines.base import Feeds, Frame, Place, RunError, Step, bytes_of, converted, output_names
+from nanlint_server.analysis.keep import NOTHING_KEPT, Kept
+from nanlint_server.engines.base import (
+    Feeds,
+    Frame,
+    Place,
+    RunError,
+    Step,
+    bytes_of,
+    converted,
+    is_float,
+    output_names,
+)
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
@@ -38,9 +49,11 @@ class Fault(NamedTuple):
 class Judge:
     """`tick` is called after every op, and may raise to end a run."""
 
-    def __init__(self, model: Model, precision: int, tick: Callable[[], None]) -> None:
+    def __init__(
+        self, model: Model, precision: int, tick: Callable[[], None], kept: Kept | None = None
+    ) -> None:
         self.model = model
-        self.engine = NumpyEngine({dtypes.FLOAT: precision} if precision else None, repeats=True)
+        self.engine = NumpyEngine({dtypes.FLOAT: precision} if precision else None, repeats=True, kept=kept)
         self.tick = tick
         self._wide = NumpyEngine(WIDE)
         self._largest = 0  # bytes in one result
@@ -61,9 +74,12 @@ class Judge:
     def faults(self, feeds: Feeds, watch: Callable[[Step], None] | None = None) -> Iterator[Fault]:
         """Raises RunError if the graph does not run on this input."""
         origins = Origins(self.engine)
+        at_edges: dict[Place, SeenBirth] = {}
 
         def see(step: Step) -> None:
             origins.see(step)
+            if self.engine.kept:
+                self._note_rounding(step, at_edges)
             if watch:
                 watch(step)
 
@@ -74,12 +90,27 @@ class Judge:
         ):
             shown.add(birth.site)
             yield Fault(birth, trail, output, sample, feeds)
-        births = (*self._oversized, *origins.births)
+        births = (*self._oversized, *origins.births, *at_edges.values())
         if vanished := [birth for birth in births if birth.overflows and birth.site not in shown]:
             try:
                 yield from self._harmful(vanished, feeds, outputs)
             except RunError:
                 return  # without a float64 run nothing is shown
+
+    def _note_rounding(self, step: Step, births: dict[Place, SeenBirth]) -> None:
+        """A kept result can overflow when it is rounded for a reader, which may then hide the Inf."""
+        wide = step.results[0] if step.results else None
+        if (
+            wide is not None
+            and is_float(wide)
+            and step.node.outputs[0] in self.engine.kept_in(step.frame).rounded
+        ):
+            narrow = self.engine.retyped(wide)
+            if (grown := np.asarray(np.isinf(narrow) & np.isfinite(wide))).any():
+                birth = births.setdefault(
+                    step.place, SeenBirth(step.site, step.place, Sample.of(narrow, grown))
+                )
+                birth.overflows[step.frame.path] = np.where(grown, converted(narrow, dtypes.FLOAT), 0)
 
     @cached_property
     def _oversized(self) -> list[SeenBirth]:
@@ -99,7 +130,10 @@ class Judge:
             if is_constant(node)
         ]
         largest = dtypes.FLOATS[self.engine.retype[dtypes.FLOAT]].largest
-        for site, place, stored in literals:
+        wide = self.engine.kept.get((), NOTHING_KEPT)
+        # A kept initializer is still rounded for a reader that is not kept.
+        kept = wide.defined - (wide.rounded & graph.initializers.keys())
+        for site, place, stored in (each for each in literals if each[0].item.value not in kept):
             if stored is not None and stored.dtype == np.float32 and (abs(stored) > largest).any():
                 narrow = self.engine.retyped(stored)
                 if (grown := np.asarray(np.isinf(narrow) & np.isfinite(stored))).any():

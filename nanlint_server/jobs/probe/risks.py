@@ -63,6 +63,8 @@ def risks_of(analysis: Analysis) -> Iterator[Risk]:
             if result.dtype and result.dtype not in dtypes.FLOATS:
                 continue
             op = scope.op(index)
+            if scope.kept.rounded:
+                result = scope.narrowest(next(iter(scope.graph.nodes[index].outputs), ""))
             hazards = hazards_of(op)
             if op.operation.domain and not op.entry.bounds and not op.entry.hazards:
                 yield Risk((path, index), scope, False, True)  # it runs, but nothing is known of its bounds
