@@ -28,6 +28,14 @@ class Rounds(NamedTuple):
 
     slot: int
     operand: Scaled | None
+    step: float  # the widest
+    width: float  # of the range of those numbers, or of their narrowest part if the op joins several
+
+
+class JoinsNarrowPart(NamedTuple):
+    """Floats are put side by side, and the range of one part is narrower than that of the whole."""
+
+    width: float  # of the narrowest part that is more than one value
 
 
 class ClippedBias(NamedTuple):
@@ -49,4 +57,4 @@ class Widens(NamedTuple):
     dtype: int
 
 
-Suspect = RoundsIntegers | Widens | SpannedAxes | BadScale | Rounds | ClippedBias
+Suspect = RoundsIntegers | Widens | SpannedAxes | BadScale | Rounds | JoinsNarrowPart | ClippedBias

@@ -16,6 +16,7 @@ from nanlint_server.rules.review import E, Review, shown
 
 # The most statements that are followed back from one value. It also ends a cycle in a broken graph.
 DEPTH = 64
+_NEARBY = 8
 
 
 class Made(NamedTuple):
@@ -57,8 +58,13 @@ class Made(NamedTuple):
         return found if isinstance(found, Tensor) else None
 
     def operand(self, slot: int) -> "Made":
-        inputs = self.node.inputs
-        return made(self.scope, inputs[slot] if slot < len(inputs) else "")
+        nodes, inputs = self.scope.graph.nodes, self.node.inputs
+        name = inputs[slot] if slot < len(inputs) else ""
+        # Most operands are made just above, which spares a healthy graph the index of all its values.
+        for position in range(self.position - 1, max(self.position - _NEARBY, -1), -1):
+            if name and name in nodes[position].outputs and not nodes[position].domain:
+                return Made(self.scope, name, position)
+        return made(self.scope, name)
 
 
 def suspects(review: Review, kind: type[E]) -> Iterator[tuple[Made, E]]:

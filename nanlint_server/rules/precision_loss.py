@@ -24,6 +24,7 @@ from nanlint_server.ops.suspects import RoundsIntegers
 from nanlint_server.rules.cast_pairs import CastPair, cast_pairs
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.keep_wide import SMALL, keep_wide
 from nanlint_server.rules.known_numbers import KnownNumbers, not_held
 from nanlint_server.rules.lineage import Made, suspects
 from nanlint_server.rules.review import Review
@@ -82,13 +83,15 @@ def _of_integers(review: Review, numbers: KnownNumbers, cast: Made, dtype: int) 
         f"{value.shown} {extent}, but {narrow} holds every integer only up to {exact}: {first} {example}"
     )
     fits_float = max(abs(low or 0), abs(high or 0)) <= exact_integers(dtypes.FLOAT)
+    fixes: tuple[Fix, ...] = ()
     if fits_float:
+        fixes = keep_wide(cast.scope, cast.name, SMALL)
         hint = f"compute with these in {review.syntax.spell_dtype(dtypes.FLOAT)}, and narrow the result"
     else:
         hint = (
             f"subtract an offset while they are integers, or use {review.syntax.spell_dtype(dtypes.DOUBLE)}"
         )
-    return _finding(review, cast, message, hint, f"integers that {narrow} does not hold", ())
+    return _finding(review, cast, message, hint, f"integers that {narrow} does not hold", fixes)
 
 
 def _of_pair(review: Review, numbers: KnownNumbers, pair: CastPair) -> Finding | None:
@@ -104,7 +107,9 @@ def _of_pair(review: Review, numbers: KnownNumbers, pair: CastPair) -> Finding |
     elif info.epsilon > dtypes.FLOATS[value.fact.dtype].epsilon:
         message += f", which keeps {_bits(dtype)} of its {_bits(value.fact.dtype)} significant bits"
     hint = "remove both casts: converters leave such a pair between two ops that they keep wide"
-    return _finding(review, cast, message, hint, f"a cast to {spell(dtype)} and back", ())
+    return _finding(
+        review, cast, message, hint, f"a cast to {spell(dtype)} and back", keep_wide(cast.scope, cast.name)
+    )
 
 
 def _bits(dtype: int) -> int:
