@@ -34,7 +34,7 @@ def print_tally(tally: Tally) -> None:
     print(f"Not run: {', '.join(missing) or 'none'}")
     print(f"Opsets: {', '.join(map(str, sorted(tally.opsets)))}")
     print_counts("Claims judged", under("judged: "))
-    print_counts("Errors in graphs with half floats that onnxruntime does not show", under("half: "))
+    print_counts("Claims on graphs with half floats that onnxruntime does not bear out", under("half: "))
     print_counts("Not judged", under("not judged: "))
     print_counts("Graphs with a reported fault, after --unsafe-fixes", under("fixed: "), shares=True)
     print(f"{tally.counts['no fix applied']:>9,}  more got no fix")

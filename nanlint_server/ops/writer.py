@@ -42,11 +42,11 @@ class NodeWriter:
     def expand(self, x: str, shape: str) -> str:
         return self.op("Expand", x, shape)
 
-    def reduce(self, op: str, x: str, axes: Sequence[int]) -> str:
+    def reduce(self, op: str, x: str, axes: Sequence[int], **attributes: Any) -> str:
         schema = lookup(op, self.version)
         if schema and "axes" in schema.attributes:
-            return self.op(op, x, axes=list(axes))
-        return self.op(op, x, self.constant(axes))
+            return self.op(op, x, axes=list(axes), **attributes)
+        return self.op(op, x, self.constant(axes), **attributes)
 
     def summary(self, statistic: str, x: str, into: str) -> str:
         """The `min`, `max` or `mean` of all elements, as a scalar."""

@@ -24,7 +24,8 @@ def expose(model: Model) -> Transformed:
     added = []
     for name in names:
         fact = knowledge.fact(model.graph, name)
-        if fact.dtype and (fact.shape is not None or fact.container):
+        # The type of a map's keys is not followed.
+        if fact.dtype and "map" not in fact.container and (fact.shape is not None or fact.container):
             sizes = (
                 None if fact.shape is None else tuple(d if isinstance(d, int) else None for d in fact.shape)
             )

@@ -1,6 +1,7 @@
 """Each transform on graphs with subgraphs, functions, dynamic dims and old opsets."""
 
 import numpy as np
+import onnx
 import pytest
 from support.transformed import assert_same_bits, check, ops_of, outputs_of, valid_model
 
@@ -8,7 +9,7 @@ from nanlint_server.engines.inputs import make_inputs
 from nanlint_server.engines.options import InputOptions
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.onnx_binary.proto import to_proto
+from nanlint_server.formats.onnx_binary.proto import from_proto, to_proto
 from nanlint_server.ir import dtypes
 from nanlint_server.transforms import TRANSFORMS, apply
 from nanlint_server.transforms.inline import inline
@@ -222,3 +223,13 @@ def test_halving_keeps_the_scales_that_decide_a_shape():
 def test_an_unknown_transform_is_refused():
     with pytest.raises(NanlintError, match="unknown transform `fuse`"):
         apply("fuse", example("dynamic"))
+
+
+def test_expose_leaves_out_a_map_whose_type_it_cannot_declare():
+    text = """<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 1]> g (float[1,2] x) => (float[1,2] y) {
+      named = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7]>(x)
+      y = Neg(x)
+    }"""
+    done = apply("expose", from_proto(onnx.parser.parse_model(text)))
+    check(done.model)
+    assert done.notes == ("left out 1 value of unknown type or rank",)

@@ -11,7 +11,7 @@ from support.verdicts.tally import Tally
 from support.verdicts.workers import outcomes
 
 # Every other seed takes the next entry of the catalogue.
-GRAPHS = int(os.environ.get("NANLINT_VERDICT_GRAPHS", 2 * len(catalogue.entries())))
+GRAPHS = int(os.environ.get("NANLINT_VERDICT_GRAPHS", 2 * len(catalogue.entries()) + 100))
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,11 @@ def test_most_graphs_run_and_give_claims_to_judge(tally):
         "judged: NaN or Inf error": 0.25,
         "judged: dropped": 0.1,
         "judged: unsafe fixes": 0.1,
-        "judged: transform decompose": 0.1,
+        "judged: transform decompose": 0.05,
     }
     assert {name: share for name, share in least.items() if tally.counts[name] < share * GRAPHS} == {}
     assert tally.opsets >= set(range(7, 24))
+
+
+def test_every_modelled_op_is_drawn_in_a_graph_that_runs(tally):
+    assert modelled_ops() - tally.ops == set()

@@ -166,28 +166,35 @@ def _batch_gradient(back: Backward) -> Any:
     )
 
 
-def _scaled_rows(f: Expansion, rows: str) -> str:
-    """Applies the scale and bias of each channel or group to `[N, rows, rest]`."""
-    scale, bias = (f.reshaped(name, -1, 1) for name in f.operands[1:3])
-    return f.like_input(f.add(f.multiply(rows, scale), bias))
+def _scaled_channels(f: Expansion, unit: str) -> str:
+    scale, bias = map(f.per_channel, f.operands[1:3])
+    return f.add(f.multiply(unit, scale), bias)
 
 
 def _expand_instance_norm(f: Expansion) -> list[str]:
-    return [_scaled_rows(f, write_standardised(f, f.reshaped(f.operands[0], 0, 0, -1), [2])[0])]
+    x = f.operands[0]
+    if f.rank and f.rank > 2:
+        return [_scaled_channels(f, write_standardised(f, x, list(range(2, f.rank)))[0])]
+    return [_scaled_channels(f, f.like_input(write_standardised(f, f.op("Flatten", x, axis=2), [1])[0]))]
 
 
 def _expand_group_norm(f: Expansion) -> list[str]:
-    unit = write_standardised(f, f.reshaped(f.operands[0], 0, f.get("num_groups"), -1), [2])[0]
+    # A size of -1 cannot be worked out at a batch of 0.
+    flat, groups = f.op("Flatten", f.operands[0]), f.writer.constant([f.get("num_groups")])
+    rows = f.reshaped(flat, f.joined(f.sizes(flat, 0, 1), groups, f.divide(f.sizes(flat, 1), groups)))
+    unit = write_standardised(f, rows, [2])[0]
     # From opset 21 the scale is per channel, not per group.
-    return [_scaled_rows(f, unit if f.writer.version < 21 else f.reshaped(f.like_input(unit), 0, 0, -1))]
+    if f.writer.version >= 21:
+        return [_scaled_channels(f, f.like_input(unit))]
+    scale, bias = (f.op("Reshape", name, f.writer.constant([-1, 1])) for name in f.operands[1:3])
+    return [f.like_input(f.add(f.multiply(unit, scale), bias))]
 
 
 def _expand_batch_norm(f: Expansion) -> list[str]:
     if f.get("training_mode") or any(f.source.results[1:]):
         return []
-    x = f.reshaped(f.operands[0], *((0, 1, 1) if f.rank == 1 else (0, 0, -1)))
-    mean, variance = (f.reshaped(name, -1, 1) for name in f.operands[3:])
-    return [_scaled_rows(f, f.divide(f.subtract(x, mean), root_with_epsilon(f, variance)))]
+    mean, variance = map(f.per_channel, f.operands[3:])
+    return [_scaled_channels(f, f.divide(f.subtract(f.operands[0], mean), root_with_epsilon(f, variance)))]
 
 
 # These take their statistics from the operand, over groups of channels.

@@ -130,9 +130,12 @@ def _log_softmax_gradient(back: Backward) -> Any:
 
 
 def _expansion(f: Expansion, logs: bool = False) -> list[str]:
-    axis = f.get("axis")
-    flattens = f.source.version < 13 and axis not in (-1, f.rank and f.rank - 1)
-    x, axes = (f.op("Flatten", f.operands[0], axis=axis), [1]) if flattens else (f.operands[0], [axis])
+    x, axis = f.operands[0], f.get("axis")
+    spans = f.source.version < 13 and axis != -1
+    flattens = spans and not f.rank
+    axes = list(range(axis % f.rank, f.rank)) if spans and f.rank else [axis]
+    if flattens:
+        x, axes = f.op("Flatten", x, axis=axis), [1]
     shifted = f.subtract(x, f.reduce("ReduceMax", x, axes))
     powers = f.op("Exp", shifted)
     summed = f.reduce("ReduceSum", powers, axes)

@@ -7,18 +7,42 @@ import numpy as np
 from nanlint_server.formats.onnx_text.printer import print_elements
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.registry import all_entries
-from support.examples import FIRST_OPSET, examples_of, opsets_of
+from support.examples import FIRST_OPSET, Example, examples_of, opsets_of
 from support.generator.builder import FLOATS, need, type_of
 from support.generator.inputs import new_input
 from support.generator.operands import cast, fitted, live, shaped_like, weights
 
 LAST_OPSET = 23
+# For entries that prove nothing, and so have no examples of their own.
+_MORE_EXAMPLES = {
+    "CausalConvWithState": "y, state = CausalConvWithState(x, [3,1,2], [3])",
+    "LinearAttention": (
+        'y, state = LinearAttention<q_num_heads = 2, kv_num_heads = 2, update_rule = "linear">(x, x, x)'
+    ),
+    "MelWeightMatrix": "MelWeightMatrix(2, 16, 8000, 0.0, 4000.0)",
+    "Pack": "Pack<bits = 8>(uint8[2,4])",
+    "Unpack": "Unpack<bits = 4>(uint8[2,2], 4)",
+    "RegexFullMatch": 'RegexFullMatch<pattern = "a|b">(string[3])',
+    "StringNormalizer": 'StringNormalizer<case_change_action = "UPPER", locale = "C">(string[3])',
+    "TfIdfVectorizer": (
+        'TfIdfVectorizer<mode = "TF", min_gram_length = 1, max_gram_length = 1, max_skip_count = 0, '
+        "ngram_counts = [0], ngram_indexes = [0, 1], pool_int64s = [0, 1]>(int64[2,3])"
+    ),
+}
+
+
+@cache
+def _examples(entry):
+    if entry.name not in _MORE_EXAMPLES:
+        return examples_of(entry)
+    every = (Example(entry, _MORE_EXAMPLES[entry.name], opset) for opset in opsets_of(entry))
+    return [example for example in every if example.find_oracle()]
 
 
 @cache
 def entries():
     """Those with an example at an opset that onnxruntime takes."""
-    found = (entry for entry in all_entries() if entry.examples)
+    found = (entry for entry in all_entries() if entry.examples or entry.name in _MORE_EXAMPLES)
     usable = (entry for entry in found if entry.domain or (entry.until or FIRST_OPSET) >= FIRST_OPSET)
     return sorted(usable, key=lambda entry: (entry.domain, entry.name, entry.since))
 
@@ -61,7 +85,7 @@ def _operand(b, operand, x):
 
 
 def use(b, entry):
-    examples = examples_of(entry)
+    examples = _examples(entry)
     if not entry.domain:
         need(entry.since <= b.opset <= (entry.until or b.opset))
         version = max((opset for opset in opsets_of(entry) if opset <= b.opset), default=0)

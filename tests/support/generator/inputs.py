@@ -6,6 +6,7 @@ import numpy as np
 
 from support.generator.builder import FLOATS, Value, need, numpy_type
 
+MAP = "map(int64,float)"
 NAMED_SIZES = ("N", "M", "L")
 _RANGES = [None] * 6 + [(0, 1), (-1, 1), (-3, -1), (0.5, 2), (-100, 100), (90, 200), (0, 0), (0, 5)]
 # An input without a range stays modest: a proof takes the runtime values around a fault to be finite.
@@ -34,6 +35,8 @@ class Input(NamedTuple):
 
     def array(self, manner, sizes, generator):
         type, (low, high) = self.value.type, self.ends
+        if type == MAP:
+            return {key: generator.uniform(low, high) for key in (0, 2)}
         shape = [sizes.get(size, size) for size in self.value.shape]
         if type == "string":
             return np.asarray(generator.choice(["a", "b", "c"], shape), object)
@@ -57,7 +60,7 @@ def new_input(b, type, shape, ends=None):
         ends = ends or b.pick(*_RANGES)
         b.inputs.append(Input(value, ends or _MODEST, ends is not None))
     else:
-        b.inputs.append(Input(value, ends or (0, 1), type not in ("bool", "string") and b.chance(0.6)))
+        b.inputs.append(Input(value, ends or (0, 1), "int" in type and type != MAP and b.chance(0.6)))
     return value
 
 

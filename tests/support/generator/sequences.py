@@ -1,9 +1,9 @@
-"""Steps that put values into a sequence or an optional, and take some out again."""
+"""Steps that put values into a sequence or an optional and take some out again, and that read a map."""
 
 from support.generator.builder import code_of, need
 from support.generator.control import graph_text, grown
-from support.generator.inputs import new_input
-from support.generator.operands import axis_of, cast, live, partner, shaped_like
+from support.generator.inputs import MAP, new_input
+from support.generator.operands import axis_of, cast, live, partner, shaped_like, total
 
 
 def _holder(b, head, *operands):
@@ -59,4 +59,12 @@ def optional(b):
         b.op("Where", b.write([b.value("bool", ())], "OptionalHasElement", [held]), y, partner(b, y))
 
 
-STEPS = {sequence: 2, split_to_sequence: 0.6, optional: 0.6}
+def read_map(b):
+    need(b.imports.setdefault("ai.onnx.ml", 1) == 1)
+    x = live(b)
+    head = b.pick("CastMap", "DictVectorizer<int64_vocabulary = [0, 1, 2]>")
+    row = b.write([b.value("float", (1, None))], f"ai.onnx.ml.{head}", [new_input(b, MAP, ())])
+    b.op("Mul", cast(b, row, x.type), total(b, x))
+
+
+STEPS = {read_map: 1, sequence: 2, split_to_sequence: 0.6, optional: 0.6}

@@ -44,19 +44,26 @@ def judge_errors(trial):
 def judge_dropped(trial):
     for fault in (fault for fault in trial.claims.faults if fault.is_dropped):
         twin = None if trial.is_random else trial.twin
-        if (
-            not twin
-            or fault.culprit not in twin.culprits
-            or not (twin.oracles.session or twin.oracles.lacks_kernel)
-        ):
+        if not twin or fault.culprit not in twin.culprits or not twin.oracles.can_run:
             trial.counts["not judged: dropped, with no twin"] += 1
             continue
         trial.counts["judged: dropped"] += 1
         others = dict.fromkeys(twin.culprits - {fault.culprit}, ORDINARY)
-        if feeds := _as_claimed(trial, fault, _showing(trial, fault.culprit, others)):
-            trial.fail("false dropped: it shows", fault.message, feeds[0])
-        elif feeds := _as_claimed(trial, fault, _swallowing(trial, fault.culprit, others)):
-            trial.fail("false dropped: it is swallowed", fault.message, feeds[0])
+        for how, evidence in (("it shows", _showing), ("it is swallowed", _swallowing)):
+            if sets := _as_claimed(trial, fault, evidence(trial, fault.culprit, others)):
+                _refute(trial, f"false dropped: {how}", fault, sets[0])
+                break
+
+
+def _refute(trial, kind, fault, feeds):
+    """With half floats the reference evaluator may overrule onnxruntime, as it may for an error."""
+    second = trial.oracles.reference(feeds)
+    if not second or agree(trial.oracles.run(feeds), second, 2e-2):
+        trial.fail(kind, fault.message, feeds)
+    elif trial.has_half:
+        trial.counts["half: dropped left open"] += 1
+    else:
+        trial.fail(f"{kind}, where the oracles disagree", fault.message, feeds)
 
 
 def _as_claimed(trial, fault, sets):

@@ -1,5 +1,7 @@
 """Judges the graphs that `--fix` and `--unsafe-fixes` write."""
 
+import re
+
 import onnx
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
@@ -9,6 +11,8 @@ from support.generator.builder import FLOATS
 from support.verdicts.claims import claims_in
 from support.verdicts.findings import ORDINARY
 from support.verdicts.oracles import Oracles, agree, all_finite, exposing
+
+_SIZED_BY_DATA = re.compile(r"= (Compress|NonZero|Unique|NonMaxSuppression|If)\b")
 
 
 def fault_in_rewrite(original, rewritten):
@@ -38,7 +42,8 @@ def _fixed(trial, unsafe):
     results = [run(feeds) for feeds, _ in trial.runs]
     if None not in results:
         return claims_in(fixed.report), results
-    if trial.oracles.session:
+    # Other values give other sizes, which the rest of a random graph need not take.
+    if trial.oracles.session and not (unsafe and _SIZED_BY_DATA.search(trial.text)):
         trial.fail("fix breaks the graph", oracles.failure, trial.runs[results.index(None)][0])
     return None
 
@@ -67,7 +72,7 @@ def _mendable(trial, sets):
         runs += [operands.run(feeds | twin.switched(dict.fromkeys(twin.culprits, number)))] if names else []
         return all(outputs and all_finite(outputs) for outputs in runs)
 
-    return [feeds for feeds in sets if all(is_mended(feeds, number) for number in (ORDINARY, 0.25, 30))]
+    return [feeds for feeds in sets if all(is_mended(feeds, number) for number in (ORDINARY, 0.25, 200))]
 
 
 def judge_unsafe_fixes(trial):

@@ -20,8 +20,9 @@ class Outcome(NamedTuple):
 
 
 def _transforms_for(drawn):
-    """One for each seed, in turn, and `decompose` too, which changes few graphs."""
-    return dict.fromkeys([transforms.NAMES[drawn.seed % len(transforms.NAMES)], "decompose"])
+    """One for each seed, in turn. `decompose` changes few graphs, so it gets every third one too."""
+    names = transforms.NAMES
+    return dict.fromkeys([names[drawn.seed % len(names)], *["decompose"] * (drawn.seed % 3 == 1)])
 
 
 def tried(drawn):

@@ -48,6 +48,7 @@ class Oracles:
         except Exception as error:
             self.session, self.failure = None, str(error)
         self.lacks_kernel = any(sign in self.failure for sign in _NO_KERNEL)
+        self.can_run = bool(self.session) or self.lacks_kernel
 
     @cached_property
     def refusal(self):

@@ -4,9 +4,13 @@ from collections import Counter, defaultdict
 
 from nanlint_server.ops.registry import all_entries
 
+# The catalogue proves nothing of their results, and a graph that holds one cannot be judged: neither oracle has
+# QLinearReduceMean, and the other two take the bytes of a file.
+_WITHOUT_ORACLE = {"QLinearReduceMean", "ImageDecoder", "DequantizePacked"}
+
 
 def modelled_ops():
-    return {(entry.domain, entry.name) for entry in all_entries()}
+    return {(entry.domain, entry.name) for entry in all_entries() if entry.name not in _WITHOUT_ORACLE}
 
 
 class Tally:

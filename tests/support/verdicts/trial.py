@@ -5,6 +5,7 @@ from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from support.verdicts.claims import claims_in, linted
@@ -46,7 +47,10 @@ class Trial:
 
     def fail(self, kind, detail, feeds=None):
         if feeds:
-            shown = (f"{name} = {array.tolist()} {list(array.shape)}" for name, array in feeds.items())
+            shown = (
+                f"{name} = {np.asarray(array).tolist()} {list(np.shape(array))}"
+                for name, array in feeds.items()
+            )
             detail += "\non " + ", ".join(
                 text if len(text) < 90 else f"{text[:60]} ... {text[-20:]}" for text in shown
             )
