@@ -7,7 +7,7 @@ import os
 
 import pytest
 from support.generator import catalogue
-from support.verdicts.tally import Tally
+from support.verdicts.tally import Tally, modelled_ops
 from support.verdicts.workers import outcomes
 
 # Every other seed takes the next entry of the catalogue.

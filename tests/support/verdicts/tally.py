@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 
 from nanlint_server.ops.registry import all_entries
 
-# The catalogue proves nothing of their results, and a graph that holds one cannot be judged: neither oracle has
-# QLinearReduceMean, and the other two take the bytes of a file.
+# No graph with one of these can be judged: neither oracle has QLinearReduceMean, and the other two take the
+# bytes of a file. The catalogue proves nothing of their results.
 _WITHOUT_ORACLE = {"QLinearReduceMean", "ImageDecoder", "DequantizePacked"}
 
 

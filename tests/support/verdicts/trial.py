@@ -21,6 +21,11 @@ class Failure(NamedTuple):
     detail: str
 
 
+def _shown(array):
+    elements = np.ravel(array).tolist()
+    return f"{list(np.shape(array))} {str(elements[:4])[1:-1]}{', ...' * (len(elements) > 4)}"
+
+
 class Trial:
     def __init__(self, drawn):
         self.drawn, self.text = drawn, drawn.text
@@ -47,11 +52,5 @@ class Trial:
 
     def fail(self, kind, detail, feeds=None):
         if feeds:
-            shown = (
-                f"{name} = {np.asarray(array).tolist()} {list(np.shape(array))}"
-                for name, array in feeds.items()
-            )
-            detail += "\non " + ", ".join(
-                text if len(text) < 90 else f"{text[:60]} ... {text[-20:]}" for text in shown
-            )
+            detail += "\non " + "; ".join(f"{name} = {_shown(array)}" for name, array in feeds.items())
         self.failures.append(Failure(kind, detail))
