@@ -166,6 +166,8 @@ class Entry:
     random_in_training: bool = False
     sized_by_data: bool = False  # the values of its operands decide the result's shape
     fixed_types: bool = False  # its result's type does not follow its operands'
+    # Whether it cannot work in this half type, although its schema lists the type.
+    lacks_half: Callable[[ResolvedOp, int], bool] | None = None
 
     # NaN and Inf in attributes. Any that is not there by design is reported.
     # Attributes of floats that `bounds` and `flow` get as constant operands, in the slots after the schema's.

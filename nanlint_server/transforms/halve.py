@@ -233,6 +233,7 @@ class _Halver:
             return node.replace(attributes=Attributes(items))
         is_fixed = (
             op.entry.fixed_types
+            or (op.entry.lacks_half and op.entry.lacks_half(op, self.dtype))
             or node.attributes.graphs
             or any(isinstance(value, Tensor) and value.dtype == dtypes.FLOAT for value in values.values())
             or not _TYPE_ATTRIBUTES.isdisjoint(values)

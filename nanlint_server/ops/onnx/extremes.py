@@ -135,6 +135,8 @@ _CLIP = define(
     like=UNARY,
     since=11,
     shape=_clip_shape,
+    # ONNX defines it by Where, which got the type later.
+    lacks_half=lambda op, dtype: dtype == dtypes.BFLOAT16 and op.version < 16,
     kernel=_clip,
     foldable=_no_inf_at_open_end,
     bounds=_clip_bounds,

@@ -168,6 +168,8 @@ def _rows_of_first_axes(op: ResolvedOp, operands: list[Any], slot: int) -> int:
 
 _GATHERING = define(like=MOVING, roles={0: Role.COPIED, 1: Role.INDEX}, table_rows=_rows_along_axis)
 _SCATTERING = define(
+    # onnxruntime loads such a node, and fails when it runs.
+    lacks_half=lambda op, dtype: op.get("reduction", "none") != "none",
     like=_GATHERING,
     move=Move(data=lambda op: [0, 2] if op.get("reduction", "none") == "none" else None),
     roles={1: Role.INDEX},

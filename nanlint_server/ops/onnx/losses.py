@@ -5,7 +5,7 @@ import math
 from nanlint_server.facts.classes import NAN
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
-from nanlint_server.ir import dims
+from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.checks import check_shape, known_elements, outside
 from nanlint_server.ops.common.flows import Flow, may_pass, per_taint
 from nanlint_server.ops.entry import Role
@@ -43,6 +43,8 @@ define(
     "SoftmaxCrossEntropyLoss",
     like=_LOSS,
     flow=per_taint(_cross_entropy_flow),
+    # ONNX defines it by the loss below, which got the type later.
+    lacks_half=lambda op, dtype: dtype == dtypes.BFLOAT16 and op.version < 22,
     examples=[
         "SoftmaxCrossEntropyLoss([3,4], int64[3])",
         'y, logs = SoftmaxCrossEntropyLoss<reduction = "none">(x, int64[2,4], [3])',

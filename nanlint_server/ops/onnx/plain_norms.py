@@ -89,6 +89,8 @@ define(
     like=_NORM,
     # For equal numbers ONNX gives 0, and before opset 13 onnxruntime gives NaN.
     foldable=lambda op: False,
+    # ONNX defines it by a function whose constants are float32.
+    lacks_half=lambda op, dtype: True,
     expansion=_expand_mean_variance_norm,
     examples=["MeanVarianceNormalization([2,3,2,2])", "MeanVarianceNormalization<axes = [0, 2]>(x)"],
 )
