@@ -6,10 +6,11 @@ from nanlint_server.facts.bounds import Bounds, hull
 from nanlint_server.facts.shapes import differ
 from nanlint_server.ops.common.bounds import biased, most_of, zero_if_absent
 from nanlint_server.ops.common.checks import positive
+from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.entry import ActsOn, Role
+from nanlint_server.ops.entry import ActsOn, Quantization, Role, Scaled
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
     has_bounds,
@@ -201,6 +202,8 @@ define(
     shape=lambda op: shapes_of(op, _quantized_form(op)),
     bounds=_quantized_bounds,
     flow=attention_flow(_quantized_form),
+    quantization=Quantization(scaled(Scaled(_INPUT, _INPUT_SCALE), Scaled(_WEIGHTS, _WEIGHT_SCALE))),
+    notices=quantizer_suspects,
     acts_on={"scale": ActsOn(_INPUT_SCALE, inf_too=True)},
     roles=dict.fromkeys((_INPUT, _WEIGHTS, _INPUT_ZERO, _WEIGHT_ZERO), Role.QUANTIZED)
     | dict.fromkeys((_INPUT_SCALE, _WEIGHT_SCALE), Role.QUANTIZER_SCALE),

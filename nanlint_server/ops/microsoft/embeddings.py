@@ -16,9 +16,10 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.bounds import count_range
 from nanlint_server.ops.common.checks import check_shape
+from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import Quantization, Role, Scaled
 from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.microsoft.norms import check_epsilon, normed_bounds, sum_bounds
 from nanlint_server.ops.microsoft.parts import Part, part_on
@@ -157,6 +158,8 @@ define(
     shape=_quantized_shape,
     bounds=partial(_bounds, read=_dequantized),
     flow=partial(_flow, read=_dequantized),
+    quantization=Quantization(scaled(*(Scaled(*slots) for slots in _SCALE_OF.items()))),
+    notices=quantizer_suspects,
     roles={
         **dict.fromkeys((_WORD_IDS, _SEGMENT_IDS), Role.INDEX),
         **dict.fromkeys((*_SCALE_OF, *_ZERO_POINT_OF.values()), Role.QUANTIZED),
