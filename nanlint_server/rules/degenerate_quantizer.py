@@ -179,7 +179,7 @@ def _faults(review: Review) -> Iterator[tuple[Made, _Fault | None]]:
 def check(review: Review) -> Iterator[Finding]:
     for op, fault in _faults(review):
         if fault:
-            site = op.scope.site(op.position)
+            site = op.site
             span = review.span(site, "call")
             yield review.finding(
                 RULE.name, "warning", op.scope, site, span, fault.message, hint=fault.hint, group=fault.group

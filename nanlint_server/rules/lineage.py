@@ -7,7 +7,7 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.errors import NanlintError
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Node, Value
+from nanlint_server.ir.graph import Node, Site, Value
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.entry import Entry
 from nanlint_server.ops.registry import NOTHING_KNOWN
@@ -37,6 +37,10 @@ class Made(NamedTuple):
     @property
     def node(self) -> Node:
         return self.scope.graph.nodes[self.position]
+
+    @property
+    def site(self) -> Site:
+        return self.scope.site(self.position)
 
     @property
     def entry(self) -> Entry:

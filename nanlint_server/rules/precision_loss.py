@@ -11,13 +11,16 @@ Two faults are found:
   float32. Ops that only move elements may stand between the casts. The rule is silent if the narrow value
   has any other use, or is proven exact, as a mask of 0 and 1 is.
 
-The fix keeps the values wide.
+The fix keeps the values wide. It takes a pair of casts out, and computes with integers in float32 until the
+results are small again, as they are after `Sin` and `Cos`. There is none where the half value is an output,
+or where float32 is itself too narrow.
 """
 
 from collections.abc import Iterator
 
 from nanlint_server.facts.bounds import magnitude, nearest
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.repairs import RenameOperand
 from nanlint_server.ops.common.exactness import exact_integers, inexact_ends
 from nanlint_server.ops.events import Birth
 from nanlint_server.ops.suspects import RoundsIntegers
@@ -27,8 +30,9 @@ from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.keep_wide import SMALL, keep_wide
 from nanlint_server.rules.known_numbers import KnownNumbers, not_held
 from nanlint_server.rules.lineage import Made, suspects
-from nanlint_server.rules.review import Review
+from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
+from nanlint_server.rules.wide_regions import HALVES
 
 
 def _first_rounded(numbers: KnownNumbers, value: Made, dtype: int, end: int) -> int | None:
@@ -46,7 +50,7 @@ def _first_rounded(numbers: KnownNumbers, value: Made, dtype: int, end: int) -> 
 def _finding(
     review: Review, cast: Made, message: str, hint: str, group: str, fixes: tuple[Fix, ...]
 ) -> Finding:
-    site = cast.scope.site(cast.position)
+    site = cast.site
     span = review.span(site, "call")
     return review.finding(
         RULE.name, "warning", cast.scope, site, span, message, hint=hint, group=group, fixes=fixes
@@ -94,6 +98,19 @@ def _of_integers(review: Review, numbers: KnownNumbers, cast: Made, dtype: int) 
     return _finding(review, cast, message, hint, f"integers that {narrow} does not hold", fixes)
 
 
+def _without(pair: CastPair) -> tuple[Fix, ...]:
+    """A region that is kept wide lies in one graph, and is of a half type. Other pairs are read around."""
+    cast = pair.narrowing
+    in_one_graph = all(widening.scope is cast.scope for widening in pair.widenings)
+    if in_one_graph and cast.fact.dtype in HALVES:
+        return keep_wide(cast.scope, cast.name)
+    if pair.moves:
+        return ()
+    source, (first, *others) = cast.node.inputs[0], (each.site for each in pair.widenings)
+    title = f"Read {shown(cast.scope, source)} before it is narrowed (changes the result)"
+    return (Fix(title, "unsafe", first, RenameOperand(cast.name, source), cast.scope.opsets, tuple(others)),)
+
+
 def _of_pair(review: Review, numbers: KnownNumbers, pair: CastPair) -> Finding | None:
     cast, spell = pair.narrowing, review.syntax.spell_dtype
     value, dtype = cast.operand(0), cast.fact.dtype
@@ -101,15 +118,15 @@ def _of_pair(review: Review, numbers: KnownNumbers, pair: CastPair) -> Finding |
         return None
     info, widening = dtypes.FLOATS[dtype], pair.widenings[0]
     message = f"{value.shown} is narrowed to {spell(dtype)} only to be widened again as {widening.shown}"
+    group = f"a cast to {spell(dtype)} and back"
     reach = magnitude(value.fact.bounds)
     if reach > info.largest and numbers.is_stated(value, int(reach == value.fact.bounds.high)):
         message += f"; its size can reach {reach:.5g}, and {spell(dtype)} ends at {number_text(info.largest)}"
+        group += ", which can overflow"
     elif info.epsilon > dtypes.FLOATS[value.fact.dtype].epsilon:
         message += f", which keeps {_bits(dtype)} of its {_bits(value.fact.dtype)} significant bits"
     hint = "remove both casts: converters leave such a pair between two ops that they keep wide"
-    return _finding(
-        review, cast, message, hint, f"a cast to {spell(dtype)} and back", keep_wide(cast.scope, cast.name)
-    )
+    return _finding(review, cast, message, hint, group, _without(pair))
 
 
 def _bits(dtype: int) -> int:

@@ -1,10 +1,14 @@
 """Casts that lose digits. In onnxruntime each flagged cast changes a value, and each exact one does not."""
 
+import re
+
 import numpy as np
 import pytest
 from support.files import HEALTHY_MODELS, model_path
-from support.linting import check, complete, lint
+from support.linting import check, complete, fixed, lint
 from support.running import by_onnxruntime, by_reference
+
+from nanlint_server.ir.source import apply_edits
 
 RULE = "precision-loss"
 
@@ -75,17 +79,13 @@ COMPUTED = {
     "else_branch = e () => (int64[] b) { b = Range(zero, few, one) }>",
 }
 INPUTS = "float[batch,4100] x, int64[seq] ids, bool c"
+FEEDS = {"x": np.linspace(0.1, 1, 4100, dtype=np.float32)[None], "ids": np.arange(5000), "c": np.array(True)}
 
 
 @pytest.mark.parametrize("name", COMPUTED)
 def test_a_computed_range_counts(name):
-    feeds = {
-        "x": np.linspace(0.1, 1, 4100, dtype=np.float32)[None],
-        "ids": np.arange(5000),
-        "c": np.array(True),
-    }
     half, exact = (graph(INPUTS, f"{COMPUTED[name]}; {cast_to(dtype)}", CONSTANTS) for dtype in (10, 11))
-    assert not np.array_equal(*(by_onnxruntime(text, feeds)[0] for text in (half, exact)))
+    assert not np.array_equal(*(by_onnxruntime(text, FEEDS)[0] for text in (half, exact)))
     (finding,) = found(half)
     assert finding.value == "y0" and "every integer only up to 2048" in finding.message
     assert not found(exact)
@@ -229,6 +229,65 @@ X = {"x": np.array([0.1, 1.2345678, 300.001, 7.77], np.float32)}
 def test_a_pair_of_casts_is_reported_on_the_first(name):
     (finding,) = found(graph("float[4] x", f"{PAIRS[name]}; y = Cast<to = 11>(w)", PAIR_CONSTANTS))
     assert finding.value == "h" and "significant bits" in finding.message
+
+
+def after_fix(text, **settings):
+    report = lint(text, **settings)
+    (finding,) = [each for each in report.findings if each.rule == RULE]
+    after = apply_edits(text, report.edits(finding.fixes[0]))
+    assert not found(after, **settings)
+    return after
+
+
+@pytest.mark.parametrize("name", sorted(PAIRS.keys() - {"between halves"}))
+def test_without_its_pair_a_graph_gives_what_it_would_have_with_no_narrow_type(name):
+    text = graph("float[4] x", f"{PAIRS[name]}; y = Cast<to = 11>(w)", PAIR_CONSTANTS)
+    wide = re.sub(r"\b([hk]) = Cast<to = \d+>", r"\1 = Cast<to = 11>", text)
+    bad, mended, meant = (by_onnxruntime(each, X)[0] for each in (text, after_fix(text), wide))
+    assert np.array_equal(mended, meant) and not np.array_equal(bad, meant)
+
+
+@pytest.mark.parametrize("name", COMPUTED)
+def test_fixed_positions_give_the_right_angles(name):
+    half, exact = (
+        graph(
+            INPUTS,
+            f"{COMPUTED[name]}; h = Cast<to = {dtype}>(n); co = Cos(h); y = Cast<to = 11>(co)",
+            CONSTANTS,
+        )
+        for dtype in (10, 1)
+    )
+    # On the CPU, onnxruntime runs a half `Cos` in float32 and drops the casts before it.
+    bad, mended, meant = (by_reference(each, FEEDS)[0] for each in (half, after_fix(half), exact))
+    assert np.abs(mended - meant).max() < 1e-3 and np.abs(bad - meant).max() > 0.1
+
+
+def test_at_a_declared_precision_the_fix_is_a_comment():
+    text = complete("g (int64[N] n) => (float[N] y) {\n f = Cast<to = 1>(n)\n y = Cos(f)\n}")
+    after = after_fix(text, ranges={"n": (0, 8191)}, precision="f16")
+    assert re.sub(r"\s*# nanlint: keep", "", after) == text != after
+
+
+def test_there_is_no_fix_for_a_half_output_or_for_float32():
+    for dtype, name, most in ((10, "float16", 8191), (1, "float", 2e9)):
+        report = lint(
+            f"g (int64[N] n) => ({name}[N] y) {{ y = Cast<to = {dtype}>(n) }}", ranges={"n": (0, most)}
+        )
+        (finding,) = report.findings
+        assert finding.hint and not any(map(report.edits, finding.fixes))
+
+
+def test_rlx_casts_count_but_not_those_that_a_statement_is_lowered_with():
+    report = check("""graph @g {
+      %0 = {"Input":{"name":"x"}} : [4] f32
+      // expect-next: precision-loss
+      %1 = {"Cast":{"to":"F16"}}(%0) : [4] f16
+      %2 = {"Cast":{"to":"F32"}}(%1) : [4] f32
+      %3 = "Fma"(%2, %2, %2) : [4] f32
+      %4 = "Fma"(%3, %2, %2) : [4] f32
+      return %4
+    }""")
+    assert "F16" not in fixed(report, report.findings[0])
 
 
 def test_a_pair_that_can_overflow_says_so():

@@ -22,7 +22,7 @@ def feeds(shape):
 
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "Hardmax"])
-@pytest.mark.parametrize("opset", [9, 11, 12])
+@pytest.mark.parametrize("opset", [7, 9, 11, 12])
 @pytest.mark.parametrize(
     ("shape", "axis"),
     [
