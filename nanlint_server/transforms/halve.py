@@ -56,8 +56,6 @@ def halve(model: Model, dtype: int, weights: Loader = None) -> Transformed:
         inputs = Block(value for value in graph.inputs if value.name not in graph.initializers)
         result = replace(result, graph=replace(graph, inputs=inputs, values=values), ir_version=4)
     notes = list(newer.notes)
-    if halver.left:
-        notes.append(f"{counted(halver.left, 'op')} stayed in float32, as kept")
     if halver.untyped:
         count = counted(len(halver.untyped), "value")
         notes.append(f"{count} of unknown type, starting with `{halver.untyped[0]}`, got no Cast")
@@ -96,7 +94,6 @@ class _Halver:
         analysis = analyze(model)
         self.root = analysis.root
         self.kept = kept_statements(analysis, keep)
-        self.left = 0
         self.names = Names([model])
         self.changed = 0
         self.overflowed: list[str] = []
@@ -140,7 +137,6 @@ class _Halver:
 
     def kept_node(self, node: Node, widths: _Widths, held: dict[Graph, Scope], writer: NodeWriter) -> Node:
         entry = entry_of(node)
-        self.left += not entry.literal and any(_is_float(widths.scope.fact(name)) for name in node.outputs)
         takes_either = int(entry.casts or entry.reads_sizes)
         read = (self.in_width(name, True, widths, writer) for name in node.inputs[takes_either:])
         node = node.replace(inputs=(*node.inputs[:takes_either], *read), kept=False)
