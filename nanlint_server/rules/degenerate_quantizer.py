@@ -14,6 +14,7 @@ Three faults are found, in `QuantizeLinear`, `DequantizeLinear` and the ops that
 There is no fix: the right scale comes from the float model and its calibration data.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ from nanlint_server.ops.suspects import BadScale, ClippedBias, Rounds
 from nanlint_server.rules.births import cases
 from nanlint_server.rules.describe import index_text, number_text
 from nanlint_server.rules.findings import Finding
-from nanlint_server.rules.lineage import Made, elements, suspects
+from nanlint_server.rules.lineage import DEPTH, Made, elements, suspects
 from nanlint_server.rules.quantized_parts import Crushed, crushed_by, is_within_step
 from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
@@ -156,9 +157,18 @@ def _clipped_bias(review: Review, op: Made, event: ClippedBias) -> _Fault | None
         each.flat[index % each.size] for each in scales if each is not None and each.size in (1, values.size)
     ]
     if len(steps) == len(scales):
-        message += f" to {_rounded(stored * float(np.prod(steps, dtype=float)))}"
+        message += f" to {_rounded(stored * math.prod(map(float, steps)))}"
     hint = "look for weights near 0: raise their scale until the bias fits, or leave this op in float"
     return _Fault(message, hint, "an int32 bias at its limit")
+
+
+def _writer(value: Made) -> Made:
+    """The op that quantised a value, before any that only move or pool its integers."""
+    for _ in range(DEPTH):
+        if value.position < 0 or value.entry.quantization:
+            break
+        value = value.operand(0)
+    return value
 
 
 def _faults(review: Review) -> Iterator[tuple[Made, _Fault | None]]:
@@ -167,10 +177,10 @@ def _faults(review: Review) -> Iterator[tuple[Made, _Fault | None]]:
         {case.birth.origin for case in cases(review, "literal") if case.severity != "hint"} if bad else set()
     )
     # What one op writes with a bad scale, the next reads with it.
-    written = {op.operand(event.slot).fact for op, event in bad if event.written}
+    written = {(op, op.operand(event.slot).fact) for op, event in bad if event.written}
     for op, event in bad:
-        is_passed_on = event.operand and not event.written and op.operand(event.operand.data).position >= 0
-        if not (is_passed_on and op.operand(event.slot).fact in written):
+        writer = _writer(op.operand(event.operand.data)) if event.operand and not event.written else None
+        if (writer, op.operand(event.slot).fact) not in written:
             yield op, _bad_scale(review, op, event, errors)
     yield from ((op, _wide_step(review, op, rounds)) for op, rounds in suspects(review, Rounds))
     yield from ((op, _clipped_bias(review, op, bias)) for op, bias in suspects(review, ClippedBias))

@@ -152,6 +152,19 @@ def test_what_another_rule_reports_is_not_repeated(scale, rule, severity):
     assert [(finding.rule, finding.severity) for finding in report.findings] == [(rule, severity)]
 
 
+def test_a_bad_scale_is_blamed_again_only_for_other_values():
+    body = "q = QuantizeLinear(x, s) r = QuantizeLinear(x, t) m = Transpose(q) n = Transpose(r)"
+    body += " a = DequantizeLinear(m, s) b = DequantizeLinear(n, s) y = Add(a, b)"
+    assert [each.value for each in found(graph("float[4] x", "float s = {0}, float t = {1}", body))] == ["b"]
+
+
+def test_a_constant_that_is_quantised_with_a_scale_of_0():
+    text = graph("", "float[2,2] x = {1, 2, ROW}, float[2] s = {1, 0}, int8[2] z = {0, 0}", PAIR)
+    text = text.replace("Linear", "Linear<axis = 0>")
+    assert [finding.value for finding in found(text.replace("ROW", "3, 4"))] == ["q"]
+    assert not found(text.replace("ROW", "0, 0"))
+
+
 def test_a_scale_of_inf_is_reported_once_where_it_is_written():
     text = graph("float[64] x", "float s = {inf}, float t = {1}, int8 z = {0}", PAIR)
     assert counts([run(text.replace("(q, s", "(q, t"), x=RAMP)]) == [1]
