@@ -62,7 +62,7 @@ def analyze(
         analysis = analysis if model is analysis.model else walk(model, {})
     # What is kept depends on types, which take a walk to find.
     if assumptions.precision and may_keep(analysis, assumptions.keep):
-        kept = kept_statements(analysis, assumptions.keep)
+        kept = kept_statements(analysis, assumptions.keep, memo)
         analysis = walk(model, kept) if kept else analysis
     memo.trim(walked)
     return analysis
@@ -203,24 +203,24 @@ class Walk:
         self, scope: Scope, run: NodeRun, notes: Mapping[str, Value], arguments: Arguments | None
     ) -> None:
         """Walks a run that may define or read kept values. A comment can change it, so it has no replay."""
+        facts, contexts = scope.facts, [self.context(scope, is_kept) for is_kept in (False, True)]
         for node in run.nodes:
-            is_kept = scope.kept.holds(node)
-            environment, table = self.context(scope, is_kept)
-            operands = list(map(scope.facts.get, node.inputs))
-            if not is_kept and not self.callee(scope, node):
+            is_kept, operands = scope.kept.holds(node), list(map(facts.get, node.inputs))
+            if not (is_kept or scope.wide.keys().isdisjoint(node.inputs) or self.callee(scope, node)):
                 # The second operand of a cast only gives its type.
                 for slot, name in enumerate(node.inputs[:1] if entry_of(node).casts else node.inputs):
                     operands[slot] = self.wide.rounded(scope, name)
-            key = (node.key, *operands)
+            key, (environment, table) = (node.key, *operands), contexts[is_kept]
             step = table.get(key) or self.compute(scope, node, key, environment, table, arguments)
             scope.steps.append(step)
             self.settle(scope, node, step)
             for name in node.outputs:
                 if name in notes:
-                    scope.facts[name] = self.declarations.noted(
-                        scope, node, name, scope.facts[name], notes[name]
-                    )
-            note_wide(scope, node.outputs, len(scope.steps) - 1)
+                    facts[name] = self.declarations.noted(scope, node, name, facts[name], notes[name])
+            if is_kept:
+                note_wide(scope, node.outputs, len(scope.steps) - 1)
+            if step.cost and self.folded >= limits.FOLD_TOTAL:
+                contexts = [self.context(scope, is_kept) for is_kept in (False, True)]
 
     def settle(self, scope: Scope, node: Node, step: Inferred) -> None:
         """Records a step that has more to it than one new value."""
