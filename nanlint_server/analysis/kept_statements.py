@@ -128,7 +128,8 @@ class _Dataflow:
             held = children.get(index)
             if held and held[0].is_call:
                 formal = (value.name for value in held[0].graph.inputs)
-                passed = dict(zip(formal, map(makers.get, nodes[index].inputs), strict=False))
+                pairs = zip(formal, nodes[index].inputs, strict=False)
+                passed = {inner: makers.get(name) for inner, name in pairs if name}
                 makers.update(zip(traits.names, self.enter(held[0], passed, kept), strict=False))
                 continue
             sources = list(filter(None, map(makers.get, traits.floats)))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nanlint_server import limits
+from nanlint_server.analysis.calls import callee, check_call
 from nanlint_server.analysis.declarations import Declarations
 from nanlint_server.analysis.keep import NOTHING_KEPT, Kept
 from nanlint_server.analysis.kept_statements import kept_statements, may_keep
@@ -14,6 +15,7 @@ from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
 from nanlint_server.analysis.runs import NodeRun, Replay
 from nanlint_server.analysis.stale import enforced_in
 from nanlint_server.analysis.subgraphs import outputs_of, through_subgraphs, walked
+from nanlint_server.analysis.undefined import reads_ahead, with_undefined
 from nanlint_server.analysis.wide_values import WideValues, hand_over, note_wide
 from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact, fact
 from nanlint_server.facts.taints import Origin
@@ -24,12 +26,12 @@ from nanlint_server.ir.graph import Function, Graph, Model, Node, Value
 from nanlint_server.ir.order import sorted_model
 from nanlint_server.ops.common.flows import worth_following
 from nanlint_server.ops.entry import Bodies, Walked
-from nanlint_server.ops.events import Event, Failure, Inferred, Refusal, Refused
+from nanlint_server.ops.events import Failure, Inferred, Refusal, Refused
 from nanlint_server.ops.infer import check_domain, infer, unknown_results
 from nanlint_server.ops.loop_nest import LoopNest
 from nanlint_server.ops.op_context import Environment, OpContext
 from nanlint_server.ops.resolved import entry_of, is_constant
-from nanlint_server.ops.schemas import MICROSOFT, imports_standard, lookup, opset_of
+from nanlint_server.ops.schemas import imports_standard, opset_of
 
 # Entering a graph takes about as long as visiting this many nodes.
 _ENTRY_COST = 32
@@ -56,7 +58,7 @@ def analyze(
         return found
 
     analysis = walk(model, {})
-    if any(map(_reads_ahead, (analysis.root, *analysis.uncalled))):
+    if any(map(reads_ahead, (analysis.root, *analysis.uncalled))):
         # onnxruntime refuses an order that is wrong anywhere else.
         model = sorted_model(model, (scope.graph for scope in analysis.uncalled))
         analysis = analysis if model is analysis.model else walk(model, {})
@@ -66,16 +68,6 @@ def analyze(
         analysis = walk(model, kept) if kept else analysis
     memo.trim(walked)
     return analysis
-
-
-def _reads_ahead(top: Scope) -> bool:
-    """Whether a name that was undefined where it was read is defined further down."""
-    return any(
-        isinstance(site.item, Node) and site.item.inputs[event.operand or 0] in top.facts
-        for scope in top.walk()
-        for site, _, event in scope.events
-        if type(event) is Refusal and event.rule == "undefined-value"
-    )
 
 
 def opsets_of(declared: Mapping[str, int], outer: Mapping[str, int]) -> dict[str, int]:
@@ -142,11 +134,7 @@ class Walk:
         known, declared = scope.facts.get, notes.get
         around = scope.id, self.declarations.tensors, self.declarations.notes, enforced_in(scope)
         for run in scope.runs:
-            if self.kept and not (
-                scope.kept.defined.isdisjoint(run.defined)
-                and scope.wide.keys().isdisjoint(run.free)
-                and not any(map(self.functions.called_by, run.nodes if self.function_keys else ()))
-            ):
+            if self.kept and self.is_mixed(scope, run):
                 self.visit_mixed(scope, run, notes, arguments)
                 continue
             if environment.may_fold and self.folded >= limits.FOLD_TOTAL:
@@ -199,14 +187,22 @@ class Walk:
         defined = dict(zip(run.defined, map(facts.__getitem__, run.defined), strict=True))
         return Replay(defined, steps[first:], noticed, self.folded - folded)
 
+    def is_mixed(self, scope: Scope, run: NodeRun) -> bool:
+        """Whether a run may define or read a kept value. A call may return one."""
+        if scope.kept.defined.isdisjoint(run.defined) and scope.wide.keys().isdisjoint(run.free):
+            return bool(self.function_keys) and any(map(self.functions.called_by, run.nodes))
+        return True
+
     def visit_mixed(
         self, scope: Scope, run: NodeRun, notes: Mapping[str, Value], arguments: Arguments | None
     ) -> None:
-        """Walks a run that may define or read kept values. A comment can change it, so it has no replay."""
+        """A comment can change the results of a mixed run and leave its nodes alone, so it has no replay."""
         facts, contexts = scope.facts, [self.context(scope, is_kept) for is_kept in (False, True)]
         for node in run.nodes:
             is_kept, operands = scope.kept.holds(node), list(map(facts.get, node.inputs))
-            if not (is_kept or scope.wide.keys().isdisjoint(node.inputs) or self.callee(scope, node)):
+            if not (
+                is_kept or scope.wide.keys().isdisjoint(node.inputs) or callee(self.functions, scope, node)
+            ):
                 # The second operand of a cast only gives its type.
                 for slot, name in enumerate(node.inputs[:1] if entry_of(node).casts else node.inputs):
                     operands[slot] = self.wide.rounded(scope, name)
@@ -254,7 +250,7 @@ class Walk:
         operands = tuple([known or UNKNOWN for known in key[1:]])
         if node.broken is not None:
             return Inferred(operands, (UNKNOWN,) * len(node.outputs))
-        function = self.callee(scope, node)
+        function = callee(self.functions, scope, node)
         tensor = node.attributes.values.get("value") if len(node.outputs) == 1 else None
         try:
             if function or node.attributes.graphs:
@@ -272,17 +268,10 @@ class Walk:
             failure = Failure("not-analysed", internal_error(f"the analysis of `{node.spelling}`", error))
             step = Inferred(operands, (UNKNOWN,) * len(node.outputs), (failure,))
         if None in key:
-            step = _with_undefined(step, node, scope)
+            step = with_undefined(step, node, scope)
         if not function and not node.attributes.graphs:
             self.memo.add(table, own_key if step.uses_names else key, step)
         return step
-
-    def callee(self, scope: Scope, node: Node) -> Function | None:
-        """ONNX's own op hides a function of its name."""
-        function = self.functions.called_by(node)
-        if function is None or node.domain == MICROSOFT:
-            return function
-        return None if lookup(node.op, scope.opsets.get(node.domain, 0), node.domain) else function
 
     def descend(
         self, scope: Scope, node: Node, op: OpContext, function: Function | None, arguments: Arguments | None
@@ -332,7 +321,7 @@ class Walk:
     ) -> list[Fact]:
         try:
             check_domain(op)
-            self.check_call(node, function)
+            check_call(node, function, self.running)
         except Refused as refused:
             op.events += refused.refusals
             return unknown_results(op)
@@ -356,30 +345,7 @@ class Walk:
         finally:
             self.running.pop()
 
-    def check_call(self, node: Node, function: Function) -> None:
-        """Raises Refused for a call that cannot be made."""
-        if function in self.running:
-            raise Refused(Refusal("unknown-op", f"`{node.op}` calls itself, and ONNX allows no recursion"))
-        sides = (
-            ("takes", "operand", node.inputs, function.graph.inputs),
-            ("gives", "result", node.outputs, function.graph.outputs),
-        )
-        for verb, noun, given, declared in sides:
-            if len(given) > len(declared):
-                count = f"{len(declared)} {noun}{'s' * (len(declared) != 1)}"
-                raise Refused(Refusal("bad-operands", f"`{node.op}` {verb} {count}, not {len(given)}"))
-
 
 def _given_up(op: OpContext, reason: str) -> list[Fact]:
     op.events.append(Failure("not-analysed", f"`{op.spelling}` is past a limit: {reason}"))
     return unknown_results(op)
-
-
-def _with_undefined(step: Inferred, node: Node, scope: Scope) -> Inferred:
-    missing = {
-        name: index for index, name in reversed(list(enumerate(node.inputs))) if name not in scope.facts
-    }
-    events: list[Event] = [
-        Refusal("undefined-value", f"`{name}` is not defined", index) for name, index in missing.items()
-    ]
-    return Inferred(step.operands, step.results, (*events, *step.events), uses_names=True)
