@@ -15,6 +15,9 @@ from nanlint_server.ir.graph import Node, Site, Value
 from nanlint_server.ir.types import DeclaredDim, Type
 from nanlint_server.ops.events import Refusal, Tolerated
 from nanlint_server.ops.resolved import entry_of, is_constant
+from nanlint_server.ops.schemas import opset_of
+
+_BRANCHES_MAY_DIFFER = 11
 
 
 class Enforced(Enum):
@@ -82,7 +85,19 @@ def stale_declarations(analysis: Analysis) -> Iterator[Stale]:
                     for place, old in declarations[name]
                     if (new := _corrected(old, scope.fact(name), named, bool(scope.function))) != old
                 ]
+                if _hides_a_difference(scope, name):
+                    corrections = []
                 yield Stale(scope, site, index, event.refusal, name, corrections)
+
+
+def _hides_a_difference(scope: Scope, name: str) -> bool:
+    """Old opsets want one shape from all branches. Others load only while one is declared wrongly."""
+    outputs = [value.name for value in scope.graph.outputs]
+    if scope.parent is None or opset_of(scope.opsets) >= _BRANCHES_MAY_DIFFER or name not in outputs:
+        return False
+    slot = outputs.index(name)
+    branches = (child for child in scope.parent.children if child.holder == scope.holder)
+    return len({child.fact(v.name).shape for child in branches for v in child.graph.outputs[slot:][:1]}) > 1
 
 
 def _declarations(scope: Scope) -> dict[str, list[tuple[Site, Type]]]:

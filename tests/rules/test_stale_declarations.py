@@ -105,3 +105,11 @@ def test_a_transform_writes_the_inferred_type(name, tmp_path):
     source.write_text((HEAD + PLACES["inner"].replace("T ", "float[6] ")).replace(": 21", ": 8"))
     assert nanlint("convert", source, target, "--transform", name).status == 0
     onnx.checker.check_model(target, full_check=True)
+
+
+def test_no_fix_where_only_the_wrong_declaration_lets_an_old_model_load():
+    text = HEAD.replace(": 21", ": 10") + "(float[] y) " + branch("(T p) { p = Flatten<axis = 0>(x) }")
+    stale, true = (text.replace("T ", f"{declared} ") for declared in ("float[2,3]", "float[1,6]"))
+    assert runs(stale) and not runs(true)
+    (finding,) = lint(stale).findings
+    assert (finding.severity, finding.fixes) == ("warning", ())
