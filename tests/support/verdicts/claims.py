@@ -10,6 +10,7 @@ from nanlint_server.settings.model import Settings
 
 _FAULT_RULES = ("non-finite-literal", "non-finite-fold", "always-non-finite")
 _EVERYWHERE = re.compile(r"\(every element\)|\(all [\d,]+ elements\)")
+_SOME = re.compile(r"\((\d+) of [\d,]+ elements\)")
 _OUTPUT = re.compile(r"reaches the output `(\w+)`|`(\w+)` is an output")
 
 
@@ -23,6 +24,7 @@ class Fault(NamedTuple):
     is_inf_literal: bool
     has_runtime_operand: bool
     is_everywhere: bool
+    count: int  # of the elements that it spoils where it is born, or 0 if that is not said
     message: str
 
 
@@ -44,6 +46,7 @@ def _fault(finding):
         is_literal and "NaN" not in finding.message.partition(";")[0],
         finding.rule == "always-non-finite",
         bool(_EVERYWHERE.search(finding.message)),
+        int(counted[1]) if (counted := _SOME.search(finding.message)) else 0,
         f"{finding.rule} on `{finding.value}`: {finding.message}",
     )
 

@@ -1,7 +1,9 @@
 """Judges the findings: refusals, errors on NaN and Inf, and claims that a fault is dropped."""
 
+import re
+
 from support.generator.inputs import SET_COUNT, has_size_one, with_other_floats
-from support.verdicts.oracles import agree, exposing, spoiled
+from support.verdicts.oracles import agree, all_finite, exposing, spoiled
 
 # What stands in for a NaN or Inf. The large one still works as a mask or a bound.
 ORDINARY, LARGE = 1.5, 1e4
@@ -43,6 +45,10 @@ def judge_errors(trial):
 
 def judge_dropped(trial):
     for fault in (fault for fault in trial.claims.faults if fault.is_dropped):
+        # Such a bound lets another Inf through, and any stand-in would stop it.
+        if fault.is_inf_literal and re.search(rf"= Clip\(.*, {fault.culprit}\b", trial.text):
+            trial.counts["not judged: dropped, a bound of Clip"] += 1
+            continue
         twin = None if trial.is_random else trial.twin
         if not twin or fault.culprit not in twin.culprits or not twin.oracles.can_run:
             trial.counts["not judged: dropped, with no twin"] += 1
@@ -58,7 +64,7 @@ def judge_dropped(trial):
 def _refute(trial, kind, fault, feeds):
     """With half floats the reference evaluator may overrule onnxruntime, as it may for an error."""
     second = trial.oracles.reference(feeds)
-    if not second or agree(trial.oracles.run(feeds), second, 2e-2):
+    if agree(trial.oracles.run(feeds), second, 2e-2) if second else not trial.has_half:
         trial.fail(kind, fault.message, feeds)
     elif trial.has_half:
         trial.counts["half: dropped left open"] += 1
@@ -82,6 +88,8 @@ def _as_claimed(trial, fault, sets):
 
     def is_least(feeds):
         (own,), others = places(feeds), map(places, with_other_floats(trial.drawn.inputs, feeds, 0))
+        if fault.count and own.sum() > fault.count:
+            return False
         return all(own.shape == other.shape and (own <= other).all() for (other,) in filter(None, others))
 
     return list(filter(is_least, sets))
@@ -99,21 +107,24 @@ def _added(real, alone, without):
 def _showing(trial, culprit, others):
     """The input sets on which the fault spoils an output.
 
-    A mask or a bound also changes finite values, which may then break a later op on some input. That is not
-    its own Inf, so a large stand-in must mend the output too, unless every input set is spoiled.
+    Stand-ins also change finite values, which may then break a later op, or choose another operand of a Where.
+    So large stand-ins must tell the same, unless the fault alone spoils every input set.
     """
-    twin, suspects = trial.twin, []
+    twin, suspects, large = trial.twin, [], dict.fromkeys(others, LARGE)
+
+    def adds(feeds, real, born, number):
+        alone, without = twin.run(feeds, born), twin.run(feeds, born | {culprit: number})
+        return alone and without and _added(real, alone, without)
+
     for feeds, real in trial.runs:
-        if any(spoiled(array).any() for array in real.values()):
-            alone, without = twin.run(feeds, others), twin.run(feeds, others | {culprit: ORDINARY})
-            if alone and without and _added(real, alone, without):
-                suspects.append((feeds, real, alone))
-    return [
-        feeds
-        for feeds, real, alone in suspects
-        if len(suspects) == len(trial.runs) > 2
-        or ((masked := twin.run(feeds, others | {culprit: LARGE})) and _added(real, alone, masked))
-    ]
+        if (
+            not all_finite(real)
+            and adds(feeds, real, others, ORDINARY)
+            and adds(feeds, real, large, ORDINARY)
+        ):
+            suspects.append((feeds, real))
+    is_always = len(suspects) == len(trial.runs) > 2
+    return [feeds for feeds, real in suspects if is_always or adds(feeds, real, others, LARGE)]
 
 
 def _swallowing(trial, culprit, others):

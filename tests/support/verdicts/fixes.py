@@ -1,7 +1,5 @@
 """Judges the graphs that `--fix` and `--unsafe-fixes` write."""
 
-import re
-
 import onnx
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
@@ -11,8 +9,6 @@ from support.generator.builder import FLOATS
 from support.verdicts.claims import claims_in
 from support.verdicts.findings import ORDINARY
 from support.verdicts.oracles import Oracles, agree, all_finite, exposing
-
-_SIZED_BY_DATA = re.compile(r"= (Compress|NonZero|Unique|NonMaxSuppression|If)\b")
 
 
 def fault_in_rewrite(original, rewritten):
@@ -42,8 +38,7 @@ def _fixed(trial, unsafe):
     results = [run(feeds) for feeds, _ in trial.runs]
     if None not in results:
         return claims_in(fixed.report), results
-    # Other values give other sizes, which the rest of a random graph need not take.
-    if trial.oracles.session and not (unsafe and _SIZED_BY_DATA.search(trial.text)):
+    if trial.oracles.session and not (unsafe and trial.is_sized_by_data):
         trial.fail("fix breaks the graph", oracles.failure, trial.runs[results.index(None)][0])
     return None
 

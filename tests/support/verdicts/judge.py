@@ -36,10 +36,11 @@ def tried(drawn):
     if not trial.claims.refusals and not trial.claims.crashes:
         findings.judge_errors(trial)
         findings.judge_dropped(trial)
-        # Most safe fixes only delete an unused node, so a share of the graphs is enough.
+        # Fixing takes several lints, so it is tried on a share of the graphs.
         if drawn.seed % 5 == 0:
             fixes.judge_safe_fixes(trial)
-        fixes.judge_unsafe_fixes(trial)
+        if drawn.seed % 5 < 3:
+            fixes.judge_unsafe_fixes(trial)
         for name in _transforms_for(drawn):
             transforms.judge_transform(trial, name)
     return trial

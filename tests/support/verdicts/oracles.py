@@ -56,7 +56,7 @@ class Oracles:
         try:
             with _foreign_code():
                 onnx.checker.check_model(self.model, full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
             return str(error)
         return ""
 

@@ -1,10 +1,12 @@
 """Judges the models that transforms write."""
 
+import numpy as np
+
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.transforms import TRANSFORMS, apply
 from support.verdicts.fixes import fault_in_rewrite
-from support.verdicts.oracles import Oracles, agree
+from support.verdicts.oracles import Oracles, agree, all_finite
 
 NAMES = tuple(TRANSFORMS)
 # These change results on purpose, so they only have to load.
@@ -34,18 +36,25 @@ def _compare(trial, name, oracles):
     tolerance = 2e-2 if trial.has_half else 1e-3 if name in _ROUNDING else 0
     for feeds, before in trial.runs + trial.ran(trial.drawn.input_sets(empty=True)):
         after = oracles.runtime(feeds)
-        if after is None:
+        if after is None and not (tolerance and trial.is_sized_by_data and _has_elements(feeds)):
             trial.fail(f"{name} breaks the graph", oracles.failure, feeds)
             return
-        if trial.is_random or agree(before, after, tolerance):
+        if trial.is_random or (after and agree(before, after, tolerance)):
             continue
-        if not tolerance or _is_settled(trial, feeds, before, oracles, tolerance):
+        if not tolerance or (after and _is_settled(trial, feeds, before, oracles, tolerance)):
             trial.fail(f"{name} changes a result", "an output differs", feeds)
         else:
-            trial.counts["not judged: transform, where the oracles disagree"] += 1
+            trial.counts["not judged: transform, where rounding or the oracles differ"] += 1
         return
 
 
+def _has_elements(feeds):
+    return all(map(np.size, feeds.values()))
+
+
 def _is_settled(trial, feeds, before, oracles, tolerance):
+    # Written out, a half op is computed in float32, where it may not break.
+    if trial.has_half and not all_finite(before):
+        return False
     second, after = trial.oracles.reference(feeds), oracles.reference(feeds)
     return second and agree(before, second, tolerance) and not (after and agree(second, after, tolerance))

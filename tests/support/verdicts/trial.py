@@ -13,6 +13,7 @@ from support.verdicts.oracles import Oracles
 from support.verdicts.twin import Twin
 
 _RANDOM = re.compile(r"= (Random|Bernoulli|Multinomial|Dropout.*,.*,)")
+_SIZED_BY_DATA = re.compile(r"= (Compress|NonZero|Unique|NonMaxSuppression|If)\b")
 _HALF = re.compile(r"float16|to = 1[06]\b")
 
 
@@ -35,6 +36,8 @@ class Trial:
         self.oracles = Oracles(onnx.parser.parse_model(self.text))
         self.runs = self.ran(drawn.input_sets()) if self.oracles.loads else []
         self.is_random, self.has_half = bool(_RANDOM.search(self.text)), bool(_HALF.search(self.text))
+        # Other values then give other sizes, which the rest of a random graph need not take.
+        self.is_sized_by_data = bool(_SIZED_BY_DATA.search(self.text))
 
     def ran(self, sets):
         """Each input set that the graph runs on, with its outputs."""

@@ -1,5 +1,6 @@
 """Judges seeds in other processes, since onnxruntime may abort or hang on a random graph."""
 
+import gc
 import multiprocessing
 import time
 from collections import Counter
@@ -20,6 +21,7 @@ _SEEDS_FOR_A_WORKER = 2500
 def _serve(connection, in_oracle):
     oracles.in_oracle = in_oracle
     onnxruntime.set_default_logger_severity(4)
+    gc.set_threshold(50_000)
     while True:
         connection.send(judge(*connection.recv()))
 
