@@ -21,7 +21,6 @@ _SETS = [
     ("mixed", (4, 1, 7)),
     ("any", (2, 6, 3)),
 ]
-SET_COUNT = len(_SETS)
 _EMPTY_SETS = [("any", (0, 3, 4)), ("any", (2, 0, 4)), ("any", (2, 3, 0))]
 
 

@@ -1,20 +1,36 @@
 """Judges the findings: refusals, errors on NaN and Inf, and claims that a fault is dropped."""
 
 import re
+from itertools import islice, product
 
-from support.generator.inputs import SET_COUNT, has_size_one, with_other_floats
-from support.verdicts.oracles import agree, all_finite, exposing, spoiled
+from support.generator.inputs import has_size_one, with_other_floats
+from support.verdicts.oracles import Oracles, agree, all_finite, exposing, spoiled
+from support.verdicts.protos import with_bodies_entered
 
 # What stands in for a NaN or Inf. The large one still works as a mask or a bound.
 ORDINARY, LARGE = 1.5, 1e4
+_FORCED_RUNS = 64
 
 
 def judge_structure(trial):
-    """A body that is wrong fails only on the input sets that enter it, so there all of them have to run."""
-    if trial.oracles.session and (len(trial.runs) == SET_COUNT or "{\n    " not in trial.text):
-        trial.counts["judged: well-formed"] += 1
-        if trial.claims.refusals:
-            trial.fail("false structural error", trial.claims.refusals[0])
+    if not trial.oracles.session:
+        return
+    if trial.claims.refusals and not _every_body_runs(trial):
+        trial.counts["not judged: a structural error, where a body does not run"] += 1
+        return
+    trial.counts["judged: well-formed"] += 1
+    if trial.claims.refusals:
+        trial.fail("false structural error", trial.claims.refusals[0])
+
+
+def _every_body_runs(trial):
+    """onnxruntime checks little of a body until it enters it, so each branch and loop is forced in turn."""
+    count = len(re.findall(r"= If<", trial.text))
+    for choices in islice(product((True, False), repeat=count), _FORCED_RUNS):
+        forced = Oracles(with_bodies_entered(trial.oracles.model, choices))
+        if not any(forced.runtime(feeds) for feeds, _ in trial.runs):
+            return False
+    return True
 
 
 def judge_errors(trial):
@@ -107,7 +123,7 @@ def _added(real, alone, without):
 def _showing(trial, culprit, others):
     """The input sets on which the fault spoils an output.
 
-    Stand-ins also change finite values, which may then break a later op, or choose another operand of a Where.
+    Stand-ins also change finite values, which may then break a later op, or turn a Where.
     So large stand-ins must tell the same, unless the fault alone spoils every input set.
     """
     twin, suspects, large = trial.twin, [], dict.fromkeys(others, LARGE)

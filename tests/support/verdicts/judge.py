@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from support.generator import draw
 from support.verdicts import findings, fixes, transforms
+from support.verdicts.protos import graphs_in
 from support.verdicts.shrinking import shrunk
 from support.verdicts.trial import Failure, Trial
-from support.verdicts.twin import graphs_in
 
 
 class Outcome(NamedTuple):
@@ -47,8 +47,9 @@ def tried(drawn):
 
 
 def _ops_in(model):
-    nodes = [node for graph in graphs_in(model.graph) for node in graph.node]
-    nodes += [node for function in model.functions for node in function.node]
+    nodes = (
+        node for root in (model.graph, *model.functions) for graph in graphs_in(root) for node in graph.node
+    )
     return frozenset((node.domain, node.op_type) for node in nodes if node.domain != "local")
 
 

@@ -10,6 +10,8 @@ import onnx
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
+from support.verdicts.protos import copied
+
 # A worker replaces it with shared memory, so that its parent knows whom to blame for a crash.
 in_oracle = SimpleNamespace(value=0)
 _NO_KERNEL = ("NOT_IMPLEMENTED", "is not a registered function/op", "official support for domain")
@@ -90,7 +92,7 @@ class Oracles:
 
 def exposing(model, names):
     """The model with these values of its main graph as its outputs."""
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    copy = copied(model)
     del copy.graph.output[:]
     copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     return Oracles(copy)

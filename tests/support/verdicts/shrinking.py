@@ -86,14 +86,24 @@ def _candidates(drawn):
                 yield "\n".join([*lines[:end], after])
 
 
+def _is_consistent(text):
+    try:
+        onnx.shape_inference.infer_shapes(onnx.parser.parse_model(text), check_type=True, strict_mode=True)
+    except (onnx.shape_inference.InferenceError, ValueError):
+        return False
+    return True
+
+
 def shrunk(drawn, fails):
-    seen = set()
+    """A cut must not make the graph wrong in a way that onnxruntime overlooks."""
+    seen, was_consistent = set(), _is_consistent(drawn.text)
     while len(seen) < _TRIALS:
         for text in map(_tidied, _candidates(drawn)):
             if len(text) < len(drawn.text) and text not in seen:
                 seen.add(text)
                 inputs = [each for each in drawn.inputs if each.value.name in words_in(text)]
-                if fails(smaller := drawn._replace(text=text, inputs=inputs)):
+                smaller = drawn._replace(text=text, inputs=inputs)
+                if (_is_consistent(text) or not was_consistent) and fails(smaller):
                     drawn = smaller
                     break
         else:

@@ -11,6 +11,7 @@ from onnx.helper import make_node, make_tensor_value_info
 
 from support.generator.builder import FLOATS, code_of
 from support.verdicts.oracles import Oracles
+from support.verdicts.protos import bodies_of, copied, graphs_in
 
 # Where, and with it the twin, needs this opset.
 _OPSET = 9
@@ -21,17 +22,6 @@ _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Mean", "MatMul", "Gemm
 def _source_name(name):
     """Inlining puts a suffix on the names of a function's body."""
     return name.partition("__")[0]
-
-
-def bodies_of(node):
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-def graphs_in(graph):
-    yield graph
-    for node in graph.node:
-        for body in bodies_of(node):
-            yield from graphs_in(body)
 
 
 def _non_finite_literals(graph):
@@ -49,7 +39,7 @@ class Twin:
     """
 
     def __init__(self, model, types, culprits, watched=()):
-        copy = onnx.ModelProto.FromString(model.SerializeToString())
+        copy = copied(model)
         copy.opset_import[0].version = max(copy.opset_import[0].version, _OPSET)
         copy = onnx.inliner.inline_local_functions(copy) if copy.functions else copy
         self.types, self.count, self.nodes = types, 0, []
@@ -83,7 +73,7 @@ class Twin:
                 self._follow(node)
             renamed = {name: self._fresh() for name in node.output if _source_name(name) in self.culprits}
             node.output[:] = [renamed.get(name, name) for name in node.output]
-            self.nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
+            self.nodes.append(copied(node))
             for name, raw in renamed.items():
                 self._born(raw, name)
         del graph.node[:]
