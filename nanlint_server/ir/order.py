@@ -10,7 +10,7 @@ from nanlint_server.ir.graph import Block, Graph, Model, Node
 Edges = Sequence[Sequence[int]]
 
 
-def _makers(graph: Graph) -> dict[str, int]:
+def makers_of(graph: Graph) -> dict[str, int]:
     """The first node that defines each name which is not there from the start."""
     found = {name: index for index, node in reversed(list(enumerate(graph.nodes))) for name in node.outputs}
     for name in ("", *(value.name for value in graph.inputs), *graph.initializers):
@@ -52,7 +52,7 @@ def _cycles(edges: Edges) -> dict[int, int]:
 
 def cycles_of(graph: Graph) -> dict[int, int]:
     """A label for each node's index. Two nodes share one if each depends on the other."""
-    return _cycles(_sources(graph, _makers(graph)))
+    return _cycles(_sources(graph, makers_of(graph)))
 
 
 def staying(order: Sequence[int]) -> set[int]:
@@ -88,7 +88,7 @@ def _without_cycles(edges: Edges) -> list[list[int]]:
 
 def sorted_order(graph: Graph) -> list[int] | None:
     """The nodes' indexes in an order that can run, but for cycles. None if no node has to move."""
-    makers, count = _makers(graph), len(graph.nodes)
+    makers, count = makers_of(graph), len(graph.nodes)
     sources = _sources(graph, makers)
     # A lowered format has its own rules on order.
     if (

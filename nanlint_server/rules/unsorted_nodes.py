@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.graph import Graph, Site
-from nanlint_server.ir.order import staying
+from nanlint_server.ir.order import makers_of, staying
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
@@ -28,11 +28,12 @@ def check(review: Review) -> Iterator[Finding]:
 def _finding(review: Review, scope: Scope, written: Graph) -> Finding:
     places = {node: index for index, node in enumerate(written.nodes)}
     order = [places[node] for node in scope.graph.nodes]
-    index, name = min(
-        (order[reader], name)
-        for name, maker in scope.producers.items()
-        for reader in scope.readers.get(name, ())
-        if maker < reader and order[maker] > order[reader]
+    makers, new_places = makers_of(written), {old: new for new, old in enumerate(order)}
+    index, name = next(
+        (reader, name)
+        for reader, node in enumerate(written.nodes)
+        for name in node.reads()
+        if makers.get(name, -1) > reader and new_places[makers[name]] < new_places[reader]
     )
     node, moved = written.nodes[index], len(order) - len(staying(order))
     site = Site(node, written.nodes.start(index))

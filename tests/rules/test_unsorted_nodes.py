@@ -156,3 +156,15 @@ def test_a_transform_writes_a_sorted_model(source, name):
     onnx.checker.check_model(target, full_check=True)
     feeds = {"x": np.ones(2, np.float16 if name == "f16" else np.float32), "c": np.array(True)}
     assert runtime_for(onnx.load(target))(feeds)[0].tolist() == [0.5, 0.5]
+
+
+def test_any_wiring_of_a_few_names_is_reported_without_a_crash():
+    generator = random.Random(0)
+    for _ in range(150):
+        lines = ["{} = Add({}, {})".format(*generator.choices("abcdyx", k=3)) for _ in range(5)]
+        lines += [f"{generator.choice('abcd')} = {branch('a = Abs(b) p = Neg(a)')}"] * generator.randint(0, 1)
+        generator.shuffle(lines)
+        text = HEAD + "\n".join(lines) + "\n}"
+        assert "not-analysed" not in [finding.rule for finding in lint(text).findings], text
+        after = fix_text(text, ONNX_TEXT, Settings(select=frozenset({"unsorted-nodes"})), unsafe=False)
+        assert after.report.findings == [], text
