@@ -151,7 +151,7 @@ def _partial_shapes(op: OpContext) -> list[PartialShape]:
     if op.entry.shape:
         with suppress(TooComplex):
             found = op.entry.shape(op)
-    elif op.operation.domain != MICROSOFT and not any("map" in known.container for known in op.operands):
+    elif op.operation.domain != MICROSOFT:
         from nanlint_server.ops.reference_shapes import infer_with_onnx
 
         found = infer_with_onnx(op)

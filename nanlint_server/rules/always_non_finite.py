@@ -7,8 +7,9 @@ variance below 0. So is the `Log` of position 0 of a `Range`, at any length. Dec
 that breaks it.
 
 It is an error where the result is proven to reach an output, a warning where it may or where a later op
-swallows it, and a hint where it is proven dropped. The fix depends on the op: a finite mask value, or a floor
-on the operand.
+swallows it, and a hint where it is proven dropped. The fix depends on the op: a stable form, keeping the
+region in float32, a finite mask value, or a floor on the operand. An overflow is never clamped, and no scale
+is made up.
 """
 
 from collections.abc import Iterator

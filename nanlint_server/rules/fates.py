@@ -6,11 +6,14 @@ from typing import Literal, NamedTuple
 
 from nanlint_server import limits
 from nanlint_server.analysis.result import Scope
+from nanlint_server.facts.bounds import has_zero
 from nanlint_server.facts.classes import NAN
 from nanlint_server.facts.taints import Origin
+from nanlint_server.ir.graph import Site
 from nanlint_server.ops.events import Alternatives, Birth, Contact, LostOrigins
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Severity
+from nanlint_server.rules.guards import Read, protected_op
 from nanlint_server.rules.review import Review
 
 
@@ -40,6 +43,9 @@ def fates(review: Review) -> dict[Origin, Fate]:
         if birth.from_zeros and birth.origin in found:
             for origin in _masks_behind(scope, index):
                 found[origin] = found.get(origin, Fate("dropped"))._replace(breaks=site.item.value)
+    for scope, site, _, contact in review.events(Contact):
+        if contact.kind == "absorbs" and contact.origin not in found and (pole := _pole_behind(scope, site)):
+            found[contact.origin] = Fate("dropped", breaks=pole.node.value)
     branches = {event.origin: event.members for *_, event in review.events(Alternatives)}
     pending = [origin for origin in branches if origin in found]
     for joint in pending:
@@ -60,6 +66,12 @@ def _masks_behind(scope: Scope, index: int) -> Iterator[Origin]:
             yield from (taint.origin for taint in known.taints)
             if known.zeros is not None and source not in pending and len(pending) < limits.PATH_STEPS:
                 pending.append(source)
+
+
+def _pole_behind(scope: Scope, site: Site) -> Read | None:
+    """The op that cannot take a 0, where a mask that only some inputs apply may have become one."""
+    known = scope.fact(site.item.value)
+    return protected_op(scope, site.item.value) if known.zeros is None and has_zero(known.bounds) else None
 
 
 def _swallowed(review: Review, settled: dict[Origin, Fate]) -> dict[Origin, Fate]:

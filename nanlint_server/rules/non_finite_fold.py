@@ -7,7 +7,10 @@ It is an error where the result is proven to reach an output, or where every bra
 fault. It is a warning where it may reach one, and where it is swallowed: it spoils runtime data, and a later
 op makes that finite and wrong, as `Relu(x + Log(0))` does. It is a hint where it is dropped: it is selected
 away, or it is an Inf that masks only part of a value. Ops that only pass it on are the finding's path, not
-findings of their own. The fix guards the operand.
+findings of their own.
+
+An overflow in a half type is fixed by keeping the region in float32, or by a finite mask value. A pole or a
+limited domain is fixed by a guard on the operand.
 """
 
 from collections.abc import Iterator

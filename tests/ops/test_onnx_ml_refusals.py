@@ -208,3 +208,16 @@ def test_a_list_that_is_too_long_is_let_through_where_onnxruntime_runs_it(op, ch
     text = graph(op, changes)
     assert runs_on_ones(text)
     assert errors_in(text) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "dtype"),
+    [("ai.onnx.ml.CastMap(m)", onnx.TensorProto.FLOAT), ("acme.Make(m)", onnx.TensorProto.UNDEFINED)],
+)
+def test_a_tensor_that_is_made_from_a_map_can_go_into_a_sequence(source, dtype):
+    report = lint(f"""<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 1, "acme" : 1]>
+        g (map(int64,float) m, int64 at) => (y) {{
+          t = {source} e = SequenceEmpty<dtype = 1>() s = SequenceInsert(e, t) y = SequenceAt(s, at)
+        }}""")
+    assert [finding.message for finding in report.findings if finding.severity == "error"] == []
+    assert report.analyses[0].root.fact("y").dtype == dtype

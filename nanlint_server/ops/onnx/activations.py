@@ -146,8 +146,9 @@ def _activation(
 
 
 _activation("Erf", unary_kernel(erf), bounds=Monotone(math.erf, image=(-1, 1), error=1e-6))
+SIGMOID = "Sigmoid"  # stable forms write it too
 _activation(
-    "Sigmoid",
+    SIGMOID,
     unary_kernel(sigmoid),
     bounds=Monotone(lambda x: 1 / (1 + EXP.function(-x)), image=(0, ABOUT_ONE), error=1e-6),
 )
