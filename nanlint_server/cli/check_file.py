@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from nanlint_server.cli.failures import describe
+from nanlint_server.cli.fixed_text import deliver, refuse_binary
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source, read_stream
 from nanlint_server.lint.files import input_names, lint_source, matched_patterns
@@ -95,31 +96,24 @@ def _fix(
 ) -> Report | None:
     """Fixes the file or makes its patch. Returns the report on the file as it now is, if that is known."""
     from nanlint_server.lint.fixing import fix_text
-    from nanlint_server.reports.diffs import patch, readable
 
     try:
-        if source.binary:
-            # A binary found in a folder is only checked. One that the user named is an error.
-            if file in request.paths:
-                raise NanlintError(
-                    f"{source.name} is a binary, and fixes are edits to text; "
-                    "convert it first, with `nanlint convert IN.onnx OUT.onnxtxt`"
-                )
+        # A binary found in a folder is only checked. One that the user named is an error.
+        if source.binary and file not in request.paths:
             return None
-        text, count, report = fix_text(source.text, source.syntax, settings, request.unsafe, source.weights)
-        if request.fixing == "fix" and file == "-":
-            outcome.output = source.encoding.encode(text)
-        elif text == source.text:
-            return report
-        elif request.fixing == "fix":
-            source.save(text)
-        elif sys.stdout.isatty():
-            outcome.output = readable(source.name, source.text, text, sys.stdout)
-        else:
-            outcome.output = patch(source.name, source.text, text, source.encoding)
+        refuse_binary(source)
+        fixed = fix_text(source.text, source.syntax, settings, request.unsafe, source.weights)
+        outcome.output = deliver(source, fixed.text, request.fixing, is_stdin=file == "-")
     except NanlintError as error:
         outcome.failure = str(error)
         outcome.tally.counts.update(failures=1)
         return None
-    outcome.tally.counts.update({"fixes": count, "fixed files": 1})
-    return report if request.fixing == "fix" else None
+    outcome.tally.counts.update({"fixes": fixed.count, "fixed files": int(fixed.text != source.text)})
+    if request.unsafe:
+        from nanlint_server.jobs.probe.risks import unproven
+
+        ops, outputs = unproven(fixed.report.analyses)
+        outcome.tally.counts.update(
+            {"unsafe fixes": fixed.unsafe, "unproven ops": ops, "unproven outputs": outputs}
+        )
+    return fixed.report if request.fixing == "fix" or fixed.text == source.text else None

@@ -1,12 +1,12 @@
 """Checks every file of a request, and prints their outcomes as one report."""
 
 import gc
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 
 from nanlint_server.cli.check_file import CheckRequest, FileOutcome, check_file, failed
+from nanlint_server.cli.fixed_text import write_output
 from nanlint_server.cli.messages import complain
 from nanlint_server.cli.workers import in_order
 from nanlint_server.lint.files import unmatched_patterns, unmatched_ranges
@@ -53,7 +53,7 @@ def show(request: CheckRequest, outcomes: Iterable[FileOutcome]) -> int:
                 complain(message, "warning")
         if outcome.failure:
             complain(outcome.failure)
-        _write_output(outcome.output)
+        write_output(outcome.output)
         print(outcome.rendered.text if outcome.rendered else "", end="", file=stream, flush=True)
     if not _ranges_match(request, seen, tally):
         tally.counts.update(failures=1)
@@ -64,14 +64,6 @@ def show(request: CheckRequest, outcomes: Iterable[FileOutcome]) -> int:
     if not tally.finished:
         return 2
     return int(bool(tally.counts["error"] or (request.fail_on == "warning" and tally.counts["warning"])))
-
-
-def _write_output(output: bytes | str) -> None:
-    if isinstance(output, str):
-        sys.stdout.write(output)
-    elif output:
-        sys.stdout.buffer.write(output)
-    sys.stdout.flush()
 
 
 def _ranges_match(request: CheckRequest, outcomes: list[FileOutcome], tally: Tally) -> bool:

@@ -2,13 +2,18 @@
 
 import re
 from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Container
 from typing import NamedTuple
 
 from nanlint_server.formats.syntax import Names, Syntax
+from nanlint_server.ir.repairs import Several
 from nanlint_server.ir.source import Span, TextEdit, apply_edits, line_end, line_end_of, line_start
 from nanlint_server.lint.linter import Linter, Weights
 from nanlint_server.lint.report import Report
-from nanlint_server.rules.findings import Finding
+from nanlint_server.ops.events import Refusal, Tolerated
+from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.model import Settings
 
 # A fix can uncover another, and a file past the limit on findings needs several passes.
@@ -20,23 +25,40 @@ class FixedText(NamedTuple):
     text: str
     count: int  # type: ignore[assignment]
     report: Report  # of the fixed text
+    unsafe: int = 0  # how many of the fixes change results
 
 
-def _applicable(report: Report, unsafe: bool) -> list[list[TextEdit]]:
-    """The edits of each fix that can be made together with those before it."""
+class _Chosen(NamedTuple):
+    finding: Finding
+    fix: Fix
+    edits: list[TextEdit]
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.finding.rule, self.finding.value, self.fix.title
+
+
+def _statements(fix: Fix) -> set[int | None]:
+    steps = fix.repair.steps(str) if isinstance(fix.repair, Several) else ()
+    return {site.start for site in (fix.site, *fix.also, *(site for site, _ in steps)) if site}
+
+
+def _applicable(report: Report, unsafe: bool, refused: Container[object] = ()) -> list[_Chosen]:
+    """The best fix of each finding, if it can be made together with those before it."""
     names, chosen = Names(report.parsed.models), []
     taken: list[Span] = []
     statements: set[int | None] = set()
     for finding in report.findings:
         # A hint marks something harmless, which is no reason to change a result.
         allowed = ("safe", "unsafe") if unsafe and finding.severity != "hint" else ("safe",)
-        for fix in (fix for fix in finding.fixes if fix.safety in allowed):
-            starts = {site.start for site in (fix.site, *fix.also) if site}
-            if starts & statements:
+        for fix in finding.fixes:
+            if fix.safety not in allowed or _Chosen(finding, fix, []).key in refused:
+                continue
+            if (starts := _statements(fix)) & statements:
                 break
             if edits := report.edits(fix, names):
                 if not any(_overlaps(taken, edit.span) for edit in edits):
-                    chosen.append(edits)
+                    chosen.append(_Chosen(finding, fix, edits))
                     statements |= starts
                     for edit in edits:
                         insort(taken, edit.span)
@@ -51,23 +73,49 @@ def _overlaps(taken: list[Span], span: Span) -> bool:
 
 def bulk_edits(report: Report, unsafe: bool) -> list[TextEdit]:
     """One pass of every safe fix, and with `unsafe` of those that change results too."""
-    return [edit for edits in _applicable(report, unsafe) for edit in edits]
+    return [edit for each in _applicable(report, unsafe) for edit in each.edits]
 
 
 def fix_text(
     text: str, syntax: Syntax, settings: Settings, unsafe: bool, weights: Weights = None
 ) -> FixedText:
-    linter, count = Linter(), 0
+    linter, applied, refused = Linter(), list[_Chosen](), set[object]()
     report = linter.lint(text, syntax, settings, weights)
+
+    def after(fixes: list[_Chosen]) -> Report:
+        edited = apply_edits(report.parsed.text, (edit for each in fixes for edit in each.edits))
+        return linter.lint(edited, syntax, settings, weights)
+
     for _ in range(_PASSES):
-        fixes = _applicable(report, unsafe)
-        fixed = apply_edits(text, (edit for edits in fixes for edit in edits))
-        after = linter.lint(fixed, syntax, settings, weights) if fixed != text else None
-        # A guard that does not clear its finding would be added again on every pass.
-        if after is None or _fingerprint(after) == _fingerprint(report):
+        if not (fixes := _applicable(report, unsafe, refused)):
             break
-        text, report, count = fixed, after, count + len(fixes)
-    return FixedText(text, count, report)
+        fixed = after(fixes)
+        # Fixes that break the graph together take turns. One that does so alone gives way to the next.
+        while len(fixes) > 1 and _breaks(report, fixed, fixes):
+            fixed = after(fixes := fixes[: len(fixes) // 2])
+        # A guard that does not clear its finding would be added again on every pass.
+        if _breaks(report, fixed, fixes) or _fingerprint(fixed) == _fingerprint(report):
+            refused.update(each.key for each in fixes)
+        else:
+            report, applied = fixed, applied + fixes
+    changing = sum(each.fix.safety == "unsafe" for each in applied)
+    return FixedText(report.parsed.text, len(applied), report, changing)
+
+
+def _structural_faults(report: Report) -> Counter[str]:
+    """By rule. They are read from the analysis, since settings and comments can hide their findings."""
+    scopes = (scope for analysis in report.analyses for scope in analysis.scopes if scope.taken)
+    events = (event for scope in scopes for _, _, event in scope.events)
+    # What onnxruntime tolerates counts too, since ONNX's checker does not.
+    faults = (event.refusal if isinstance(event, Tolerated) else event for event in events)
+    refusals = Counter(fault.rule for fault in faults if isinstance(fault, Refusal))
+    return refusals + Counter(problem.rule for problem in report.parsed.problems)
+
+
+def _breaks(before: Report, after: Report, fixes: list[_Chosen]) -> bool:
+    """The mending of a structural error may bring to light the next one, which is not its doing."""
+    uncovers = all(RULES[each.finding.rule].structural and each.finding.severity == "error" for each in fixes)
+    return not uncovers and bool(_structural_faults(after) - _structural_faults(before))
 
 
 def _fingerprint(report: Report) -> list[tuple[str, str, str]]:

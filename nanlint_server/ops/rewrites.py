@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, TypeGuard
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Node
 from nanlint_server.ir.repairs import Rewrite
+from nanlint_server.ops.op_context import OpContext
 
 
 class Neighbourhood(Protocol):
@@ -14,20 +15,36 @@ class Neighbourhood(Protocol):
     @property
     def node(self) -> Node: ...
 
+    @property
+    def position(self) -> int: ...
+
+    @property
+    def op(self) -> OpContext: ...
+
+    @property
+    def result(self) -> str: ...
+
     def fact(self, name: str) -> Fact: ...
 
-    def producer(self, name: str) -> Node | None: ...
+    def maker(self, name: str) -> "Neighbourhood | None":
+        """The node that gives a value, here or in a graph around this one."""
 
-    def readers(self) -> "Iterator[Neighbourhood]":
-        """The nodes that read this one's first result."""
+    def readers(self, name: str) -> "Iterator[Neighbourhood]":
+        """The nodes of this graph that have a value as an operand."""
 
 
-class StableForm(NamedTuple):
-    """An op that computes what a pattern was meant to. It takes the place of `replaced`."""
+class Replacement(NamedTuple):
+    """An expression that computes what a pattern was meant to. It takes the place of `replaced`."""
 
     replaced: Node
     rewrite: Rewrite
+    op: str  # the op that it is known by, if it is one
     hint: str
+    mends: tuple[str, ...]  # the values of the pattern, any of which may be the one that fails
+
+
+# One value may feed several patterns, and is rid of its fault only when all are replaced.
+StableForm = tuple[Replacement, ...]
 
 
 def is_standard(node: Node | None, op: str) -> TypeGuard[Node]:

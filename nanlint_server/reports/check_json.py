@@ -57,9 +57,17 @@ def render_file(name: str, report: Report, stream: TextIO) -> RenderedFile:
 
 def merged_json(result: CheckResult) -> Json:
     """One document for the whole run, from what `render_file` gave for each file."""
-    document = {
+    document: Json = {
         key: [item for file in result.files for item in file.data[key]] for key in ("findings", "files")
     }
+    if result.fixing and result.unsafe:
+        counts = result.tally.counts
+        document["fixes"] = {
+            "applied": counts["fixes"],
+            "changed_results": counts["unsafe fixes"],
+            "unproven_ops": counts["unproven ops"],
+            "unproven_outputs": counts["unproven outputs"],
+        }
     if result.failures:
         document["failures"] = [{"file": name, "message": message} for name, message in result.failures]
     return document

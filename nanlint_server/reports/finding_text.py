@@ -8,6 +8,7 @@ from typing import TextIO
 
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.source import Span, TextEdit
+from nanlint_server.lint.line_diff import line_edits
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.excerpts import changed_lines, excerpt
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
@@ -174,7 +175,7 @@ class _FindingLayout:
 
     def fix(self, fix: Fix, edits: list[TextEdit]) -> list[str]:
         block = self.prose("fix", fix.title + " (--fix)" * (self.fix_flags and fix.safety == "safe"))
-        changes = changed_lines(self.report.parsed.lines, edits)
+        changes = changed_lines(self.report.parsed.lines, [*_trimmed(self.report.parsed.text, edits)])
         for sign, number, text, focus in islice(changes, _FIX_LINES):
             marked = Span(focus, min(focus + _FIX_FOCUS, len(text)))
             shown = excerpt(text, marked, self.width - len(self.margin) - 3, self.stream).text
@@ -215,6 +216,18 @@ class _FindingLayout:
 
     def safe(self, text: str) -> str:
         return printable(text, self.stream)
+
+
+def _trimmed(text: str, edits: list[TextEdit]) -> Iterator[TextEdit]:
+    """An edit that spans many lines, as one that moves nodes does, without the lines that it leaves alone."""
+    for edit in edits:
+        old = text[slice(*edit.span)]
+        if old.count("\n") > _FIX_LINES:
+            yield from (
+                TextEdit(span.shifted(edit.span.start), new) for span, new in line_edits(old, edit.text)
+            )
+        else:
+            yield edit
 
 
 def _shown_steps(steps: tuple[PathStep, ...]) -> list[int]:

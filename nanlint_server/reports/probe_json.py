@@ -41,6 +41,8 @@ def probe_json(result: ProbeResult) -> Json:
         "ending": result.ending,
         "notes": [*result.warnings, *result.notes],
     }
+    if result.fixing:
+        document["probe"]["fixed"] = [{"value": each.value, "fix": each.title} for each in result.applied]
     return document
 
 

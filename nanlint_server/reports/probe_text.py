@@ -13,6 +13,7 @@ from nanlint_server.jobs.probe.result import VERDICTS, ProbeResult, RiskyOp, Wit
 from nanlint_server.reports.finding_text import concise_line, findings_text
 from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.rules.describe import number_text
+from nanlint_server.rules.findings import CHANGES
 from nanlint_server.words import counted, plain, wrapped
 
 _FINDINGS_IN_FULL = 10
@@ -31,12 +32,18 @@ _BASES = {
 
 def write_probe_text(result: ProbeResult, stream: TextIO) -> None:
     width = columns(stream)
+    if result.fixing == "diff":
+        # The findings that are left are on lines of a text that was not written.
+        print(*_fix_lines(result, width), *wrapped(result.summary(), width), sep="\n", file=stream)
+        return
     for finding, witness in zip(result.findings[:_FINDINGS_IN_FULL], result.witnesses, strict=False):
         text = findings_text(result.file, replace(result.report, findings=[finding]), stream, fix_flags=False)
         print(text.rstrip("\n"), file=stream)
         print(*(f"  {line}" for line in _witness_lines(witness, width - 2)), "", sep="\n", file=stream)
     for finding in result.findings[_FINDINGS_IN_FULL:]:
         print(concise_line(result.file, result.report, finding, stream), file=stream)
+    for line in _fix_lines(result, width):
+        print(line, file=stream)
     summary, *rest = _summary_lines(result, width)
     print(Paint(stream)(summary, "bold"), *rest, sep="\n", file=stream)
 
@@ -50,6 +57,27 @@ def probe_report(result: ProbeResult) -> str:
         lines += wrapped(f"help: {finding.hint}", width, 2) if finding.hint else []
         lines += [*(f"  {row}" for row in _witness_lines(witness, width - 2)), ""]
     return "\n".join([*lines, *_summary_lines(result, width)])
+
+
+def _fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
+    if not result.fixing:
+        if any(finding.fixes for finding in result.findings):
+            yield "Each fix was run on its witness; `--fix` applies them."
+        return
+    if result.applied:
+        verb = "Would fix" if result.fixing == "diff" else "Fixed"
+        yield f"{verb} {counted(len(result.applied), 'fault')}, each run on its witness against float64:"
+    for value, title in result.applied[:_FINDINGS_IN_FULL]:
+        yield from wrapped(f"`{value}`: {title.removesuffix(CHANGES)}", width, 2)
+    if len(result.applied) > _FINDINGS_IN_FULL:
+        yield f"  and {len(result.applied) - _FINDINGS_IN_FULL:,} more"
+    if result.findings:
+        yield f"No fix works for {counted(len(result.findings), 'fault')}."
+    yield from (
+        ["The fixed graph was probed again."]
+        if result.applied
+        else ["Nothing to fix."] * (not result.findings)
+    )
 
 
 def _witness_lines(witness: Witness, width: int) -> list[str]:

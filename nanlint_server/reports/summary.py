@@ -24,6 +24,8 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
         is_clean = not (counts["error"] or counts["warning"])
         lines.append("Nothing to fix." if is_clean else f"No finding has a {'' if unsafe else 'safe '}fix.")
     lines.append(_verdict(tally, paint))
+    if fixing and unsafe and (counts["unsafe fixes"] or not counts["failures"]):
+        lines += _still_unproven(tally, paint, would=fixing == "diff")
     if not fixing and "safe" in tally.offers:
         more = "; `--unsafe-fixes` adds those that do" * ("unsafe" in tally.offers)
         lines.append(f"`--fix` applies the fixes that change no result{more}.")
@@ -51,6 +53,24 @@ def _verdict(tally: Tally, paint: Paint) -> str:
         return f"Found {' and '.join(filter(None, [', '.join(found[:-1]), found[-1]]))} in {scope}."
     clean = paint("No errors or warnings", *["green"] * tally.finished)
     return f"{clean} in {scope}{f'; {found[0]}' if found else ''}."
+
+
+def _still_unproven(tally: Tally, paint: Paint, would: bool) -> list[str]:
+    """A fix that changes results can clear a finding and still leave a model that does not work."""
+    counts, doubts = tally.counts, []
+    if changed := counts["unsafe fixes"]:
+        fixes = "1 fix" if changed == 1 else f"{changed:,} fixes"
+        doubts.append(
+            f"that the outputs are still right: {fixes} {'would change' if would else 'changed'} results "
+            "and nothing was run; `nanlint parity OLD NEW` compares them"
+        )
+    open_ended = ((counts["unproven ops"], "risky op"), (counts["unproven outputs"], "output"))
+    if named := [counted(count, noun) for count, noun in open_ended if count]:
+        verb = "stays" if sum(count for count, _ in open_ended) == 1 else "stay"
+        doubts.append(
+            f"that {' and '.join(named)} {verb} finite; `nanlint probe` looks for an input that fails"
+        )
+    return [paint("Not proven:", "bold"), *(f"  {doubt}" for doubt in doubts)] if doubts else []
 
 
 def _gaps(tally: Tally) -> list[str]:

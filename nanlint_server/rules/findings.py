@@ -8,6 +8,8 @@ from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Span, TextEdit
 
 Severity = Literal["error", "warning", "hint"]
+# The end of an unsafe fix's title.
+CHANGES = " (changes the result)"
 
 
 class Fix(NamedTuple):

@@ -42,7 +42,7 @@ class Read(NamedTuple):
         return entry_of(self.node).keeps_values and 0 in self.slots
 
 
-def _reads(scope: Scope, name: str) -> Iterator[Read]:
+def reads_of(scope: Scope, name: str) -> Iterator[Read]:
     """Every read of a value, in subgraphs and called functions too."""
     for position in scope.readers.get(name, ()):
         read = Read(scope, position, name)
@@ -53,14 +53,14 @@ def _reads(scope: Scope, name: str) -> Iterator[Read]:
                 passed = zip(read.node.inputs, child.graph.inputs, strict=False)
                 inner = [value.name for given, value in passed if given == name] if child.is_call else [name]
                 for inner_name in inner:
-                    yield from _reads(child, inner_name)
+                    yield from reads_of(child, inner_name)
 
 
 def _onward(scope: Scope, name: str, passes: Callable[[Read], bool]) -> Iterator[Read]:
     """The reads of a value, and of the results of those that pass it on."""
     pending = [(scope, name)]
     for value in pending:
-        for read in _reads(*value):
+        for read in reads_of(*value):
             yield read
             if passes(read) and len(pending) < _REACH:
                 pending.append((read.scope, read.node.outputs[0]))

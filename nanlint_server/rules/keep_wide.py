@@ -21,20 +21,22 @@ from nanlint_server.ir.repairs import (
     Steps,
 )
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.rules.findings import Fix
+from nanlint_server.rules.findings import CHANGES, Fix
 from nanlint_server.rules.literal_fixes import written
+from nanlint_server.rules.replacing import type_notes
 from nanlint_server.rules.review import shown
 from nanlint_server.rules.wide_regions import HALVES, Fit, Region, narrow_type, region_from, unrounded
 
 # Up to here a half type still tells tenths apart, so a region that is about accuracy can end.
 SMALL = 16.0
 _CAST_LIKE = 15
+_FEW_NODES = 256
 
 
 def keep_wide(scope: Scope, name: str, limit: float = float("inf")) -> tuple[Fix, ...]:
     """Keeps a value, and what follows from it, in float32 until the bounds are within the type and `limit`.
 
-    The fix has no edits where a value that is too large would only be narrowed further down.
+    There is no fix where a value that is too large would only be narrowed further down.
     """
 
     def find() -> Region | None:
@@ -48,8 +50,10 @@ def keep_wide(scope: Scope, name: str, limit: float = float("inf")) -> tuple[Fix
     return region_fix(scope, name, find)
 
 
-def region_fix(scope: Scope, name: str, find: Callable[[], Region | None]) -> tuple[Fix, ...]:
-    """`find` runs only if the fix is asked for."""
+def region_fix(
+    scope: Scope, name: str, find: Callable[[], Region | None], starts_before: bool = False
+) -> tuple[Fix, ...]:
+    """In a large graph, `find` runs only once the fix is asked for, and the fix may then have no edits."""
     found = scope.definition(name)
     if found is None or not narrow_type(scope, name):
         return ()
@@ -59,18 +63,11 @@ def region_fix(scope: Scope, name: str, find: Callable[[], Region | None]) -> tu
         region = remembered()
         return _Widener(scope, region, narrow_type(scope, name), fresh).run() if region else []
 
-    title = f"Keep {shown(scope, name)} in float32, up to where the values fit again (changes the result)"
+    if len(scope.graph.nodes) <= _FEW_NODES and not steps(str):
+        return ()
+    what = shown(scope, name) + " and the ops before it" * starts_before
+    title = f"Keep {what} in float32, up to where the values fit again{CHANGES}"
     return (Fix(title, "unsafe", found[1], Several(steps), scope.opsets),)
-
-
-def type_notes(scope: Scope) -> dict[str, Site]:
-    """The declarations of computed values, besides the outputs."""
-    block = scope.graph.values
-    return {
-        value.name: Site(value, block.start(index, scope.base))
-        for index, value in enumerate(block)
-        if not value.tensor
-    }
 
 
 class _Widener:

@@ -11,7 +11,7 @@ from nanlint_server.ir.repairs import SetLiteral
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.kernels import evaluate
 from nanlint_server.ops.resolved import is_constant
-from nanlint_server.rules.findings import Fix
+from nanlint_server.rules.findings import CHANGES, Fix
 
 
 def written(site: Site) -> Callable[[], Array | None] | None:
@@ -36,9 +36,4 @@ def rewritten(scope: Scope, site: Site, title: str, change: Callable[[Array], Ar
         with np.errstate(all="ignore"):
             return np.asarray(change(old.astype(np.float64))).astype(old.dtype)
 
-    return (Fix(f"{title} (changes the result)", "unsafe", site, SetLiteral(values), scope.opsets),)
-
-
-def made_finite(scope: Scope, site: Site, title: str, limit: float) -> tuple[Fix, ...]:
-    """Clamps a literal to a magnitude, and writes 0 for NaN."""
-    return rewritten(scope, site, title, lambda values: np.clip(np.nan_to_num(values), -limit, limit))
+    return (Fix(f"{title}{CHANGES}", "unsafe", site, SetLiteral(values), scope.opsets),)

@@ -2,10 +2,10 @@
 
 An Inf is usually meant: a mask, a bound of `Clip`, padding before a pool. It is an error only where it
 is proven to reach an output, and a hint otherwise. A NaN is an error where it is proven to reach an
-output, a warning where it may, and a hint where it is dropped.
+output, a warning where it may or where a later op swallows it, and a hint where it is dropped.
 
-Weights in other files are scanned when they are present. The fix writes the largest finite value of
-the type for Inf, and 0 for NaN.
+Weights in other files are scanned when they are present. An Inf that is used as a mask or a fill has a fix:
+a finite value, with room for what is added to it. No value is made up for a NaN, or for any other Inf.
 
 The numbers in an op's attributes count too, such as a scale, an epsilon or the leaves of a tree, and get no
 fix. Left alone are an op's own marker for a missing value, and an Inf that is only a bound or a threshold.
@@ -13,20 +13,19 @@ fix. Left alone are an op's own marker for a missing value, and an Inf that is o
 
 from collections.abc import Iterator
 
-from nanlint_server.facts.classes import NAN
-from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
 from nanlint_server.ir.source import Span
 from nanlint_server.ops.events import Birth
 from nanlint_server.rules.births import Case, cases, ending, extent
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
-from nanlint_server.rules.literal_fixes import made_finite
+from nanlint_server.rules.masks import finite_mask
 from nanlint_server.rules.refusals import attribute_layout
 from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
 
 _STORED_NAN = "a stored NaN usually comes from diverged training or a bad conversion"
+_STORED_INF = "an Inf that is no mask usually comes from a conversion that overflowed: see the source model"
 # A longer attribute is pointed at by its name.
 _SHORT_ATTRIBUTE = 80
 
@@ -43,24 +42,19 @@ def check(review: Review) -> Iterator[Finding]:
             yield _in_attribute(case)
             continue
         message = f"`{item.value}` holds {kinds_text(birth.kinds)}{extent(birth)}"
+        fixes = finite_mask(case.scope, case.site) if birth.origin.intended else ()
         if not birth.origin.intended:
-            hint, title = _STORED_NAN, "Write 0 for NaN"
-        elif severity == "error":
-            hint, title = "use a large finite value, or drop it before the output", ""
+            hint = _STORED_NAN
+        elif severity == "hint" and not (case.fate.swallower or case.fate.breaks):
+            hint = "this is usual for a mask, a bound or padding"
         else:
-            hint, title = "this is usual for a mask, a bound or padding", ""
+            hint = "use a large finite value, or drop it before the output" if fixes else _STORED_INF
         if severity == "hint" and case.fate.verdict == "undecided":
             message += "; whether that is harmless depends on the input"
             hint = "a mask is fine unless it hides a whole row or meets a 0; `nanlint probe` tries that"
         else:
             message += ending(case)
-        dtype = case.scope.rounding(birth.origin.name)
-        largest = dtypes.FLOATS.get(dtype, dtypes.FLOATS[dtypes.FLOAT]).largest
-        if not birth.kinds & NAN:
-            title = f"Use the largest finite {review.syntax.spell_dtype(dtype)}"
-        yield case.finding(
-            RULE.name, severity, message, hint, made_finite(case.scope, case.site, title, largest)
-        )
+        yield case.finding(RULE.name, severity, message, hint, fixes)
 
 
 def _in_attribute(case: Case) -> Finding:

@@ -5,7 +5,8 @@ so a mask value of `-3.4e38` or a large stored variance becomes Inf. It is a war
 output stays finite, since `x / Inf` is a wrong 0. A bound of `Clip`, or a constant that no output
 depends on, is a hint.
 
-The fix clamps the constant to the type.
+The fix keeps the ops from the constant to where values fit again in float32, with `keep` comments. For a
+mask there is a second one: a value that is finite in the type, with room for what is added to it.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,8 @@ from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.births import Case, cases, ending, extent
 from nanlint_server.rules.describe import kinds_text, number_text
 from nanlint_server.rules.findings import Finding, Severity
-from nanlint_server.rules.literal_fixes import made_finite
+from nanlint_server.rules.keep_wide import keep_wide
+from nanlint_server.rules.masks import finite_mask
 from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stable_forms import remedy
@@ -52,9 +54,13 @@ def check(review: Review) -> Iterator[Finding]:
         message = f"`{item.value}` {'comes to' if computed else 'holds'} {_first_value(birth)}{extent(birth)}"
         message += f", which is {kinds_text(birth.kinds)} in {narrow}"
         message += ending(case) if case.fate.verdict == "reaches" else ""
-        hint = f"{narrow} ends at {number_text(largest)}: clamp the constant, or keep this part in {wide}"
-        fixes = made_finite(case.scope, case.site, f"Clamp it to the range of {narrow}", largest)
-        fixes = remedy(case.scope, case.position)[1] if computed else fixes
+        hint = (
+            f"{narrow} ends at {number_text(largest)}: keep this part in {wide}, or scale the constant down"
+        )
+        if computed:
+            fixes = remedy(case.scope, case.position)[1]
+        else:
+            fixes = (*keep_wide(case.scope, birth.origin.name), *finite_mask(case.scope, case.site))
         severity: Severity = "hint" if _is_harmless(case) else "warning"
         yield case.finding(RULE.name, severity, message, hint, fixes)
 

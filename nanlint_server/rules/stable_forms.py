@@ -1,11 +1,14 @@
-"""What to do about an op that gives NaN or Inf: a hint, and a stable form or a guard where one exists."""
+"""What to do about an op that gives NaN or Inf: a hint, and the fixes that are honest there.
+
+The best comes first: a stable form, keeping the region in float32, a finite mask, a guard.
+"""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
-from nanlint_server.facts.bounds import has_zero, magnitude
+from nanlint_server.facts.bounds import has_zero
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
@@ -20,23 +23,29 @@ from nanlint_server.ops.hazards import (
     Overflow,
     Pole,
     StoredVariance,
+    divided_scale,
     hazard_in,
     hazards_of,
 )
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.rewrites import away_from_zero
+from nanlint_server.ops.schemas import lookup
 from nanlint_server.rules.describe import number_text
-from nanlint_server.rules.findings import Fix
-from nanlint_server.rules.literal_fixes import made_finite
+from nanlint_server.rules.findings import CHANGES, Fix
+from nanlint_server.rules.keep_wide import keep_wide
+from nanlint_server.rules.masks import finite_mask, masks_behind
 from nanlint_server.rules.provenance import trail
+from nanlint_server.rules.replacing import replacing
 from nanlint_server.rules.review import shown
 
 Remedy = tuple[str, tuple[Fix, ...]]
-_CHANGES = "(changes the result)"
 _OVERFLOW = (
     "the result is too large for its type: scale the operands down, or compute this part in a wider type"
 )
+_NO_SCALE = "no scale can be made up for this: calibrate again, on data that makes this tensor vary"
+# The most values before a culprit where a pattern may start.
+_PATTERN_REACH = 12
 _VARIANCE = (
     "a variance cannot be negative, nor 0 without an epsilon: export the statistics again, or clamp them"
 )
@@ -45,6 +54,7 @@ _VARIANCE = (
 class _Culprit(NamedTuple):
     scope: Scope
     position: int
+    chosen_floor: float = 0
 
     @property
     def node(self) -> Node:
@@ -57,8 +67,18 @@ class _Culprit(NamedTuple):
     def fact(self, name: str) -> Fact:
         return self.scope.fact(name)
 
-    def producer(self, name: str) -> Node | None:
-        return self.scope.producer(name)
+    @property
+    def result(self) -> str:
+        return next(iter(self.node.outputs), "")
+
+    def maker(self, name: str) -> "_Culprit | None":
+        found = self.scope.definition(name)
+        position = found[0].producers.get(name) if found else None
+        return _Culprit(found[0], position) if found and position is not None else None
+
+    def readers(self, name: str) -> "Iterator[_Culprit]":
+        found = (_Culprit(self.scope, index) for index in dict.fromkeys(self.scope.readers.get(name, ())))
+        return (each for each in found if name and name in each.node.inputs and each.result)
 
     def operand(self, index: int) -> Fact:
         return self.scope.fact(self.node.inputs[index])
@@ -76,7 +96,7 @@ class _Culprit(NamedTuple):
     @property
     def floor(self) -> float:
         """Small, yet far enough from 0 that ordinary numbers can be divided by it."""
-        return 1e-3 if self.rounding == dtypes.FLOAT16 else 1e-6
+        return self.chosen_floor or (1e-3 if self.rounding == dtypes.FLOAT16 else 1e-6)
 
     def clamp(self, index: int, low: float | None, high: float | None = None) -> tuple[Fix, ...]:
         name, known = self.node.inputs[index], self.operand(index)
@@ -90,34 +110,84 @@ class _Culprit(NamedTuple):
             for word, end in (("at least", said), ("at most", high))
             if end is not None
         ]
-        title = f"Keep {shown(self.scope, name)} {' and '.join(ends)} {_CHANGES}"
+        title = f"Keep {shown(self.scope, name)} {' and '.join(ends)}{CHANGES}"
         repair = ClampOperand(Operand(name, known.dtype, known.shape), low, high)
         return (Fix(title, "unsafe", self.scope.site(self.position), repair, self.scope.opsets),)
 
-    def rewrite(self, title: str, repair: Rewrite) -> tuple[Fix, ...]:
-        return (
-            Fix(f"{title} {_CHANGES}", "unsafe", self.scope.site(self.position), repair, self.scope.opsets),
-        )
+    def can_write(self, rewrite: Rewrite) -> bool:
+        """Whether the opset has each op, for this type."""
+        schema, wanted = lookup(rewrite.op, self.op.version), f"tensor({dtypes.NAMES[rewrite.dtype]})"
+        nested = (part for part in rewrite.inputs if isinstance(part, Rewrite))
+        takes = schema and any(wanted in types or not rewrite.dtype for types in schema.types.values())
+        return bool(takes or self.node.lowering) and all(map(self.can_write, nested))
 
-    def readers(self) -> "Iterator[_Culprit]":
-        name = next(filter(None, self.node.outputs), None)
-        return (_Culprit(self.scope, index) for index in (self.scope.readers.get(name, ()) if name else ()))
+    def rewrite(self, title: str, repair: Rewrite) -> tuple[Fix, ...]:
+        fix = Fix(f"{title}{CHANGES}", "unsafe", self.scope.site(self.position), repair, self.scope.opsets)
+        return (fix,) if self.can_write(repair) else ()
+
+
+class Options(NamedTuple):
+    """The fixes for one culprit, by kind."""
+
+    hint: str = ""
+    stable: tuple[Fix, ...] = ()
+    overflows: bool = False  # so float32 may help
+    others: tuple[Fix, ...] = ()
 
 
 def remedy(scope: Scope, index: int) -> Remedy:
-    culprit = _Culprit(scope, index)
+    hint, stable, overflows, others = options(scope, index)
+    kept = keep_wide(scope, scope.graph.nodes[index].outputs[0]) if overflows else ()
+    return hint, (*stable, *kept, *others)
+
+
+def options(scope: Scope, index: int, floor: float = 0) -> Options:
+    """`floor` takes the place of the usual one in guards."""
+    culprit = _Culprit(scope, index, floor)
     node, op = culprit.node, culprit.op
     if not node.inputs or not node.outputs:
-        return "", ()
+        return Options()
     is_function = op.entry.elementwise and len(node.inputs) == 1 and not op.entry.casts
     if not is_function and (found := _finite_mask(culprit)):
-        return found
+        return Options(found[0], others=found[1])
     hazard = next((each for each in hazards_of(op) if _is_in_reach(each, op)), Overflow())
-    hint, fixes = _guard(culprit, hazard)
-    if form := op.entry.stable_form and op.entry.stable_form(culprit):
-        replaced = _Culprit(scope, scope.producers[form.replaced.outputs[0]])
-        return form.hint, replaced.rewrite(f"Use `{form.rewrite.op}`", form.rewrite) + fixes
-    return hint, fixes
+    overflows = isinstance(hazard, Overflow | Growth | Narrowing)
+    if overflows:
+        hint, others = _overflow_hint(culprit, hazard), masks_behind(scope, index, culprit.largest)
+    else:
+        hint, others = _guard(culprit, hazard)
+    stable = _stable_form(culprit)
+    return Options(stable[0] or hint, stable[1], overflows, others)
+
+
+def _stable_form(culprit: _Culprit) -> Remedy:
+    scope, pending = culprit.scope, [culprit]
+    # A masked element is 0 in the stable form too.
+    if any(known.zeros is not None for known in culprit.op.operands[-1:]):
+        return "", ()
+    for near in pending:
+        hook = near.op.entry.stable_form if near.node.inputs and near.result else None
+        form = (hook and hook(near)) or ()
+        # A pattern may start in a graph around this one, but only this one is edited.
+        is_here = all(each.replaced.outputs[0] in scope.producers for each in form)
+        mended = is_here and any(culprit.result in each.mends for each in form)
+        if mended and all(culprit.can_write(each.rewrite) for each in form):
+            first = next(each for each in form if culprit.result in each.mends)
+            title = f"Use `{first.op}`" if first.op else "Write the stable form"
+            repair = replacing(scope, {each.replaced: each.rewrite for each in form})
+            site = scope.site(culprit.position)
+            return first.hint, (Fix(f"{title}{CHANGES}", "unsafe", site, repair, scope.opsets),)
+        sources = filter(None, map(near.maker, near.node.inputs if len(pending) < _PATTERN_REACH else ()))
+        pending += [source for source in sources if source.scope is scope]
+    return "", ()
+
+
+def _overflow_hint(culprit: _Culprit, hazard: Hazard) -> str:
+    if isinstance(hazard, Narrowing):
+        return f"the type holds at most {number_text(culprit.largest)}: narrow the value only where it fits"
+    if isinstance(hazard, Growth) and hazard.hint:
+        return hazard.hint.format(limit=hazard.limit and hazard.limit(culprit.largest))
+    return _OVERFLOW
 
 
 def _is_in_reach(hazard: Hazard, op: OpContext) -> bool:
@@ -132,6 +202,8 @@ def _is_in_reach(hazard: Hazard, op: OpContext) -> bool:
 
 def _guard(culprit: _Culprit, hazard: Hazard) -> Remedy:
     match hazard:
+        case Pole() if divided_scale(culprit.op.entry) is not None:
+            return _NO_SCALE, ()
         case Pole():
             return _divisor(culprit, hazard)
         case LimitedDomain():
@@ -140,13 +212,6 @@ def _guard(culprit: _Culprit, hazard: Hazard) -> Remedy:
             return _VARIANCE, culprit.clamp(operand, culprit.floor)
         case MaskedRow():
             return hazard.hint, ()
-        case Narrowing():
-            return _cast(culprit)
-        case Growth(operand, limit=limit) if limit:
-            most = limit(culprit.largest)
-            return hazard.hint.format(limit=most), culprit.clamp(operand, None, float(most))
-        case Overflow(limit) if limit and (found := limit(culprit.op, culprit.largest)):
-            return _within(culprit, *found)
     return _OVERFLOW, ()
 
 
@@ -164,7 +229,7 @@ def _zero_meets_a_pole(culprit: _Culprit) -> bool:
     return any(
         isinstance(hazard, Pole)
         and (each is culprit or each.node.inputs[hazard.operand : hazard.operand + 1] == (result,))
-        for each in (culprit, *culprit.readers())
+        for each in (culprit, *culprit.readers(result))
         for hazard in hazards_of(each.op)
     )
 
@@ -184,17 +249,14 @@ def _finite_mask(culprit: _Culprit) -> Remedy | None:
     for name in culprit.node.inputs:
         for taint in culprit.scope.fact(name).taints:
             if taint.origin.intended and (places := list(trail(culprit.scope, name, taint.origin))):
-                # Half of the range leaves room for the scores that are added to it.
-                limit = culprit.largest / 2
                 scope, site, source = places[-1]
-                sign = "-" * (scope.fact(source).bounds.low == -math.inf)
-                fixes = made_finite(
-                    scope,
-                    site,
-                    f"Use the finite mask value {sign}{limit:.5g} in {shown(scope, source)}",
-                    limit,
+                hides, fixes = scope.fact(source).bounds.low == -math.inf, finite_mask(scope, site)
+                if hazard_in(culprit.op.entry, MaskedRow) is not None or fixes:
+                    return _mask_hint(culprit.op.entry, hides), fixes
+                return (
+                    f"arithmetic on this Inf is undefined: find out why {shown(scope, source)} holds it",
+                    (),
                 )
-                return _mask_hint(culprit.op.entry, hides=bool(sign)), fixes
     return None
 
 
@@ -214,22 +276,4 @@ def _divisor(culprit: _Culprit, pole: Pole) -> Remedy:
     signed = culprit.rewrite(title, Rewrite(node.op, (*node.inputs[:index], guarded), node.attributes, dtype))
     return "replace a divisor of 0 with a small number, using `Where`", signed + (
         fixes if node.lowering else ()
-    )
-
-
-def _within(culprit: _Culprit, index: int, limit: float) -> Remedy:
-    """For an overflow that ends once an operand's magnitude is at most `limit`."""
-    low, high, _ = culprit.operand(index).bounds
-    limit = float(f"{limit:.2g}")
-    if not 0 < limit < magnitude(culprit.operand(index).bounds):
-        return _OVERFLOW, ()
-    return _OVERFLOW, culprit.clamp(index, -limit if low < -limit else None, limit if high > limit else None)
-
-
-def _cast(culprit: _Culprit) -> Remedy:
-    largest = culprit.largest
-    bounds = culprit.operand(0).bounds
-    hint = f"the type holds at most {number_text(largest)}: clamp the value before the cast"
-    return hint, culprit.clamp(
-        0, -largest if bounds.low < -largest else None, largest if bounds.high > largest else None
     )

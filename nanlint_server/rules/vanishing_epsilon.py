@@ -9,8 +9,9 @@ is silent where the guarded value is proven not to be 0.
 The `epsilon` attribute of a norm is reported if it is 0 in the norm's `stash_type`. That is float32
 unless the node says otherwise, so `1e-12` is fine on a half-float `LayerNormalization`.
 
-The fix writes the smallest normal value of the type, which survives hardware that flushes smaller
-ones to 0.
+The fix keeps the guard and what it protects in float32, where the result then fits the narrow type, as a
+norm's does. The other fix writes the smallest normal value of the type, which survives hardware that flushes
+smaller ones to 0.
 """
 
 import re
@@ -27,8 +28,9 @@ from nanlint_server.ops.events import Vanished
 from nanlint_server.ops.hazards import Epsilon, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import number_text
-from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.findings import CHANGES, Finding, Fix
 from nanlint_server.rules.guards import Read, guard_and_protected, guard_behind, protected_op
+from nanlint_server.rules.keep_wide import keep_wide
 from nanlint_server.rules.literal_fixes import rewritten
 from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.review import Review, shown
@@ -78,7 +80,7 @@ def _of_norm(review: Review, scope: Scope, site: Site, node: Node, event: Vanish
     safe = max(_SUGGESTED_EPSILON, dtypes.FLOATS[event.dtype].smallest_normal)
     row = "a row of equal numbers" if centred else "a row of zeros"
     attributes = Attributes.of(**{**node.attributes.values, "epsilon": safe})
-    title = f"Raise it to {number_text(safe)} (changes the result)"
+    title = f"Raise it to {number_text(safe)}{CHANGES}"
     # A rewrite is a standard op with one result.
     can_rewrite = not (node.lowering or scope.function or node.operation.domain or any(node.outputs[1:]))
     fix = Fix(title, "unsafe", site, Rewrite(node.op, node.inputs, attributes, event.dtype), scope.opsets)
@@ -106,7 +108,7 @@ def _raised(guard: Read, safe: float) -> tuple[Fix, ...]:
         return fixes
     known = scope.fact(guard.name)
     repair = ClampOperand(Operand(guard.name, known.dtype, known.shape), safe, None)
-    return (Fix(f"{title} (changes the result)", "unsafe", guard.site, repair, scope.opsets),)
+    return (Fix(f"{title}{CHANGES}", "unsafe", guard.site, repair, scope.opsets),)
 
 
 def _of_guard(
@@ -133,7 +135,7 @@ def _of_guard(
         hint=f"use at least {number_text(safe)}" + f", or keep this part in {wide}" * (narrow != wide),
         group=f"a guard that is 0 in {narrow}",
         path=build_path(partial(review.span, part="name"), causes, lost, carriers, None),
-        fixes=_raised(guard, safe),
+        fixes=(*(keep_wide(scope, name) if event.value else ()), *_raised(guard, safe)),
     )
 
 

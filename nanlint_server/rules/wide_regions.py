@@ -130,6 +130,8 @@ class _Growth:
         node, before = self.scope.bound_nodes[index], self.scope.steps[index]
         if node.attributes.graphs or node.attributes.has_refs or node.broken is not None:
             return None
+        if not (any(node.inputs[:1]) and any(node.outputs[:1])):
+            return None
         if any(self.scope.fact(name).container for name in (*node.inputs, *node.outputs) if name):
             return None
         if entry_of(node).casts and before.results[0].dtype == self.narrow:
@@ -232,6 +234,8 @@ class _Growth:
         for reader in set(self.scope.readers.get(name, ())):
             node = self.nodes[reader]
             entry = entry_of(node)
+            if not any(node.outputs[:1]):
+                continue
             if reader in self.members:
                 yield from [reader] * (reach < _BRIDGE)
             elif entry.casts:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from support.command import finish, nanlint, start, write_binary
+from support.command import finish, nanlint, start, write_binary, write_graph
 
 BROKEN, WARNED = Path("attention_mask.onnxtxt"), Path("channel_gate.onnxtxt")
 
@@ -116,3 +116,37 @@ def test_ctrl_c_while_writing_loses_nothing(monkeypatch):
     monkeypatch.setattr(os, "fsync", interrupted)
     assert nanlint("check", WARNED, "--fix").status == 130
     assert contents() == before
+
+
+def test_after_unsafe_fixes_the_report_says_what_is_not_proven():
+    statements = ("k = Constant <value = float {0}> ()", "q = Div(x, k)", "y = Log(q)")
+    ran = nanlint("check", write_graph("g.onnxtxt", *statements), "--fix", "--unsafe-fixes")
+    assert ran.status == 0
+    assert "1 fix changed results" in ran.out
+    assert "2 risky ops and 1 output stay finite; `nanlint probe`" in ran.out
+    ran = nanlint(
+        "check", write_graph("g.onnxtxt", *statements), "--fix", "--unsafe-fixes", "--format", "json"
+    )
+    assert ran.json["fixes"] == {"applied": 1, "changed_results": 1, "unproven_ops": 2, "unproven_outputs": 1}
+
+
+@pytest.mark.parametrize("flags", [[], ["--select", "broadcast-outer"]])
+def test_a_fix_that_would_break_the_graph_is_not_applied(flags):
+    """Squeezing the column would leave the output with another shape than it declares."""
+    graph = write_graph(
+        "g.onnxtxt", "y = Sub(a, b)", inputs="float[3,1] a, float[3] b", output="float[3,3] y"
+    )
+    nanlint("check", graph, "--fix", "--unsafe-fixes", *flags)
+    onnx.checker.check_model(onnx.parser.parse_model(Path(graph).read_text()), full_check=True)
+
+
+def test_expanding_many_operands_takes_as_many_nodes():
+    count = 40
+    inputs = ", ".join(f"float[{'n,1' if index % 2 else '1,m'}] x{index}" for index in range(count))
+    total = f"y = Sum({', '.join(f'x{index}' for index in range(count))})"
+    graph = write_graph("g.onnxtxt", total, inputs=inputs, output="float[n,m] y")
+    nanlint("check", graph, "--fix")
+    model = onnx.parser.parse_model(Path(graph).read_text())
+    onnx.checker.check_model(model, full_check=True)
+    assert count / 2 < len(model.graph.node) <= 3 * count
+    assert nanlint("check", graph, "--fail-on", "warning").status == 0

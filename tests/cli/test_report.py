@@ -58,7 +58,8 @@ def test_structure_and_what_was_not_analysed():
 
 
 def test_a_long_line_and_a_long_path():
-    values = [f"float w{index} = {{{'nan' if index == 500 else index}}}" for index in range(1000)]
+    values = [f"float w{index} = {{{index}}}" for index in range(1000)]
+    values[500] = "float[3] w500 = {0, inf, 0}"
     chain = [f"v{index + 1} = Neg(v{index})" for index in range(20)]
     path = Path(write_graph("g.onnxtxt", "v0 = Add(x, w500)", *chain, "y = Neg(v20)"))
     path.write_text(path.read_text().replace(" {\n", f" <{', '.join(values)}> {{\n"))

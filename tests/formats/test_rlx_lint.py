@@ -99,16 +99,18 @@ def test_the_expand_fix_follows_the_rule_for_minus_one(payload, operands, result
 
 
 X = '%0 = {"Input":{"name":"x"}} : [2] f32'
+ADD = "%9 = Binary(Add)(%0, %1) : [2] f32"
 FAULTY = {
-    "a NaN": ("non-finite-literal", [constant(9, 1, np.nan)]),
-    "base64": ("non-finite-literal", ['%9 = Constant{data: b64"AACA/w=="} : [] f32']),
-    "padding": ("non-finite-literal", [X, "%9 = Pad{pads: [[1, 0]], mode: Constant(nan)}(%0) : [3] f32"]),
+    "base64": ("non-finite-literal", [X, '%1 = Constant{data: b64"AAAAAAAAgP8="} : [2] f32', ADD]),
+    "padding": ("non-finite-literal", [X, "%9 = Pad{pads: [[1, 0]], mode: Constant(-inf)}(%0) : [3] f32"]),
     "log": ("non-finite-fold", [constant(0, 0), "%9 = Activation(Log)(%0) : [1] f32"]),
     "rsqrt of zero": ("non-finite-fold", [constant(0, 0), "%9 = Activation(Rsqrt)(%0) : [1] f32"]),
     "rsqrt below zero": ("non-finite-fold", [constant(0, -1), "%9 = Activation(Rsqrt)(%0) : [1] f32"]),
     "half rsqrt": ("non-finite-fold", [constant(0, 0, dtype="f2"), "%9 = Activation(Rsqrt)(%0) : [1] f16"]),
-    "exp": ("non-finite-fold", [constant(0, 99), "%9 = Activation(Exp)(%0) : [1] f32"]),
-    "cast": ("non-finite-fold", [constant(0, -1e9), "%9 = Cast{to: F16}(%0) : [1] f16"]),
+    "cast": (
+        "non-finite-fold",
+        [X, constant(2, -1e9), "%3 = Cast{to: F16}(%2) : [1] f16", "%1 = Cast{to: F32}(%3) : [1] f32", ADD],
+    ),
     "division": ("always-non-finite", [X, constant(1, 0), "%9 = Binary(Div)(%0, %1) : [2] f32"]),
     "epsilon": (
         "vanishing-epsilon",
@@ -135,6 +137,20 @@ FAULTY = {
     ),
     "unused": ("unused-value", [X, "%1 = Activation(Silu)(%0) : [2] f32", "%9 = StopGradient(%0) : [2] f32"]),
 }
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [constant(9, 1, np.nan)],
+        [X, "%9 = Pad{pads: [[1, 0]], mode: Constant(nan)}(%0) : [3] f32"],
+        [constant(0, 99), "%9 = Activation(Exp)(%0) : [1] f32"],
+        [constant(0, -1e9), "%9 = Cast{to: F16}(%0) : [1] f16"],
+    ],
+)
+def test_no_value_is_made_up_for_a_nan_or_an_overflow(lines):
+    (finding,) = lint(graph(*lines, "return %9")).findings
+    assert (finding.severity, finding.fixes) == ("error", ())
 
 
 @pytest.mark.parametrize("name", FAULTY)

@@ -33,12 +33,16 @@ def test_a_case_gets_exactly_its_marks(path):
 def test_each_fix_passes_the_checker_and_clears_its_finding(path):
     report = lint(path.read_text())
     for finding in report.findings:
-        assert finding.fixes or finding.rule in ("shape-mismatch", "unused-value")
+        is_nan_weight = finding.rule == "non-finite-literal" and "holds NaN" in finding.message
+        if finding.severity != "hint":
+            assert bool(finding.fixes) != (is_nan_weight or finding.rule == "shape-mismatch")
         for choice, fix in enumerate(finding.fixes):
             after = lint(fixed(report, finding, choice))
             assert (finding.rule, finding.value) not in [(f.rule, f.value) for f in after.findings]
             assert ("changes the result" in fix.title) == (fix.safety == "unsafe")
-            assert after.parsed.text.count("#") == report.parsed.text.count("#")
+            assert after.parsed.text.replace("# nanlint: keep", "").count("#") == report.parsed.text.count(
+                "#"
+            )
 
 
 def run(text, batch):

@@ -144,7 +144,7 @@ ZEROS = {
     "zero_temperature": f"t = Constant<value_float = ~0.0|0.7~>(); a = Div(x, t){ALWAYS}; y = Softmax(a)",
     "quantize_zero_scale": "k = Constant<value_float = ~0.0|0.1~>(); "
     "y = QuantizeLinear(x, k, z8)  # expect: warning always-non-finite",
-    "dequantize_nan_scale": f"k = Constant<value_float = ~nan|0.0~>(){LITERAL}; "
+    "dequantize_nan_scale": f"k = Constant<value_float = ~nan|0.1~>(){LITERAL}; "
     "y = DequantizeLinear(bytes, k)",
     "dequantize_inf_scale": f"k = Constant<value_float = ~inf|0.1~>(){LITERAL}; "
     "y = DequantizeLinear(bytes, k)",
@@ -190,12 +190,21 @@ WEIGHTS = {
 }  # fmt: skip
 
 CASES = MASKS | GUARDS | ZEROS | WEIGHTS
+# A scrub hides the NaN, but the input that it spoiled is lost.
+SWALLOWED = {"nan_only_scrubbed": FOLD, "inf_only_scrubbed": FOLD, "nan_to_num": ALWAYS}
+# The right value of a weight or a scale cannot be known, and a score of +Inf masks nothing.
+NO_HONEST_FIX = {
+    *WEIGHTS, "attention_nan_query", "mask_with_wrong_sign", "attention_inf_mask", "quantize_zero_scale",
+    "dequantize_nan_scale", "dequantize_inf_scale",
+}  # fmt: skip
 every_case = pytest.mark.parametrize("name", CASES)
 
 
 def graph(name, healthy=False):
     body = re.sub(r"~(.*?)\|(.*?)~", rf"\{1 + healthy}", CASES[name]).replace("; ", "\n")
-    body = re.sub("  # expect.*", "", body) if healthy else body
+    if healthy:
+        swallowed = SWALLOWED.get(name, "").replace("expect:", "expect: warning")
+        body = re.sub("  # expect.*", swallowed, body)
     used = set(re.findall(r"\w+", body)) - set(re.findall(r"(\w+) = ", body))
     inputs = ", ".join(f"{kind} {value}" for value, kind in INPUTS.items() if value in used)
     constants = ", ".join(
@@ -260,6 +269,6 @@ def test_each_fix_passes_the_checker_and_clears_the_file(name):
     report = lint(graph(name), OPSET)
     for finding in report.findings:
         if finding.severity != "hint" and finding.rule != "broadcast-needs-expand":
-            assert finding.fixes
+            assert bool(finding.fixes) != (name in NO_HONEST_FIX)
             for choice in range(len(finding.fixes)):
                 check(re.sub("# expect.*", "", fixed(report, finding, choice)), OPSET)

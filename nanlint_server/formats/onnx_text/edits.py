@@ -30,7 +30,7 @@ from nanlint_server.ir.repairs import (
 from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line_start
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?:#[ \t]*nanlint:[^\r\n]*)?(?:\r\n?|\n|\Z)")
-_ONLY_A_COMMENT = re.compile(r"[ \t]*,?[ \t]*(?:#[^\r\n]*)?(?=[\r\n]|\Z)")
+_ONLY_A_COMMENT = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?=[\r\n]|\Z)")
 _STATEMENT_COMMENT = re.compile(r"[ \t]*#[ \t]*nanlint:[ \t]*(?:ignore[ \t]|keep\b)")
 _KEEP_COMMENT = re.compile(r"#[ \t]*nanlint:[ \t]*keep\b[^#\r\n]*")
 _KEEP = "# nanlint: keep"
@@ -258,10 +258,9 @@ def _kept(writer: _Writer) -> list[TextEdit]:
     text, start, end = writer.text, writer.start, writer.start + writer.layout.length
     before, new_line = text[line_start(text, start) : start], line_end_of(text)
     edits = [TextEdit(Span(start, start), f"{new_line}  ")] if before.strip() else []
-    if rest := _ONLY_A_COMMENT.match(text, end):
-        return [*edits, TextEdit(Span(rest.end(), rest.end()), f"  {_KEEP}")]
     end += text.startswith(",", end)
-    return [*edits, TextEdit(Span(end, end), f"  {_KEEP}{new_line} ")]
+    ending = "" if _ONLY_A_COMMENT.match(text, end) else f"{new_line} "
+    return [*edits, TextEdit(Span(end, end), f"  {_KEEP}{ending}")]
 
 
 def _entry_removal(writer: _Writer) -> list[TextEdit]:

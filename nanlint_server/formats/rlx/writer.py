@@ -74,9 +74,16 @@ class LineWriter:
     def rewritten(self, rewrite: Rewrite) -> Call:
         """The last op of an ONNX expression, after lines for all that it reads."""
         op, attributes = rewrite.op, rewrite.attributes.values
-        operands = [self._operand(item, rewrite.dtype) for item in rewrite.inputs]
+        axes = next((item for item in rewrite.inputs if isinstance(item, tuple)), attributes.get("axes", ()))
+        operands = [
+            self._operand(item, rewrite.dtype) for item in rewrite.inputs if not isinstance(item, tuple)
+        ]
         if op in _VARIANT_PAYLOADS and not attributes:
             return _VARIANT_PAYLOADS[op], operands
+        if op == "Softmax":
+            return payload(op, axis=attributes["axis"]), operands
+        if op == "ReduceLogSumExp" and axes:
+            return self._log_sum_exp(operands[0], list(axes), bool(attributes["keepdims"]))
         if op == "LogSoftmax" and operands[0].dims:
             return self._log_softmax(operands[0], attributes.get("axis", -1) % len(operands[0].dims))
         raise Unmodelled
@@ -90,9 +97,7 @@ class LineWriter:
         ]
         return self.add((payload("Expand", target_shape=target), [x]), x._replace(dims=like.dims))
 
-    def _operand(self, item: str | float | tuple[int, ...] | Rewrite, dtype: int) -> Typed:
-        if isinstance(item, tuple):
-            raise Unmodelled
+    def _operand(self, item: str | float | Rewrite, dtype: int) -> Typed:
         if isinstance(item, Rewrite):
             if item not in self.written:
                 self.written[item] = self.add(self.rewritten(item))
@@ -104,16 +109,23 @@ class LineWriter:
         data = list(np.array(item, dtypes.to_numpy(dtype)).tobytes())
         return self.add((payload("Constant", data=data), []), Typed("", dtype, ()))
 
-    def _log_softmax(self, x: Typed, axis: int) -> Call:
-        """RLX has no such op. Each reduced value is expanded, so the lines pass the broadcast rule."""
+    def _reduced(self, kind: str, x: Typed, axes: list[int], keeps: bool = True) -> Typed:
+        return self.add((payload("Reduce", op=kind, axes=axes, keep_dim=keeps), [x]))
 
-        def reduced(kind: str, value: Typed) -> Typed:
-            return self.add((payload("Reduce", op=kind, axes=[axis], keep_dim=True), [value]))
-
+    def _shifted(self, x: Typed, axes: list[int], keeps: bool) -> tuple[Typed, Typed]:
+        """`x` less its expanded maximum, and the log-sum-exp of that."""
         subtract, exp, log = (_VARIANT_PAYLOADS[op] for op in ("Sub", "Exp", "Log"))
-        shifted = self.add((subtract, [x, self.expanded(reduced("Max", x), x)]))
-        total = self.add((log, [reduced("Sum", self.add((exp, [shifted])))]))
-        return subtract, [shifted, self.expanded(total, x)]
+        shifted = self.add((subtract, [x, self.expanded(self._reduced("Max", x, axes), x)]))
+        return shifted, self.add((log, [self._reduced("Sum", self.add((exp, [shifted])), axes, keeps)]))
+
+    def _log_softmax(self, x: Typed, axis: int) -> Call:
+        """RLX has no such op, nor the next one."""
+        shifted, total = self._shifted(x, [axis], keeps=True)
+        return _VARIANT_PAYLOADS["Sub"], [shifted, self.expanded(total, x)]
+
+    def _log_sum_exp(self, x: Typed, axes: list[int], keeps: bool) -> Call:
+        _, total = self._shifted(x, axes, keeps)
+        return _VARIANT_PAYLOADS["Add"], [total, self._reduced("Max", x, axes, keeps)]
 
     def fresh_id(self) -> str:
         # Ids are handed out in a row, so the first free one can be searched for.

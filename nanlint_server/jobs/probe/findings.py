@@ -3,23 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from nanlint_server.analysis.result import Scope
-from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.ir.source import Span
 from nanlint_server.jobs.parity.sides import Side
+from nanlint_server.jobs.probe.candidates import hint_for, is_input, is_literal
 from nanlint_server.jobs.probe.judge import Fault
 from nanlint_server.jobs.probe.origins import Sample, SeenBirth
-from nanlint_server.jobs.probe.risks import ScopePath, only_overflows
+from nanlint_server.jobs.probe.risks import only_overflows
 from nanlint_server.jobs.probe.search import statement_of
+from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.ops.hazards import MaskedRow, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import number_text
-from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
-from nanlint_server.rules.literal_fixes import made_finite
+from nanlint_server.rules.findings import Finding, PathStep
 from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.reachable_non_finite import RULE
-from nanlint_server.rules.stable_forms import remedy
 
 _ECHO_REACH = 3
 
@@ -42,48 +39,29 @@ def with_echoes(faults: Sequence[Fault]) -> Iterator[tuple[Fault, list[Site]]]:
         yield fault, list(echoes.values())
 
 
-def finding_of(
-    fault: Fault,
-    echoes: list[Site],
-    side: Side,
-    scopes: dict[ScopePath, Scope],
-    severity: Severity,
-    stand_ins: bool,
-) -> Finding:
+def finding_of(fault: Fault, echoes: list[Site], subject: Subject) -> Finding:
+    """It has no fixes yet: those are run first."""
+    side = subject.side
     birth = fault.birth
-    item, start = birth.site
+    item = birth.site.item
     output = side.model.graph.outputs[fault.output].name
     message = f"{_event(birth, side)}; {_effect(fault, output)}"
     if echoes:
         message += f"; {', '.join(f'`{site.item.value}`' for site in echoes)} can overflow after it too"
-    if stand_ins:
+    if subject.stand_ins.names:
         message += " (the witness rests on stand-in weights)"
-    statement = None if start is None else Span(start, start + side.parsed.layout(item, start).length)
-    scope = scopes.get(birth.place[0]) if birth.place else None
-    hint, fixes = _remedy(birth, scope or scopes[()], scope is not None)
-    where = f"`{item.value}`" + (f" in `{scope.graph.name}`" if scope and scope.parent else "")
-    path = _path(fault, side, output)
+    scope = subject.scopes.get(birth.place[0]) if birth.place else None
     return Finding(
         RULE.name,
-        severity,
+        subject.severity or RULE.severity,
         side.span(birth.site),
         item.value,
         message,
-        hint,
-        path,
-        fixes,
-        "",
-        where,
-        statement,
+        hint_for(subject, birth),
+        _path(fault, side, output),
+        where=f"`{item.value}`" + (f" in `{scope.graph.name}`" if scope and scope.parent else ""),
+        statement=subject.statement(birth.site),
     )
-
-
-def _is_literal(site: Site) -> bool:
-    return not isinstance(site.item, Node) or entry_of(site.item).literal is not None
-
-
-def _is_input(site: Site) -> bool:
-    return not isinstance(site.item, Node) and site.item.tensor is None
 
 
 def _extent(sample: Sample) -> str:
@@ -95,10 +73,10 @@ def _extent(sample: Sample) -> str:
 def _event(birth: SeenBirth, side: Side) -> str:
     item, sample = birth.site.item, birth.sample
     kind = number_text(sample.value)
-    if not isinstance(item, Node) or (_is_literal(birth.site) and not item.is_inner):
+    if not isinstance(item, Node) or (is_literal(birth.site) and not item.is_inner):
         name = f"`{item.value}`" if isinstance(item, Node) else f"`{item.public_name}`"
         narrowed = f" as {side.parsed.syntax.spell_dtype(sample.dtype)}" if birth.overflows else ""
-        return f"{'the input ' * _is_input(birth.site)}{name} holds {kind}{narrowed}{_extent(sample)}"
+        return f"{'the input ' * is_input(birth.site)}{name} holds {kind}{narrowed}{_extent(sample)}"
     if birth.overflows and not math.isnan(sample.value):
         text = f"`{item.spelling}` overflows {side.parsed.syntax.spell_dtype(sample.dtype)} to {kind}"
     else:
@@ -123,34 +101,6 @@ def _effect(fault: Fault, output: str) -> str:
         f"the overflow vanishes, but the output `{output}` is then {found}{_extent(fault.sample)} "
         f"where float64 gives {number_text(fault.expected)}"
     )
-
-
-def _remedy(birth: SeenBirth, scope: Scope, is_own: bool) -> tuple[str, tuple[Fix, ...]]:
-    """`scope` is the culprit's own, or else the main graph's."""
-    if _is_input(birth.site):
-        return "the fault lies before this graph: mend what produces the input", ()
-    largest = dtypes.FLOATS[birth.sample.dtype].largest
-    if _is_literal(birth.site):
-        return "give it a finite value, or drop it before it reaches an output", _finite(
-            scope, birth.site, largest
-        )
-    hint, fixes = remedy(scope, birth.place[1]) if birth.place and is_own else ("", ())
-    if birth.cause and not fixes:
-        # The run knows of an Inf that the analysis lost, or that only the chosen precision made.
-        source = birth.cause.sites()[0]
-        hint = (
-            f"the Inf comes from `{source.item.value}`: give that a large value which is finite in this type"
-        )
-        # Half the type's range leaves room for what is added to a mask.
-        return hint, _finite(scope, source, largest / 2)
-    return hint, fixes
-
-
-def _finite(scope: Scope, literal: Site, limit: float) -> tuple[Fix, ...]:
-    written = scope.definition(literal.item.value)
-    if written is None or written[1].item is not literal.item:
-        return ()
-    return made_finite(scope, literal, f"Make `{literal.item.value}` finite", limit)
 
 
 def _path(fault: Fault, side: Side, output: str) -> tuple[PathStep, ...]:

@@ -1,16 +1,14 @@
 """The probe job, as the command line, the server and the Python API run it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from nanlint_server.analysis.keep import NOTHING_KEPT
-from nanlint_server.analysis.kept_statements import kept_statements
-from nanlint_server.analysis.result import Assumptions
-from nanlint_server.analysis.walk import analyze
-from nanlint_server.engines.base import RunError, bound_inputs
+from nanlint_server.engines.base import Feeds, RunError, bound_inputs
 from nanlint_server.engines.inputs import Inputs, make_inputs
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
@@ -18,21 +16,20 @@ from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.feeds import reproducing_flags
-from nanlint_server.jobs.parity.sides import read_checked, side_of
-from nanlint_server.jobs.probe.budget import Budget, OutOfTime
+from nanlint_server.jobs.probe.budget import DEFAULT_SECONDS, Budget, OutOfTime
 from nanlint_server.jobs.probe.climb import Space
 from nanlint_server.jobs.probe.findings import finding_of, with_echoes
-from nanlint_server.jobs.probe.judge import Fault, Judge
+from nanlint_server.jobs.probe.judge import Fault
+from nanlint_server.jobs.probe.patterns import mixture
 from nanlint_server.jobs.probe.result import Ending, ProbeResult, RiskyOp, Verdict, Witness
-from nanlint_server.jobs.probe.risks import scopes_by_path
 from nanlint_server.jobs.probe.search import Search, statement_of
+from nanlint_server.jobs.probe.subject import Subject
+from nanlint_server.jobs.probe.trials import Trials
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.jobs.progress import Progress, no_progress
-from nanlint_server.lint.comments import read_comments
-from nanlint_server.rules.reachable_non_finite import RULE
+from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted
@@ -41,6 +38,9 @@ from nanlint_server.words import counted
 _OTHER_SIZES = (1, 256)
 _RESIZED_DIMS = 4
 _QUICK_RUN = 0.05  # seconds; a slower graph is not tried at the long size
+_FINE_WHEN_SLOW = 2
+_MADE_UP = 8
+_LEAST_FOR_FIXES = 5.0  # seconds
 
 
 def probe_file(
@@ -72,77 +72,76 @@ def probe_source(
 
     With `survive_interrupt`, Ctrl-C during the search ends it, and the result holds what was found.
     """
-    job = _Job(source, options or JobOptions(), settings, progress or no_progress)
-    try:
-        job.prepare()
-    except OutOfTime:
-        raise job.too_slow() from None
-    ending: Ending = "finished"
-    try:
-        job.run()
-    except OutOfTime:
-        ending = "budget" if job.budget.spent >= job.budget.seconds else "finished"
-    except KeyboardInterrupt:
-        if not survive_interrupt:
-            raise
-        ending = "interrupted"
-    except RunError as error:
-        raise job.placed(error) from error
-    search = job.search
-    if not (search.runs or search.faults or ending == "interrupted"):
-        if search.refusal is None:
-            raise job.too_slow()
-        raise NanlintError(f"{job.placed(search.refusal)}; no made-up input ran, so give one with `--inputs`")
-    return job.result(ending)
+    job = ProbeJob(source, options or JobOptions(), settings, progress or no_progress)
+    job.search_for_faults(survive_interrupt)
+    return job.result(survive_interrupt)
 
 
-class _Job:
+class ProbeJob:
+    """`stand_ins` is for a job on a later version of a graph, which must get the same weights."""
+
     def __init__(
-        self, source: SourceFile, options: JobOptions, settings: Settings | None, progress: Progress
+        self,
+        source: SourceFile,
+        options: JobOptions,
+        settings: Settings | None,
+        progress: Progress,
+        stand_ins: StandIns | None = None,
     ) -> None:
         self.source = source
         self.options = options
         self.progress = progress
         self.searches = options.inputs is None
         self.budget = Budget(options.budget, self.searches)
+        self.ending: Ending = "finished"
+        self.untried = 0  # findings whose fixes there was no time to run
         if options.witness:
             check_destination(options.witness)
         self.warnings: list[str] = []
         if settings is None:
             settings, self.warnings = for_file(source.path)
         progress(0, 1, "reading")
-        self.checked, ignored = read_checked(source)
-        parsed = self.checked.parsed
-        if not parsed.models[0].graph.outputs:
-            raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to probe")
-        self.warnings += ignored
-        self.comments = read_comments(parsed)
-        self.settings = settings.merged(self.comments.settings)
-        self.ranges = {**self.settings.ranges, **options.ranges}
-        self.precision = options.precision or self.settings.precision
-        self.half = dtypes.PRECISIONS.get(self.precision, 0)
-        self.stand_ins = StandIns(options.seed)
-        self.side = side_of(source, parsed, 0, self.stand_ins)
-        self.keep, unmatched = keep_for(parsed, self.settings, options.keep)
-        self.warnings += unmatched
-        self.kept = kept_statements(self.checked.analyses[0], self.keep) if self.half else {}
-        wide = self.kept.get((), NOTHING_KEPT).defined
+        self.stand_ins = stand_ins or StandIns(options.seed)
+        self.subject = subject = Subject(source, options, settings, self.stand_ins)
+        self.side, self.half, self.ranges = subject.side, subject.half, subject.ranges
+        self.warnings += subject.warnings
+        wide = subject.kept.get((), NOTHING_KEPT).defined
         self.kept_inputs = {value.public_name for value in self.side.model.graph.inputs if value.name in wide}
-        self.judge = Judge(self.side.model, self.half, self.budget.tick, self.kept)
+        self.judge = subject.judge(self.budget.tick)
+
+    def search_for_faults(self, survive_interrupt: bool) -> None:
+        try:
+            self.prepare()
+        except OutOfTime:
+            raise self.too_slow() from None
+        try:
+            self.run()
+        except OutOfTime:
+            self.ending = "budget" if self.budget.spent >= self.budget.seconds else "finished"
+        except KeyboardInterrupt:
+            if not survive_interrupt:
+                raise
+            self.ending = "interrupted"
+        except RunError as error:
+            raise self.placed(error) from error
+        search, self.seconds = self.search, self.budget.spent
+        if not (search.runs or search.faults or self.ending == "interrupted"):
+            if search.refusal is None:
+                raise self.too_slow()
+            raise NanlintError(
+                f"{self.placed(search.refusal)}; no made-up input ran, so give one with `--inputs`"
+            )
 
     def prepare(self, try_sizes: bool = False) -> None:
         self.progress(0, 1, "choosing inputs")
-        self.inputs = self.inputs_at(self.options, try_sizes)
+        self.inputs = self.inputs_at(self.options, try_sizes, self.budget.tick)
         # A length's range moves with the sizes, so nothing is proven from it.
-        assumed = {s.name: (s.low, s.high) for s in self.inputs.specs if s.basis not in ("length", "type")}
-        assumptions = Assumptions({**self.ranges, **assumed}, self.half, self.source.weights, self.keep)
-        self.analysis = analyze(self.side.parsed.models[0], assumptions)
-        self.search = Search(self.judge, self.analysis, self.budget, self.options.seed, self.progress)
+        specs = (spec for spec in self.inputs.specs if spec.basis not in ("length", "type"))
+        self.subject.assume({spec.name: (spec.low, spec.high) for spec in specs})
+        self.search = Search(self.judge, self.subject.analysis, self.budget, self.options.seed, self.progress)
 
-    def inputs_at(self, options: JobOptions, try_sizes: bool = False) -> Inputs:
-        inputs = make_inputs(
-            [self.side.model], options, self.stand_ins, self.ranges, self.budget.tick, try_sizes
-        )
+    def inputs_at(self, options: JobOptions, try_sizes: bool, tick: Callable[[], None]) -> Inputs:
+        inputs = make_inputs([self.side.model], options, self.stand_ins, self.ranges, tick, try_sizes)
         if not self.half:
             return inputs
         specs = (
@@ -172,7 +171,11 @@ class _Job:
         for size in _OTHER_SIZES[: 1 + quick]:
             for name in free:
                 try:
-                    yield _space(self.inputs_at(replace(self.options, dims={**sizes, name: size})))
+                    yield _space(
+                        self.inputs_at(
+                            replace(self.options, dims={**sizes, name: size}), False, self.budget.tick
+                        )
+                    )
                 except NanlintError:
                     continue  # too large
 
@@ -185,32 +188,65 @@ class _Job:
             "run once; raise `--budget`, or set smaller sizes with `--dim`"
         )
 
-    def result(self, ending: Ending) -> ProbeResult:
-        scopes = scopes_by_path(self.analysis.root)
-        severity = self.settings.severity_of(RULE.name, RULE.severity)
-        faults = sorted(self.search.faults.values(), key=lambda fault: fault.birth.site.start or 0)
-        stand_ins = self.stand_ins.names
-        pairs = [
-            (finding_of(fault, echoes, self.side, scopes, severity or "warning", bool(stand_ins)), fault)
-            for fault, echoes in with_echoes(faults)
-        ]
-        kept = [pair for pair in pairs if severity and not self.comments.silences(pair[0])]
+    def faults(self) -> list[Fault]:
+        return sorted(self.search.faults.values(), key=lambda fault: fault.birth.site.start or 0)
+
+    def fine_inputs(self, tick: Callable[[], None]) -> list[Feeds]:
+        """Inputs without a fault. Where the inputs were given, some are made up at their sizes."""
+        count = None if self.search.quickest < _QUICK_RUN else _FINE_WHEN_SLOW
+        if self.searches:
+            return self.search.fine[:count]
+        try:
+            options = replace(self.options, inputs=None, dims=self.inputs.dims)
+            space, judge = _space(self.inputs_at(options, False, tick)), self.subject.judge(tick)
+            points = (mixture(space.specs, self.search.generator) for _ in range(count or _MADE_UP))
+            return [feeds for feeds in map(space.feeds, points) if not any(judge.faults(feeds))]
+        except NanlintError:
+            return []
+
+    def with_fixes(self, found: list[tuple[Finding, Fault]], survive_interrupt: bool) -> list[Finding]:
+        """Each finding with the fixes that work. The best of each is tried before any other."""
+        if not found or self.source.binary or self.ending == "interrupted":
+            return [finding for finding, _ in found]
+        fixes: list[list[Fix]] = [[] for _ in found]
+        budget = Budget(max(self.options.budget or DEFAULT_SECONDS, _LEAST_FOR_FIXES))
+        budget.ran_once()
+        try:
+            trials = Trials(self.subject, self.fine_inputs(budget.tick), budget.tick)
+            working = [trials.working(fault) for _, fault in found]
+            for most in (1, None) if self.search.quickest < _QUICK_RUN else (1,):
+                for done, each in enumerate(working):
+                    self.progress(done, len(found), "running the fixes")
+                    fixes[done] += islice(each, most)
+        except OutOfTime:
+            self.untried = fixes.count([])
+        except KeyboardInterrupt:
+            if not survive_interrupt:
+                raise
+            self.ending = "interrupted"
+        return [finding._replace(fixes=tuple(own)) for (finding, _), own in zip(found, fixes, strict=True)]
+
+    def result(self, survive_interrupt: bool = False, offers_fixes: bool = True) -> ProbeResult:
+        subject, faults, stand_ins = self.subject, self.faults(), self.stand_ins.names
+        pairs = [(finding_of(fault, echoes, subject), fault) for fault, echoes in with_echoes(faults)]
+        kept = [pair for pair in pairs if not subject.hides(pair[1].birth.site)]
+        findings = self.with_fixes(kept, survive_interrupt) if offers_fixes else [pair[0] for pair in kept]
         by_input = {id(fault.feeds): self.witness(fault) for _, fault in kept}
         witnesses = [by_input[id(fault.feeds)] for _, fault in kept]
         if self.options.witness:
             write_witnesses(self.options.witness, witnesses)
         return ProbeResult(
             self.source.name,
-            replace(self.checked, analyses=(self.analysis,), findings=[finding for finding, _ in kept]),
+            replace(subject.checked, analyses=(subject.analysis,), findings=findings),
             witnesses,
             self.risky_ops(faults),
             self.inputs,
             self.searches,
-            self.precision,
+            subject.precision,
             stand_ins,
             self.search.runs,
-            self.budget.spent,
-            ending,
+            self.seconds,
+            self.ending,
             reproducing_flags(self.options, replace(self.inputs, dims=dict(self.options.dims)))
             + (f" --precision {self.options.precision}" if self.options.precision else ""),
             list(self.notes(len(pairs) - len(kept), bool(kept))),
@@ -242,8 +278,12 @@ class _Job:
         return sorted(ops.values(), key=lambda op: op.line or 0)
 
     def notes(self, ignored: int, found: bool) -> Iterator[str]:
-        if self.precision:
-            yield f"every float32 was run as {self.precision}" + ", but for what is kept" * bool(self.kept)
+        if precision := self.subject.precision:
+            yield f"every float32 was run as {precision}" + ", but for what is kept" * bool(self.subject.kept)
+        if self.untried:
+            yield f"no time was left to run fixes for {counted(self.untried, 'finding')}; `--fix` takes it"
+        if found and self.source.binary:
+            yield "for fixes, convert the binary first: `nanlint convert IN.onnx OUT.onnxtxt`"
         if names := self.stand_ins.names:
             missing = counted(len(names), "missing weight")
             yield f"stand-in weights replace {missing}; the real ones may behave otherwise"

@@ -46,6 +46,18 @@ class Fault(NamedTuple):
     expected: float | None = None  # what float64 gives, where an overflow vanished into a finite value
 
 
+def watched_run(engine: NumpyEngine, model: Model, feeds: Feeds, see: Callable[[Step], None]) -> list[Any]:
+    """The outputs. `see` gets each op that they need, in subgraphs and functions too."""
+    trace = engine.trace(model, feeds, nested=True, only=output_names(model.graph))
+    while True:
+        try:
+            step = next(trace)
+        except StopIteration as end:
+            outputs: list[Any] = end.value
+            return outputs
+        see(step)
+
+
 class Judge:
     """`tick` is called after every op, and may raise to end a run."""
 
@@ -90,7 +102,12 @@ class Judge:
         ):
             shown.add(birth.site)
             yield Fault(birth, trail, output, sample, feeds)
-        births = (*self._oversized, *origins.births, *at_edges.values())
+        # A reader of a kept value that overflowed only passes the Inf on.
+        rounded = {birth.site.item.value for birth in at_edges.values()}
+        own = (
+            birth for birth in origins.births if rounded.isdisjoint(getattr(birth.site.item, "inputs", ()))
+        )
+        births = (*self._oversized, *own, *at_edges.values())
         if vanished := [birth for birth in births if birth.overflows and birth.site not in shown]:
             try:
                 yield from self._harmful(vanished, feeds, outputs)
@@ -142,15 +159,11 @@ class Judge:
         return found
 
     def _run(self, engine: NumpyEngine, feeds: Feeds, see: Callable[[Step], None]) -> list[Any]:
-        trace = engine.trace(self.model, feeds, nested=True, only=output_names(self.model.graph))
-        while True:
-            try:
-                step = next(trace)
-            except StopIteration as end:
-                outputs: list[Any] = end.value
-                return outputs
+        def admitted(step: Step) -> None:
             self.admit(step)
             see(step)
+
+        return watched_run(engine, self.model, feeds, admitted)
 
     def _harmful(self, births: list[SeenBirth], feeds: Feeds, outputs: list[Any]) -> Iterator[Fault]:
         """The overflows that change an output.
@@ -204,19 +217,19 @@ class _Injection(NumpyEngine):
                     self._carrier = step.results[0]
         elif self._reads_carrier(step):
             self.trail = Trail(step.site, self.trail)
-            self._carrier = result if _is_number(result) and np.isinf(result).any() else None
+            self._carrier = result if is_number(result) and np.isinf(result).any() else None
 
     def _reads_carrier(self, step: Step) -> bool:
         reads = self._carrier is not None and any(operand is self._carrier for operand in step.operands)
         return reads and not entry_of(step.node).reads_sizes
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind not in "Oc"
 
 
 def _differing(found: Any, right: Any, floor: float) -> Array:
-    if not (_is_number(found) and _is_number(right) and found.shape == right.shape):
+    if not (is_number(found) and is_number(right) and found.shape == right.shape):
         return np.array(False)
     found, right = converted(found, dtypes.DOUBLE), converted(right, dtypes.DOUBLE)
     with np.errstate(all="ignore"):

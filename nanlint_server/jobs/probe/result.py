@@ -25,6 +25,13 @@ class RiskyOp(NamedTuple):
     verdict: Verdict
 
 
+class Applied(NamedTuple):
+    """A fix that was run, and worked."""
+
+    value: str  # the culprit's
+    title: str
+
+
 @dataclass
 class Witness:
     """The input that shows a finding, in the types that the graph declares."""
@@ -54,6 +61,8 @@ class ProbeResult:
     reproduce: str  # flags
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # settings that have no effect
+    fixing: Literal["", "fix", "diff"] = ""
+    applied: tuple[Applied, ...] = ()  # with `fixing`; the rest of the result is about the fixed graph
 
     @property
     def findings(self) -> list[Finding]:

@@ -59,29 +59,36 @@ def risks_of(analysis: Analysis) -> Iterator[Risk]:
             continue
         live[path] = {task.index for task in schedule(scope.graph, frozenset(output_names(scope.graph)))}
         for index in sorted(live[path]):
-            result = next(iter(scope.steps[index].results), UNKNOWN)
-            if result.dtype and result.dtype not in dtypes.FLOATS:
+            named = zip(scope.graph.nodes[index].outputs, scope.steps[index].results, strict=True)
+            every = (scope.narrowest(name) if scope.kept.rounded else known for name, known in named if name)
+            results = [known for known in every if not known.dtype or known.dtype in dtypes.FLOATS]
+            if not results:
                 continue
-            op = scope.op(index)
-            if scope.kept.rounded:
-                result = scope.narrowest(next(iter(scope.graph.nodes[index].outputs), ""))
+            op, is_finite = scope.op(index), all(known.bounds.finite for known in results)
             hazards = hazards_of(op)
             if op.operation.domain and not op.entry.bounds and not op.entry.hazards:
                 yield Risk((path, index), scope, False, True)  # it runs, but nothing is known of its bounds
             elif hazards and not only_overflows(op.entry.hazards):
                 # A NaN is harmless if no output can keep it. An overflow could still vanish.
                 may_vanish = any(isinstance(hazard, Overflow | Growth | Narrowing) for hazard in hazards)
-                yield Risk(
-                    (path, index), scope, result.bounds.finite or (outputs_finite and not may_vanish), True
-                )
-            elif hazards and not result.bounds.finite:
+                yield Risk((path, index), scope, is_finite or (outputs_finite and not may_vanish), True)
+            elif hazards and not is_finite:
                 operands = (fact for fact in op.operands if fact is not ABSENT)
                 yield Risk(
                     (path, index),
                     scope,
                     False,
-                    result.dtype == dtypes.FLOAT16 or all(map(_is_proven, operands)),
+                    results[0].dtype == dtypes.FLOAT16 or all(map(_is_proven, operands)),
                 )
+
+
+def unproven(analyses: Sequence[Analysis]) -> tuple[int, int]:
+    """How many risky statements are not proven safe, and how many outputs are not proven finite."""
+    risks = (risk for analysis in analyses for risk in risks_of(analysis))
+    sites = (risk.scope.site(risk.place[1]) for risk in risks if risk.listed and not risk.safe)
+    outputs = (each.root.fact(name) for each in analyses for name in output_names(each.root.graph))
+    open_ended = (known for known in outputs if not known.dtype or known.dtype in dtypes.FLOATS)
+    return len({(site.start, site.item.value) for site in sites}), sum(not _is_proven(k) for k in open_ended)
 
 
 def landmarks_of(analysis: Analysis) -> list[float]:

@@ -24,6 +24,7 @@ from nanlint_server.ops.kernels import TooLarge
 
 _STARTS = 5
 _RESIZED_POINTS = 30
+_FIRST_FINE = 12
 
 
 def statement_of(site: Site) -> object:
@@ -46,6 +47,7 @@ class Search:
         self.open = {risk.place: risk for risk in self.risks if not risk.safe}
         self.goals = {place: goals_of(risk) for place, risk in self.open.items()}
         self.faults: dict[object, Fault] = {}
+        self.fine: list[Feeds] = []  # some of the inputs without a fault, which a fix must leave alone
         self.runs = 0
         self.quickest = math.inf  # seconds for one run
         self.refusal: RunError | None = None  # the first
@@ -142,8 +144,9 @@ class Search:
             self.refusal = self.refusal or error.with_traceback(None)
 
     def _judge(self, feeds: Feeds, watch: Callable[[Step], None] | None = None) -> None:
-        began = self.budget.spent
+        began, is_fine = self.budget.spent, True
         for fault in self.judge.faults(feeds, watch):
+            is_fine = False
             key = statement_of(fault.birth.site)
             known = self.faults.get(key)
             if known is None:
@@ -155,6 +158,9 @@ class Search:
                 self.open.pop(fault.birth.place, None)
                 self.goals.pop(fault.birth.place, None)
         self.runs += 1
+        # The first ones, and then ever fewer.
+        if is_fine and len(self.fine) < _FIRST_FINE + self.runs.bit_length():
+            self.fine.append(feeds)
         self.quickest = min(self.quickest, self.budget.spent - began)
         self.budget.ran_once()
 

@@ -10,8 +10,6 @@ import numpy as np
 from nanlint_server.facts.bounds import Bounds, absolute, divide, negated, point
 from nanlint_server.ir import dims
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import NO_ATTRIBUTES
-from nanlint_server.ir.repairs import Rewrite
 from nanlint_server.ops.common.bounds import clean_from_clean, skipping_masked
 from nanlint_server.ops.common.elementwise import UNARY, unary_kernel
 from nanlint_server.ops.common.gradients import unchanged
@@ -20,10 +18,9 @@ from nanlint_server.ops.common.sizes import elementwise_sizes
 from nanlint_server.ops.common.zeros import keeps_zeros, zero_where_masked
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Growth, LimitedDomain, Overflow, Pole
+from nanlint_server.ops.onnx.stable_forms import around_exp, around_log, around_root
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
-from nanlint_server.ops.resolved import entry_of
-from nanlint_server.ops.rewrites import Neighbourhood, StableForm, is_standard
 
 _HALF_PI = 1.5712
 
@@ -54,44 +51,10 @@ def _cosh_bounds(op: OpContext) -> Bounds:
     return Monotone(capped(math.cosh), image=(1, inf)).apply(op, absolute(op[0].bounds))
 
 
-def _log_softmax(log: Neighbourhood) -> StableForm | None:
-    operand = log.fact(log.node.inputs[0])
-    source = log.producer(log.node.inputs[0])
-    # `LogSoftmax` of a masked score is still -Inf.
-    if not is_standard(source, "Softmax") or source.attributes.has_refs or operand.zeros is not None:
-        return None
-    rewrite = Rewrite("LogSoftmax", source.inputs, source.attributes, operand.dtype)
-    return StableForm(log.node, rewrite, "small probabilities round to 0: `LogSoftmax` never forms them")
-
-
-def _is_log_of_one_plus(log: Neighbourhood, name: str) -> bool:
-    if is_standard(log.node, "Log1p"):
-        return log.node.inputs == (name,)
-    total = log.producer(log.node.inputs[0]) if is_standard(log.node, "Log") and log.node.inputs else None
-    if (
-        not total
-        or Role.ADDED not in entry_of(total).role(0)
-        or log.fact(name).shape != log.fact(total.outputs[0]).shape
-    ):
-        return False
-    return any(
-        total.inputs in ((one, name), (name, one)) and log.fact(one).bounds == point(1)
-        for one in total.inputs
-    )
-
-
-def _softplus(exp: Neighbourhood) -> StableForm | None:
-    for log in (far for near in exp.readers() for far in (near, *near.readers())):
-        if _is_log_of_one_plus(log, exp.node.outputs[0]):
-            rewrite = Rewrite("Softplus", exp.node.inputs, NO_ATTRIBUTES, exp.fact(exp.node.inputs[0]).dtype)
-            return StableForm(log.node, rewrite, "`Log(1 + Exp(x))` overflows where `Softplus(x)` does not")
-    return None
-
-
 _EXP_GROWTH = Growth(
     both_ways=False,
     limit=lambda largest: math.floor(math.log(largest)),
-    hint="`Exp` overflows above {limit}: subtract the maximum first, or clip the operand",
+    hint="`Exp` overflows above {limit}: subtract the maximum first, or find what makes it so large",
 )
 
 _function(
@@ -126,6 +89,7 @@ _function(
     hazards=[LimitedDomain(0, low=0, hint="`Sqrt` of a negative number is NaN: give the operand a floor")],
     float_sizes=True,
     zeros=keeps_zeros,
+    stable_form=around_root,
 )
 _function(
     "Reciprocal",
@@ -140,7 +104,7 @@ _function(
     hazards=[_EXP_GROWTH],
     clean=skipping_masked(0),
     zeros=zero_where_masked,
-    stable_form=_softplus,
+    stable_form=around_exp,
 )
 _function(
     "Expm1", np.expm1, bounds=Monotone(capped(math.expm1), image=(-1, inf)), hazards=[Growth(both_ways=False)]
@@ -152,7 +116,7 @@ _function(
     hazards=[
         LimitedDomain(0, low=0, open=True, hint="`Log` needs an operand above 0: give it a small floor")
     ],
-    stable_form=_log_softmax,
+    stable_form=around_log,
 )
 _function(
     "Log1p",

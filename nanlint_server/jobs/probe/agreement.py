@@ -1,0 +1,109 @@
+"""Whether a fixed graph gives the right outputs on one input."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nanlint_server.engines.base import converted
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.jobs.probe.judge import Fault, is_number
+
+_SHARE = 0.02
+# Rounding leaves an error of about this share of an output's usual size, even in elements that are near 0.
+_NOISE = {dtypes.FLOAT16: 0.01, dtypes.BFLOAT16: 0.05}
+_FLOAT_NOISE = 1e-4
+_FLOAT_SHARE = 1e-4
+
+
+class Reference(NamedTuple):
+    """The outputs of the graph before the fix, on one input."""
+
+    own: list[Any]
+    exact: list[Any]  # in float64
+    single: list[Any]  # with each half type as float32, which is the best that keeping a region can do
+    narrow: int  # the half type that the graph works in, or 0
+
+
+class _Output(NamedTuple):
+    position: int
+    fixed: Array
+    own: Array
+    exact: Array
+    slack: Array  # how far from `exact` counts as right
+    rounding: Array  # how far from `own` counts as unchanged
+
+    @property
+    def right(self) -> Array:
+        close = abs(self.fixed - self.exact) <= self.slack
+        return np.asarray(np.where(np.isfinite(self.exact), close, np.isfinite(self.fixed)))
+
+    @property
+    def unchanged(self) -> Array:
+        return np.asarray(abs(self.fixed - self.own) <= self.rounding)
+
+
+class _Reshaped(Exception):
+    pass
+
+
+def _tensors(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _outputs(fixed: list[Any], reference: Reference) -> Iterator[_Output]:
+    noise = _NOISE.get(reference.narrow, _FLOAT_NOISE)
+    for position, values in enumerate(zip(fixed, *reference[:3], strict=True)):
+        for arrays in zip(*map(_tensors, values), strict=False):
+            if not all(map(is_number, arrays)):
+                continue
+            new, own, exact, single = (converted(array, dtypes.DOUBLE) for array in arrays)
+            if new.shape != exact.shape:
+                raise _Reshaped
+            own, single = (
+                x if x.shape == exact.shape else np.full_like(exact, np.nan) for x in (own, single)
+            )
+            sizes = abs(exact[np.isfinite(exact) & (exact != 0)])
+            # The median, since a mask among the elements would dwarf the rest.
+            usual = max(float(np.median(sizes)) if sizes.size else 0, noise)
+            floor = noise * 4 * usual if reference.narrow else noise * usual
+            lost = np.nan_to_num(abs(single - exact), posinf=0) if reference.narrow else 0
+            slack = _SHARE * abs(exact) + floor + lost
+            rounding = (noise if reference.narrow else _FLOAT_SHARE) * abs(own) + floor
+            yield _Output(position, new, own, exact, slack, np.where(np.isfinite(own), rounding, -1))
+
+
+def is_mended(fixed: list[Any], reference: Reference, fault: Fault, others_remain: bool) -> bool:
+    """On the witness, each element agrees with float64, or is finite where float64 is not.
+
+    An element that the fault never touched may stay as it was, and so may one that another fault spoils.
+    """
+    try:
+        with np.errstate(all="ignore"):
+            for output in _outputs(fixed, reference):
+                right, index = output.right, fault.sample.index
+                blamed = output.position == fault.output and not isinstance(fixed[fault.output], list)
+                if blamed and (right.size != fault.sample.total or not right[index]):
+                    return False
+                spoiled = others_remain & ~np.isfinite(output.own) & ~np.isfinite(output.fixed)
+                if not (right | output.unchanged | spoiled).all():
+                    return False
+    except _Reshaped:
+        return False
+    return True
+
+
+def is_unharmed(fixed: list[Any], reference: Reference) -> bool:
+    """On an input that was fine, each element is as it was, or no further from float64."""
+    try:
+        with np.errstate(all="ignore"):
+            return all(
+                (
+                    output.unchanged
+                    | (abs(output.fixed - output.exact) <= abs(output.own - output.exact) + output.rounding)
+                ).all()
+                for output in _outputs(fixed, reference)
+            )
+    except _Reshaped:
+        return False

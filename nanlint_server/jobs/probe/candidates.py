@@ -1,0 +1,180 @@
+"""The fixes that might mend a fault, the best first. None is offered before it has been run."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from nanlint_server.analysis.result import Scope
+from nanlint_server.engines.base import Feeds, RunError, is_float, output_names
+from nanlint_server.engines.interpreter import NumpyEngine
+from nanlint_server.facts.constants import known_fact
+from nanlint_server.facts.fact import Fact, fact
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Node, Site
+from nanlint_server.jobs.probe.judge import Fault
+from nanlint_server.jobs.probe.origins import WIDE, SeenBirth
+from nanlint_server.jobs.probe.risks import ScopePath
+from nanlint_server.jobs.probe.subject import Subject
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.hazards import Pole, failing_at_zero, hazard_in
+from nanlint_server.ops.infer import infer
+from nanlint_server.ops.op_context import Environment
+from nanlint_server.ops.resolved import entry_of
+from nanlint_server.rules.findings import Fix
+from nanlint_server.rules.keep_wide import SMALL, region_fix
+from nanlint_server.rules.masks import finite_mask
+from nanlint_server.rules.stable_forms import Options, options
+from nanlint_server.rules.wide_regions import Fit, Peaks, Region, narrow_type, region_from
+
+# The most nodes before a culprit that are widened with it, for a value that rounding made 0.
+_BEFORE = 8
+
+
+def is_literal(site: Site) -> bool:
+    return not isinstance(site.item, Node) or entry_of(site.item).literal is not None
+
+
+def is_input(site: Site) -> bool:
+    return not isinstance(site.item, Node) and site.item.tensor is None
+
+
+def _defining(subject: Subject, site: Site) -> tuple[Scope, Site] | None:
+    found = (scope.definition(site.item.value) for scope in subject.scopes.values())
+    return next((each for each in found if each and each[1].start == site.start), None)
+
+
+def _options(subject: Subject, birth: SeenBirth, floor: float = 0) -> Options:
+    if is_input(birth.site):
+        return Options("the fault lies before this graph: mend what produces the input")
+    if is_literal(birth.site):
+        found = _defining(subject, birth.site)
+        masks = finite_mask(*found) if found else ()
+        if birth.overflows or (found and subject.half and masks):
+            return Options("keep it in float32, or scale it down", (), True, masks)
+        if masks:
+            return Options("give it a finite value, or drop it before it reaches an output", others=masks)
+        return Options("no value can be made up for it: look at the training or conversion that wrote it")
+    scope = subject.scopes.get(birth.place[0]) if birth.place else None
+    return options(scope, birth.place[1], floor) if scope and birth.place else Options()
+
+
+def hint_for(subject: Subject, birth: SeenBirth) -> str:
+    found = _options(subject, birth)
+    if birth.cause and not found.others:
+        # The run knows of an Inf that the analysis lost, or that only the chosen precision made.
+        source = birth.cause.sites()[0].item.value
+        return (
+            f"the Inf comes from `{source}`: if that is a mask, it needs a value that is finite in this type"
+        )
+    return found.hint
+
+
+def candidates(subject: Subject, fault: Fault, tick: Callable[[], None]) -> Iterator[list[Fix]]:
+    """Each list holds the forms of one kind of fix, of which one is enough."""
+    birth = fault.birth
+    found = _options(subject, birth)
+    source = _defining(subject, birth.cause.sites()[0]) if birth.cause else None
+    yield list(found.stable)
+    peaks = _peaks(subject, fault.feeds, tick)
+    if source:
+        yield _regions(source[0], source[1].item.value, peaks) if subject.half else []
+        yield list(finite_mask(*source))
+        return
+    scope = subject.scopes.get(birth.place[0]) if birth.place else subject.scopes[()]
+    if scope and not is_input(birth.site):
+        item = birth.site.item
+        name = next(filter(None, item.outputs), "") if isinstance(item, Node) else item.name
+        yield _regions(scope, name, peaks, () if found.overflows else _before(scope, name))
+    if found.overflows or not (scope and birth.place and isinstance(birth.site.item, Node)):
+        yield list(found.others)
+        return
+    guards = (_options(subject, birth, floor).others for floor in _floors(scope, birth.place[1]))
+    yield list({fix.title: fix for each in guards for fix in each}.values())
+
+
+def _floors(scope: Scope, index: int) -> list[float]:
+    """The floors to try for a guard, where 0 stands for the usual one."""
+    node = scope.graph.nodes[index]
+    least = dtypes.FLOATS.get(scope.rounding(node.outputs[0]), dtypes.FLOATS[dtypes.FLOAT]).smallest_normal
+    slot = next((at for each in entry_of(node).hazards if (at := failing_at_zero(each)) is not None), None)
+    if slot is None:
+        return [0]
+    # An operand that only rounding takes to 0 has a floor of its own.
+    own = float(f"{_in_double(scope, node.inputs[slot], _BEFORE).bounds.low:.4g}")
+    # The least floor changes the fewest results, but much that is divided by it overflows.
+    return [own] * (own > least) + ([least, 0] if hazard_in(entry_of(node), Pole) is None else [0, least])
+
+
+def _in_double(scope: Scope, name: str, depth: int) -> Fact:
+    """What is known of a value if the few elementwise ops before it do not round."""
+    known, node = scope.fact(name), scope.producer(name)
+    if known.dtype not in dtypes.ARITHMETIC_FLOATS:
+        return known
+    if node and depth and entry_of(node).elementwise and not entry_of(node).casts and len(node.inputs) <= 3:
+        operands = tuple(_in_double(scope, each, depth - 1) for each in node.inputs)
+        with np.errstate(all="ignore"):
+            return infer(node, operands, Environment(scope.opsets), scope.id).results[0]
+    if known.value is not None and known.value.size == 1:
+        return known_fact(dtypes.DOUBLE, known.shape, known.value.astype(np.float64))
+    return fact(dtypes.DOUBLE, known.shape, bounds=known.bounds)
+
+
+def _has_weights(node: Node) -> bool:
+    return Role.WEIGHT in entry_of(node).role(1)
+
+
+def _before(scope: Scope, name: str) -> tuple[int, ...]:
+    found = [scope.producers[name]] if name in scope.producers else []
+    for index in found:
+        for operand in scope.graph.nodes[index].inputs if len(found) < _BEFORE else ():
+            source = scope.producers.get(operand)
+            if source is not None and source not in found and narrow_type(scope, operand):
+                node = scope.graph.nodes[source]
+                found += [source] * bool(node.inputs and not _has_weights(node))
+    return tuple(found)
+
+
+def _regions(scope: Scope, name: str, peaks: Peaks, more: tuple[int, ...] = ()) -> list[Fix]:
+    """The region that the bounds ask for comes first, unless it takes in products that the run does not."""
+    if not narrow_type(scope, name):
+        return []
+
+    def products(region: Region) -> int:
+        return sum(_has_weights(scope.graph.nodes[index]) for index in region.nodes)
+
+    ordered: list[Region] = []
+    # A value that fits may still be too coarse, as large scores are for a softmax.
+    for limit in (np.inf, SMALL):
+        found = (region_from(scope, name, Fit(limit, peaks, trusts), more) for trusts in (False, True))
+        ordered += sorted(filter(None, found), key=products)
+    distinct = {tuple(region.nodes): region for region in ordered}
+    return [
+        fix for region in distinct.values() for fix in region_fix(scope, name, _given(region), len(more) > 1)
+    ]
+
+
+def _given(region: Region) -> Callable[[], Region]:
+    return lambda: region
+
+
+def _peaks(subject: Subject, feeds: Feeds, tick: Callable[[], None]) -> Peaks:
+    """The magnitudes in a float64 run, which is made when one is first asked for."""
+    paths = {scope: path for path, scope in subject.scopes.items()}
+
+    @cache
+    def measured() -> dict[tuple[ScopePath, str], float]:
+        found: dict[tuple[ScopePath, str], float] = {}
+        model = subject.side.model
+        try:
+            for step in NumpyEngine(WIDE).trace(model, feeds, nested=True, only=output_names(model.graph)):
+                tick()
+                for name, result in zip(step.node.outputs, step.results, strict=True):
+                    if is_float(result):
+                        key, sizes = (step.place[0], name), abs(result)
+                        found[key] = float(np.max(sizes, initial=found.get(key, 0), where=np.isfinite(sizes)))
+        except RunError:
+            return {}
+        return found
+
+    return lambda scope, name: measured().get((paths[scope], name))

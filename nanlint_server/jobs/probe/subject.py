@@ -1,0 +1,83 @@
+"""One version of the graph that is probed, ready to run and to analyse."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from nanlint_server.analysis.kept_statements import kept_statements
+from nanlint_server.analysis.result import Analysis, Assumptions, Scope
+from nanlint_server.analysis.walk import analyze
+from nanlint_server.engines.stand_ins import StandIns
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.files import SourceFile
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Site
+from nanlint_server.ir.source import Span
+from nanlint_server.jobs.keeping import keep_for
+from nanlint_server.jobs.options import JobOptions
+from nanlint_server.jobs.parity.sides import read_checked, side_of
+from nanlint_server.jobs.probe.judge import Judge
+from nanlint_server.jobs.probe.risks import ScopePath, scopes_by_path
+from nanlint_server.lint.comments import read_comments
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.reachable_non_finite import RULE
+from nanlint_server.settings.model import Settings
+
+
+class Subject:
+    """Raises NanlintError for a graph that is not well formed."""
+
+    def __init__(
+        self, source: SourceFile, options: JobOptions, settings: Settings, stand_ins: StandIns
+    ) -> None:
+        self.source, self.options, self.stand_ins = source, options, stand_ins
+        self.checked, self.warnings = read_checked(source)
+        parsed = self.checked.parsed
+        if not parsed.models[0].graph.outputs:
+            raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to probe")
+        self.comments = read_comments(parsed)
+        self.settings = settings.merged(self.comments.settings)
+        self.severity = self.settings.severity_of(RULE.name, RULE.severity)
+        self.ranges = {**self.settings.ranges, **options.ranges}
+        self.precision = options.precision or self.settings.precision
+        self.half = dtypes.PRECISIONS.get(self.precision, 0)
+        self.side = side_of(source, parsed, 0, stand_ins)
+        self.keep, unmatched = keep_for(parsed, self.settings, options.keep)
+        self.warnings += unmatched
+        self.kept = kept_statements(self.checked.analyses[0], self.keep) if self.half else {}
+        self._assumed: Mapping[str, tuple[float, float]] = {}
+
+    def edited(self, text: str) -> "Subject":
+        source = replace(self.source, text=text)
+        source.weights = self.source.weights  # so that they are not read and scanned again
+        other = Subject(source, self.options, self.settings, self.stand_ins)
+        other.assume(self._assumed)
+        return other
+
+    def assume(self, ranges: Mapping[str, tuple[float, float]]) -> None:
+        """Adds the ranges that made-up inputs keep to."""
+        self._assumed = ranges
+        for name in ("analysis", "scopes"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        assumptions = Assumptions({**self.ranges, **self._assumed}, self.half, self.source.weights, self.keep)
+        return analyze(self.side.parsed.models[0], assumptions)
+
+    @cached_property
+    def scopes(self) -> dict[ScopePath, Scope]:
+        return scopes_by_path(self.analysis.root)
+
+    def judge(self, tick: Callable[[], None]) -> Judge:
+        """A new one each time, since it holds converted copies of the weights."""
+        return Judge(self.side.model, self.half, tick, self.kept)
+
+    def statement(self, site: Site) -> Span | None:
+        item, start = site
+        return None if start is None else Span(start, start + self.side.parsed.layout(item, start).length)
+
+    def hides(self, site: Site) -> bool:
+        """Whether settings or a comment turn the finding on a statement off."""
+        finding = Finding(RULE.name, RULE.severity, self.statement(site), site.item.value, "")
+        return not self.severity or self.comments.silences(finding)

@@ -1,0 +1,119 @@
+"""Runs a fix before it is offered: on the witness, and on inputs that were fine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from nanlint_server.engines.base import Feeds, RunError
+from nanlint_server.engines.interpreter import NumpyEngine
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.source import apply_edits
+from nanlint_server.jobs.probe.agreement import Reference, is_mended, is_unharmed
+from nanlint_server.jobs.probe.candidates import candidates
+from nanlint_server.jobs.probe.judge import Fault, watched_run
+from nanlint_server.jobs.probe.origins import WIDE
+from nanlint_server.jobs.probe.result import Applied
+from nanlint_server.jobs.probe.subject import Subject
+from nanlint_server.rules.findings import Fix
+from nanlint_server.rules.wide_regions import HALVES
+
+# For one finding: the fixes that may fail, and the faults that may hide behind it.
+_FAILURES = 24
+_CHAIN = 200
+
+
+class Mended(NamedTuple):
+    """A fix, with those of the faults that then showed on the same input."""
+
+    subject: Subject
+    steps: tuple[Applied, ...]
+
+
+def _culprit(fault: Fault) -> tuple[object, str]:
+    """The same after an edit, which moves statements."""
+    place = fault.birth.place
+    return [label for _, label in place[0]] if place else [], fault.birth.site.item.value
+
+
+class Trials:
+    """`fine` are inputs on which `subject` has no fault. `tick` is called after every op, and may raise."""
+
+    def __init__(self, subject: Subject, fine: Sequence[Feeds], tick: Callable[[], None]) -> None:
+        self.subject, self.fine, self.tick = subject, fine, tick
+        used = {known.dtype for scope in subject.checked.analyses[0].scopes for known in scope.facts.values()}
+        self.narrow = max((used | {subject.half}) & HALVES, default=0)
+        self._references: dict[int, tuple[Feeds, Reference | None]] = {}
+        self._failures = 0
+
+    def working(self, fault: Fault) -> Iterator[Fix]:
+        """Of each kind of fix, the first form that works."""
+        for forms in candidates(self.subject, fault, self.tick):
+            self._failures = 0
+            yield from islice((fix for fix in forms if self._tried(self.subject, fix, [fault])), 1)
+
+    def mended(self, fault: Fault) -> Mended | None:
+        """The graph after the best fix that works."""
+        for forms in candidates(self.subject, fault, self.tick):
+            self._failures = 0
+            if found := next(filter(None, (self._tried(self.subject, fix, [fault]) for fix in forms)), None):
+                return found
+        return None
+
+    def _tried(self, subject: Subject, fix: Fix, chain: list[Fault]) -> Mended | None:
+        """`chain` holds the finding's fault, then those that showed behind it. The fix is for the last."""
+        edits = subject.checked.edits(fix) if self._failures < _FAILURES else None
+        if not edits:
+            return None
+        try:
+            mended = self._followed(subject.edited(apply_edits(subject.source.text, edits)), chain)
+        except NanlintError:
+            mended = None  # it is not well formed, or does not run
+        self._failures += mended is None
+        step = Applied(chain[-1].birth.site.item.value, fix.title)
+        return mended and mended._replace(steps=(step, *mended.steps))
+
+    def _followed(self, fixed: Subject, chain: list[Fault]) -> Mended | None:
+        feeds = chain[0].feeds
+        later = next(fixed.judge(self.tick).faults(feeds), None)
+        if later is None:
+            return Mended(fixed, ()) if self._is_right(fixed, chain[0], others_remain=False) else None
+        if _culprit(later) in map(_culprit, chain) or len(chain) > _CHAIN:
+            return None
+        for forms in () if fixed.hides(later.birth.site) else candidates(fixed, later, self.tick):
+            for fix in forms:
+                if mended := self._tried(fixed, fix, [*chain, later]):
+                    return mended
+        # A fault that has no fix need not hold back the fix of one beside it.
+        known = [_culprit(fault) for fault in self.subject.judge(self.tick).faults(feeds)]
+        left = [_culprit(fault) for fault in fixed.judge(self.tick).faults(feeds)]
+        is_apart = all(each in known and each not in map(_culprit, chain) for each in left)
+        return Mended(fixed, ()) if is_apart and self._is_right(fixed, chain[0], others_remain=True) else None
+
+    def _is_right(self, fixed: Subject, fault: Fault, others_remain: bool) -> bool:
+        engine, reference = fixed.judge(self.tick).engine, self._reference(fault.feeds)
+        if not reference or not is_mended(
+            self._run(engine, fixed, fault.feeds), reference, fault, others_remain
+        ):
+            return False
+        references = ((feeds, self._reference(feeds)) for feeds in self.fine)
+        return all(
+            is_unharmed(self._run(engine, fixed, feeds), known) for feeds, known in references if known
+        )
+
+    def _reference(self, feeds: Feeds) -> Reference | None:
+        if id(feeds) not in self._references:
+            subject, single = self.subject, NumpyEngine(dict.fromkeys(HALVES, dtypes.FLOAT))
+            try:
+                own = self._run(subject.judge(self.tick).engine, subject, feeds)
+                exact = self._run(NumpyEngine(WIDE), subject, feeds)
+                found = Reference(
+                    own, exact, self._run(single, subject, feeds) if self.narrow else own, self.narrow
+                )
+            except RunError:
+                found = None  # without a float64 run nothing is shown
+            self._references[id(feeds)] = feeds, found
+        return self._references[id(feeds)][1]
+
+    def _run(self, engine: NumpyEngine, subject: Subject, feeds: Feeds) -> list[Any]:
+        return watched_run(engine, subject.side.model, feeds, lambda _: self.tick())
