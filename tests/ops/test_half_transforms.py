@@ -44,3 +44,17 @@ def test_it_passes_onnx_and_loads_wherever_the_original_does(entry):
             # onnxruntime checks the types, but has few kernels for bfloat16.
             with suppress(NoRuntimeKernel):
                 onnxruntime.InferenceSession(brain.SerializeToString(), options, enable_fallback=0)
+
+
+@pytest.mark.parametrize(
+    ("key", "op"),
+    [
+        ("int64", "CastMap"),
+        ("int64", "DictVectorizer<int64_vocabulary = [0, 1]>"),
+        ("string", 'DictVectorizer<string_vocabulary = ["a", "b"]>'),
+    ],
+)
+def test_a_tensor_made_from_a_map_is_cast(key, op):
+    text = f"""<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 1]>
+        g (map({key}, float) m, float x) => (float[1,2] y) {{ t = ai.onnx.ml.{op}(m) y = Mul(t, x) }}"""
+    assert runtime_for(to_proto(apply("f16", ONNX_TEXT.parse(text).models[0]).model))
