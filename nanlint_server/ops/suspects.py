@@ -32,12 +32,6 @@ class Rounds(NamedTuple):
     width: float  # of the range of those numbers, or of their narrowest part if the op joins several
 
 
-class JoinsNarrowPart(NamedTuple):
-    """Floats are put side by side, and the range of one part is narrower than that of the whole."""
-
-    width: float  # of the narrowest part that is more than one value
-
-
 class ClippedBias(NamedTuple):
     """The int32 constant in a slot is at its type's limit. The product of `scales` is its step."""
 
@@ -57,4 +51,4 @@ class Widens(NamedTuple):
     dtype: int
 
 
-Suspect = RoundsIntegers | Widens | SpannedAxes | BadScale | Rounds | JoinsNarrowPart | ClippedBias
+Suspect = RoundsIntegers | Widens | SpannedAxes | BadScale | Rounds | ClippedBias

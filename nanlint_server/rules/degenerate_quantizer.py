@@ -32,7 +32,7 @@ from nanlint_server.rules.births import cases
 from nanlint_server.rules.describe import index_text, number_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.lineage import DEPTH, Made, elements, suspects
-from nanlint_server.rules.quantized_parts import Crushed, crushed_by, is_within_step
+from nanlint_server.rules.quantized_parts import Crushed, crushed_by, is_within_step, narrowest_part
 from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
 
@@ -182,7 +182,11 @@ def _faults(review: Review) -> Iterator[tuple[Made, _Fault | None]]:
         writer = _writer(op.operand(event.operand.data)) if event.operand and not event.written else None
         if (writer, op.operand(event.slot).fact) not in written:
             yield op, _bad_scale(review, op, event, errors)
-    yield from ((op, _wide_step(review, op, rounds)) for op, rounds in suspects(review, Rounds))
+    # Most graphs have no range that is narrower than a step, and so need no search.
+    if widths := [rounds.width for _, _, _, rounds in review.events(Rounds)]:
+        narrowest = min(*widths, *map(narrowest_part, review.analysis.scopes))
+        wide = suspects(review, Rounds, lambda rounds: rounds.step > narrowest)
+        yield from ((op, _wide_step(review, op, rounds)) for op, rounds in wide)
     yield from ((op, _clipped_bias(review, op, bias)) for op, bias in suspects(review, ClippedBias))
 
 

@@ -1,6 +1,6 @@
 """Follows a value back to the statement that makes it, into and out of functions and subgraphs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
@@ -16,7 +16,6 @@ from nanlint_server.rules.review import E, Review, shown
 
 # The most statements that are followed back from one value. It also ends a cycle in a broken graph.
 DEPTH = 64
-_NEARBY = 8
 
 
 class Made(NamedTuple):
@@ -62,19 +61,16 @@ class Made(NamedTuple):
         return found if isinstance(found, Tensor) else None
 
     def operand(self, slot: int) -> "Made":
-        nodes, inputs = self.scope.graph.nodes, self.node.inputs
-        name = inputs[slot] if slot < len(inputs) else ""
-        # Most operands are made just above, which spares a healthy graph the index of all its values.
-        for position in range(self.position - 1, max(self.position - _NEARBY, -1), -1):
-            if name and name in nodes[position].outputs and not nodes[position].domain:
-                return Made(self.scope, name, position)
-        return made(self.scope, name)
+        inputs = self.node.inputs
+        return made(self.scope, inputs[slot] if slot < len(inputs) else "")
 
 
-def suspects(review: Review, kind: type[E]) -> Iterator[tuple[Made, E]]:
+def suspects(
+    review: Review, kind: type[E], wanted: Callable[[E], bool] = lambda event: True
+) -> Iterator[tuple[Made, E]]:
     """The events of one kind, each with its node's first result. Branches that never run are left out."""
     for scope, _, index, event in review.events(kind):
-        if scope.taken:
+        if scope.taken and wanted(event):
             yield Made(scope, scope.graph.nodes[index].outputs[0], index), event
 
 

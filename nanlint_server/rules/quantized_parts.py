@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.bounds import Bounds, magnitude
 from nanlint_server.ir import dtypes
-from nanlint_server.ops.common.quantizers import real_bounds
+from nanlint_server.ops.common.quantizers import narrowest, real_bounds
 from nanlint_server.ops.entry import Entry
 from nanlint_server.ops.hazards import divided_scale
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.lineage import DEPTH, Made
 
 # Bounds leave room for rounding, so those of one value may be this far apart, relative to it.
@@ -32,6 +34,18 @@ class _Held(NamedTuple):
 def is_within_step(bounds: Bounds, step: float) -> bool:
     width = bounds.high - bounds.low
     return _LEAST_WIDTH < width < step and width > magnitude(bounds) * _ROUNDING
+
+
+def narrowest_part(scope: Scope) -> float:
+    """The least width among the ranges of the floats that a graph joins."""
+    nodes = scope.graph.nodes
+    entries = (
+        (node.op, entry_of(node)) for node in {(node.domain, node.op): node for node in nodes}.values()
+    )
+    joining = {op for op, entry in entries if entry.move and entry.move.joins}
+    steps = {step for node, step in zip(nodes, scope.steps, strict=True) if node.op in joining}
+    parts = (part for step in steps for part in step.operands)
+    return narrowest(part.bounds for part in parts if part.dtype in dtypes.ARITHMETIC_FLOATS)
 
 
 def _plain(value: Made) -> _Held:

@@ -135,6 +135,19 @@ def test_a_filter_of_a_convolution():
     assert not found(text(1))
 
 
+def test_the_weights_of_a_fused_attention():
+    def text(scale):
+        constants = (
+            f"uint8[2,6] w = {numbers(range(12))}, float[6] b = {numbers([0] * 6)}, float s = {{{scale}}}"
+        )
+        body = "y = com.microsoft.QAttention<num_heads = 1>(x, w, b, one, s)"
+        return graph("uint8[1,2,2] x", f"{constants}, {ONES}", body)
+
+    x = np.array([[[1, 2], [3, 0]]], np.uint8)
+    assert [run(text(scale), x=x).any() for scale in (0, 0.1)] == [False, True]
+    assert found(text(0)) and not found(text(0.1))
+
+
 def test_a_bias_with_a_scale_for_each_number_is_erased_unless_it_is_0():
     text = graph("", "int32[2] b = {7, BIAS}, float[2] s = {1, 0}", "y = DequantizeLinear<axis = 0>(b, s)")
     assert found(text.replace("BIAS", "5")) and not found(text.replace("BIAS", "0"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from nanlint_server import limits
-from nanlint_server.facts.bounds import Bounds, add, finite_of, has_zero, hull, magnitude, multiply, negated
+from nanlint_server.facts.bounds import Bounds, add, finite_of, has_zero, magnitude, multiply, negated
 from nanlint_server.facts.constants import comparable
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dims, dtypes
@@ -15,7 +15,7 @@ from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.entry import Scaled
 from nanlint_server.ops.hazards import divided_scale
 from nanlint_server.ops.op_context import OpContext
-from nanlint_server.ops.suspects import BadScale, ClippedBias, JoinsNarrowPart, Rounds, Suspect
+from nanlint_server.ops.suspects import BadScale, ClippedBias, Rounds, Suspect
 
 # The last float32 below 2^31, where a quantiser that clips in floats stops.
 INT32_LIMIT = 2**31 - 128
@@ -42,16 +42,9 @@ def _may_be_bad(op: OpContext, scale: Fact) -> bool:
     return is_large and scale.bounds != finite_of(op.environment.effective(scale.dtype))
 
 
-def _narrowest(ranges: Iterable[Bounds]) -> float:
+def narrowest(ranges: Iterable[Bounds]) -> float:
+    """The least width among the ranges that hold more than one value."""
     return min((high - low for low, high, _ in ranges if low < high), default=math.inf)
-
-
-def narrow_part(op: OpContext) -> Iterator[JoinsNarrowPart]:
-    """For an op that joins its operands. One step of a later quantiser has to suit them all."""
-    if op.dtypes[0] in dtypes.ARITHMETIC_FLOATS:
-        ranges = [part.bounds for part in op.operands]
-        if (width := _narrowest(ranges)) < _narrowest([hull(ranges)]):
-            yield JoinsNarrowPart(width)
 
 
 def quantizer_suspects(op: OpContext) -> Iterator[Suspect]:
@@ -72,7 +65,7 @@ def quantizer_suspects(op: OpContext) -> Iterator[Suspect]:
             ranges = [
                 real_bounds(op, each) if quantization.joins else op[each.data].bounds for each in operands
             ]
-            width = _narrowest([quantization.result_range] if quantization.result_range else ranges)
+            width = narrowest([quantization.result_range] if quantization.result_range else ranges)
             yield Rounds(written, rounded, op[written].bounds.high, width)
     bias = None if quantization.bias is None else op[quantization.bias]
     if bias and bias.dtype == dtypes.INT32 and bias.is_constant and magnitude(bias.bounds) >= INT32_LIMIT:
