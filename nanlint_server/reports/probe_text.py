@@ -62,13 +62,14 @@ def probe_report(result: ProbeResult) -> str:
 def _fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
     if not result.fixing:
         if any(finding.fixes for finding in result.findings):
-            yield "Each fix was run on its witness; `--fix` applies them."
+            yield "Each fix that is shown was run on its witness; `--fix` applies them."
         return
     if result.applied:
         verb = "Would fix" if result.fixing == "diff" else "Fixed"
         yield f"{verb} {counted(len(result.applied), 'fault')}, each run on its witness against float64:"
     for value, title in result.applied[:_FINDINGS_IN_FULL]:
-        yield from wrapped(f"`{value}`: {title.removesuffix(CHANGES)}", width, 2)
+        place = f", for `{value}`" * (f"`{value}`" not in title)
+        yield from wrapped(title.removesuffix(CHANGES) + place, width, 2)
     if len(result.applied) > _FINDINGS_IN_FULL:
         yield f"  and {len(result.applied) - _FINDINGS_IN_FULL:,} more"
     if result.findings:

@@ -79,6 +79,7 @@ class _Widener:
         self.outputs = {value.name for value in scope.graph.outputs}
         self.notes = type_notes(scope)
         self.wide: dict[str, str] = {}  # where to read each value in float32
+        self.changed: set[str] = set()  # the values that have another type now, or are gone
         self.steps: list[tuple[Site, Repair]] = []
         self.before: list[Converted] = []  # for the statement at hand
         self.names: dict[str, str] = {}
@@ -174,6 +175,7 @@ class _Widener:
         if name in self.notes:
             self.steps.append((self.notes[name], Retype(dtypes.FLOAT)))
         self.wide[name] = name
+        self.changed.add(name)
         return name
 
     def taken(self) -> tuple[Converted, ...]:
@@ -207,7 +209,7 @@ class _Widener:
         else:
             self.twin(name, Converted(self.fresh(f"{name}_wide"), source, dtypes.FLOAT))
         if self.is_half(name) and self.is_read_outside(name):
-            if self.wide.keys().isdisjoint(node.inputs):
+            if self.changed.isdisjoint(node.inputs):
                 self.steps.append((site, Rewire(self.taken(), {}, 0)))
             else:
                 narrowed = Converted(name, source, self.narrow, self.like)
@@ -217,6 +219,7 @@ class _Widener:
 
     def bypass(self, site: Site, name: str, source: str) -> None:
         """Removes a cast. Its readers outside the region read its float32 source."""
+        self.changed.add(name)
         outside = sorted(set(self.scope.readers.get(name, ())) - self.members)
         if name in self.outputs or any(self.nodes[index].attributes.graphs for index in outside):
             self.steps.append((site, Convert((*self.taken(), Converted(name, source, 0)))))

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
-from nanlint_server.facts.bounds import has_zero
+from nanlint_server.facts.bounds import has_zero, magnitude
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
 from nanlint_server.ir.repairs import ClampOperand, Operand, Rewrite
 from nanlint_server.ops.entry import Entry, Role
+from nanlint_server.ops.events import Birth
 from nanlint_server.ops.hazards import (
     Growth,
     Hazard,
@@ -33,6 +34,7 @@ from nanlint_server.ops.rewrites import away_from_zero
 from nanlint_server.ops.schemas import lookup
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import CHANGES, Fix
+from nanlint_server.rules.guards import protected_op
 from nanlint_server.rules.keep_wide import keep_wide
 from nanlint_server.rules.masks import finite_mask, masks_behind
 from nanlint_server.rules.provenance import trail
@@ -141,14 +143,14 @@ def remedy(scope: Scope, index: int) -> Remedy:
     return hint, (*stable, *kept, *others)
 
 
-def options(scope: Scope, index: int, floor: float = 0) -> Options:
-    """`floor` takes the place of the usual one in guards."""
+def options(scope: Scope, index: int, floor: float = 0, meets_inf: bool = True) -> Options:
+    """`floor` takes the place of the usual one in guards. A run knows whether the op really `meets_inf`."""
     culprit = _Culprit(scope, index, floor)
     node, op = culprit.node, culprit.op
     if not node.inputs or not node.outputs:
         return Options()
     is_function = op.entry.elementwise and len(node.inputs) == 1 and not op.entry.casts
-    if not is_function and (found := _finite_mask(culprit)):
+    if meets_inf and not is_function and (found := _finite_mask(culprit)):
         return Options(found[0], others=found[1])
     hazard = next((each for each in hazards_of(op) if _is_in_reach(each, op)), Overflow())
     overflows = isinstance(hazard, Overflow | Growth | Narrowing)
@@ -224,14 +226,9 @@ def _into_domain(culprit: _Culprit, domain: LimitedDomain) -> Remedy:
 
 
 def _zero_meets_a_pole(culprit: _Culprit) -> bool:
-    """Whether the op has a pole itself, or its result is divided by."""
-    result = culprit.node.outputs[0]
-    return any(
-        isinstance(hazard, Pole)
-        and (each is culprit or each.node.inputs[hazard.operand : hazard.operand + 1] == (result,))
-        for each in (culprit, *culprit.readers(result))
-        for hazard in hazards_of(each.op)
-    )
+    """Whether the op has a pole itself, or its result goes to an op that cannot take 0."""
+    has_pole = any(isinstance(hazard, Pole) for hazard in hazards_of(culprit.op))
+    return has_pole or protected_op(culprit.scope, culprit.result) is not None
 
 
 def _mask_hint(entry: Entry, hides: bool) -> str:
@@ -246,6 +243,10 @@ def _mask_hint(entry: Entry, hides: bool) -> str:
 
 def _finite_mask(culprit: _Culprit) -> Remedy | None:
     """For an op that turns an intended Inf into NaN."""
+    events = culprit.scope.steps[culprit.position].events
+    # An op that fails by itself may also get the Inf of a mask far above it.
+    if any(isinstance(event, Birth) and not event.replaces for event in events):
+        return None
     for name in culprit.node.inputs:
         for taint in culprit.scope.fact(name).taints:
             if taint.origin.intended and (places := list(trail(culprit.scope, name, taint.origin))):
@@ -263,6 +264,13 @@ def _finite_mask(culprit: _Culprit) -> Remedy | None:
 def _divisor(culprit: _Culprit, pole: Pole) -> Remedy:
     node, index = culprit.node, pole.operand
     name, bounds, floor = node.inputs[index], culprit.operand(index).bounds, culprit.floor
+    # The quotient must fit too, or the guard would only turn a fault that is reported into one that is not.
+    if (
+        index
+        and not culprit.chosen_floor
+        and (least := 2 * magnitude(culprit.operand(0).bounds) / culprit.largest) < 1
+    ):
+        floor = max(floor, 10.0 ** math.ceil(math.log10(least or floor)))
     hint, fixes = (
         pole.hint or f"keep {shown(culprit.scope, name)} away from 0: give it a small floor",
         culprit.clamp(index, floor),

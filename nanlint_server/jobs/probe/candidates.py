@@ -1,20 +1,20 @@
 """The fixes that might mend a fault, the best first. None is offered before it has been run."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
 from nanlint_server.analysis.result import Scope
-from nanlint_server.engines.base import Feeds, RunError, is_float, output_names
+from nanlint_server.engines.base import Feeds, RunError, Step, is_float
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.facts.constants import known_fact
 from nanlint_server.facts.fact import Fact, fact
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Node, Site
-from nanlint_server.jobs.probe.judge import Fault
+from nanlint_server.ir.graph import Model, Node, Site
+from nanlint_server.jobs.probe.judge import Fault, watched_run
 from nanlint_server.jobs.probe.origins import WIDE, SeenBirth
-from nanlint_server.jobs.probe.risks import ScopePath
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Pole, failing_at_zero, hazard_in
@@ -56,7 +56,7 @@ def _options(subject: Subject, birth: SeenBirth, floor: float = 0) -> Options:
             return Options("give it a finite value, or drop it before it reaches an output", others=masks)
         return Options("no value can be made up for it: look at the training or conversion that wrote it")
     scope = subject.scopes.get(birth.place[0]) if birth.place else None
-    return options(scope, birth.place[1], floor) if scope and birth.place else Options()
+    return options(scope, birth.place[1], floor, bool(birth.cause)) if scope and birth.place else Options()
 
 
 def hint_for(subject: Subject, birth: SeenBirth) -> str:
@@ -70,13 +70,12 @@ def hint_for(subject: Subject, birth: SeenBirth) -> str:
     return found.hint
 
 
-def candidates(subject: Subject, fault: Fault, tick: Callable[[], None]) -> Iterator[list[Fix]]:
+def candidates(subject: Subject, fault: Fault, peaks: Peaks) -> Iterator[list[Fix]]:
     """Each list holds the forms of one kind of fix, of which one is enough."""
     birth = fault.birth
     found = _options(subject, birth)
     source = _defining(subject, birth.cause.sites()[0]) if birth.cause else None
     yield list(found.stable)
-    peaks = _peaks(subject, fault.feeds, tick)
     if source:
         yield _regions(source[0], source[1].item.value, peaks) if subject.half else []
         yield list(finite_mask(*source))
@@ -158,23 +157,25 @@ def _given(region: Region) -> Callable[[], Region]:
     return lambda: region
 
 
-def _peaks(subject: Subject, feeds: Feeds, tick: Callable[[], None]) -> Peaks:
-    """The magnitudes in a float64 run, which is made when one is first asked for."""
-    paths = {scope: path for path, scope in subject.scopes.items()}
+def peaks_of(model: Model, feeds: Feeds, tick: Callable[[], None]) -> Peaks:
+    """The magnitudes in a float64 run, which is made when one is first asked for.
+
+    They go by name, so they still hold for the graph after a fix.
+    """
 
     @cache
-    def measured() -> dict[tuple[ScopePath, str], float]:
-        found: dict[tuple[ScopePath, str], float] = {}
-        model = subject.side.model
-        try:
-            for step in NumpyEngine(WIDE).trace(model, feeds, nested=True, only=output_names(model.graph)):
-                tick()
-                for name, result in zip(step.node.outputs, step.results, strict=True):
-                    if is_float(result):
-                        key, sizes = (step.place[0], name), abs(result)
-                        found[key] = float(np.max(sizes, initial=found.get(key, 0), where=np.isfinite(sizes)))
-        except RunError:
-            return {}
+    def measured() -> dict[tuple[str, str], float]:
+        found: dict[tuple[str, str], float] = {}
+
+        def see(step: Step) -> None:
+            tick()
+            for name, result in zip(step.node.outputs, step.results, strict=True):
+                if is_float(result):
+                    key, sizes = (step.frame.graph.name, name), abs(result)
+                    found[key] = float(np.max(sizes, initial=found.get(key, 0), where=np.isfinite(sizes)))
+
+        with suppress(RunError):
+            watched_run(NumpyEngine(WIDE), model, feeds, see)
         return found
 
-    return lambda scope, name: measured().get((paths[scope], name))
+    return lambda scope, name: measured().get((scope.graph.name, name))

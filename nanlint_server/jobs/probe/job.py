@@ -281,7 +281,7 @@ class ProbeJob:
         if precision := self.subject.precision:
             yield f"every float32 was run as {precision}" + ", but for what is kept" * bool(self.subject.kept)
         if self.untried:
-            yield f"no time was left to run fixes for {counted(self.untried, 'finding')}; `--fix` takes it"
+            yield f"no time was left to run fixes for {counted(self.untried, 'finding')}; raise `--budget`"
         if found and self.source.binary:
             yield "for fixes, convert the binary first: `nanlint convert IN.onnx OUT.onnxtxt`"
         if names := self.stand_ins.names:

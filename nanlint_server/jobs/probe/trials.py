@@ -1,7 +1,7 @@
 """Runs a fix before it is offered: on the witness, and on inputs that were fine."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
 from typing import Any, NamedTuple
 
 from nanlint_server.engines.base import Feeds, RunError
@@ -10,13 +10,13 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.jobs.probe.agreement import Reference, is_mended, is_unharmed
-from nanlint_server.jobs.probe.candidates import candidates
+from nanlint_server.jobs.probe.candidates import candidates, peaks_of
 from nanlint_server.jobs.probe.judge import Fault, watched_run
 from nanlint_server.jobs.probe.origins import WIDE
 from nanlint_server.jobs.probe.result import Applied
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.rules.findings import Fix
-from nanlint_server.rules.wide_regions import HALVES
+from nanlint_server.rules.wide_regions import HALVES, Peaks
 
 # For one finding: the fixes that may fail, and the faults that may hide behind it.
 _FAILURES = 24
@@ -33,7 +33,13 @@ class Mended(NamedTuple):
 def _culprit(fault: Fault) -> tuple[object, str]:
     """The same after an edit, which moves statements."""
     place = fault.birth.place
-    return [label for _, label in place[0]] if place else [], fault.birth.site.item.value
+    return tuple(label for _, label in place[0]) if place else (), fault.birth.site.item.value
+
+
+def _change(subject: Subject, fix: Fix, fault: Fault) -> object:
+    """A fix on one input, wherever other fixes have moved its statements."""
+    text, edits = subject.source.text, subject.checked.edits(fix) or ()
+    return id(fault.feeds), _culprit(fault), tuple((text[slice(*span)], new) for span, new in edits)
 
 
 class Trials:
@@ -44,17 +50,22 @@ class Trials:
         used = {known.dtype for scope in subject.checked.analyses[0].scopes for known in scope.facts.values()}
         self.narrow = max((used | {subject.half}) & HALVES, default=0)
         self._references: dict[int, tuple[Feeds, Reference | None]] = {}
+        self._measured: dict[int, Peaks] = {}
+        self._worked: set[object] = set()
         self._failures = 0
 
     def working(self, fault: Fault) -> Iterator[Fix]:
         """Of each kind of fix, the first form that works."""
-        for forms in candidates(self.subject, fault, self.tick):
+        for forms in candidates(self.subject, fault, self._peaks(fault.feeds)):
             self._failures = 0
-            yield from islice((fix for fix in forms if self._tried(self.subject, fix, [fault])), 1)
+            # Layers repeat a fault, and the fixes of all were run with the first one's.
+            known = (fix for fix in forms if _change(self.subject, fix, fault) in self._worked)
+            tried = (fix for fix in forms if self._tried(self.subject, fix, [fault]))
+            yield from itertools.islice(itertools.chain(known, tried), 1)
 
     def mended(self, fault: Fault) -> Mended | None:
         """The graph after the best fix that works."""
-        for forms in candidates(self.subject, fault, self.tick):
+        for forms in candidates(self.subject, fault, self._peaks(fault.feeds)):
             self._failures = 0
             if found := next(filter(None, (self._tried(self.subject, fix, [fault]) for fix in forms)), None):
                 return found
@@ -70,6 +81,7 @@ class Trials:
         except NanlintError:
             mended = None  # it is not well formed, or does not run
         self._failures += mended is None
+        self._worked.update([_change(subject, fix, chain[-1])] if mended else ())
         step = Applied(chain[-1].birth.site.item.value, fix.title)
         return mended and mended._replace(steps=(step, *mended.steps))
 
@@ -80,7 +92,7 @@ class Trials:
             return Mended(fixed, ()) if self._is_right(fixed, chain[0], others_remain=False) else None
         if _culprit(later) in map(_culprit, chain) or len(chain) > _CHAIN:
             return None
-        for forms in () if fixed.hides(later.birth.site) else candidates(fixed, later, self.tick):
+        for forms in () if fixed.hides(later.birth.site) else candidates(fixed, later, self._peaks(feeds)):
             for fix in forms:
                 if mended := self._tried(fixed, fix, [*chain, later]):
                     return mended
@@ -100,6 +112,9 @@ class Trials:
         return all(
             is_unharmed(self._run(engine, fixed, feeds), known) for feeds, known in references if known
         )
+
+    def _peaks(self, feeds: Feeds) -> Peaks:
+        return self._measured.setdefault(id(feeds), peaks_of(self.subject.side.model, feeds, self.tick))
 
     def _reference(self, feeds: Feeds) -> Reference | None:
         if id(feeds) not in self._references:
