@@ -70,9 +70,6 @@ class Growth(NamedTuple):
 class Overflow(NamedTuple):
     """The result can be too large for its type."""
 
-    # An operand and a magnitude below which it cannot, given the type's largest value.
-    limit: Callable[[OpContext, float], tuple[int, float] | None] | None = None
-
 
 class Narrowing(NamedTuple):
     """A conversion to a type that ends sooner than the operand's."""

@@ -8,9 +8,10 @@ A branch that is proven never to run is not held to the shapes around it.
 
 A stale declaration is a warning where onnxruntime runs the model: a wrong shape, and also a wrong element
 type on a `Constant` or in a function. The inferred type is used from there on, and later declarations that
-repeat the mistake share the warning. The fix rewrites them; for an output of the model it is only offered,
-since the graph may be what is wrong. onnxruntime refuses a wrong rank on an output of a `Scan`'s body, and
-any wrong declaration in a subgraph of a function, so those are errors.
+repeat the mistake share the warning. The fix rewrites them. onnxruntime refuses a wrong rank on an output
+of a `Scan`'s body, and any wrong declaration in a subgraph of a function, so those are errors. So is a
+wrong declaration on an output of the model, which callers rely on. Its fix is only offered, since the graph
+may be what is wrong.
 """
 
 from collections.abc import Iterator
@@ -26,13 +27,15 @@ from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
 from nanlint_server.words import counted
 
+_TOLERATED = "onnxruntime goes by what it infers, but ONNX's checker refuses the model"
+
 
 def check(review: Review) -> Iterator[Finding]:
     yield from all_refused(review, RULE.name)
     if review.events(Tolerated):
         for _, in_scope in groupby(stale_declarations(review.analysis), lambda stale: stale.scope):
             for first, *echoes in _chains(list(in_scope)):
-                yield _warning(review, first, echoes)
+                yield _finding(review, first, echoes)
 
 
 def _mistakes(stale: Stale) -> set[object]:
@@ -68,7 +71,7 @@ def _chains(found: list[Stale]) -> list[list[Stale]]:
     return chains
 
 
-def _warning(review: Review, first: Stale, echoes: list[Stale]) -> Finding:
+def _finding(review: Review, first: Stale, echoes: list[Stale]) -> Finding:
     finding = refused(review, first.scope, first.site, first.position, first.refusal)
     more = f"; {counted(len(echoes), 'later declaration')} with the same mistake" if echoes else ""
     is_output = any(site.item in review.analysis.model.graph.outputs for site, _ in first.corrections)
@@ -85,9 +88,9 @@ def _warning(review: Review, first: Stale, echoes: list[Stale]) -> Finding:
         title = f"Correct the {len(edits)} declarations" if echoes else f"Declare it as `{edits[0].text}`"
         fixes = (Fix(title, "guess" if is_output else "safe", None, joined(review.parsed.text, edits)),)
     return finding._replace(
-        severity="warning",
+        severity="error" if is_output else "warning",
         message=finding.message + more,
-        hint="onnxruntime goes by what it infers, but ONNX's checker refuses the model",
+        hint="callers rely on it: correct the declaration, or the graph" if is_output else _TOLERATED,
         group="a stale declaration",
         fixes=fixes,
     )

@@ -123,6 +123,7 @@ TWO_FAULTS = "g (float[2] x) => (float[2] y, float[2] z) <float k = {0}> {\n y =
 
 
 def test_a_bug_in_one_op_costs_that_node_and_is_logged_once(monkeypatch, caplog):
+    monkeypatch.setattr("nanlint_server.internal_errors._logged", set())
     monkeypatch.setattr(find_entry("", "Tanh", 21), "shape", broken)
     reports = [lint(TWO_FAULTS), lint(TWO_FAULTS)]
     assert [(f.rule, f.value) for f in reports[1].findings] == [

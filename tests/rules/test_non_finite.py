@@ -278,12 +278,9 @@ def test_a_guard_that_vanishes(changes, warns):
         "k = Constant<value_floats = [-2.0, 0.0, 1.0, 3.0]>(); y = Div(x, k)",
         "k = Constant<value_float = 0.0>(); y = Reciprocal(k)",
         "k = Constant<value_float = -1.0>(); y = Sqrt(k)",
-        "k = Constant<value_float = 100.0>(); y = Exp(k)",
         "k = Constant<value_float = -1.0>(); h = Constant<value_float = 0.5>(); y = Pow(k, h)",
         "k = Constant<value_float = 2.0>(); y = Acos(k)",
         "k = Constant<value_float = 1e9>(); h = Cast<to = 10>(k); y = Cast<to = 1>(h)",
-        "k = Constant<value_floats = [1.0, nan, inf, 0.0]>(); y = Add(x, k)",
-        "s = Shape(x); y = ConstantOfShape<value = float[1] {-inf}>(s)",
     ],
 )
 def test_the_fix_clears_the_error(body):
@@ -291,3 +288,18 @@ def test_the_fix_clears_the_error(body):
     (finding,) = report.findings
     assert finding.severity == "error" and line_of(report, finding) > 1
     assert [f.message for f in lint(fixed(report, finding)).findings] == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k = Constant<value_float = 100.0>(); y = Exp(k)",
+        "k = Constant<value_floats = [1.0, nan, inf, 0.0]>(); y = Add(x, k)",
+        "s = Shape(x); y = ConstantOfShape<value = float[1] {-inf}>(s)",
+    ],
+)
+def test_no_value_is_made_up_and_no_overflow_is_clamped(body):
+    (finding,) = lint(
+        "g (float[4] x) => (float[4] out) {\n" + body.replace("; ", "\n") + "\nout = Add(x, y)\n}"
+    ).findings
+    assert (finding.severity, finding.fixes) == ("error", ()) and finding.hint

@@ -47,6 +47,8 @@ PLACES = {
     "function's output": CALL + "(x, c) => (T y) { y = Neg(x) }",
     "function's branch": CALL + "(x, c) => (y) " + branch("(float[2,3] p) <T t> { t = Relu(x) p = Neg(t) }"),
 }
+# The model's interface is held to more than onnxruntime asks.
+MODEL_OUTPUTS = ("output", "input as output", "constant as output")
 
 
 def runs(text):
@@ -63,7 +65,7 @@ def test_the_severity_follows_onnxruntime(place, wrong, tmp_path):
     text = HEAD + PLACES[place].replace("T ", f"{wrong} ")
     report = lint(text)
     (finding,) = report.findings
-    assert finding.severity == ("warning" if runs(text) else "error")
+    assert finding.severity == ("warning" if runs(text) and place not in MODEL_OUTPUTS else "error")
     if finding.severity == "warning":
         assert finding.rule == "shape-mismatch"
         assert lint(fixed(report, finding)).findings == []

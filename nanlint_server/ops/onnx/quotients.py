@@ -210,11 +210,6 @@ def _by_negative_base(op: OpContext) -> Array | None:
     return np.where(np.isfinite(exponent) & (np.floor(exponent) != exponent), NAN, FINITE)
 
 
-def _largest_base(op: OpContext, largest: float) -> tuple[int, float] | None:
-    exponent = op[1].bounds
-    return (0, (largest / 2) ** (1 / exponent.high)) if exponent.low >= 1 else None
-
-
 _POW = define(
     "Pow",
     like=BROADCASTING,
@@ -236,7 +231,7 @@ _POW = define(
             when=_exponent_is_fractional,
             doomed=_by_negative_base,
         ),
-        Overflow(_largest_base),
+        Overflow(),
     ],
     float_sizes=True,
     zeros=lambda op, shape: keeps_zeros(op, shape) if op[1].bounds.low > 0 else None,

@@ -1,7 +1,5 @@
 """Elementwise sums, differences and products."""
 
-import math
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -12,7 +10,6 @@ from nanlint_server.facts.bounds import (
     add,
     divide,
     hull,
-    magnitude,
     multiply,
     negated,
     point,
@@ -52,23 +49,6 @@ def _sum(call: KernelCall, *operands: Array) -> Any:
     return reduce(np.add, operands)
 
 
-def _larger_operand_within(room: Callable[[float, float | None], float]) -> Overflow:
-    """`room` takes the type's largest value and the other operand's magnitude, or None if they are one."""
-
-    def limit(op: OpContext, largest: float) -> tuple[int, float]:
-        sizes = [magnitude(known.bounds) for known in op.operands]
-        # A tenth is left for rounding.
-        return sizes.index(max(sizes)), 0.9 * room(largest, None if op.same_operands else min(sizes))
-
-    return Overflow(limit)
-
-
-_SUM_OVERFLOW = _larger_operand_within(
-    lambda largest, other: largest / 2 if other is None else largest - other
-)
-_PRODUCT_OVERFLOW = _larger_operand_within(
-    lambda largest, other: math.sqrt(largest) if other is None else largest / max(other, 1)
-)
 _BINARY = define(like=BROADCASTING, since=7, clean=clean_from_clean, float_sizes=True)
 
 _ADD = define(
@@ -77,7 +57,7 @@ _ADD = define(
     kernel=binary_kernel(np.add),
     bounds=lambda op: add(op[0].bounds, op[1].bounds),
     roles={EVERY: Role.ADDED},
-    hazards=[_SUM_OVERFLOW],
+    hazards=[Overflow()],
     sizes=elementwise_sizes(lambda a, b: a + b),
     zeros=zero_if_all_are,
     gradient=unchanged,
@@ -89,7 +69,7 @@ _SUB = define(
     kernel=binary_kernel(np.subtract),
     bounds=_difference_bounds,
     roles={EVERY: Role.SUBTRACTED},
-    hazards=[_SUM_OVERFLOW],
+    hazards=[Overflow()],
     sizes=elementwise_sizes(lambda a, b: a - b),
     zeros=zero_if_all_are,
     gradient=lambda back: -back.slope if back.slot else back.slope,
@@ -101,7 +81,7 @@ _MUL = define(
     kernel=binary_kernel(np.multiply),
     bounds=lambda op: square(op[0].bounds) if op.same_operands else multiply(op[0].bounds, op[1].bounds),
     roles={EVERY: Role.FACTOR | Role.GAIN},
-    hazards=[_PRODUCT_OVERFLOW],
+    hazards=[Overflow()],
     sizes=elementwise_sizes(lambda a, b: a * b),
     zeros=zero_if_any_is,
     gradient=lambda back: back.slope * back.operands[1 - back.slot],
