@@ -57,7 +57,10 @@ def opsets_for(entry):
 @cache
 def _results(example):
     """The type and shape of each result, by a run of the example's oracle. Some are not tensors."""
-    runs = [example.run(example.feeds(np.random.default_rng(seed))) for seed in range(3)]
+    sets = [example.feeds(np.random.default_rng(seed)) for seed in range(3)]
+    # Random floats are never 0 or equal, which would hide that a size depends on them.
+    sets.append({name: np.zeros_like(x) if x.dtype.kind == "f" else x for name, x in sets[0].items()})
+    runs = list(map(example.run, sets))
     return [
         (
             type_of(arrays[0]),

@@ -36,6 +36,10 @@ def _compare(trial, name, oracles):
     tolerance = 2e-2 if trial.has_half else 1e-3 if name in _ROUNDING else 0
     for feeds, before in trial.runs + trial.ran(trial.drawn.input_sets(empty=True)):
         after = oracles.runtime(feeds)
+        # onnxruntime casts a half op's operands to float32 only if its neighbours need that too.
+        if after is None and "MLFloat16 data type is not supported" in oracles.failure:
+            trial.counts["not judged: transform, for which onnxruntime lacks a kernel"] += 1
+            return
         if after is None and not (tolerance and trial.is_sized_by_data and _has_elements(feeds)):
             trial.fail(f"{name} breaks the graph", oracles.failure, feeds)
             return

@@ -15,6 +15,9 @@ from support.verdicts.protos import bodies_of, copied, graphs_in
 
 # Where, and with it the twin, needs this opset.
 _OPSET = 9
+_READING_SIZES = ("Shape", "Size", "ConstantOfShape")
+# A constant is no runtime data, even if one of these chooses its size or a part of it at run time.
+_MOVING = ("Expand", "Tile", "Reshape", "Slice", "Gather", "Trilu")
 # An operand of these meets every element of the other operands. One of Pad or Concat is only put beside them.
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow", "Sum", "Mean", "MatMul", "Gemm", "Conv")
 
@@ -69,7 +72,7 @@ class Twin:
                 tensor.name = self._fresh()
                 self._born(tensor.name, name)
         for node in graph.node:
-            if node.op_type not in ("Shape", "Size"):
+            if node.op_type not in _READING_SIZES:
                 self._follow(node)
             renamed = {name: self._fresh() for name in node.output if _source_name(name) in self.culprits}
             node.output[:] = [renamed.get(name, name) for name in node.output]
@@ -82,7 +85,7 @@ class Twin:
 
     def _follow(self, node):
         """Notes which results are runtime data, and which constants come from a watched fault."""
-        read = list(node.input)
+        read = list(node.input[:1] if node.op_type in _MOVING else node.input)
         for body in bodies_of(node):
             for formal, given in zip(body.input[::-1], node.input[::-1], strict=False):
                 self.runtime |= {formal.name} if given in self.runtime else set()
