@@ -11,6 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+from support.verdicts.fixes import UNMENDED
 from support.verdicts.tally import Tally, as_file, modelled_ops
 from support.verdicts.workers import outcomes
 
@@ -19,29 +20,37 @@ SAVED_OF_A_KIND = 40
 
 
 def print_counts(title: str, counts: dict[str, int], shares: bool = False) -> None:
-    print(f"\n{title}")
+    print(f"\n{title}" + ": none" * (not counts))
     for name, count in sorted(counts.items()):
         print(f"{count:>9,}  {name}" + f" ({count / sum(counts.values()):.1%})" * shares)
 
 
-def print_tally(tally: Tally) -> None:
-    def under(prefix: str) -> dict[str, int]:
-        return {name.removeprefix(prefix): n for name, n in tally.counts.items() if name.startswith(prefix)}
+def print_seeds(kind: str, seeds: list[int]) -> None:
+    print(f"{len(seeds):>9,}  {kind}: seeds {', '.join(map(str, sorted(set(seeds))[:SHOWN_SEEDS]))}")
 
-    print_counts("Graphs", under("graphs "))
+
+def print_tally(tally: Tally) -> None:
+    print_counts("Graphs", tally.under("graphs "))
     missing = sorted(".".join(filter(None, op)) for op in modelled_ops() - tally.ops)
     print(f"\nOps run: {len(modelled_ops()) - len(missing)} of {len(modelled_ops())}")
     print(f"Not run: {', '.join(missing) or 'none'}")
     print(f"Opsets: {', '.join(map(str, sorted(tally.opsets)))}")
-    print_counts("Claims judged", under("judged: "))
-    print_counts("Claims on graphs with half floats that onnxruntime does not bear out", under("half: "))
-    print_counts("Not judged", under("not judged: "))
-    print_counts("Graphs with a reported fault, after --unsafe-fixes", under("fixed: "), shares=True)
+    print_counts("Claims judged", tally.under("judged: "))
+    print_counts(
+        "Claims on graphs with half floats that onnxruntime does not bear out", tally.under("half: ")
+    )
+    print_counts("Not judged", tally.under("not judged: "))
+    print_counts(
+        "Graphs with a reported fault, after --unsafe-fixes (three seeds in five)",
+        tally.under("fixed: "),
+        shares=True,
+    )
     print(f"{tally.counts['no fix applied']:>9,}  more got no fix")
-    print("\nFalse" if tally.seeds else "\nNothing is false")
-    for kind, seeds in sorted(tally.seeds.items()):
-        listed = ", ".join(map(str, sorted(set(seeds))[:SHOWN_SEEDS]))
-        print(f"{len(seeds):>9,}  {kind}: seeds {listed}")
+    if UNMENDED in tally.seeds:
+        print_seeds(UNMENDED, tally.seeds[UNMENDED])
+    print("\nFalse" if tally.false else "\nNothing is false")
+    for kind, seeds in sorted(tally.false.items()):
+        print_seeds(kind, seeds)
 
 
 def save(tally: Tally, folder: Path, jobs: int) -> None:
@@ -76,7 +85,7 @@ def main() -> int:
     print(f"\n{time.monotonic() - began:.0f} s", flush=True)
     if arguments.save:
         save(tally, arguments.save, arguments.jobs)
-    return int(bool(tally.seeds))
+    return int(bool(tally.false))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 """
 
 import os
+from collections import Counter
 
 import pytest
 from support.generator import catalogue
@@ -23,7 +24,13 @@ def tally():
 
 
 def test_no_verdict_is_false(tally):
-    assert not tally.seeds, "\n".join([str(dict(tally.seeds)), *tally.first.values()])
+    assert not tally.false, "\n".join([str(tally.false), *(tally.first[kind] for kind in tally.false)])
+
+
+def test_most_fixed_graphs_work_and_few_hide_their_fault(tally):
+    ends = Counter(tally.under("fixed: "))
+    assert ends["outputs are finite"] >= 0.7 * ends.total()
+    assert ends["lints clean, but is not finite"] <= 0.12 * ends.total()
 
 
 def test_most_graphs_run_and_give_claims_to_judge(tally):

@@ -63,13 +63,12 @@ def new_input(b, type, shape, ends=None):
     return value
 
 
-def with_other_floats(inputs, feeds, seed):
+def with_other_floats(inputs, feeds, manners):
     """Input sets like this one, in which only the elements of the float inputs differ."""
-    generator, floats = np.random.default_rng(seed), [each for each in inputs if each.value.type in FLOATS]
+    generator, floats = np.random.default_rng(0), [each for each in inputs if each.value.type in FLOATS]
     sizes = {}
     for each in floats:
         sizes |= dict(zip(each.value.shape, feeds[each.value.name].shape, strict=True))
-    manners = ("low", "high", *["any", "mixed"] * 6)
     return [feeds | {x.value.name: x.array(manner, sizes, generator) for x in floats} for manner in manners]
 
 

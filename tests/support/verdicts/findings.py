@@ -9,6 +9,7 @@ from support.verdicts.protos import with_bodies_entered
 
 # What stands in for a NaN or Inf. The large one still works as a mask or a bound.
 ORDINARY, LARGE = 1.5, 1e4
+_MANNERS = ("low", "high", *["any", "mixed"] * 6)
 _FORCED_RUNS = 64
 
 
@@ -103,7 +104,7 @@ def _as_claimed(trial, fault, sets):
         return (found := culprit.run(feeds)) and [spoiled(found[fault.culprit])]
 
     def is_least(feeds):
-        (own,), others = places(feeds), map(places, with_other_floats(trial.drawn.inputs, feeds, 0))
+        (own,), others = places(feeds), map(places, with_other_floats(trial.drawn.inputs, feeds, _MANNERS))
         if fault.count and own.sum() > fault.count:
             return False
         return all(own.shape == other.shape and (own <= other).all() for (other,) in filter(None, others))
@@ -132,12 +133,14 @@ def _showing(trial, culprit, others):
         alone, without = twin.run(feeds, born), twin.run(feeds, born | {culprit: number})
         return alone and without and _added(real, alone, without)
 
+    def is_general(feeds):
+        """An input of exactly 0 may break a division, and a claim takes other runtime values to be finite."""
+        others_like_it = trial.ran(with_other_floats(trial.drawn.inputs, feeds, ["any"] * 6))
+        return any(adds(*run, others, ORDINARY) for run in others_like_it)
+
     for feeds, real in trial.runs:
-        if (
-            not all_finite(real)
-            and adds(feeds, real, others, ORDINARY)
-            and adds(feeds, real, large, ORDINARY)
-        ):
+        is_added = not all_finite(real) and all(adds(feeds, real, born, ORDINARY) for born in (others, large))
+        if is_added and is_general(feeds):
             suspects.append((feeds, real))
     is_always = len(suspects) == len(trial.runs) > 2
     return [feeds for feeds, real in suspects if is_always or adds(feeds, real, others, LARGE)]

@@ -10,6 +10,9 @@ from support.verdicts.claims import claims_in
 from support.verdicts.findings import ORDINARY
 from support.verdicts.oracles import Oracles, agree, all_finite, exposing
 
+# No claim is false here, since an unsafe fix promises nothing of later ops. It is measured as a share.
+UNMENDED = "fix leaves NaN or Inf and lints clean"
+
 
 def fault_in_rewrite(original, rewritten):
     """Why a rewritten model is not as usable as its original, if it is not."""
@@ -87,6 +90,6 @@ def judge_unsafe_fixes(trial):
     if feeds := _mendable(trial, bad):
         trial.counts["fixed: lints clean, but is not finite"] += 1
         reported = next(fault.message for fault in trial.claims.faults if fault.severity != "hint")
-        trial.fail("fix leaves NaN or Inf and lints clean", reported, feeds[0])
+        trial.fail(UNMENDED, reported, feeds[0])
     else:
         trial.counts["fixed: lints clean, and another op is not finite"] += 1

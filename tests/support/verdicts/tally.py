@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from nanlint_server.ops.registry import all_entries
+from support.verdicts.fixes import UNMENDED
 
 # No graph with one of these can be judged: neither oracle has QLinearReduceMean, and the other two take the
 # bytes of a file. The catalogue proves nothing of their results.
@@ -18,6 +19,14 @@ class Tally:
         self.counts, self.ops, self.opsets = Counter(), set(), set()
         self.seeds = defaultdict(list)  # for each kind of failure
         self.first = {}  # the first failure of each kind, as a file
+
+    @property
+    def false(self):
+        return {kind: seeds for kind, seeds in self.seeds.items() if kind != UNMENDED}
+
+    def under(self, prefix):
+        """The counts whose names start so."""
+        return {name.removeprefix(prefix): n for name, n in self.counts.items() if name.startswith(prefix)}
 
     def add(self, outcome):
         self.counts += outcome.counts + Counter(["graphs drawn"])
