@@ -1,8 +1,10 @@
 """Moves a model to a newer opset, for a transform that needs an op or a type which the old one lacks."""
 
 from dataclasses import replace
+from typing import Any
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.graph import Block, Graph, Model, Value, graphs_of
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.resolved import entry_of
@@ -35,10 +37,12 @@ def raised(model: Model, version: int) -> Transformed:
             raise NanlintError(f"{refusal}: it would drop the batch axis of `{node.op}`")
     proto = to_proto(replace(flat, graph=_without_weights(graph), ir_version=max(flat.ir_version, 4)))
     try:
-        converted = from_proto(version_converter.convert_version(proto, version))
+        newer = version_converter.convert_version(proto, version)
     except Exception as error:  # the converter raises several unrelated classes
         cause = str(error).strip().rpartition("failed: ")[2].partition("\n")[0][:200]
         raise NanlintError(f"{refusal}: {cause}") from None
+    _rename_repeats(newer.graph, set(), {}, Names([from_proto(newer)]))
+    converted = from_proto(newer)
     added = [
         constant_node(name, tensor)
         for name, tensor in converted.graph.initializers.items()
@@ -46,6 +50,22 @@ def raised(model: Model, version: int) -> Transformed:
     ]
     result = replace(flat, graph=with_nodes(graph, [*added, *converted.graph.nodes]), opsets=converted.opsets)
     return Transformed(model, result, 0, notes=(f"the model was moved from opset {old} to {version}",))
+
+
+def _rename_repeats(graph: Any, outer: set[str], renamed: dict[str, str], names: Names) -> None:
+    """The converter counts its new names afresh in each subgraph, so one may hide a name further out."""
+    own = [tensor.name for tensor in graph.initializer] + [
+        name for node in graph.node for name in node.output
+    ]
+    new = {**renamed, **{name: names.fresh(name) for name in own if name in outer and name.startswith("_v_")}}
+    for item in (*graph.initializer, *graph.value_info, *graph.output):
+        item.name = new.get(item.name, item.name)
+    for node in graph.node:
+        for listed in (node.input, node.output):
+            listed[:] = [new.get(name, name) for name in listed]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename_repeats(attribute.g, outer.union(own), new, names)
 
 
 def _without_weights(graph: Graph) -> Graph:

@@ -233,3 +233,27 @@ def test_expose_leaves_out_a_map_whose_type_it_cannot_declare():
     done = apply("expose", from_proto(onnx.parser.parse_model(text)))
     check(done.model)
     assert done.notes == ("left out 1 value of unknown type or rank",)
+
+
+def test_a_move_to_a_newer_opset_repeats_no_name_in_nested_bodies():
+    """Upsample and Slice each get new constants, to which ONNX's converter gives one name here."""
+    text = """g (float[1,4] x, bool c) => (float[?,?] y) {
+      y = If<then_branch = a () => (float[?,?] a1) { a1 = Softmax(x) },
+      else_branch = b () => (float[?,?] b1) {
+        sum = ReduceSum<keepdims = 0>(x)
+        zero = Constant<value = float {0}>()
+        positive = Greater(sum, zero)
+        inner = If<then_branch = d () => (float[?,?] d1) { d1 = Identity(x) },
+          else_branch = e () => (float[?,?] e1) {
+            up = Upsample<scales = [1.0, 1.0], mode = "linear">(x)
+            last = If<then_branch = f () => (float[?,?] f1) { f1 = Identity(up) },
+              else_branch = h () => (float[?,?] h1) { h1 = Identity(up) }>(c)
+            e1 = Identity(last)
+          }>(positive)
+        cut = Slice<starts = [0], ends = [4]>(inner)
+        b1 = Identity(cut)
+      }>(c)
+    }"""
+    feeds = {"x": np.float32([[-1, -2, 0, 1]]), "c": np.array(False)}
+    done = apply("decompose", valid_model(text, 7)).model
+    assert_same_bits([feeds["x"]], outputs_of(done, feeds, "onnxruntime"))

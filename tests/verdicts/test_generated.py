@@ -30,7 +30,7 @@ def test_no_verdict_is_false(tally):
 def test_most_fixed_graphs_work_and_few_hide_their_fault(tally):
     ends = Counter(tally.under("fixed: "))
     assert ends["outputs are finite"] >= 0.7 * ends.total()
-    assert ends["lints clean, but is not finite"] <= 0.12 * ends.total()
+    assert ends["lints clean, but is not finite"] <= 0.05 * ends.total()
 
 
 def test_most_graphs_run_and_give_claims_to_judge(tally):

@@ -34,6 +34,11 @@ def _every_body_runs(trial):
     return True
 
 
+def _misleads_reference(trial):
+    """Its Resize makes an Inf finite, and a window that does not fit gives it an empty result."""
+    return "= Resize" in trial.text or not all(x.size for _, run in trial.runs for x in run.values())
+
+
 def judge_errors(trial):
     """The output that an error names holds NaN or Inf on every input set.
 
@@ -41,6 +46,9 @@ def judge_errors(trial):
     onnxruntime computes in float32. Elsewhere an error that only the reference bears out is false too.
     """
     for fault in (fault for fault in trial.claims.faults if fault.severity == "error"):
+        if not trial.oracles.session and _misleads_reference(trial):
+            trial.counts["not judged: error, where the reference alone runs and is known to be wrong"] += 1
+            continue
         trial.counts["judged: NaN or Inf error"] += 1
 
         def shows(outputs, fault=fault):
