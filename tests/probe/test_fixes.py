@@ -174,3 +174,20 @@ def test_a_later_result_of_an_op_is_a_risk_too():
     ranges = {"x": (0, 60000), "z": (0, 60000), "w": (0, 1)}
     result = probe_text(text, None, ONNX_TEXT, JobOptions(ranges=ranges))
     assert [op.verdict for op in result.risky_ops] == ["shown_to_fail"]
+
+
+def test_indices_that_the_nan_had_covered_are_kept_exact_too():
+    text = with_header("""
+    g (float16[2] x, int64[2] n) => (y) <float16 step = {27648}, float16[3] table = {0, 15360, 17408}> {
+      s = Mul(x, x)  r = Sqrt(s)
+      f = Cast<to = 10>(n)  q = Div(f, step)  i = Cast<to = 7>(q)  bias = Gather(table, i)
+      y = Mul(r, bias)
+    }""")
+    feeds = {"x": np.array([300, 2], np.float16), "n": np.array([8191, 5])}
+    (titles,) = offered(text.partition("\n")[2], inputs=feeds).values()
+    assert "its witness needs 1 more change" in titles[0]
+    Path("g.onnxtxt").write_text(text)
+    np.savez("in.npz", **feeds)
+    assert "Fixed 2 faults" in nanlint("probe", "g.onnxtxt", "--inputs", "in.npz", "--fix").out
+    after = onnx.parser.parse_model(Path("g.onnxtxt").read_text())
+    assert agrees(run_as_written(after, feeds), run_in_double(text, feeds))

@@ -14,7 +14,9 @@ _SHARE = 0.02
 # Rounding leaves an error of about this share of an output's usual size, even in elements that are near 0.
 _NOISE = {dtypes.FLOAT16: 0.01, dtypes.BFLOAT16: 0.05}
 _FLOAT_NOISE = 1e-4
+_SPREAD = 4  # how many times that error a half type's worst elements have
 _FLOAT_SHARE = 1e-4
+_OUTLIERS, _FAR = 0.001, 5
 
 
 class Reference(NamedTuple):
@@ -31,17 +33,27 @@ class _Output(NamedTuple):
     fixed: Array
     own: Array
     exact: Array
+    usual: float  # the size of an element
     slack: Array  # how far from `exact` counts as right
     rounding: Array  # how far from `own` counts as unchanged
 
     @property
-    def right(self) -> Array:
-        close = abs(self.fixed - self.exact) <= self.slack
-        return np.asarray(np.where(np.isfinite(self.exact), close, np.isfinite(self.fixed)))
+    def error(self) -> Array:
+        """The distance from float64, in units of the slack. Where that is not finite, any number will do."""
+        is_finite = np.where(np.isfinite(self.fixed), 0, np.inf)
+        return np.where(np.isfinite(self.exact), abs(self.fixed - self.exact) / self.slack, is_finite)
 
     @property
-    def unchanged(self) -> Array:
-        return np.asarray(abs(self.fixed - self.own) <= self.rounding)
+    def change(self) -> Array:
+        return np.where(np.isfinite(self.own), abs(self.fixed - self.own) / self.rounding, np.inf)
+
+    @property
+    def harm(self) -> Array:
+        """How much further from float64 it is than before, in units of rounding."""
+        before = abs(self.own - self.exact)
+        # Any change moves the noise of rounding to other elements.
+        noise = min(float(np.max(before, initial=0, where=np.isfinite(before))), self.usual)
+        return np.asarray((abs(self.fixed - self.exact) - np.maximum(before, noise)) / self.rounding)
 
 
 class _Reshaped(Exception):
@@ -67,11 +79,16 @@ def _outputs(fixed: list[Any], reference: Reference) -> Iterator[_Output]:
             sizes = abs(exact[np.isfinite(exact) & (exact != 0)])
             # The median, since a mask among the elements would dwarf the rest.
             usual = max(float(np.median(sizes)) if sizes.size else 0, noise)
-            floor = noise * 4 * usual if reference.narrow else noise * usual
+            floor = noise * usual * (_SPREAD if reference.narrow else 1)
             lost = np.nan_to_num(abs(single - exact), posinf=0) if reference.narrow else 0
             slack = _SHARE * abs(exact) + floor + lost
             rounding = (noise if reference.narrow else _FLOAT_SHARE) * abs(own) + floor
-            yield _Output(position, new, own, exact, slack, np.where(np.isfinite(own), rounding, -1))
+            yield _Output(position, new, own, exact, usual, slack, rounding)
+
+
+def _are_within(distances: Array) -> bool:
+    """Among many elements, rounding always throws a few further out."""
+    return bool((distances <= _FAR).all() and (distances > 1).sum() <= distances.size * _OUTLIERS)
 
 
 def is_mended(fixed: list[Any], reference: Reference, fault: Fault, others_remain: bool) -> bool:
@@ -82,12 +99,12 @@ def is_mended(fixed: list[Any], reference: Reference, fault: Fault, others_remai
     try:
         with np.errstate(all="ignore"):
             for output in _outputs(fixed, reference):
-                right, index = output.right, fault.sample.index
+                error, index = output.error, fault.sample.index
                 blamed = output.position == fault.output and not isinstance(fixed[fault.output], list)
-                if blamed and (right.size != fault.sample.total or not right[index]):
+                if blamed and (error.size != fault.sample.total or not error[index] <= 1):
                     return False
                 spoiled = others_remain & ~np.isfinite(output.own) & ~np.isfinite(output.fixed)
-                if not (right | output.unchanged | spoiled).all():
+                if not _are_within(np.where(spoiled, 0, np.fmin(error, output.change))):
                     return False
     except _Reshaped:
         return False
@@ -98,12 +115,6 @@ def is_unharmed(fixed: list[Any], reference: Reference) -> bool:
     """On an input that was fine, each element is as it was, or no further from float64."""
     try:
         with np.errstate(all="ignore"):
-            return all(
-                (
-                    output.unchanged
-                    | (abs(output.fixed - output.exact) <= abs(output.own - output.exact) + output.rounding)
-                ).all()
-                for output in _outputs(fixed, reference)
-            )
+            return all(_are_within(np.fmin(each.change, each.harm)) for each in _outputs(fixed, reference))
     except _Reshaped:
         return False

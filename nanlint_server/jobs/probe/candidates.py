@@ -25,10 +25,11 @@ from nanlint_server.rules.findings import Fix
 from nanlint_server.rules.keep_wide import SMALL, region_fix
 from nanlint_server.rules.masks import finite_mask
 from nanlint_server.rules.stable_forms import Options, options
-from nanlint_server.rules.wide_regions import Fit, Peaks, Region, narrow_type, region_from
+from nanlint_server.rules.wide_regions import HALVES, Fit, Peaks, Region, narrow_type, region_from
 
 # The most nodes before a culprit that are widened with it, for a value that rounding made 0.
 _BEFORE = 8
+_INDEX_STEPS = 16
 
 
 def is_literal(site: Site) -> bool:
@@ -117,6 +118,29 @@ def _in_double(scope: Scope, name: str, depth: int) -> Fact:
     if known.value is not None and known.value.size == 1:
         return known_fact(dtypes.DOUBLE, known.shape, known.value.astype(np.float64))
     return fact(dtypes.DOUBLE, known.shape, bounds=known.bounds)
+
+
+def rounded_indices(subject: Subject) -> Iterator[tuple[str, Fix]]:
+    """Integers that are computed by way of a half type, as position buckets are. Rounding picks others."""
+    for scope in subject.scopes.values():
+        for node in scope.graph.nodes:
+            name = node.value
+            from_integers = entry_of(node).casts and scope.fact(node.inputs[0]).dtype in dtypes.INTEGERS
+            if from_integers and scope.rounding(name) in HALVES and _ends_in_integers(scope, name):
+                region = region_from(scope, name, Fit(limit=-1))
+                yield from (
+                    (name, fix) for fix in (region_fix(scope, name, _given(region)) if region else ())
+                )
+
+
+def _ends_in_integers(scope: Scope, name: str) -> bool:
+    floats = [name]
+    for each in floats:
+        if each not in scope.readers or len(floats) > _INDEX_STEPS:
+            return False
+        results = (result for index in scope.readers[each] for result in scope.graph.nodes[index].outputs)
+        floats += [result for result in results if scope.fact(result).dtype not in dtypes.INTEGERS]
+    return True
 
 
 def _has_weights(node: Node) -> bool:

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 from nanlint_server.engines.base import Feeds, RunError
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.jobs.probe.agreement import Reference, is_mended, is_unharmed
-from nanlint_server.jobs.probe.candidates import candidates, peaks_of
+from nanlint_server.jobs.probe.candidates import candidates, peaks_of, rounded_indices
 from nanlint_server.jobs.probe.judge import Fault, watched_run
 from nanlint_server.jobs.probe.origins import WIDE
 from nanlint_server.jobs.probe.result import Applied
 from nanlint_server.jobs.probe.subject import Subject
-from nanlint_server.rules.findings import Fix
+from nanlint_server.rules.findings import CHANGES, Fix
 from nanlint_server.rules.wide_regions import HALVES, Peaks
+from nanlint_server.words import counted
 
 # For one finding: the fixes that may fail, and the faults that may hide behind it.
 _FAILURES = 24
@@ -60,8 +62,15 @@ class Trials:
             self._failures = 0
             # Layers repeat a fault, and the fixes of all were run with the first one's.
             known = (fix for fix in forms if _change(self.subject, fix, fault) in self._worked)
-            tried = (fix for fix in forms if self._tried(self.subject, fix, [fault]))
-            yield from itertools.islice(itertools.chain(known, tried), 1)
+            tried = (self._whole(fix, self._tried(self.subject, fix, [fault])) for fix in forms)
+            yield from itertools.islice(itertools.chain(known, filter(None, tried)), 1)
+
+    def _whole(self, fix: Fix, mended: Mended | None) -> Fix | None:
+        """A fix that works only along with others says so, since an editor applies it alone."""
+        if mended is None or len(mended.steps) == 1:
+            return mended and fix
+        more = counted(len(mended.steps) - 1, "more change")
+        return fix._replace(title=f"{fix.title.removesuffix(CHANGES)}; its witness needs {more}{CHANGES}")
 
     def mended(self, fault: Fault) -> Mended | None:
         """The graph after the best fix that works."""
@@ -89,7 +98,9 @@ class Trials:
         feeds = chain[0].feeds
         later = next(fixed.judge(self.tick).faults(feeds), None)
         if later is None:
-            return Mended(fixed, ()) if self._is_right(fixed, chain[0], others_remain=False) else None
+            if self._is_right(fixed, chain[0], others_remain=False):
+                return Mended(fixed, ())
+            return self._with_exact_indices(fixed, chain[0])
         if _culprit(later) in map(_culprit, chain) or len(chain) > _CHAIN:
             return None
         for forms in () if fixed.hides(later.birth.site) else candidates(fixed, later, self._peaks(feeds)):
@@ -101,6 +112,16 @@ class Trials:
         left = [_culprit(fault) for fault in fixed.judge(self.tick).faults(feeds)]
         is_apart = all(each in known and each not in map(_culprit, chain) for each in left)
         return Mended(fixed, ()) if is_apart and self._is_right(fixed, chain[0], others_remain=True) else None
+
+    def _with_exact_indices(self, fixed: Subject, fault: Fault) -> Mended | None:
+        """For an output that is finite now, yet wrong for a reason that the NaN had covered."""
+        found = list(rounded_indices(fixed)) if self.narrow else []
+        names = Names(fixed.checked.parsed.models)
+        edits = [edit for _, fix in found for edit in fixed.checked.edits(fix, names) or ()]
+        exact = fixed.edited(apply_edits(fixed.source.text, edits)) if edits else None
+        if exact and self._is_right(exact, fault, others_remain=False):
+            return Mended(exact, tuple(Applied(name, fix.title) for name, fix in found))
+        return None
 
     def _is_right(self, fixed: Subject, fault: Fault, others_remain: bool) -> bool:
         engine, reference = fixed.judge(self.tick).engine, self._reference(fault.feeds)

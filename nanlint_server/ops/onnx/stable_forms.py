@@ -10,7 +10,7 @@ from nanlint_server.ir.repairs import Rewrite
 from nanlint_server.ops.common.shapes import collapsed
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Pole, hazard_in
-from nanlint_server.ops.onnx.recurrent_facts import ACTIVATIONS
+from nanlint_server.ops.onnx.activations import SIGMOID
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.rewrites import Neighbourhood, Replacement, StableForm, is_standard
 from nanlint_server.ops.schemas import lookup
@@ -19,7 +19,6 @@ _Term = str | Rewrite
 _SOFTMAX_ON_ONE_AXIS = 13
 _BROADCASTING_MAX = 8
 _LONGEST = 8
-SIGMOID = ACTIVATIONS["sigmoid"]
 
 
 def _op(op: str, dtype: int, *inputs: _Term | float | tuple[int, ...], **attributes: object) -> Rewrite:
