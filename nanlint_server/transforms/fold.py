@@ -2,7 +2,8 @@
 
 from collections import ChainMap
 from collections.abc import Callable
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from nanlint_server import limits
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Graph, Model, Node
-from nanlint_server.ir.types import Tensor
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
+from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.kernels import KernelError, evaluate
 from nanlint_server.ops.resolved import Opsets, entry_of, is_constant
 from nanlint_server.ops.writer import constant_node
@@ -112,7 +113,32 @@ class _Folder:
         if not entry_of(node).reads_sizes and any(fact.items is None for fact in operands):
             return []
         facts = [self.knowledge.fact(graph, name) for name in node.outputs]
-        return [fact.value if fact.dtype in dtypes.INTEGERS else None for fact in facts]
+        arrays = [fact.value if fact.dtype in dtypes.INTEGERS else None for fact in facts]
+        if any(array is None for array in arrays):
+            return arrays
+        # The analysis takes a named size to be at least 1, but the model may be run on an empty batch.
+        emptied, knowledge = self.when_empty
+        there = emptied if graph is self.model.graph else graph
+        others = (knowledge.fact(there, name).value for name in node.outputs)
+        pairs = zip(arrays, others, strict=True)
+        return [a if a is not None and (b is None or np.array_equal(a, b)) else None for a, b in pairs]
+
+    @cached_property
+    def when_empty(self) -> tuple[Graph, Knowledge]:
+        """The main graph with 0 for each size that its inputs leave open, and what is known of that."""
+        graph = self.model.graph
+        inputs = list(map(_emptied, graph.inputs))
+        if all(new is old for new, old in zip(inputs, graph.inputs, strict=True)):
+            return graph, self.knowledge
+        emptied = Graph(graph.name, Block(inputs), graph.outputs, graph.values, graph.nodes)
+        return emptied, Knowledge(replace(self.model, graph=emptied))
+
+
+def _emptied(value: Value) -> Value:
+    if not value.type or not value.type.dims or all(isinstance(size, int) for size in value.type.dims):
+        return value
+    sizes = tuple(size if isinstance(size, int) else 0 for size in value.type.dims)
+    return replace(value, type=Type(value.type.dtype, sizes))
 
 
 def _evaluated(node: Node, opsets: Opsets, operands: list[Array | None]) -> list[Array | None]:

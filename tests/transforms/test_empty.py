@@ -1,4 +1,4 @@
-"""`decompose` gives what onnxruntime gives for the op itself, whichever size is 0."""
+"""A transformed model gives what onnxruntime gives for the original, whichever size is 0."""
 
 import numpy as np
 import pytest
@@ -59,3 +59,14 @@ def test_the_statistics_of_a_decomposed_layer_norm_keep_their_shape_at_a_batch_o
     feeds = {"x": np.ones((0, 3, 4), np.float32), "w": np.ones(4, np.float32)}
     found = Oracles(to_proto(apply("decompose", model).model)).runtime(feeds)
     assert [array.shape for array in found.values()] == [(0, 3, 4), (0, 3, 1), (0, 3, 1)]
+
+
+def test_fold_keeps_a_size_that_is_fixed_only_while_the_batch_is_not_empty():
+    text = """g (float[N,4] x) => (first, width) <int64[1] zero = {0}, int64[1] one = {1}> {
+      row = Slice(x, zero, one, zero)
+      first = Shape<end = 1>(row)
+      width = Shape<start = 1>(row)
+    }"""
+    done = apply("fold", model_of(text, 21))
+    found = Oracles(to_proto(done.model)).runtime({"x": np.ones((0, 4), np.float32)})
+    assert (done.changed, found["first"].tolist(), found["width"].tolist()) == (1, [0], [4])
