@@ -61,6 +61,13 @@ def scattered(taint: Taint, proven: int = 0, kinds: int = 0) -> Taint:
     return Taint(taint.origin, kinds or taint.kinds, proven)
 
 
+def unproven(taint: Taint) -> Taint:
+    """The taint where each of its elements may also be a number."""
+    return Taint(
+        taint.origin, taint.kinds, 0, None if taint.cells is None else np.asarray(taint.cells | UNSPOILED)
+    )
+
+
 def merged(taints: Iterable[Taint | None]) -> list[Taint]:
     """One taint for each origin, where an element is spoiled if any of them spoils it."""
     by_origin: dict[Origin, Taint] = {}

@@ -70,7 +70,11 @@ def contacts(op: OpContext, results: Sequence[Fact]) -> Iterator[Contact]:
     runtime = [
         slot for slot, known in enumerate(op.value_operands) if not known.is_constant and known is not ABSENT
     ]
-    if not runtime or all(0 in (known.shape or ()) for known in results):
+    if all(0 in (known.shape or ()) for known in results):
+        return
+    if not runtime:
+        ended = (origin for origin in origins_of(op.operands) if not results[0].taint_from(origin))
+        yield from (Contact(origin, "folds") for origin in ended if not _only_selects(op))
         return
     # These are followed no further, or under another name.
     elsewhere = {origin for event in op.events if isinstance(event, LostOrigins) for origin in event.origins}

@@ -1,9 +1,8 @@
 """Whether an op's result may be empty. No NaN or Inf is proven to be in a tensor that may be."""
 
-from nanlint_server.facts.cells import UNSPOILED
 from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.facts.shapes import sizes_allow_empty
-from nanlint_server.facts.taints import Taint
+from nanlint_server.facts.taints import Taint, unproven
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.moves import keeps_operand
@@ -64,4 +63,4 @@ def unproven_by_empty_operand(op: OpContext, taints: list[Taint]) -> list[Taint]
     """A sum of no terms is 0, whatever the terms would have been."""
     if op.entry.elementwise or op.entry.move or op.containers or not has_empty_data(op):
         return taints
-    return [Taint(t.origin, t.kinds, 0, None if t.cells is None else t.cells | UNSPOILED) for t in taints]
+    return list(map(unproven, taints))

@@ -91,14 +91,14 @@ class Failure(NamedTuple):
 
 
 class Contact(NamedTuple):
-    """What an op with a runtime operand does with the NaN or Inf of one origin.
+    """What an op does with the NaN or Inf of one origin.
 
     It `spoils` runtime data, which a mask on a part of it does not. It `absorbs` bad elements into numbers,
-    `tests` them, or `replaces` them with another operand's.
+    `tests` them, or `replaces` them with another operand's. An op on constants alone `folds` them away.
     """
 
     origin: Origin
-    kind: Literal["spoils", "absorbs", "tests", "replaces"]
+    kind: Literal["spoils", "absorbs", "tests", "replaces", "folds"]
 
 
 class Alternatives(NamedTuple):

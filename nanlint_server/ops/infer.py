@@ -46,6 +46,7 @@ from nanlint_server.ops.folding import fold
 from nanlint_server.ops.hazards import Epsilon, divided_scale, hazard_in
 from nanlint_server.ops.literals import at_precision, vanished
 from nanlint_server.ops.op_context import Environment, OpContext
+from nanlint_server.ops.overlaps import unproven_beside_nan
 from nanlint_server.ops.schemas import MICROSOFT, Schema, as_installed, is_known_opset, lookup, versions_of
 from nanlint_server.ops.signature import check_signature
 
@@ -201,7 +202,8 @@ def _inherited(op: OpContext, index: int, shape: Shape | None) -> list[Taint]:
         return []
     if op.entry.flow is None:
         return undecided(op)
-    return unproven_by_empty_operand(op, merged(op.entry.flow(op, index, shape)))
+    taints = unproven_beside_nan(op, index, shape, merged(op.entry.flow(op, index, shape)))
+    return unproven_by_empty_operand(op, taints)
 
 
 def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) -> Fact:

@@ -1,6 +1,7 @@
 """What the NaN and Inf rules share: one finding on the culprit, rated by where its result goes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -32,6 +33,7 @@ class Case(NamedTuple):
     birth: Birth
     fate: Fate
     traced: bool  # whether its path is worked out: each one takes a walk through the graph
+    has_other_calls: bool  # its function also runs on operands of which less is proven
 
     @property
     def severity(self) -> Severity:
@@ -55,12 +57,29 @@ class Case(NamedTuple):
 
 def cases(review: Review, cause: str) -> Iterator[Case]:
     born = [row for row in review.events(Birth) if row[3].cause == cause]
-    ends = fates(review) if born else {}
+    if not born:
+        return
+    ends = fates(review)
     traced = 0
+    # A statement of a function is reported once, so one call must not speak for another.
+    harmful = {site.item for _, site, _, birth in review.events(Birth) if birth.origin in ends}
+    calls = Counter(scope.graph for scope in review.analysis.scopes if scope.function)
+    times = Counter(site.item for _, site, _, _ in review.events(Birth))
     for scope, site, index, birth in born:
+        if birth.origin not in ends and scope.function and site.item in harmful:
+            continue
         fate = ends.get(birth.origin, Fate("dropped"))
         traced += fate.severity(birth.origin.intended) != "hint"
-        yield Case(review, scope, site, index, birth, fate, traced <= limits.PATHS)
+        yield Case(
+            review,
+            scope,
+            site,
+            index,
+            birth,
+            fate,
+            traced <= limits.PATHS,
+            calls[scope.graph] > times[site.item],
+        )
 
 
 def extent(birth: Birth) -> str:
@@ -93,7 +112,9 @@ def ending(case: Case) -> str:
         )
     if verdict == "undecided":
         return f"; it may reach the output `{output}`" if output else ""
-    return "; it reaches no output" if case.review.is_whole else ""
+    if not case.review.is_whole:
+        return ""
+    return "; no output depends on it in this call" if case.has_other_calls else "; it reaches no output"
 
 
 def _at(values: Array, index: tuple[int, ...]) -> object:

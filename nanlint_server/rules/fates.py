@@ -44,7 +44,8 @@ def fates(review: Review) -> dict[Origin, Fate]:
             for origin in _masks_behind(scope, index):
                 found[origin] = found.get(origin, Fate("dropped"))._replace(breaks=site.item.value)
     for scope, site, _, contact in review.events(Contact):
-        if contact.kind == "absorbs" and contact.origin not in found and (pole := _pole_behind(scope, site)):
+        is_gone = contact.kind in ("absorbs", "folds") and contact.origin not in found
+        if is_gone and scope.taken and (pole := _pole_behind(scope, site)):
             found[contact.origin] = Fate("dropped", breaks=pole.node.value)
     branches = {event.origin: event.members for *_, event in review.events(Alternatives)}
     pending = [origin for origin in branches if origin in found]
@@ -69,9 +70,14 @@ def _masks_behind(scope: Scope, index: int) -> Iterator[Origin]:
 
 
 def _pole_behind(scope: Scope, site: Site) -> Read | None:
-    """The op that cannot take a 0, where a mask that only some inputs apply may have become one."""
+    """The op that cannot take a 0, where a mask may have become one."""
     known = scope.fact(site.item.value)
-    return protected_op(scope, site.item.value) if known.zeros is None and has_zero(known.bounds) else None
+    if known.zeros is None:
+        return protected_op(scope, site.item.value) if has_zero(known.bounds) or known.taints else None
+    # Known zeros have a birth to show for what they break, but a loop's rounds blur them.
+    has_loop = any(child.graph.inputs and not child.is_call for child in scope.children)
+    pole = protected_op(scope, site.item.value) if has_loop else None
+    return pole if pole and pole.scope is not scope else None
 
 
 def _swallowed(review: Review, settled: dict[Origin, Fate]) -> dict[Origin, Fate]:

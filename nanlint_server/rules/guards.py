@@ -50,9 +50,11 @@ def reads_of(scope: Scope, name: str) -> Iterator[Read]:
             yield read
         for child in scope.children if read.node.attributes.graphs or read.node.domain else ():
             if child.holder == position and child.taken:
-                passed = zip(read.node.inputs, child.graph.inputs, strict=False)
-                inner = [value.name for given, value in passed if given == name] if child.is_call else [name]
-                for inner_name in inner:
+                control = None if child.is_call else entry_of(read.node, scope.opsets).control
+                passed = list(zip(read.node.inputs, child.graph.inputs, strict=False))
+                passed = passed[control.first_passed :] if control else passed
+                inner = [value.name for given, value in passed if given == name]
+                for inner_name in inner if child.is_call else [*inner, name]:
                     yield from reads_of(child, inner_name)
 
 

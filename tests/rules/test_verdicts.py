@@ -156,6 +156,36 @@ def test_a_reduction_of_nothing_is_not_taken_for_one_of_something(body):
     assert True in finite_outputs(check(graph(body)))
 
 
+def test_an_inf_is_not_proven_where_another_fault_makes_it_nan():
+    report = check(graph(NAN.format("warning ") + "a = Sub(x, hidden); b = Add(a, bad); y = Shrink(b)"))
+    assert finite_outputs(report) == {True}
+
+
+def test_a_window_may_skip_a_fault_whose_place_is_not_known():
+    table = "t = Constant<value_floats = [1.0, 0.0, 1.0]>(); l = Log(t)  # expect: warning non-finite-fold"
+    rest = "s = Tile(l, m); r = Reshape(s, signal); y = AveragePool<kernel_shape = [1], strides = [3]>(r)"
+    assert finite_outputs(check(graph(f"{table}; m = Shape(x); {rest}"))) == {True}
+
+
+def test_the_default_bound_of_an_old_clip_does_not_make_an_inf_harmless():
+    body = "t = Constant<value = float[2] {0, 1}>(); l = Log(t)  # expect: warning non-finite-fold; "
+    report = check(graph(body + "a = Clip(l); y = Add(a, a)"), opset=10)
+    assert finite_outputs(report) == {False}
+
+
+@pytest.mark.parametrize(
+    ("operand", "ending"), [("x", "no output depends on it in this call"), ("n", "`y` is an output")]
+)
+def test_a_dead_call_does_not_speak_for_a_live_one(operand, ending):
+    report = lint(f"""<ir_version: 10, opset_import: ["" : 21, "f" : 1]>
+        # nanlint: range n -2 -1
+        g (float[2] x, float[2] n) => (y) <float minus = {{-1}}>
+        {{ dead = f.Root(minus) y = f.Root({operand}) }}
+        <domain: "f", opset_import: ["" : 21]> Root (a) => (y) {{ y = Sqrt(a) }}""")
+    (finding,) = [finding for finding in report.findings if "finite" in finding.rule]
+    assert finding.message.endswith(ending)
+
+
 def test_a_size_that_is_made_of_a_fault_is_not_called_harmless():
     rest = "g = Cast<to = 7>(bad); s = Clip(g, s0, s1); u = Unsqueeze(s, i0); y = ConstantOfShape(u)"
     check(graph(NAN.format("warning ") + rest))

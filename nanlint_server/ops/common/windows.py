@@ -87,6 +87,8 @@ def pooled_peak_bounds(op: OpContext, peaks: Bounds) -> Bounds:
 
 def is_even(flow: Flow) -> bool:
     """Whether each channel is spoiled alike at every position."""
+    if flow.taint.proven and not certain(flow.cells).any():
+        return False  # some element is spoiled, and a window may leave it out
     return not flow.cells.ndim or (flow.op[0].shape is not None and set(flow.full_cells.shape[2:]) == {1})
 
 

@@ -7,7 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from nanlint_server.facts.bounds import Bounds, classes_of, hull, is_empty, larger, negated, point, smaller
+from nanlint_server.facts.bounds import (
+    Bounds,
+    classes_of,
+    has_inf,
+    hull,
+    is_empty,
+    larger,
+    negated,
+    point,
+    smaller,
+)
 from nanlint_server.facts.classes import NAN
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape
@@ -87,7 +97,9 @@ def _clip_bound(op: OpContext, index: int) -> Bounds:
     if op[index] is not ABSENT:
         return op[index].bounds
     if (stated := op.get("min" if index == 1 else "max")) is not None:
-        return point(stated)
+        # The default of old opsets is the largest float32, which overflows at the next op.
+        is_open = ("min" if index == 1 else "max") not in op.attributes.values
+        return hull([point(stated), point(stated * inf)]) if is_open else point(stated)
     top = Bounds(dtypes.FLOATS[op.rounding].largest if op.rounding in dtypes.FLOATS else inf, inf, False)
     return negated(top) if index == 1 else top
 
@@ -151,6 +163,6 @@ define(
     since=1,
     until=10,
     kernel=lambda call, x: _clip(call, x, *(np.array(call.get(end), x.dtype) for end in ("min", "max"))),
-    foldable=None,
+    foldable=lambda op: not has_inf(op[0].bounds) or len(op.attributes.values) == 2,
     examples=["Clip<min = -0.5, max = 1.5>(x)", "Clip(x)"],
 )
