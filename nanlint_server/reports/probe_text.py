@@ -66,14 +66,14 @@ def _fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
         return
     if result.applied:
         verb = "Would fix" if result.fixing == "diff" else "Fixed"
-        yield f"{verb} {counted(len(result.applied), 'fault')}, each run on its witness against float64:"
+        yield f"{verb} {counted(len(result.applied), 'fault')}; each fix was run on its witness, against float64:"
     for value, title in result.applied[:_FINDINGS_IN_FULL]:
         place = f", for `{value}`" * (f"`{value}`" not in title)
         yield from wrapped(title.removesuffix(CHANGES) + place, width, 2)
     if len(result.applied) > _FINDINGS_IN_FULL:
         yield f"  and {len(result.applied) - _FINDINGS_IN_FULL:,} more"
-    if result.findings:
-        yield f"No fix works for {counted(len(result.findings), 'fault')}."
+    if unfixed := sum(not finding.fixes for finding in result.findings):
+        yield f"No fix works for {counted(unfixed, 'fault')}."
     yield from (
         ["The fixed graph was probed again."]
         if result.applied

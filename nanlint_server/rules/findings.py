@@ -10,6 +10,8 @@ from nanlint_server.ir.source import Span, TextEdit
 Severity = Literal["error", "warning", "hint"]
 # The end of an unsafe fix's title.
 CHANGES = " (changes the result)"
+# In a larger graph, a fix that takes a walk to find is worked out only when it is asked for.
+FEW_NODES = 256
 
 
 class Fix(NamedTuple):

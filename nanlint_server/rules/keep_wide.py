@@ -21,7 +21,7 @@ from nanlint_server.ir.repairs import (
     Steps,
 )
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.rules.findings import CHANGES, Fix
+from nanlint_server.rules.findings import CHANGES, FEW_NODES, Fix
 from nanlint_server.rules.literal_fixes import written
 from nanlint_server.rules.replacing import type_notes
 from nanlint_server.rules.review import shown
@@ -30,7 +30,6 @@ from nanlint_server.rules.wide_regions import HALVES, Fit, Region, narrow_type, 
 # Up to here a half type still tells tenths apart, so a region that is about accuracy can end.
 SMALL = 16.0
 _CAST_LIKE = 15
-_FEW_NODES = 256
 
 
 def keep_wide(scope: Scope, name: str, limit: float = float("inf")) -> tuple[Fix, ...]:
@@ -63,7 +62,7 @@ def region_fix(
         region = remembered()
         return _Widener(scope, region, narrow_type(scope, name), fresh).run() if region else []
 
-    if len(scope.graph.nodes) <= _FEW_NODES and not steps(str):
+    if len(scope.graph.nodes) <= FEW_NODES and not steps(str):
         return ()
     what = shown(scope, name) + " and the ops before it" * starts_before
     title = f"Keep {what} in float32, up to where the values fit again{CHANGES}"
@@ -94,7 +93,8 @@ class _Widener:
                 self.cast(index)
             else:
                 self.compute(index)
-        return [*self.steps, *((site, MarkKept()) for site in dict.fromkeys(self.rounded_statements()))]
+        changes = (step for step in self.steps if not (isinstance(step[1], Rewire) and not any(step[1])))
+        return [*changes, *((site, MarkKept()) for site in dict.fromkeys(self.rounded_statements()))]
 
     def is_half(self, name: str) -> bool:
         return self.scope.fact(name).dtype == self.narrow

@@ -10,10 +10,11 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.bounds import has_zero, magnitude
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ir.repairs import SetLiteral, Several
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Growth, MaskedRow, hazard_in, hazards_of
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.rules.findings import Fix
+from nanlint_server.rules.findings import CHANGES, Fix
 from nanlint_server.rules.guards import Read, reads_of
 from nanlint_server.rules.literal_fixes import rewritten, written
 
@@ -63,6 +64,18 @@ def finite_mask(scope: Scope, site: Site) -> tuple[Fix, ...]:
         return ()
     title = f"Use the finite mask value {sign * limit:g} in `{site.item.value}`"
     return rewritten(scope, site, title, lambda values: np.clip(values, -limit, limit))
+
+
+def finite_mask_if_asked(scope: Scope, site: Site) -> tuple[Fix, ...]:
+    """For a hint. Healthy graphs have many, and must not wait for a walk from each. It may have no edits."""
+    repair = Several(
+        lambda _: [
+            (site, fix.repair) for fix in finite_mask(scope, site) if isinstance(fix.repair, SetLiteral)
+        ]
+    )
+    return (
+        Fix(f"Use a finite mask value in `{site.item.value}`{CHANGES}", "unsafe", site, repair, scope.opsets),
+    )
 
 
 def masks_behind(scope: Scope, position: int, largest: float) -> tuple[Fix, ...]:
@@ -128,7 +141,9 @@ def _through(mask: _Carrier, read: Read, slot: int, gains: dict[tuple[Scope, str
     role, row, growth = entry.role(slot), hazard_in(entry, MaskedRow), hazard_in(entry, Growth)
     if (row and row.operand == slot) or (growth and entry.elementwise and not growth.both_ways):
         _require(mask.sign <= 0 and not mask.scales)
-        return None
+        # The logarithm of a softmax still holds the mask.
+        holds_it = entry.axes and read.scope.fact(read.node.outputs[0]).bounds.low < -_WEAKEST
+        return mask._replace(sign=-1, chosen=True) if holds_it else None
     if entry.reads_sizes or entry.compares or (entry.casts and slot):
         return None
     if role & (Role.FLOOR | Role.CEILING):

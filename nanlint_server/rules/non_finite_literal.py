@@ -18,8 +18,8 @@ from nanlint_server.ir.source import Span
 from nanlint_server.ops.events import Birth
 from nanlint_server.rules.births import Case, cases, ending, extent
 from nanlint_server.rules.describe import kinds_text
-from nanlint_server.rules.findings import Finding
-from nanlint_server.rules.masks import finite_mask
+from nanlint_server.rules.findings import FEW_NODES, Finding
+from nanlint_server.rules.masks import finite_mask, finite_mask_if_asked
 from nanlint_server.rules.refusals import attribute_layout
 from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
@@ -42,7 +42,9 @@ def check(review: Review) -> Iterator[Finding]:
             yield _in_attribute(case)
             continue
         message = f"`{item.value}` holds {kinds_text(birth.kinds)}{extent(birth)}"
-        fixes = finite_mask(case.scope, case.site) if birth.origin.intended else ()
+        is_large = len(case.scope.graph.nodes) > FEW_NODES
+        offer = finite_mask_if_asked if severity == "hint" and is_large else finite_mask
+        fixes = offer(case.scope, case.site) if birth.origin.intended else ()
         if not birth.origin.intended:
             hint = _STORED_NAN
         elif severity == "hint" and not (case.fate.swallower or case.fate.breaks):

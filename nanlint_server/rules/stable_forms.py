@@ -45,6 +45,7 @@ Remedy = tuple[str, tuple[Fix, ...]]
 _OVERFLOW = (
     "the result is too large for its type: scale the operands down, or compute this part in a wider type"
 )
+_NO_ROOM = "a mask at the end of its type leaves no room for what is added to it"
 _NO_SCALE = "no scale can be made up for this: calibrate again, on data that makes this tensor vary"
 # The most values before a culprit where a pattern may start.
 _PATTERN_REACH = 12
@@ -156,6 +157,7 @@ def options(scope: Scope, index: int, floor: float = 0, meets_inf: bool = True) 
     overflows = isinstance(hazard, Overflow | Growth | Narrowing)
     if overflows:
         hint, others = _overflow_hint(culprit, hazard), masks_behind(scope, index, culprit.largest)
+        hint = _NO_ROOM if others and not isinstance(hazard, Narrowing) else hint
     else:
         hint, others = _guard(culprit, hazard)
     stable = _stable_form(culprit)

@@ -50,6 +50,7 @@ def test_a_case_works_on_its_witness_once_fixed(witness):
 def test_a_guard_that_gives_a_wrong_number_is_not_offered():
     body = "g (float[2] x) => (y) { t = Tanh(x) y = Atanh(t) }"
     assert offered(body, inputs={"x": np.array([1, 12], np.float32)}) == {"y": []}
+    assert "gave a wrong result" in probe_text(with_header(body), None, ONNX_TEXT).findings[0].hint
 
 
 def test_a_guard_that_changes_inputs_which_were_fine_is_not_offered():

@@ -97,3 +97,14 @@ def test_precision_foresees_the_naive_conversion():
     assert lines_of(probe_file(model_path("minilm_l6_hub"), JobOptions(inputs=inputs, precision="f16"))) == [
         16
     ]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "g (float[4] x) => (y) { r = Round(x) u = Unique(r) s = ReduceSumSquare(u) e = Exp(s) y = Log(e) }",
+        'g (float[2] x) => (y) <string[2] k = {"1", "2"}> { w = Cast<to = 1>(k) y = Div(w, x) }',
+    ],
+)
+def test_strings_and_results_that_are_sized_by_data_do_not_stop_the_search(body):
+    assert probed(with_header(body)).findings

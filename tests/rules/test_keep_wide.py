@@ -1,17 +1,24 @@
 """Keeping a region in float32, held against ONNX's checker, its evaluator and a float64 run."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
 from support.doubles import agrees, run_as_written, run_in_double
+from support.generator import draw
 from support.linting import complete, fixed, lint
 from support.running import by_onnxruntime
+from support.verdicts.fixes import fault_in_rewrite
+from support.verdicts.oracles import Oracles
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.rlx.syntax import RLX
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe.job import probe_text
+from nanlint_server.rules.keep_wide import SMALL, region_fix
+from nanlint_server.rules.wide_regions import Fit, narrow_type, region_from
 
 X = np.array([[900, -700, 3, 0.5], [1, 2, 3, 4]], np.float16)
 CONSTANTS = "float16 two = {16384}, float16 eps = {168}, int64[1] last = {-1}"
@@ -191,3 +198,17 @@ def test_in_rlx():
 def test_there_is_no_fix_where_the_overflow_would_only_move(body):
     findings = [each for each in lint(graph(body)).findings if each.rule == "non-finite-fold"]
     assert [finding.fixes for finding in findings] == [()]
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_any_region_of_a_random_half_graph_leaves_it_valid(first):
+    judged = 0
+    for text in (draw(seed).text for seed in range(first, first + 50)):
+        report, before = lint(text), Oracles(onnx.parser.parse_model(text))
+        for scope in report.analyses[0].scopes:
+            for name in (name for name in scope.producers if narrow_type(scope, name)):
+                for fix in region_fix(scope, name, partial(region_from, scope, name, Fit(limit=SMALL))):
+                    after = Oracles(onnx.parser.parse_model(apply_edits(text, report.edits(fix))))
+                    assert fault_in_rewrite(before, after) == ""
+                    judged += 1
+    assert judged

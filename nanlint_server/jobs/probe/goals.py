@@ -60,7 +60,7 @@ class Goal(NamedTuple):
     def read(self, step: Step) -> Reading:
         way, slots, edge, axes = self.aim
         arrays = [step.results[0] if slot == RESULT else step.operands[slot] for slot in slots]
-        if not all(array.size for array in arrays):
+        if not all(array.size and array.dtype != object for array in arrays):
             return NOWHERE
         values = [converted(array, dtypes.DOUBLE) for array in arrays]
         if way == "row":

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +25,10 @@ from nanlint_server.jobs.probe.patterns import mixture
 from nanlint_server.jobs.probe.result import Ending, ProbeResult, RiskyOp, Verdict, Witness
 from nanlint_server.jobs.probe.search import Search, statement_of
 from nanlint_server.jobs.probe.subject import Subject
-from nanlint_server.jobs.probe.trials import Trials
+from nanlint_server.jobs.probe.trials import Trials, offers
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.jobs.progress import Progress, no_progress
-from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted
@@ -205,32 +204,29 @@ class ProbeJob:
             return []
 
     def with_fixes(self, found: list[tuple[Finding, Fault]], survive_interrupt: bool) -> list[Finding]:
-        """Each finding with the fixes that work. The best of each is tried before any other."""
+        findings = [finding for finding, _ in found]
         if not found or self.source.binary or self.ending == "interrupted":
-            return [finding for finding, _ in found]
-        fixes: list[list[Fix]] = [[] for _ in found]
+            return findings
         budget = Budget(max(self.options.budget or DEFAULT_SECONDS, _LEAST_FOR_FIXES))
         budget.ran_once()
         try:
             trials = Trials(self.subject, self.fine_inputs(budget.tick), budget.tick)
-            working = [trials.working(fault) for _, fault in found]
-            for most in (1, None) if self.search.quickest < _QUICK_RUN else (1,):
-                for done, each in enumerate(working):
-                    self.progress(done, len(found), "running the fixes")
-                    fixes[done] += islice(each, most)
+            for index, finding in offers(trials, found, all_kinds=self.search.quickest < _QUICK_RUN):
+                findings[index] = finding
+                self.progress(index, len(found), "running the fixes")
         except OutOfTime:
-            self.untried = fixes.count([])
+            self.untried = sum(each is old for each, (old, _) in zip(findings, found, strict=True))
         except KeyboardInterrupt:
             if not survive_interrupt:
                 raise
             self.ending = "interrupted"
-        return [finding._replace(fixes=tuple(own)) for (finding, _), own in zip(found, fixes, strict=True)]
+        return findings
 
-    def result(self, survive_interrupt: bool = False, offers_fixes: bool = True) -> ProbeResult:
+    def result(self, survive_interrupt: bool = False) -> ProbeResult:
         subject, faults, stand_ins = self.subject, self.faults(), self.stand_ins.names
         pairs = [(finding_of(fault, echoes, subject), fault) for fault, echoes in with_echoes(faults)]
         kept = [pair for pair in pairs if not subject.hides(pair[1].birth.site)]
-        findings = self.with_fixes(kept, survive_interrupt) if offers_fixes else [pair[0] for pair in kept]
+        findings = self.with_fixes(kept, survive_interrupt)
         by_input = {id(fault.feeds): self.witness(fault) for _, fault in kept}
         witnesses = [by_input[id(fault.feeds)] for _, fault in kept]
         if self.options.witness:

@@ -26,7 +26,7 @@ def mend(
         applied += mended.steps
         job = ProbeJob(mended.subject.source, options, job.subject.settings, progress, job.stand_ins)
         job.warnings = first.warnings
-    result = job.result(offers_fixes=turn == _SEARCHES)
+    result = job.result()
     result.applied = tuple(applied)
     return job.source.text, result
 

@@ -44,7 +44,8 @@ def _pull_back(step: Step, position: int, slope: Array, varying: set[int], found
     call = KernelCall(step.node.operation, step.frame.opsets)
     entry, compute = call.entry, partial(computed, step.node, step.frame.opsets)
     rule = entry.gradient or entry.trend or (nudged_gradient if is_float(step.results[position]) else None)
-    if rule is None or (position and not entry.move):
+    # A nudge can change the size of a result that depends on the values.
+    if rule is None or (position and not entry.move) or (rule is nudged_gradient and entry.sized_by_data):
         return
     # A move never looks at its elements, and a whole table in float64 would be costly.
     wide = [converted(x, dtypes.DOUBLE) if is_float(x) and not entry.move else x for x in step.operands]

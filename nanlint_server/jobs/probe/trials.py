@@ -16,13 +16,17 @@ from nanlint_server.jobs.probe.judge import Fault, watched_run
 from nanlint_server.jobs.probe.origins import WIDE
 from nanlint_server.jobs.probe.result import Applied
 from nanlint_server.jobs.probe.subject import Subject
-from nanlint_server.rules.findings import CHANGES, Fix
+from nanlint_server.rules.findings import CHANGES, Finding, Fix
 from nanlint_server.rules.wide_regions import HALVES, Peaks
 from nanlint_server.words import counted
 
 # For one finding: the fixes that may fail, and the faults that may hide behind it.
 _FAILURES = 24
 _CHAIN = 200
+_REFUTED = (
+    "; each fix that was tried here gave a wrong result, so look at the ops before this one "
+    "for where the values lose precision or grow"
+)
 
 
 class Mended(NamedTuple):
@@ -54,6 +58,7 @@ class Trials:
         self._references: dict[int, tuple[Feeds, Reference | None]] = {}
         self._measured: dict[int, Peaks] = {}
         self._worked: set[object] = set()
+        self._refuted: set[object] = set()
         self._failures = 0
 
     def working(self, fault: Fault) -> Iterator[Fix]:
@@ -64,6 +69,10 @@ class Trials:
             known = (fix for fix in forms if _change(self.subject, fix, fault) in self._worked)
             tried = (self._whole(fix, self._tried(self.subject, fix, [fault])) for fix in forms)
             yield from itertools.islice(itertools.chain(known, filter(None, tried)), 1)
+
+    def has_refuted(self, fault: Fault) -> bool:
+        """Whether some fix for this fault was run and failed."""
+        return _culprit(fault) in self._refuted
 
     def _whole(self, fix: Fix, mended: Mended | None) -> Fix | None:
         """A fix that works only along with others says so, since an editor applies it alone."""
@@ -90,6 +99,7 @@ class Trials:
         except NanlintError:
             mended = None  # it is not well formed, or does not run
         self._failures += mended is None
+        self._refuted.update([_culprit(chain[0])] if mended is None else ())
         self._worked.update([_change(subject, fix, chain[-1])] if mended else ())
         step = Applied(chain[-1].birth.site.item.value, fix.title)
         return mended and mended._replace(steps=(step, *mended.steps))
@@ -153,3 +163,15 @@ class Trials:
 
     def _run(self, engine: NumpyEngine, subject: Subject, feeds: Feeds) -> list[Any]:
         return watched_run(engine, subject.side.model, feeds, lambda _: self.tick())
+
+
+def offers(
+    trials: Trials, found: list[tuple[Finding, Fault]], all_kinds: bool
+) -> Iterator[tuple[int, Finding]]:
+    """Findings with the fixes that work, by index. Each gets its best one before any gets the others."""
+    working, fixes = [trials.working(fault) for _, fault in found], [list[Fix]() for _ in found]
+    for most in (1, None) if all_kinds else (1,):
+        for index, (finding, fault) in enumerate(found):
+            fixes[index] += itertools.islice(working[index], most)
+            failed = not fixes[index] and trials.has_refuted(fault)
+            yield index, finding._replace(fixes=tuple(fixes[index]), hint=finding.hint + _REFUTED * failed)

@@ -79,7 +79,8 @@ class _Rows(NamedTuple):
     def reduced(self, op: str, x: _Term, dtype: int, keeps: bool = True) -> Rewrite | None:
         schema = lookup(op, self.near.op.version)
         if schema and "axes" not in schema.attributes:
-            return _op(op, dtype, x, *[self.axes] * bool(self.axes), keepdims=int(keeps))
+            written = "" if self.near.node.lowering else "".join(self.near.node.inputs[1:])
+            return _op(op, dtype, x, *[written or self.axes] * bool(self.axes), keepdims=int(keeps))
         if isinstance(self.axes, str):
             return None
         return _op(op, dtype, x, **{"axes": self.axes} if self.axes else {}, keepdims=int(keeps))
