@@ -66,7 +66,7 @@ def _fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
         return
     if result.applied:
         verb = "Would fix" if result.fixing == "diff" else "Fixed"
-        yield f"{verb} {counted(len(result.applied), 'fault')}; each fix was run on its witness, against float64:"
+        yield f"{verb} {counted(len(result.applied), 'fault')}; each fix was run against float64:"
     for value, title in result.applied[:_FINDINGS_IN_FULL]:
         place = f", for `{value}`" * (f"`{value}`" not in title)
         yield from wrapped(title.removesuffix(CHANGES) + place, width, 2)
