@@ -35,16 +35,16 @@ _CAST_LIKE = 15
 def keep_wide(scope: Scope, name: str, limit: float = float("inf")) -> tuple[Fix, ...]:
     """Keeps a value, and what follows from it, in float32 until the bounds are within the type and `limit`.
 
-    There is no fix where a value that is too large would only be narrowed further down.
+    There is no fix where a value that is too large would only be narrowed further down, or outgrow float32.
     """
 
     def find() -> Region | None:
         region = region_from(scope, name, Fit(limit))
-        if region is None or region.fits:
+        if region is None or (region.fits and region.has_room):
             return region
         # Inputs without a range overflow nearly any graph, which says nothing against this fix.
         usual = region_from(scope, name, Fit(limit, ordinary=True))
-        return region if usual and usual.fits else None
+        return region if usual and usual.fits and usual.has_room else None
 
     return region_fix(scope, name, find)
 

@@ -1,13 +1,15 @@
 """Tells a mask from another huge literal, and finds the finite value that it can safely have."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.bounds import has_zero, magnitude
+from nanlint_server.facts.classes import INF
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.repairs import SetLiteral, Several
@@ -23,7 +25,7 @@ _HALF_MASK, _WIDE_MASK = 16000.0, 1e30
 # A smaller one would let a masked score through.
 _WEAKEST = 1000.0
 _UNKNOWN_COUNT = 1e6
-_MOST_VALUES = 4096
+_MOST_VALUES, _VALUES_A_NODE = 4096, 8
 _NEAR = 64
 
 
@@ -43,6 +45,30 @@ class _NoMask(Exception):
     pass
 
 
+class _Walks:
+    """The walks from one graph's literals. Together they take a time in step with its size."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.limits: dict[str, float] = {}
+        self.left = _MOST_VALUES + _VALUES_A_NODE * len(scope.graph.nodes)
+
+    def limit(self, literal: _Carrier) -> float:
+        """The largest magnitude that a literal can have, or 0 if it is no mask."""
+        if literal.name not in self.limits:
+            try:
+                self.limits[literal.name] = _limit(literal, self.spend)
+            except _NoMask:
+                self.limits[literal.name] = 0
+        return self.limits[literal.name]
+
+    def spend(self) -> None:
+        self.left -= 1
+        _require(self.left > 0)
+
+
+_walks: WeakKeyDictionary[Scope, _Walks] = WeakKeyDictionary()
+
+
 def finite_mask(scope: Scope, site: Site) -> tuple[Fix, ...]:
     """For a literal that holds Inf or a huge number. There is no fix unless every use of it is a mask's."""
     name = site.item.outputs[0] if isinstance(site.item, Node) else site.item.name
@@ -54,12 +80,8 @@ def finite_mask(scope: Scope, site: Site) -> tuple[Fix, ...]:
     sign = -1 if -low > high else 1 if high > -low else 0
     # Beside its huge elements, an additive mask holds only zeros.
     ordinary = abs(stored.astype(np.float64)) < _WEAKEST
-    try:
-        limit = _limit(
-            _Carrier(scope, name, sign, partial=bool(ordinary.any() and not stored[ordinary].any()))
-        )
-    except _NoMask:
-        return ()
+    partial = bool(ordinary.any() and not stored[ordinary].any())
+    limit = _walks.setdefault(scope, _Walks(scope)).limit(_Carrier(scope, name, sign, partial=partial))
     if not _WEAKEST <= limit < max(-low, high) or min(-low, high) > limit:
         return ()
     title = f"Use the finite mask value {sign * limit:g} in `{site.item.value}`"
@@ -92,9 +114,10 @@ def masks_behind(scope: Scope, position: int, largest: float) -> tuple[Fix, ...]
     return ()
 
 
-def _limit(literal: _Carrier) -> float:
+def _limit(literal: _Carrier, spend: Callable[[], None]) -> float:
     limit, pending, gains = _WIDE_MASK, [literal], {literal[:2]: 1.0}
     for carrier in pending:
+        spend()
         largest = dtypes.FLOATS[carrier.scope.rounding(carrier.name)].largest
         # Half of the range is left for scores, or for another mask.
         limit = min(limit, _HALF_MASK if largest < _WIDE_MASK else limit, largest / 2 / carrier.gain)
@@ -103,8 +126,6 @@ def _limit(literal: _Carrier) -> float:
             if is_float and onward.gain > gains.get(onward[:2], 0):
                 gains[onward[:2]] = onward.gain
                 pending.append(onward)
-        if len(pending) > _MOST_VALUES:
-            raise _NoMask
     step = 10.0 ** (math.floor(math.log10(limit)) - 1) if limit else 1
     return limit if limit in (_HALF_MASK, _WIDE_MASK) else limit // step * step
 
@@ -153,7 +174,10 @@ def _through(mask: _Carrier, read: Read, slot: int, gains: dict[tuple[Scope, str
     if entry.casts or entry.move:
         return mask
     if role & Role.TERM:
-        gain = sum(gains.get((read.scope, name), 0) for name in read.node.inputs)
+        gain = sum(
+            gains.get((read.scope, name)) or _other_masks(read.scope, name, gains)
+            for name in read.node.inputs
+        )
         sign = -mask.sign if Role.SUBTRACTED in role and slot else mask.sign
         return mask._replace(sign=sign, gain=max(gain, mask.gain), scales=False)
     if Role.FACTOR in role and entry.elementwise and not op.same_operands:
@@ -167,6 +191,15 @@ def _through(mask: _Carrier, read: Read, slot: int, gains: dict[tuple[Scope, str
     _require(not hazards_of(op) and not role & ~Role.COPIED and bool(entry.bounds) and not mask.scales)
     result = read.scope.fact(read.node.outputs[0])
     return None if magnitude(result.bounds) < _WEAKEST or Role.COPIED in role else mask
+
+
+def _other_masks(scope: Scope, name: str, own: dict[tuple[Scope, str], float]) -> float:
+    """How many masks a term of a sum holds besides: those that are still Inf, and those made finite."""
+    known = scope.fact(name)
+    size = magnitude(known.clean or known.bounds)
+    infinite = (taint.origin.name for taint in known.taints if taint.kinds & INF)
+    finite = size / _HALF_MASK if _WEAKEST <= size < dtypes.FLOATS[dtypes.FLOAT16].largest else 0
+    return finite + sum((scope, origin) not in own for origin in infinite)
 
 
 def _scaled(mask: _Carrier, read: Read, slot: int) -> _Carrier:

@@ -34,7 +34,7 @@ from nanlint_server.ops.rewrites import away_from_zero
 from nanlint_server.ops.schemas import lookup
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import CHANGES, Fix
-from nanlint_server.rules.guards import protected_op
+from nanlint_server.rules.guards import protected_op, reads_of
 from nanlint_server.rules.keep_wide import keep_wide
 from nanlint_server.rules.masks import finite_mask, masks_behind
 from nanlint_server.rules.provenance import trail
@@ -46,6 +46,7 @@ _OVERFLOW = (
     "the result is too large for its type: scale the operands down, or compute this part in a wider type"
 )
 _NO_ROOM = "a mask at the end of its type leaves no room for what is added to it"
+_NO_WEIGHT = "this is a weight or a scale, and no value can be made up for it: check the constants behind it"
 _NO_SCALE = "no scale can be made up for this: calibrate again, on data that makes this tensor vary"
 # The most values before a culprit where a pattern may start.
 _PATTERN_REACH = 12
@@ -158,6 +159,8 @@ def options(scope: Scope, index: int, floor: float = 0, meets_inf: bool = True) 
     if overflows:
         hint, others = _overflow_hint(culprit, hazard), masks_behind(scope, index, culprit.largest)
         hint = _NO_ROOM if others and not isinstance(hazard, Narrowing) else hint
+    elif _is_a_weight(culprit):
+        hint, others = _NO_WEIGHT, ()
     else:
         hint, others = _guard(culprit, hazard)
     stable = _stable_form(culprit)
@@ -184,6 +187,23 @@ def _stable_form(culprit: _Culprit) -> Remedy:
         sources = filter(None, map(near.maker, near.node.inputs if len(pending) < _PATTERN_REACH else ()))
         pending += [source for source in sources if source.scope is scope]
     return "", ()
+
+
+def _is_a_weight(culprit: _Culprit) -> bool:
+    """Whether the result is a constant weight or scale, for which a guard would only make up a value.
+
+    A plain factor of Inf is not one: it is the reciprocal of a variance or a count that lacks its epsilon.
+    """
+    result = culprit.fact(culprit.result)
+    roles = Role.WEIGHT | Role.TABLE | Role.QUANTIZER_SCALE | (Role.GAIN if result.bounds.nan else Role.NONE)
+    pending = [(culprit.scope, culprit.result)] if result.is_constant else []
+    for scope, name in pending:
+        for read in reads_of(scope, name):
+            is_constant = read.scope.fact(read.node.outputs[0]).is_constant
+            if read.has_role(Role.QUANTIZER_SCALE if is_constant else roles):
+                return True
+            pending += [(read.scope, read.node.outputs[0])] * (is_constant and len(pending) < _PATTERN_REACH)
+    return False
 
 
 def _overflow_hint(culprit: _Culprit, hazard: Hazard) -> str:

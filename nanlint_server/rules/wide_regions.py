@@ -31,6 +31,8 @@ HALVES = frozenset(dtypes.PRECISIONS.values())
 _HEADROOM = 4
 # What a normalised value, or one of which nothing is known, is taken to be.
 _ORDINARY = Bounds(-10, 10, False)
+# Past this, float32 leaves a constant no room. It is a mask, so what multiplies it is taken to be flags.
+_HUGE, _FLAGS = 1e30, Bounds(0, 1, False)
 # The most nodes between two parts of a region that are taken in, so that it has no hole.
 _BRIDGE = 3
 _NORM_REACH = 6
@@ -48,6 +50,7 @@ class Fit(NamedTuple):
 class Region(NamedTuple):
     nodes: list[int]  # in order
     fits: bool  # False if a value that may be too large has to be narrowed, as an output has
+    has_room: bool = True  # False if a constant at the end of float32 is added to or scaled past it
 
 
 def narrow_type(scope: Scope, name: str) -> int:
@@ -72,20 +75,22 @@ class _Growth:
         self.wanted = set(more)
         self.members: set[int] = set()
         self.wide: dict[str, Fact] = {}
-        self.fits = True
+        self.fits = self.has_room = True
+        self.is_huge = False
 
     def run(self) -> Region | None:
         while self.spread():
             more = {found for index in self.members for found in self.companions(index)} - self.wanted
             if more <= self.members:
-                return Region(sorted(self.members), self.fits) if self.members else None
+                return Region(sorted(self.members), self.fits, self.has_room) if self.members else None
             self.wanted |= more
         return None
 
     def spread(self) -> bool:
         """Takes in the readers of each value that does not fit. False if float32 has the fault too."""
         scope, seed = self.scope, self.maker(self.culprit)
-        self.members, self.wide, self.fits = set(), {}, True
+        self.members, self.wide, self.fits, self.has_room = set(), {}, True, True
+        self.is_huge = seed is None and _is_huge(self.operand(self.culprit))
         unfit = {self.culprit} if seed is None else set()
         pending = sorted({*self.wanted, *(scope.readers.get(self.culprit, ()) if seed is None else [seed])})
         seen = set(pending)
@@ -100,6 +105,11 @@ class _Growth:
             if any(born for _, born in results) and (index == seed or not self.had_birth(index)):
                 return False
             self.members.add(index)
+            self.is_huge |= index == seed and _is_huge(results[0][0])
+            if driven and self.is_huge and magnitude(results[0][0].bounds) == math.inf:
+                self.has_room &= any(
+                    magnitude(self.operand(name).bounds) == math.inf for name in node.inputs if name
+                )
             normalises = steps_to_own_size(node, self.around) is not None
             for name, (known, _) in zip(node.outputs, results, strict=True):
                 self.wide[name] = known.replace(bounds=_ORDINARY, clean=None) if normalises else known
@@ -160,8 +170,10 @@ class _Growth:
             known = known.replace(dtype=dtypes.FLOAT, value=_small(known.value), fill=_small(known.fill))
         largest = dtypes.FLOATS[self.narrow].largest
         is_open = magnitude(known.bounds) >= largest and not (known.is_constant or known.taints)
-        if self.fit.ordinary and is_open and known.dtype in dtypes.FLOATS and name != self.culprit:
-            return known.replace(bounds=_ORDINARY)
+        if self.fit.ordinary and is_open and name != self.culprit:
+            if self.is_huge:
+                return known.replace(bounds=_FLAGS)
+            return known.replace(bounds=_ORDINARY) if known.dtype in dtypes.FLOATS else known
         return known
 
     def value_fits(self, name: str) -> bool:
@@ -262,6 +274,10 @@ def unrounded(scope: Scope, name: str) -> Array | None:
         return next((birth.before for birth in births if birth.cause == "precision"), None)
     read = written(site) if _small(scope.fact(name).value) is not None else None
     return read() if read else None
+
+
+def _is_huge(known: Fact) -> bool:
+    return known.is_constant and magnitude(known.bounds) > _HUGE
 
 
 def _small(values: Array | None) -> Array | None:

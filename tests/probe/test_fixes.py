@@ -192,3 +192,17 @@ def test_indices_that_the_nan_had_covered_are_kept_exact_too():
     assert "Fixed 2 faults" in nanlint("probe", "g.onnxtxt", "--inputs", "in.npz", "--fix").out
     after = onnx.parser.parse_model(Path("g.onnxtxt").read_text())
     assert agrees(run_as_written(after, feeds), run_in_double(text, feeds))
+
+
+@pytest.mark.parametrize("variance", ["v = Sub(m2, mm)", "d = Sub(m2, mm) v = Max(zero, d)"])
+def test_a_half_norm_from_the_mean_square_is_widened_whole(variance):
+    before = with_header(f"""# nanlint: range x -800 800
+    g (float16[2,8] x) => (y) <float16 e = {{168}}, float16 zero = {{0}}, int64[1] last = {{-1}}> {{
+      m = ReduceMean(x, last)  sq = Mul(x, x)  m2 = ReduceMean(sq, last)  mm = Mul(m, m)  {variance}
+      c = Sub(x, m)  g = Add(v, e)  r = Sqrt(g)  y = Div(c, r)
+    }}""")
+    Path("g.onnxtxt").write_text(before)
+    assert nanlint("probe", "g.onnxtxt", "--fix").status == 0
+    feeds = {"x": np.array([[700, 500, -100, 300, 600, 400, 200, 100], [700, 710, 690, 705] * 2])}
+    after = onnx.parser.parse_model(Path("g.onnxtxt").read_text())
+    assert agrees(run_as_written(after, feeds), run_in_double(before, feeds))

@@ -8,6 +8,7 @@ from support.linting import complete, fixed, lint
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.lint.fixing import fix_text
+from nanlint_server.rules import masks
 from nanlint_server.settings.model import Settings
 
 INF, LOWEST = "float16 {31744}", "float {-3.4028235e38}"
@@ -74,3 +75,63 @@ def test_a_weight_gets_no_made_up_value(literal, body, ending):
     report = lint(graph(literal, body, ending))
     assert not any("mask value" in fix.title for each in report.findings for fix in each.fixes)
     assert fix_text(report.parsed.text, ONNX_TEXT, Settings(select={"non-finite-literal"}), True).count == 0
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{TO_HALF}; d = Add(b, b); s = Add(h, d)",
+        f"{TO_HALF}; t = Constant<value = float16 {{11387}}>(); a = Add(h, b); s = Div(a, t)",
+        f"{TO_HALF}; l = Constant<value = {LOWEST}>(); e = Cast<to = 10>(l); g = Mul(f, e); s = Sum(h, b, g)",
+    ],
+)
+def test_masks_that_would_overflow_float32_too_are_made_finite(body):
+    after = fix_text(graph(LOWEST, body), ONNX_TEXT, Settings(), unsafe=True)
+    feeds = {"x": np.full((2, 4), -30), "pad": np.array([[0, 0, 1, 1], [1] * 4])}
+    (weights,) = run_as_written(onnx.parser.parse_model(after.text), feeds)
+    assert weights.tolist() == [[0.5, 0.5, 0, 0], [0.25] * 4]
+
+
+@pytest.mark.parametrize("count", [2, 5, 12, 50])
+@pytest.mark.parametrize("chained", [False, True])
+def test_masks_of_many_literals_share_the_room(count, chained):
+    names = [f"w{index}" for index in range(count)]
+    literals = ", ".join(f"float16[2] {name} = {{64512, 0}}" for name in names)
+    steps = [f"a{index + 1} = Add(a{index}, {name})" for index, name in enumerate(names)]
+    body = f"{' '.join(steps)} y = Identity(a{count})" if chained else f"y = Sum(a0, {', '.join(names)})"
+    text = complete(f"g (float16[2] a0) => (float16[2] y) <{literals}> {{ {body} }}")
+    after = fix_text(text, ONNX_TEXT, Settings(), unsafe=True)
+    (total,) = run_as_written(onnx.parser.parse_model(after.text), {"a0": -np.ones(2)})
+    assert np.isfinite(total).all() or (count > 5 and faults(after.report))
+
+
+def test_the_walks_from_many_masks_grow_in_step_with_the_graph(monkeypatch):
+    def steps(count):
+        literals = ", ".join(f"float[2] w{index} = {{-inf, 0}}" for index in range(count))
+        joins = "\n".join(f"a{index + 1} = Concat<axis = 0>(a{index}, w{index})" for index in range(count))
+        calls, walk = [], masks._carriers_after
+        with monkeypatch.context() as patch:
+            patch.setattr(masks, "_carriers_after", lambda *args: calls.append(0) or walk(*args))
+            report = lint(f"g (float[2] a0) => (float[?] y) <{literals}> {{ {joins} y = Softmax(a{count}) }}")
+            edits = [report.edits(fix) for finding in report.findings for fix in finding.fixes]
+        assert any(edits)
+        return len(calls)
+
+    assert steps(900) < 4 * steps(300)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Div(zero, zero) q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)",
+        "s = Sqrt(minus) d = DequantizeLinear(bytes, s) y = Mul(x, d)",
+        "s = Reciprocal(zero) d = DequantizeLinear(bytes, s) y = Add(x, d)",
+        "n = ReduceL2(zeros) w = Div(zeros, n) y = Mul(x, w)",
+        "n = ReduceL2(zeros) w = Div(zeros, n) e = Expand(w, square) y = MatMul(x, e)",
+    ],
+)
+def test_a_computed_weight_gets_no_made_up_value(body):
+    constants = "float zero = {0}, float minus = {-1}, float[2] zeros = {0, 0}, int8 z = {0}"
+    constants += ", int8[2] bytes = {3, 4}, int64[2] square = {2, 2}"
+    (finding,) = faults(lint(f"g (float[2] x) => (float[2] y) <{constants}> {{ {body} }}"))
+    assert finding.fixes == () and "no value can be made up" in finding.hint

@@ -29,6 +29,7 @@ from nanlint_server.rules.wide_regions import HALVES, Fit, Peaks, Region, narrow
 
 # The most nodes before a culprit that are widened with it, for a value that rounding made 0.
 _BEFORE = 8
+_BLOCK = 16
 _INDEX_STEPS = 16
 
 
@@ -158,6 +159,20 @@ def _before(scope: Scope, name: str) -> tuple[int, ...]:
     return tuple(found)
 
 
+def _block_around(scope: Scope, region: Region) -> list[int]:
+    """A region with its neighbours on all sides, up to the nearest matrix products."""
+    found, nodes = list(region.nodes), scope.graph.nodes
+    seen, most = set(found), len(found) + _BLOCK
+    for index in found:
+        sources = (scope.producers.get(name) for name in nodes[index].inputs if narrow_type(scope, name))
+        results = (name for name in nodes[index].outputs if narrow_type(scope, name))
+        for near in (*sources, *(reader for name in results for reader in scope.readers.get(name, ()))):
+            if near is not None and near not in seen and len(found) < most:
+                seen.add(near)
+                found += [near] * bool(nodes[near].inputs and not _has_weights(nodes[near]))
+    return found
+
+
 def _regions(scope: Scope, name: str, peaks: Peaks, more: tuple[int, ...] = ()) -> list[Fix]:
     """The region that the bounds ask for comes first, unless it takes in products that the run does not."""
     if not narrow_type(scope, name):
@@ -171,6 +186,9 @@ def _regions(scope: Scope, name: str, peaks: Peaks, more: tuple[int, ...] = ()) 
     for limit in (np.inf, SMALL):
         found = (region_from(scope, name, Fit(limit, peaks, trusts), more) for trusts in (False, True))
         ordered += sorted(filter(None, found), key=products)
+    # Rounding beside the region can spoil it, as a mean in half does to a difference of squares.
+    if block := ordered and region_from(scope, name, Fit(peaks=peaks), _block_around(scope, ordered[0])):
+        ordered.append(block)
     distinct = {tuple(region.nodes): region for region in ordered}
     return [
         fix for region in distinct.values() for fix in region_fix(scope, name, _given(region), len(more) > 1)
