@@ -26,12 +26,13 @@ class Fact:
     `clean`, where known, bounds the elements that no taint spoils. `zeros` broadcasts to a value that
     is no constant, and flags the elements that are 0 as long as its operands are finite. `booleans` does
     the same for a boolean, with a class for each element. `occupied` is set where a tensor has elements
-    although its shape does not show that.
+    although its shape does not show that. `saturated` is like `zeros`, and holds the number that a mask's Inf
+    has become, or else NaN.
     """
 
     __slots__ = (
         "__weakref__", "booleans", "bounds", "clean", "container", "dtype", "fill", "items", "mask_rows",
-        "occupied", "relation", "shape", "taints", "value", "zeros",
+        "occupied", "relation", "saturated", "shape", "taints", "value", "zeros",
     )  # fmt: skip
 
     dtype: int
@@ -48,6 +49,7 @@ class Fact:
     booleans: Array | None
     mask_rows: tuple[MaskRow, ...]
     occupied: bool
+    saturated: Array | None
 
     @property
     def elements(self) -> Array | None:
@@ -92,11 +94,12 @@ def fact(
     booleans: Array | None = None,
     mask_rows: tuple[MaskRow, ...] = (),
     occupied: bool = False,
+    saturated: Array | None = None,
 ) -> Fact:
     """The one object that stands for this knowledge."""
     spoiled = tuple(taint.key for taint in taints) if taints else ()
-    plain = value is None and fill is None and zeros is None and booleans is None
-    arrays = None if plain else tuple(map(array_key, (value, fill, zeros, booleans)))
+    plain = value is None and fill is None and zeros is None and booleans is None and saturated is None
+    arrays = None if plain else tuple(map(array_key, (value, fill, zeros, booleans, saturated)))
     key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean, mask_rows, occupied)
     found = _interned.get(key)
     if found is None:
@@ -104,7 +107,7 @@ def fact(
         found.dtype, found.shape, found.value, found.fill, found.items = dtype, shape, value, fill, items
         found.bounds, found.taints, found.relation, found.container = bounds, taints, relation, container
         found.clean, found.zeros, found.booleans, found.mask_rows = clean, zeros, booleans, mask_rows
-        found.occupied = occupied
+        found.occupied, found.saturated = occupied, saturated
         # Another thread may have made the same fact meanwhile, and must never see a half-filled one.
         with _interning:
             found = _interned.setdefault(key, found)

@@ -10,6 +10,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.flows import stops_here
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.events import Birth, Contact, LostOrigins
+from nanlint_server.ops.hazards import Pole, hazard_in
 from nanlint_server.ops.op_context import OpContext
 
 
@@ -65,7 +66,14 @@ def _ends_here(op: OpContext, origin: Origin, slots: list[int], results: Sequenc
     yield Contact(origin, "tests" if is_test else "absorbs")
 
 
-def contacts(op: OpContext, results: Sequence[Fact]) -> Iterator[Contact]:
+def _folded_away(op: OpContext, result: Fact) -> Iterator[Contact]:
+    pole = hazard_in(op.entry, Pole)
+    for origin in origins_of(op.operands):
+        if not result.taint_from(origin):
+            yield Contact(origin, "inverts" if pole and op[pole.operand].taint_from(origin) else "folds")
+
+
+def contacts(op: OpContext, results: Sequence[Fact]) -> Iterator[Contact | LostOrigins]:
     """For an op with a NaN or Inf among its operands or results."""
     runtime = [
         slot for slot, known in enumerate(op.value_operands) if not known.is_constant and known is not ABSENT
@@ -73,9 +81,11 @@ def contacts(op: OpContext, results: Sequence[Fact]) -> Iterator[Contact]:
     if all(0 in (known.shape or ()) for known in results):
         return
     if not runtime:
-        ended = (origin for origin in origins_of(op.operands) if not results[0].taint_from(origin))
-        yield from (Contact(origin, "folds") for origin in ended if not _only_selects(op))
+        yield from () if _only_selects(op) else _folded_away(op, results[0])
         return
+    if op.entry.sized_by_data or op.entry.counts:
+        # It may decide the result's size, which `Shape` reads.
+        yield LostOrigins(tuple(origins_of(op.operands)))
     # These are followed no further, or under another name.
     elsewhere = {origin for event in op.events if isinstance(event, LostOrigins) for origin in event.origins}
     elsewhere.update(origin for event in op.events if isinstance(event, Birth) for origin in event.replaces)

@@ -94,11 +94,12 @@ class Contact(NamedTuple):
     """What an op does with the NaN or Inf of one origin.
 
     It `spoils` runtime data, which a mask on a part of it does not. It `absorbs` bad elements into numbers,
-    `tests` them, or `replaces` them with another operand's. An op on constants alone `folds` them away.
+    `tests` them, or `replaces` them with another operand's. An op on constants alone `folds` them away, or
+    `inverts` an Inf to 0.
     """
 
     origin: Origin
-    kind: Literal["spoils", "absorbs", "tests", "replaces", "folds"]
+    kind: Literal["spoils", "absorbs", "tests", "replaces", "folds", "inverts"]
 
 
 class Alternatives(NamedTuple):

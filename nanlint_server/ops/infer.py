@@ -23,6 +23,7 @@ from nanlint_server.ops.common.float_sizes import float_size_items
 from nanlint_server.ops.common.flows import follow_fewer, undecided, worth_following
 from nanlint_server.ops.common.known_booleans import booleans_of
 from nanlint_server.ops.common.mask_rows import mask_rows_of
+from nanlint_server.ops.common.saturation import saturated_and_zeros
 from nanlint_server.ops.common.sizes import symbolic_fact
 from nanlint_server.ops.common.zeros import zeros_of
 from nanlint_server.ops.contacts import contacts
@@ -242,7 +243,10 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
         return known_fact(dtype, shape, np.array(bounds.low, dtypes.to_numpy(dtype)))
     if index:
         return fact(dtype, shape, bounds=bounds, taints=followed, clean=clean)
-    holds_fault = followed and any(taint.proven for taint in followed)
+    saturated = zeros = None
+    if is_float and not (followed and any(taint.proven for taint in followed)):
+        saturated, zeros = saturated_and_zeros(op)
+        zeros = zeros_of(op, shape) if zeros is None else zeros
     return fact(
         dtype,
         shape,
@@ -251,7 +255,8 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
         taints=followed,
         clean=clean,
         relation=entry.relation(op) if entry.relation else None,
-        zeros=zeros_of(op, shape) if is_float and not holds_fault else None,
+        zeros=zeros,
+        saturated=saturated,
         booleans=booleans_of(op, shape) if dtype == dtypes.BOOL else None,
         mask_rows=mask_rows_of(op, shape, bounds),
     )

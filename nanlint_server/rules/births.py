@@ -98,12 +98,15 @@ def extent(birth: Birth) -> str:
 def ending(case: Case) -> str:
     verdict, output, swallower, in_every_branch, broken = case.fate
     if broken and verdict != "reaches":
-        return f"; it becomes a 0, which `{broken}` cannot take"
+        return f"; it can become a 0, which `{broken}` cannot take"
     if swallower:
         node = swallower[0].graph.nodes[swallower[1]]
+        result = swallower[0].fact(node.value)
+        if result.is_constant and result.dtype in dtypes.FLOATS:
+            return f"; the `{node.spelling}` that gives `{node.value}` hides that as a 0"
         return f"; it spoils runtime data, and the `{node.spelling}` that gives `{node.value}` hides that"
     if verdict == "reaches" and in_every_branch:
-        return f"; every branch has such a fault, so one reaches the output `{output}`"
+        return "; every branch has such a fault, so one reaches an output"
     if verdict == "reaches":
         return (
             f"; `{output}` is an output"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from nanlint_server import limits
@@ -13,7 +14,7 @@ from nanlint_server.ir.graph import Site
 from nanlint_server.ops.events import Alternatives, Birth, Contact, LostOrigins
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Severity
-from nanlint_server.rules.guards import Read, protected_op
+from nanlint_server.rules.guards import Read, pole_after
 from nanlint_server.rules.review import Review
 
 
@@ -38,13 +39,14 @@ def fates(review: Review) -> dict[Origin, Fate]:
         for taint in root.fact(value.name).taints:
             if taint.proven or found.get(taint.origin, Fate("dropped")).verdict != "reaches":
                 found[taint.origin] = Fate("reaches" if taint.proven else "undecided", value.name)
+    found |= _in_one_output_or_another(root)
     found = _swallowed(review, found) | found
     for scope, site, index, birth in review.events(Birth):
         if birth.from_zeros and birth.origin in found:
             for origin in _masks_behind(scope, index):
                 found[origin] = found.get(origin, Fate("dropped"))._replace(breaks=site.item.value)
     for scope, site, _, contact in review.events(Contact):
-        is_gone = contact.kind in ("absorbs", "folds") and contact.origin not in found
+        is_gone = contact.kind in ("absorbs", "replaces", "folds", "inverts") and contact.origin not in found
         if is_gone and scope.taken and (pole := _pole_behind(scope, site)):
             found[contact.origin] = Fate("dropped", breaks=pole.node.value)
     branches = {event.origin: event.members for *_, event in review.events(Alternatives)}
@@ -58,6 +60,27 @@ def fates(review: Review) -> dict[Origin, Fate]:
     return found
 
 
+def _in_one_output_or_another(root: Scope) -> dict[Origin, Fate]:
+    """The faults of an `If` that gives the graph's outputs, where each branch spoils another of them."""
+    outputs = {value.name for value in root.graph.outputs}
+    found: dict[Origin, Fate] = {}
+    for holder, children in groupby(root.children, lambda child: child.holder):
+        sides = [
+            {
+                taint.origin: Fate("reaches", name, in_every_branch=True)
+                for name, value in zip(root.graph.nodes[holder].outputs, child.graph.outputs, strict=False)
+                for taint in child.fact(value.name).taints
+                if taint.proven
+                and name in outputs
+                and not any(each.proven for each in root.fact(name).taints)
+            }
+            for child in children
+        ]
+        if len(sides) > 1 and all(sides):
+            found |= {origin: fate for side in sides for origin, fate in side.items()}
+    return found
+
+
 def _masks_behind(scope: Scope, index: int) -> Iterator[Origin]:
     """The Infs that became the zeros in a node's operands."""
     pending = [name for name in scope.graph.nodes[index].inputs if scope.fact(name).zeros is not None]
@@ -65,18 +88,19 @@ def _masks_behind(scope: Scope, index: int) -> Iterator[Origin]:
         for source in getattr(scope.producer(name), "inputs", ()):
             known = scope.fact(source)
             yield from (taint.origin for taint in known.taints)
-            if known.zeros is not None and source not in pending and len(pending) < limits.PATH_STEPS:
+            is_masked = known.zeros is not None or known.saturated is not None
+            if is_masked and source not in pending and len(pending) < limits.PATH_STEPS:
                 pending.append(source)
 
 
 def _pole_behind(scope: Scope, site: Site) -> Read | None:
     """The op that cannot take a 0, where a mask may have become one."""
     known = scope.fact(site.item.value)
-    if known.zeros is None:
-        return protected_op(scope, site.item.value) if has_zero(known.bounds) or known.taints else None
+    if known.zeros is None and known.saturated is None:
+        return pole_after(scope, site.item.value) if has_zero(known.bounds) or known.taints else None
     # Known zeros have a birth to show for what they break, but a loop's rounds blur them.
     has_loop = any(child.graph.inputs and not child.is_call for child in scope.children)
-    pole = protected_op(scope, site.item.value) if has_loop else None
+    pole = pole_after(scope, site.item.value) if has_loop else None
     return pole if pole and pole.scope is not scope else None
 
 
@@ -88,7 +112,10 @@ def _swallowed(review: Review, settled: dict[Origin, Fate]) -> dict[Origin, Fate
     born_nan = {birth.origin for *_, birth in review.events(Birth) if birth.kinds & NAN}
     in_use, found = _InUse(), {}
     for origin, by_kind in places.items():
-        if "spoils" in by_kind or origin in born_nan:
+        # `x * (1 / Inf)` is `x / Inf`.
+        if inverting := [place for place in by_kind["inverts"] if place in in_use]:
+            found[origin] = Fate("swallowed", swallower=inverting[0])
+        elif "spoils" in by_kind or origin in born_nan:
             absorbing, testing, replacing = (
                 [place for place in by_kind[kind] if place in in_use]
                 for kind in ("absorbs", "tests", "replaces")

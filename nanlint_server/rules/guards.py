@@ -107,6 +107,16 @@ def protected_op(scope: Scope, name: str, surely_meant: bool = True) -> Read | N
     return next(filter(_needs_non_zero, reads), None)
 
 
+def pole_after(scope: Scope, name: str) -> Read | None:
+    """An op that cannot take 0, and that may get one from among this value's elements."""
+
+    def may_pass(read: Read) -> bool:
+        entry, result = entry_of(read.node), read.scope.fact(read.node.outputs[0])
+        return _stays_zero(read) or ((entry.copies or entry.sized_by_data) and has_zero(result.bounds))
+
+    return next(filter(_needs_non_zero, _onward(scope, name, may_pass)), None)
+
+
 def guard_and_protected(scope: Scope, name: str, surely_meant: bool) -> tuple[Read, Read] | None:
     """For a constant that is 0. Unless it was surely meant to be more, only the plainest forms count."""
     for read in _onward(scope, name, _keeps_value):

@@ -66,7 +66,7 @@ def test_the_severity_follows_onnxruntime(place, wrong, tmp_path):
     report = lint(text)
     (finding,) = report.findings
     assert finding.severity == ("warning" if runs(text) and place not in MODEL_OUTPUTS else "error")
-    if finding.severity == "warning":
+    if runs(text):
         assert finding.rule == "shape-mismatch"
         assert lint(fixed(report, finding)).findings == []
         (tmp_path / "g.onnxtxt").write_text(text)

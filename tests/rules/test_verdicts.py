@@ -87,6 +87,9 @@ def test_a_tensor_of_unknown_size_that_cannot_be_empty_proves_its_fault(source):
         "z = Clip(a, zero, one)",
         "z = Div(one, a)",
         "s = Sigmoid(a); t = Tanh(s); z = Transpose(t)",
+        "e = Exp(a); s = ReduceSum(e, rest); z = Div(e, s)",
+        "t = Tanh(a); z = Add(t, one)",
+        "n = Neg(a); s = Sigmoid(n); z = Sub(one, s)",
     ],
 )
 def test_a_mask_that_becomes_zero_is_followed_into_the_op_that_it_breaks(zeroing, breaking):
@@ -94,13 +97,13 @@ def test_a_mask_that_becomes_zero_is_followed_into_the_op_that_it_breaks(zeroing
     report = check(graph(body + "  # expect: always-non-finite"))
     assert finite_outputs(report) == {False}
     assert any(
-        finding.message.endswith("it becomes a 0, which `y` cannot take") for finding in report.findings
+        finding.message.endswith("it can become a 0, which `y` cannot take") for finding in report.findings
     )
 
 
 def test_a_runtime_mask_that_becomes_zero_is_not_called_harmless():
     report = check(graph("t = Greater(x, zero); a = Where(t, x, hidden); z = Sigmoid(a); y = Div(one, z)"))
-    assert report.findings[0].message == "`hidden` holds -Inf; it becomes a 0, which `y` cannot take"
+    assert report.findings[0].message == "`hidden` holds -Inf; it can become a 0, which `y` cannot take"
     assert finite_outputs(report) == {True, False}
 
 
@@ -205,6 +208,44 @@ def test_a_fault_that_a_loop_starts_with(rounds, step, mark, finite):
     body = f"b (int64 i, bool go, float[N] v) => (bool more, float[N] w) {{ more = Identity(go) w = {step} }}"
     report = check(graph(f"{NAN.format(mark)}a = Add(x, bad); y = Loop({rounds}, , a) <body = {body}>"))
     assert finite_outputs(report) == finite
+
+
+@pytest.mark.parametrize(
+    "masking",
+    [
+        "p = Constant<value_ints = [0, 1]>(); a = Pad(x, p, hidden)",
+        "s = Slice(x, i0, i1); h = Add(s, hidden); a = Concat<axis = 0>(h, x)",
+    ],
+)
+def test_a_masked_end_of_an_axis_of_any_size_is_followed(masking):
+    report = check(graph(f"{masking}; w = Softmax(a); y = Log(w)  # expect: always-non-finite"))
+    assert finite_outputs(report) == {False}
+
+
+@pytest.mark.parametrize("inverse", ["Reciprocal(s)", "Div(one, s)", "Pow(s, minus)"])
+def test_a_factor_of_one_over_inf_is_swallowed(inverse):
+    body = "b = Constant<value_float = 1e20>(); q = Mul(b, b)  # expect: warning non-finite-fold; s = Sqrt(q)"
+    assert finite_outputs(check(graph(f"{body}; r = {inverse}; y = Mul(x, r)"))) == {True}
+
+
+def test_a_fault_that_decides_a_size_is_not_called_harmless():
+    check(graph(NAN.format("warning ") + "a = Add(x, bad); u = Unique(a); y = Shape(u)"))
+
+
+def test_an_element_that_is_0_in_every_branch_is_0():
+    sides = branches("p = Constant<value_floats = [0.0, 1.0]>()", "q = Constant<value_floats = [0.0, 2.0]>()")
+    report = check(graph(f"d = {sides}; y = Div(one, d)  # expect: always-non-finite"))
+    assert finite_outputs(report) == {False}
+
+
+def test_branches_that_spoil_other_elements_or_other_outputs():
+    head = "g (float[2] x, bool c) => (y, z) <float[2] u = {0, 1}, float[2] v = {1, 0}> {\n"
+    mark = "  # expect: always-non-finite\n"
+    sides = f"t () => (p) {{ p = Div(x, u){mark} }}, else_branch = e () => (q) {{ q = Div(x, v){mark} }}"
+    check(f"{head} r = If(c) <then_branch = {sides}> y = Add(r, x) z = Neg(x) }}")
+    sides = f"t () => (p, a) {{ a = Neg(x) p = Div(x, u){mark} }}, "
+    sides += f"else_branch = e () => (b, q) {{ b = Neg(x) q = Div(x, v){mark} }}"
+    check(f"{head} y, z = If(c) <then_branch = {sides}> }}")
 
 
 def spoiling(result, mark=""):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from nanlint_server.analysis.stale import stale_declarations
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile
@@ -62,7 +63,13 @@ def read_checked(source: SourceFile) -> tuple[Report, list[str]]:
             return f"{source.name}: {where}" if where else source.name
         return f"{source.name}:{parsed.lines.line_of(span.start) + 1}"
 
-    errors = [found for found in report.findings if found.rule in structural and found.severity == "error"]
+    # A wrong declaration of an output is an error, but the graph runs.
+    stale = {each.site.item.value for analysis in report.analyses for each in stale_declarations(analysis)}
+    errors = [
+        found
+        for found in report.findings
+        if found.rule in structural and found.severity == "error" and found.value not in stale
+    ]
     if errors:
         first, rest = errors[0], len(errors) - 1
         more = f" (and {counted(rest, 'more error')}; `nanlint check` lists them)" if rest else ""

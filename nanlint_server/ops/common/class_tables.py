@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nanlint_server.facts.bounds import classes_of
-from nanlint_server.facts.cells import UNSPOILED, compressed, fit_together, is_set, spoiled, summary
+from nanlint_server.facts.cells import UNSPOILED, certain, compressed, fit_together, is_set, spoiled, summary
 from nanlint_server.facts.classes import ANY_CLASS, FINITE, INF, NAN, NON_FINITE, ZERO, classify
 from nanlint_server.facts.fact import Fact, origins_of
 from nanlint_server.facts.taints import Origin, Taint, cells_of, from_cells
@@ -137,7 +137,11 @@ def _computed(op: OpContext, origin: Origin, combine: Combine, unsure: bool) -> 
         return from_cells(origin, cells | UNSPOILED)
     proven = 0
     for index, taint in enumerate(taints):
-        if taint and taint.proven and (taint.cells is None or not cells.ndim):
+        if (
+            taint
+            and taint.proven
+            and (taint.cells is None or not cells.ndim or not certain(taint.cells).any())
+        ):
             # One element is known to be spoiled, but not which: it may meet anything in the other operands.
             anywhere = [part.summary() for part in parts]
             anywhere[index] = ElementClasses(np.array(taint.proven, np.uint8), NO_CLASS)

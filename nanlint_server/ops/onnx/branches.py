@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from nanlint_server.facts.fact import Fact, join
 from nanlint_server.facts.shapes import Differing
 from nanlint_server.facts.taints import either_taint
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.checks import check_single
+from nanlint_server.ops.common.zeros import zero_flags
 from nanlint_server.ops.entry import Bodies, Control, RunBody, Running
 from nanlint_server.ops.events import Alternatives, Refusal, Refused
 from nanlint_server.ops.kernels import KernelCall
@@ -29,6 +32,9 @@ def _unknown_size(op: OpContext, index: int) -> Differing:
 def _either(op: OpContext, index: int, a: Fact, b: Fact) -> Fact:
     """One result. Where each branch is proven to spoil it in a way of its own, it is proven spoiled."""
     joint = join(a, b, _unknown_size(op, index))
+    if a.shape is not None and a.shape == b.shape and not joint.is_constant:
+        zeros = np.asarray(zero_flags(a) & zero_flags(b))
+        joint = joint.replace(zeros=zeros) if zeros.any() else joint
     sides = [[taint for taint in side.taints if taint.proven] for side in (a, b)]
     if not all(sides) or any(taint.proven for taint in joint.taints):
         return joint

@@ -1,5 +1,6 @@
 """Ops that cut a tensor's ends off, pad them, or clear one triangle."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ def _slice_shape(op: OpContext) -> PartialShape:
 
 def _length(size: Dim, start: Dim, end: Dim, step: int) -> Dim | None:
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
+        if step < 0 and start < -size:
+            return None  # ONNX and onnxruntime take the first element, and the reference evaluator none
         return len(range(*slice(max(start, -size), end, step).indices(size)))
     if step < 0:
         whole = isinstance(start, int) and (start == -1 or start >= _FAR) and dims.high(end) <= -_FAR
@@ -197,6 +200,20 @@ def _pad_keeps(op: OpContext, operand: int) -> bool:
     return amounts is not None and (max(amounts, default=0) > 0 if operand else min(amounts, default=0) >= 0)
 
 
+def _padded_rows(op: OpContext, result: Shape | None) -> list[MaskRow]:
+    """On an axis of dynamic size, where the padding has no cells to be seen in."""
+    shape = op[0].shape
+    if not shape or not _fills(op):
+        return []
+    filler = op[2].bounds if op.has_operand(2) else point(op.get("value", 0))
+    return [
+        MaskRow(axis - len(shape), end, filler)
+        for axis, pair in (_pad_amounts(op, len(shape)) or {}).items()
+        for end, amount in zip((FIRST_ROW, LAST_ROW), pair, strict=True)
+        if not isinstance(shape[axis], int) and isinstance(amount, int) and amount > 0 and filler.high == -inf
+    ]
+
+
 define(
     "Pad",
     like=MOVING,
@@ -209,6 +226,7 @@ define(
     choices={"mode": ("constant", "reflect", "edge", "wrap")},
     shape=_pad_shape,
     kernel=_pad,
+    mask_rows=_padded_rows,
     examples=[
         "Pad<pads = [0, 1, 0, 0, 0, 2], value = 1.5>(x)",
         "Pad(x, {0, 1, 0, 0, 0, -1})",

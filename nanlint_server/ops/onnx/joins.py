@@ -1,12 +1,16 @@
 """Ops that put tensors side by side, repeat them, or cut them into parts."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
 
+from nanlint_server.facts.bounds import point
+from nanlint_server.facts.classes import NEG_INF
+from nanlint_server.facts.mask_rows import FIRST_ROW, LAST_ROW, MaskRow
 from nanlint_server.facts.shapes import PartialShape, better, differ
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Source, shape_text
+from nanlint_server.ir.dims import Shape, Source, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.moves import along_axis
 from nanlint_server.ops.common.moving import MOVING
@@ -46,6 +50,19 @@ def _concat(call: KernelCall, *parts: Array) -> Any:
     return np.concatenate(parts, axis_of(call.get("axis", _FIRST_AXIS), parts[0].ndim))
 
 
+def _masked_ends(op: OpContext, shape: Shape | None) -> list[MaskRow]:
+    """A first or last part that is all -Inf, on an axis of dynamic size."""
+    axis = op.get("axis", _FIRST_AXIS) % len(shape) - len(shape) if shape else 0
+    return [
+        MaskRow(axis, end, point(-inf))
+        for end in (FIRST_ROW, LAST_ROW)
+        if shape and not isinstance(shape[axis], int) and not op.operands[end].may_be_empty
+        if any(
+            taint.cells is not None and (taint.cells == NEG_INF).all() for taint in op.operands[end].taints
+        )
+    ]
+
+
 define(
     "Concat",
     like=MOVING,
@@ -58,6 +75,7 @@ define(
     roles={EVERY: Role.COPIED},
     shape=_concat_shape,
     kernel=_concat,
+    mask_rows=_masked_ends,
     examples=["Concat<axis = 0>(x, x)", "Concat<axis = 2>(x, [2,3,1], x)"],
 )
 

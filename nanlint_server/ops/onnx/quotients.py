@@ -21,7 +21,7 @@ from nanlint_server.facts.bounds import (
 from nanlint_server.facts.classes import FINITE, NAN
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.dims import Dim
+from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.elementwise import BROADCASTING, at_joint_shape, define_legacy, second_aligned
@@ -81,6 +81,14 @@ def _div_gradient(back: Backward) -> Any:
     return -back.slope * a / b / b if back.slot else back.slope / b
 
 
+def _quotient_zeros(op: OpContext, shape: Shape | None) -> Array | None:
+    """A total that weights are divided by is taken not to be 0, which would be a fault of its own."""
+    divisor = op[1]
+    is_total = divisor.bounds.low >= 0 < divisor.bounds.high and divisor.shape != shape
+    is_safe = not has_zero(divisor.bounds) or (is_total and divisor.zeros is None and not divisor.is_constant)
+    return keeps_zeros(op, shape) if is_safe else None
+
+
 _DIV = define(
     "Div",
     like=BROADCASTING,
@@ -94,7 +102,7 @@ _DIV = define(
     clean=lambda op, bounds, still_spoiled: None if op[1].taints else bounds,
     sizes=elementwise_sizes(_quotient),
     float_sizes=True,
-    zeros=lambda op, shape: None if has_zero(op[1].bounds) else keeps_zeros(op, shape),
+    zeros=_quotient_zeros,
     gradient=_div_gradient,
     examples=["Div(x, x)", "Div(x, [4])", "Div(int64[2,3], {2, -3, 1})"],
 )

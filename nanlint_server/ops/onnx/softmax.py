@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nanlint_server.facts.bounds import Bounds, add, fitted, is_empty, negated, widened, within
+from nanlint_server.facts.bounds import Bounds, add, fitted, is_empty, negated, point, widened, within
 from nanlint_server.facts.cells import all_along, any_along, cells_where, certain, is_set, only
 from nanlint_server.facts.classes import FINITE, NAN, NEG_INF, POS_INF
 from nanlint_server.facts.shapes import PartialShape
@@ -176,6 +176,9 @@ define(
     hazards=[MaskedRow(operand=0)],
     clean=skipping_masked(0, 1),
     zeros=zero_where_masked,
+    mask_rows=lambda op, shape: [
+        row._replace(bounds=point(0)) for row in op[0].mask_rows if row.bounds.high == -inf
+    ],
     gradient=_softmax_gradient,
     expansion=_expansion,
     examples=["Softmax(x)", "Softmax<axis = 0>(x)", "Softmax<axis = 2>(x)"],

@@ -3,6 +3,8 @@
 import re
 from itertools import islice, product
 
+import numpy as np
+
 from support.generator.inputs import has_size_one, with_other_floats
 from support.verdicts.oracles import Oracles, agree, all_finite, exposing, spoiled
 from support.verdicts.protos import with_bodies_entered
@@ -20,7 +22,10 @@ def judge_structure(trial):
         trial.counts["not judged: a structural error, where a body does not run"] += 1
         return
     trial.counts["judged: well-formed"] += 1
-    if trial.claims.refusals:
+    on_declarations = trial.claims.refusals and all(
+        "is declared with" in text for text in trial.claims.refusals
+    )
+    if trial.claims.refusals and not (on_declarations and _misdeclares_an_output(trial)):
         trial.fail("false structural error", trial.claims.refusals[0])
 
 
@@ -37,6 +42,18 @@ def _every_body_runs(trial):
 def _misleads_reference(trial):
     """Its Resize makes an Inf finite, and a window that does not fit gives it an empty result."""
     return "= Resize" in trial.text or not all(x.size for _, run in trial.runs for x in run.values())
+
+
+def _misdeclares_an_output(trial):
+    """The generator takes some shapes from onnxruntime's inference, which its kernels may contradict."""
+    for value in trial.oracles.model.graph.output:
+        declared, (_, outputs) = value.type.tensor_type, trial.runs[0]
+        if declared.HasField("shape"):
+            sizes, real = declared.shape.dim, np.shape(outputs[value.name])
+            pairs = zip(sizes, real, strict=False)
+            if len(sizes) != len(real) or any(a.HasField("dim_value") and a.dim_value != b for a, b in pairs):
+                return True
+    return False
 
 
 def judge_errors(trial):
@@ -82,8 +99,17 @@ def judge_dropped(trial):
         others = dict.fromkeys(twin.culprits - {fault.culprit}, ORDINARY)
         for how, evidence in (("it shows", _showing), ("it is swallowed", _swallowing)):
             if sets := _as_claimed(trial, fault, evidence(trial, fault.culprit, others)):
-                _refute(trial, f"false dropped: {how}", fault, sets[0])
+                if _is_behind_another(trial, fault.culprit, sets):
+                    trial.counts["not judged: dropped, behind a test of another fault"] += 1
+                else:
+                    _refute(trial, f"false dropped: {how}", fault, sets[0])
                 break
+
+
+def _is_behind_another(trial, culprit, sets):
+    """Switching the other faults off can turn a Where or an If towards one that the real graph leaves out."""
+    runs = ((trial.twin.run(feeds), trial.twin.run(feeds, {culprit: ORDINARY})) for feeds in sets)
+    return bool(re.search(r"= (Where|If)\b", trial.text)) and all(a and b and agree(a, b, 0) for a, b in runs)
 
 
 def _refute(trial, kind, fault, feeds):

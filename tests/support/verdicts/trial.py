@@ -12,7 +12,8 @@ from support.verdicts.claims import claims_in, linted
 from support.verdicts.oracles import Oracles
 from support.verdicts.twin import Twin
 
-_RANDOM = re.compile(r"= (Random|Bernoulli|Multinomial|Dropout.*,.*,)")
+# In training mode onnxruntime updates a norm's statistics in place, so no two runs agree.
+_RANDOM = re.compile(r"= (Random|Bernoulli|Multinomial|Dropout.*,.*,|BatchNorm.*training_mode = 1)")
 _SIZED_BY_DATA = re.compile(r"= (Compress|NonZero|Unique|NonMaxSuppression|If)\b")
 _HALF = re.compile(r"float16|to = 1[06]\b")
 
