@@ -7,7 +7,7 @@ from nanlint_server.facts.classes import NAN
 from nanlint_server.facts.fact import ABSENT, Fact, origins_of
 from nanlint_server.facts.taints import Origin, Taint, cells_of
 from nanlint_server.ir import dtypes
-from nanlint_server.ops.common.flows import stops_here
+from nanlint_server.ops.common.flows import rows_of, stops_here
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.events import Birth, Contact, LostOrigins
 from nanlint_server.ops.hazards import Pole, hazard_in
@@ -26,6 +26,11 @@ def _is_no_mask(taint: Taint, holder: Fact) -> bool:
     return not taint.origin.intended and bool(
         taint.proven & NAN or (certain(cells) & is_set(cells, NAN)).any()
     )
+
+
+def _hides_a_row(op: OpContext, taint: Taint) -> bool:
+    cells, axes = rows_of(op, cells_of(taint))
+    return bool(axes) and bool(certain(cells).all(axes).any())
 
 
 def _only_selects(op: OpContext) -> bool:
@@ -61,7 +66,8 @@ def _ends_here(op: OpContext, origin: Origin, slots: list[int], results: Sequenc
     # `x < Inf` is how people ask whether x is finite.
     for slot in (slot for slot in slots if not (is_test and origin.intended and op[slot].is_constant)):
         taint = op[slot].taint_from(origin)
-        if taint and (_is_no_mask(taint, op[slot]) or Role.DIVISOR in op.entry.role(slot)):
+        divides = Role.DIVISOR in op.entry.role(slot)
+        if taint and (_is_no_mask(taint, op[slot]) or divides or (not slot and _hides_a_row(op, taint))):
             yield Contact(origin, "spoils")
     yield Contact(origin, "tests" if is_test else "absorbs")
 

@@ -77,6 +77,15 @@ def _maps_sequences(node: Node, operands: list[Fact]) -> bool:
     return bool(control and control.first_passed == 0 and operands[0].container)
 
 
+def _is_mapped(scope: Scope) -> bool:
+    """onnxruntime expands an op that it lacks in half, and inside a map over a sequence it does that wrongly."""
+    while scope.parent:
+        holder, scope = scope.parent.graph.nodes[scope.holder], scope.parent
+        if _maps_sequences(holder, [scope.fact(name) for name in holder.inputs]):
+            return True
+    return False
+
+
 @dataclass
 class _Widths:
     """The values that one graph sees."""
@@ -198,7 +207,8 @@ class _Halver:
             return [with_subgraphs(node, lambda inner: self.graph(held[inner], widths, gives_half=True))]
         if not any(floats) and not node.attributes.graphs:
             return [node]
-        if not any(refused) and (narrow := self.narrowed(node, operands, results)):
+        is_refused = any(refused) or (floats[0] and _is_mapped(widths.scope))
+        if not is_refused and (narrow := self.narrowed(node, operands, results)):
             return [narrow]
         writer = NodeWriter(self.names, self.opsets, node.value)
         inputs, outputs = list(node.inputs), list(node.outputs)

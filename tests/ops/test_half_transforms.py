@@ -58,3 +58,14 @@ def test_a_tensor_made_from_a_map_is_cast(key, op):
     text = f"""<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 1]>
         g (map({key}, float) m, float x) => (float[1,2] y) {{ t = ai.onnx.ml.{op}(m) y = Mul(t, x) }}"""
     assert runtime_for(to_proto(apply("f16", ONNX_TEXT.parse(text).models[0]).model))
+
+
+def test_an_op_that_onnxruntime_lacks_in_half_loads_inside_a_sequence_map():
+    text = """<ir_version: 10, opset_import: ["" : 21]> g (float[2] x, int64 at) => (float[2] y) {
+        s = SequenceConstruct(x, x)
+        m = SequenceMap<body = b (float[2] v) => (float[2] w) { w = Gelu(v) }>(s)
+        y = SequenceAt(m, at)
+    }"""
+    run = runtime_for(to_proto(apply("f16", ONNX_TEXT.parse(text).models[0]).model))
+    (y,) = run({"x": np.array([0, 8], np.float16), "at": np.array(1)})
+    assert y.tolist() == [0, 8]

@@ -53,6 +53,7 @@ def graph(body):
         "l = Log(zero)  # expect: warning non-finite-fold; a = Add(x, l); y = Less(a, x)",
         "l = Log(zero)  # expect: warning non-finite-fold; a = Add(x, l); y = ArgMax(a)",
         "r = Sqrt(minus)  # expect: warning non-finite-fold; y = Greater(x, r)",
+        "l = Log(some)  # expect: warning non-finite-fold; a = Add(x, l); y = ArgMax<axis = 0>(a)",
         "r = Sqrt(minus)  # expect: warning non-finite-fold; a = Where(keep, x, r); y = Less(a, x)",
         "l = Log(zero)  # expect: warning non-finite-fold; "
         "a = Add(x, l); b = Concat<axis = 1>(a, x); y = Sigmoid(b)",

@@ -40,8 +40,9 @@ def _every_body_runs(trial):
 
 
 def _misleads_reference(trial):
-    """Its Resize makes an Inf finite, and a window that does not fit gives it an empty result."""
-    return "= Resize" in trial.text or not all(x.size for _, run in trial.runs for x in run.values())
+    """Its Resize makes an Inf finite, its AveragePool skips a NaN, and too wide a window gives it nothing."""
+    is_lossy = bool(re.search("= (Resize|AveragePool)", trial.text))
+    return is_lossy or not all(x.size for _, run in trial.runs for x in run.values())
 
 
 def _misdeclares_an_output(trial):
