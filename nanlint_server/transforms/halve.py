@@ -78,7 +78,7 @@ def _maps_sequences(node: Node, operands: list[Fact]) -> bool:
 
 
 def _is_mapped(scope: Scope) -> bool:
-    """onnxruntime expands an op that it lacks in half, and inside a map over a sequence it does that wrongly."""
+    """Inside a map over a sequence, onnxruntime fails to expand an op that it lacks in half."""
     while scope.parent:
         holder, scope = scope.parent.graph.nodes[scope.holder], scope.parent
         if _maps_sequences(holder, [scope.fact(name) for name in holder.inputs]):
