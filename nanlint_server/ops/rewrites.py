@@ -51,7 +51,10 @@ def is_standard(node: Node | None, op: str) -> TypeGuard[Node]:
     return node is not None and node.op == op and not node.operation.domain
 
 
+SELECT = "Where"
+
+
 def away_from_zero(name: str, floor: float, dtype: int) -> Rewrite:
     """A value with `floor` in the place of elements that are nearly 0. The others keep their sign."""
     tiny = Rewrite("Less", (Rewrite("Abs", (name,), NO_ATTRIBUTES, dtype), floor), NO_ATTRIBUTES, dtype)
-    return Rewrite("Where", (tiny, floor, name), NO_ATTRIBUTES, dtype)
+    return Rewrite(SELECT, (tiny, floor, name), NO_ATTRIBUTES, dtype)

@@ -20,16 +20,16 @@ def type_notes(scope: Scope) -> dict[str, Site]:
 def replacing(scope: Scope, rewrites: Mapping[Node, Rewrite]) -> Several:
     def steps(_: object) -> Steps:
         places = {scope.producers[node.outputs[0]]: rewrite for node, rewrite in rewrites.items()}
-        needed = {name for rewrite in rewrites.values() for name in _names_in(rewrite)}
+        needed = {name for rewrite in rewrites.values() for name in names_in(rewrite)}
         removals = ((site, Remove()) for site in _left_unread(scope, set(places), needed))
         return [*((scope.site(index), rewrite) for index, rewrite in places.items()), *removals]
 
     return Several(steps)
 
 
-def _names_in(rewrite: Rewrite) -> Iterator[str]:
+def names_in(rewrite: Rewrite) -> Iterator[str]:
     for part in rewrite.inputs:
-        yield from _names_in(part) if isinstance(part, Rewrite) else [part] if isinstance(part, str) else ()
+        yield from names_in(part) if isinstance(part, Rewrite) else [part] if isinstance(part, str) else ()
 
 
 def _left_unread(scope: Scope, gone: set[int], needed: set[str]) -> Iterator[Site]:

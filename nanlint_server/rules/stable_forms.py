@@ -36,6 +36,7 @@ from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import CHANGES, Fix
 from nanlint_server.rules.guards import protected_op, reads_of
 from nanlint_server.rules.keep_wide import keep_wide
+from nanlint_server.rules.masked_forms import along_with, finite_masks_in
 from nanlint_server.rules.masks import finite_mask, masks_behind
 from nanlint_server.rules.provenance import trail
 from nanlint_server.rules.replacing import replacing
@@ -169,9 +170,9 @@ def options(scope: Scope, index: int, floor: float = 0, meets_inf: bool = True) 
 
 def _stable_form(culprit: _Culprit) -> Remedy:
     scope, pending = culprit.scope, [culprit]
-    # A masked element is 0 in the stable form too.
-    if any(known.zeros is not None for known in culprit.op.operands[-1:]):
-        return "", ()
+    # A masked sum is 0 in the stable form too. The logarithm of a masked softmax is the mask itself.
+    is_masked = any(known.zeros is not None for known in culprit.op.operands[-1:])
+    reach = 0 if is_masked else _PATTERN_REACH
     for near in pending:
         hook = near.op.entry.stable_form if near.node.inputs and near.result else None
         form = (hook and hook(near)) or ()
@@ -182,9 +183,14 @@ def _stable_form(culprit: _Culprit) -> Remedy:
             first = next(each for each in form if culprit.result in each.mends)
             title = f"Use `{first.op}`" if first.op else "Write the stable form"
             repair = replacing(scope, {each.replaced: each.rewrite for each in form})
+            masks = finite_masks_in(scope, first.rewrite) if is_masked else []
+            if masks is None:
+                break
+            if masks:
+                title, repair = f"{title}, with a finite mask", along_with(repair, masks)
             site = scope.site(culprit.position)
             return first.hint, (Fix(f"{title}{CHANGES}", "unsafe", site, repair, scope.opsets),)
-        sources = filter(None, map(near.maker, near.node.inputs if len(pending) < _PATTERN_REACH else ()))
+        sources = filter(None, map(near.maker, near.node.inputs if len(pending) < reach else ()))
         pending += [source for source in sources if source.scope is scope]
     return "", ()
 

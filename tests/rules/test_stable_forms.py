@@ -1,5 +1,7 @@
 """Each stable form, in the ways that exporters spell its pattern, against onnxruntime and a float64 run."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -12,8 +14,11 @@ from nanlint_server.formats.rlx.syntax import RLX
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe.job import probe_text
+from nanlint_server.lint.fixing import fix_text
+from nanlint_server.settings.model import Settings
 
 ORDINARY = np.random.default_rng(0).uniform(-2, 2, (3, 3, 3)).astype(np.float32)
+MASK = "float[3] mask = {0, -inf, 0}"
 SHIFTS = {"overflow": 100, "underflow": -120}
 # `AXES(op, operand, axes)` is spelled as the opset wants it.
 PATTERNS = {
@@ -86,6 +91,119 @@ def test_the_maximum_is_subtracted(name, fault, opset):
 )
 def test_other_forms(body, shift):
     assert_stable(graph(body), ORDINARY + shift)
+
+
+SUM = "t = AXES(ReduceSum, e, 2)"
+# Each row's largest score is masked, and is far above the others.
+MASKED = "k = AXES(ReduceMax, x, 2); m = Less(x, k); f = Cast<to = 1>(m); z = Sub(one, one); "
+MASKED += "w = Where(m, z, far); s = Add(x, w); p = Exp(s); "
+CONSTANTS = "float one = {1}, float tiny = {1e-8}, float far = {150}, int64[1] i = {1}, "
+CONSTANTS += "float[3,3] v = {1, -2, 0, 0.5, 3, 1, -1, 0, 2}, "
+CONSTANTS += "float[3] some = {1, 0, 2}, float[3] all = {1, 3, 2}"
+GENERAL = {
+    "times a mask": f"{MASKED}e = Mul(p, f); {SUM}; y = Div(e, t)",
+    "selected": f"{MASKED}e = Where(m, p, z); {SUM}; y = Div(e, t)",
+    "filled": f"{MASKED}o = Not(m); e = Where(o, z, p); {SUM}; y = Div(e, t)",
+    "masked with an epsilon": f"{MASKED}e = Mul(f, p); {SUM}; u = Add(t, tiny); y = Div(e, u)",
+    "a masked logarithm": f"{MASKED}e = Mul(f, p); {SUM}; l = Log(t); y = Sub(x, l)",
+    "a constant mask": f"p = Exp(x); e = Mul(p, some); {SUM}; y = Div(e, t)",
+    "weights of a lower rank": f"p = Exp(x); e = Mul(all, p); {SUM}; y = Div(e, t)",
+    "an epsilon": f"e = Exp(x); {SUM}; u = Add(t, tiny); y = Div(e, u)",
+    "an epsilon and a reciprocal": f"e = Exp(x); {SUM}; u = Add(tiny, t); r = Reciprocal(u); y = Mul(r, e)",
+    "a floor": f"e = Exp(x); {SUM}; u = Max(t, tiny); y = Div(e, u)",
+    "a clip": f"e = Exp(x); {SUM}; u = Clip(t, tiny); y = Div(e, u)",
+    "one more class": f"e = Exp(x); {SUM}; u = Add(t, one); y = Div(e, u)",
+    "a logarithm with an epsilon": f"e = Exp(x); {SUM}; u = Add(t, tiny); l = Log(u); y = Add(x, l)",
+    "attention": f"e = Exp(x); {SUM}; a = MatMul(e, v); y = Div(a, t)",
+    "a weighted mean": f"e = Exp(x); {SUM}; w = Mul(e, x); a = AXES(ReduceSum, w, 2); "
+    "q = Div(a, t); y = Mul(x, q)",
+    "one class": f"e = Exp(x); {SUM}; a = Gather<axis = 2>(e, i); q = Div(a, t); y = Mul(x, q)",
+    "one weighted class": f"p = Exp(x); e = Mul(p, all); {SUM}; a = Gather<axis = 2>(e, i); q = Div(a, t); "
+    "y = Mul(x, q)",
+    "a pair": "z = Transpose(x); a = Exp(x); b = Exp(z); t = Add(a, b); y = Div(a, t)",
+    "one against many": f"z = AXES(ReduceMin, x, 2); a = Exp(z); e = Exp(x); {SUM}; u = Add(a, t); "
+    "q = Div(a, u); y = Mul(x, q)",
+    "a tanh": "z = Neg(x); a = Exp(x); b = Exp(z); d = Sub(a, b); t = Add(a, b); y = Div(d, t)",
+    "log-mean-exp": "e = Exp(x); t = AXES(ReduceMean, e, 2); l = Log(t); y = Sub(x, l)",
+    "a mean without its axis": "e = Exp(x); t = DROP(ReduceMean, e, 0); l = Log(t); y = Sub(x, l)",
+    "summed in double": "p = Exp(x); e = Cast<to = 11>(p); t = AXES(ReduceSum, e, 2); n = Cast<to = 1>(t); "
+    "u = Add(n, tiny); y = Div(p, u)",
+}
+
+
+def general(body, opset=20):
+    used = [each for each in re.split(r"(?<=}), ", CONSTANTS) if re.search(rf"\b{each.split()[1]}[,)]", body)]
+    return graph(body, opset).replace("float one = {1}", ", ".join(used))
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+@pytest.mark.parametrize("name", GENERAL)
+def test_any_quotient_or_logarithm_of_sums_is_shifted(name, opset):
+    before = general(GENERAL[name], opset)
+    result = probed(before, ORDINARY + 100)
+    assert result.findings[0].fixes[0].title.startswith("Write the stable form")
+    after = fixed(result.report, result.findings[0])
+    onnx.checker.check_model(onnx.parser.parse_model(after), full_check=True)
+    # Around -18 an epsilon is as large as the sum, and below that it is all of it.
+    for x in (ORDINARY + 100, ORDINARY, ORDINARY - 18, ORDINARY - 120, ORDINARY * 100):
+        assert agrees(by_onnxruntime(after, {"x": x}), run_in_double(before, {"x": x}), share=1e-3)
+        assert probed(after, x).findings == []
+    assert {each.rule for each in lint(after).findings if each.severity != "hint"} <= {
+        "broadcast-needs-expand"
+    }
+
+
+@pytest.mark.parametrize("hidden", ["p = Exp(x); e = Mul(p, z)", "l = Log(z); s = Add(x, l); e = Exp(s)"])
+def test_a_fully_masked_row_with_an_epsilon_stays_0(hidden):
+    before = general(f"z = Sign(x); {hidden}; {SUM}; u = Add(t, tiny); y = Div(e, u)")
+    x = ORDINARY + 100
+    x[0, 0] = 0
+    result = probed(before, x)
+    (y,) = by_onnxruntime(fixed(result.report, result.findings[0]), {"x": x})
+    assert agrees([y], run_in_double(before, {"x": x}), share=1e-3) and not y[0, 0].any()
+
+
+def test_the_powers_are_computed_once():
+    result = probed(general(GENERAL["attention"]), ORDINARY + 100)
+    ops = [
+        node.op_type for node in onnx.parser.parse_model(fixed(result.report, result.findings[0])).graph.node
+    ]
+    assert ops.count("Exp") == ops.count("ReduceMax") == 1
+
+
+def test_the_logarithm_of_a_share_that_vanishes():
+    before = general(
+        f"e = Exp(x); {SUM}; a = Gather<axis = 2>(e, i); q = Div(a, t); l = Log(q); y = Add(x, l)"
+    )
+    assert_stable(before, ORDINARY * 40)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"e = Exp(x); {SUM}; n = Neg(x); u = Add(t, n); y = Div(e, u)",
+        f"e = Exp(x); {SUM}; r = Sqrt(t); y = Div(e, r)",
+        f"e = Exp(x); {SUM}; y = Mul(e, t)",
+    ],
+)
+def test_what_a_shift_would_change_gets_no_fix(body):
+    report = lint("# nanlint: range x 100 110\n" + general(body))
+    assert [each.fixes for each in report.findings if each.rule == "always-non-finite"] == [()]
+
+
+@pytest.mark.parametrize(
+    "masking", ["s = Add(x, mask)", "f = Constant<value_float = -inf>(); m = IsInf(mask); s = Where(m, f, x)"]
+)
+def test_the_logarithm_of_a_masked_softmax_keeps_its_small_shares(masking):
+    before = graph(f"{masking}; p = Softmax(s); y = Log(p)").replace("float one = {1}", MASK)
+    report, feeds = lint(before), {"x": ORDINARY * 10}
+    (error,) = (each for each in report.findings if each.severity == "error")
+    assert error.fixes[0].title.startswith("Use `LogSoftmax`")
+    assert probed(before, feeds["x"]).findings[0].fixes[0].title.startswith("Use `LogSoftmax`")
+    after = fix_text(before, ONNX_TEXT, Settings(), unsafe=True).text
+    (y,), (exact,) = by_onnxruntime(after, feeds), run_in_double(before, feeds)
+    assert np.isfinite(y).all() and exact[..., ::2].min() < -20
+    np.testing.assert_allclose(y[..., ::2], exact[..., ::2], atol=1e-4)
 
 
 def test_a_half_softmax_that_is_summed_in_float():

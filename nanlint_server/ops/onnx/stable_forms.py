@@ -1,61 +1,39 @@
 """Formulas that overflow or underflow on the way to an ordinary result, and what to write in their place."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from nanlint_server.facts.bounds import point
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes
 from nanlint_server.ir.repairs import Rewrite
-from nanlint_server.ops.common.shapes import collapsed
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.hazards import Pole, hazard_in
 from nanlint_server.ops.onnx.activations import SIGMOID
+from nanlint_server.ops.onnx.formulas import (
+    BROADCASTING_MAX,
+    LONGEST,
+    Rows,
+    Term,
+    as_type,
+    call,
+    in_place_of,
+    inverts,
+    is_float_cast,
+    lines_up,
+    made_by,
+    rows_of,
+)
+from nanlint_server.ops.onnx.max_shift import log_of_quotient, shifted_uses
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.rewrites import Neighbourhood, Replacement, StableForm, is_standard
-from nanlint_server.ops.schemas import lookup
 
-_Term = str | Rewrite
 _SOFTMAX_ON_ONE_AXIS = 13
-_BROADCASTING_MAX = 8
-_LONGEST = 8
-
-
-def _op(op: str, dtype: int, *inputs: _Term | float | tuple[int, ...], **attributes: object) -> Rewrite:
-    return Rewrite(op, inputs, Attributes.of(**attributes) if attributes else NO_ATTRIBUTES, dtype)
-
-
-def _as_type(term: _Term, dtype: int, wanted: int) -> _Term:
-    return term if dtype == wanted else _op("Cast", wanted, term, to=wanted)
-
-
-def _replacing(last: Neighbourhood, formula: Rewrite, hint: str, *steps: str) -> Replacement:
-    cast = _as_type(formula, formula.dtype, last.fact(last.result).dtype)
-    assert isinstance(cast, Rewrite)
-    return Replacement(last.node, cast, formula.op, hint, (*steps, last.result))
-
-
-def _is_float_cast(near: Neighbourhood) -> bool:
-    types = {near.fact(name).dtype for name in (*near.node.inputs[:1], near.result)}
-    return entry_of(near.node).casts and types <= dtypes.ARITHMETIC_FLOATS
 
 
 def _with_casts(near: Neighbourhood, name: str) -> list[str]:
     names = [name]
     for each in names:
-        casts = (cast for cast in near.readers(each) if _is_float_cast(cast) and cast.node.inputs[0] == each)
-        names += [cast.result for cast in casts if len(names) < _LONGEST]
+        casts = (cast for cast in near.readers(each) if is_float_cast(cast) and cast.node.inputs[0] == each)
+        names += [cast.result for cast in casts if len(names) < LONGEST]
     return names
-
-
-def _made_by(near: Neighbourhood, name: str, op: str) -> Neighbourhood | None:
-    """The node of this op that gives a value, through casts."""
-    for _ in range(_LONGEST):
-        source = near.maker(name)
-        if source is None or not _is_float_cast(source):
-            return source if source and is_standard(source.node, op) else None
-        name = source.node.inputs[0]
-    return None
 
 
 def _beside_one(near: Neighbourhood | None, role: Role) -> str | None:
@@ -69,124 +47,72 @@ def _beside_one(near: Neighbourhood | None, role: Role) -> str | None:
     return None
 
 
-class _Rows(NamedTuple):
-    """What a reduction runs over. `axes` is a value's name if it is not constant."""
-
-    near: Neighbourhood
-    axes: tuple[int, ...] | str
-    keeps: bool
-
-    def reduced(self, op: str, x: _Term, dtype: int, keeps: bool = True) -> Rewrite | None:
-        schema = lookup(op, self.near.op.version)
-        if schema and "axes" not in schema.attributes:
-            written = "" if self.near.node.lowering else "".join(self.near.node.inputs[1:])
-            return _op(op, dtype, x, *[written or self.axes] * bool(self.axes), keepdims=int(keeps))
-        if isinstance(self.axes, str):
-            return None
-        return _op(op, dtype, x, **{"axes": self.axes} if self.axes else {}, keepdims=int(keeps))
-
-
-def _rows_of(reduction: Neighbourhood) -> _Rows | None:
-    op = reduction.op
-    axes = op.combined_axes() or (op.ints(1, "axes") if op.given(1, "axes") else ())
-    if reduction.node.attributes.has_refs or (not axes and op.get("noop_with_empty_axes")):
-        return None
-    return _Rows(reduction, reduction.node.inputs[1] if axes is None else axes, bool(op.get("keepdims")))
-
-
-def _softmax(rows: _Rows, x: _Term, dtype: int) -> Rewrite | None:
+def _softmax(rows: Rows, x: Term, dtype: int) -> Rewrite | None:
     axes, shape = rows.axes, rows.near.op[0].shape
     if isinstance(axes, tuple) and axes:
         trailing = axes == (-1,) or (shape is not None and axes == tuple(range(axes[0], len(shape))))
         if len(axes) == 1 if rows.near.op.version >= _SOFTMAX_ON_ONE_AXIS else trailing:
-            return _op("Softmax", dtype, x, axis=axes[0])
+            return call("Softmax", dtype, x, axis=axes[0])
     peak = rows.reduced("ReduceMax", x, dtype)
-    powers = peak and _op("Exp", dtype, _op("Sub", dtype, x, peak))
+    powers = peak and call("Exp", dtype, call("Sub", dtype, x, peak))
     total = powers and rows.reduced("ReduceSum", powers, dtype)
-    return _op("Div", dtype, powers, total) if powers and total else None
+    return call("Div", dtype, powers, total) if powers and total else None
 
 
-def _lines_up(rows: _Rows, moves: list[Neighbourhood]) -> bool:
-    """Whether each sum, after these nodes, broadcasts over the row that it came from."""
-    axes, shape = rows.axes, rows.near.op[0].shape
-    lined_up = rows.keeps or (isinstance(axes, tuple) and axes == tuple(range(len(axes))))
-    for near in moves:
-        move, found = entry_of(near.node).move, near.fact(near.result).shape
-        if move is None:
-            continue
-        if move.in_place:
-            lined_up &= found == shape
-        elif shape is None or isinstance(axes, str):
-            listed = near.node.inputs[1:] == (axes,) or near.op.ints(1, "axes") == axes
-            lined_up = not lined_up and is_standard(near.node, "Unsqueeze") and listed
-        else:
-            lined_up = move.in_order and found == collapsed(shape, axes, True)
-    return lined_up
-
-
-def _inverts(near: Neighbourhood, name: str) -> bool:
-    pole, inputs = hazard_in(entry_of(near.node), Pole), near.node.inputs
-    if pole is None or not entry_of(near.node).elementwise or inputs[pole.operand] != name:
-        return False
-    # The other operand is a numerator of 1 or an exponent of -1.
-    wanted = point(1 if pole.operand else -1)
-    return all(near.fact(other).bounds == wanted for other in inputs if other != name)
-
-
-def _uses_of_sum(rows: _Rows, powers: list[str], x: _Term, dtype: int) -> Iterator[Replacement]:
+def _uses_of_sum(rows: Rows, powers: list[str], x: Term, dtype: int) -> Iterator[Replacement]:
     pending: list[tuple[list[Neighbourhood], bool]] = [([], False)]
     for passed, inverted in pending:
         name = (passed[-1] if passed else rows.near).result
         steps = (*powers, rows.near.result, *(near.result for near in passed))
         for near in rows.near.readers(name):
             entry, inputs = entry_of(near.node), near.node.inputs
-            is_kept = _is_float_cast(near) or (entry.move and entry.keeps_values)
-            if len(pending) < _LONGEST and is_kept and inputs[0] == name:
+            is_kept = is_float_cast(near) or (entry.move and entry.keeps_values)
+            if len(pending) < LONGEST and is_kept and inputs[0] == name:
                 pending.append(([*passed, near], inverted))
-            elif len(pending) < _LONGEST and not inverted and _inverts(near, name):
+            elif len(pending) < LONGEST and not inverted and inverts(near, name):
                 pending.append(([*passed, near], True))
             elif is_standard(near.node, "Log") and not inverted:
                 yield from _log_of_sum(rows, x, dtype, passed, near, steps)
             elif len(inputs) == 2 and (entry.multiplies if inverted else Role.DIVISOR in entry.role(1)):
                 share = inputs[inverted and inputs[0] == name] in powers
-                if share and _lines_up(rows, passed) and (formula := _softmax(rows, x, dtype)):
+                if share and lines_up(rows, passed) and (formula := _softmax(rows, x, dtype)):
                     hint = "a softmax must subtract each row's maximum first, as `Softmax` does"
                     words = formula.op if len(formula.inputs) == 1 else ""
-                    yield _replacing(near, formula, hint, *steps)._replace(op=words)
+                    yield in_place_of(near, formula, hint, *steps)._replace(op=words)
 
 
 def _log_of_sum(
-    rows: _Rows, x: _Term, dtype: int, passed: list[Neighbourhood], log: Neighbourhood, steps: tuple[str, ...]
+    rows: Rows, x: Term, dtype: int, passed: list[Neighbourhood], log: Neighbourhood, steps: tuple[str, ...]
 ) -> Iterator[Replacement]:
     if formula := rows.reduced("ReduceLogSumExp", x, dtype, rows.keeps):
         op = formula.op
-        for node in (near.node for near in passed if not _is_float_cast(near)):
+        for node in (near.node for near in passed if not is_float_cast(near)):
             formula = Rewrite(node.op, (formula, *node.inputs[1:]), node.attributes, dtype)
         hint = f"a sum of `Exp` overflows or vanishes where `{op}` does not"
-        yield _replacing(log, formula, hint, *steps)._replace(op=op)
+        yield in_place_of(log, formula, hint, *steps)._replace(op=op)
 
 
 def _log_add_exp(log: Neighbourhood, total: Neighbourhood) -> Iterator[Replacement]:
     """`Log(Exp(a) + Exp(b))`, with the larger operand taken out."""
-    found = [_made_by(total, name, "Exp") for name in total.node.inputs]
+    found = [made_by(total, name, "Exp") for name in total.node.inputs]
     terms, dtype = [near for near in found if near], total.fact(total.result).dtype
     if len(terms) < max(len(found), 2) or "axis" in total.node.attributes.values:
         return
-    logs = [_as_type(near.node.inputs[0], near.fact(near.result).dtype, dtype) for near in terms]
-    peak = _op("Max", dtype, *logs)
-    if log.op.version < _BROADCASTING_MAX and len({near.fact(near.result).shape for near in terms}) > 1:
+    logs = [as_type(near.node.inputs[0], near.fact(near.result).dtype, dtype) for near in terms]
+    peak = call("Max", dtype, *logs)
+    if log.op.version < BROADCASTING_MAX and len({near.fact(near.result).shape for near in terms}) > 1:
         if len(logs) > 2:
             return
-        gap = _op("Sub", dtype, logs[1], logs[0])
-        peak = _op(total.node.op, dtype, logs[0], _op("Max", dtype, gap, _op("Sub", dtype, gap, gap)))
-    shifted = _op(total.node.op, dtype, *(_op("Exp", dtype, _op("Sub", dtype, x, peak)) for x in logs))
+        gap = call("Sub", dtype, logs[1], logs[0])
+        peak = call(total.node.op, dtype, logs[0], call("Max", dtype, gap, call("Sub", dtype, gap, gap)))
+    shifted = call(total.node.op, dtype, *(call("Exp", dtype, call("Sub", dtype, x, peak)) for x in logs))
     hint = "a sum of `Exp` overflows or vanishes unless the maximum is subtracted first"
     steps = (*(near.result for near in terms), *total.node.inputs, *_with_casts(total, total.result))
-    formula = _op(total.node.op, dtype, peak, _op("Log", dtype, shifted))
-    yield _replacing(log, formula, hint, *steps)._replace(op="")
+    formula = call(total.node.op, dtype, peak, call("Log", dtype, shifted))
+    yield in_place_of(log, formula, hint, *steps)._replace(op="")
 
 
-def _uses_of_addition(total: Neighbourhood, powers: list[str], x: _Term, dtype: int) -> Iterator[Replacement]:
+def _uses_of_addition(total: Neighbourhood, powers: list[str], x: Term, dtype: int) -> Iterator[Replacement]:
     sums, plus_one = _with_casts(total, total.result), _beside_one(total, Role.ADDED) in powers
     for near in (reader for name in sums for reader in total.readers(name)):
         divides = Role.DIVISOR in entry_of(near.node).role(1) and near.node.inputs[0] in powers
@@ -194,12 +120,12 @@ def _uses_of_addition(total: Neighbourhood, powers: list[str], x: _Term, dtype: 
             yield from [_softplus(near, x, dtype, *powers, *sums)] if plus_one else _log_add_exp(near, total)
         elif plus_one and divides:
             hint = "`Exp(x) / (1 + Exp(x))` overflows where `Sigmoid(x)` does not"
-            yield _replacing(near, _op(SIGMOID, dtype, x), hint, *powers, *sums)
+            yield in_place_of(near, call(SIGMOID, dtype, x), hint, *powers, *sums)
 
 
-def _softplus(log: Neighbourhood, x: _Term, dtype: int, *steps: str) -> Replacement:
+def _softplus(log: Neighbourhood, x: Term, dtype: int, *steps: str) -> Replacement:
     hint = "`Log(1 + Exp(x))` overflows where `Softplus(x)` does not"
-    return _replacing(log, _op("Softplus", dtype, x), hint, *steps)
+    return in_place_of(log, call("Softplus", dtype, x), hint, *steps)
 
 
 def around_exp(exp: Neighbourhood) -> StableForm:
@@ -210,33 +136,34 @@ def around_exp(exp: Neighbourhood) -> StableForm:
     for name in powers:
         own = exp.fact(operand).dtype
         dtype = max(own, exp.fact(name).dtype, key=lambda each: dtypes.BITS.get(each, 0))
-        x = _as_type(operand, own, dtype)
+        x = as_type(operand, own, dtype)
         for near in exp.readers(name):
             node = near.node
             if is_standard(node, "Log1p"):
                 found.append(_softplus(near, x, dtype, *powers))
             elif Role.ADDED in entry_of(node).role(0):
                 found += _uses_of_addition(near, powers, x, dtype)
-            elif is_standard(node, "ReduceLogSum") and (rows := _rows_of(near)):
+            elif is_standard(node, "ReduceLogSum") and (rows := rows_of(near)):
                 found += _log_of_sum(rows, x, dtype, [], near, tuple(powers))
-            elif is_standard(node, "ReduceSum") and (rows := _rows_of(near)):
+            elif is_standard(node, "ReduceSum") and (rows := rows_of(near)):
                 found += _uses_of_sum(rows, powers, x, dtype)
-    return tuple({each.replaced: each for each in found}.values())
+    # Where one op does the whole job, it takes the place of the general formula.
+    return tuple({each.replaced: each for each in (*shifted_uses(exp, powers), *found)}.values())
 
 
 def around_log(log: Neighbourhood) -> StableForm:
     operand = log.node.inputs[0]
-    if (source := _made_by(log, operand, "Softmax")) and not source.node.attributes.has_refs:
+    if (source := made_by(log, operand, "Softmax")) and not source.node.attributes.has_refs:
         dtype = source.fact(source.result).dtype
         formula = Rewrite("LogSoftmax", source.node.inputs, source.node.attributes, dtype)
-        return (_replacing(log, formula, "small probabilities round to 0: `LogSoftmax` never forms them"),)
+        return (in_place_of(log, formula, "small probabilities round to 0: `LogSoftmax` never forms them"),)
     complement = _beside_one(log.maker(operand), Role.SUBTRACTED)
-    if source := _made_by(log, complement or operand, SIGMOID):
+    if source := made_by(log, complement or operand, SIGMOID):
         x, dtype = source.node.inputs[0], source.fact(source.result).dtype
-        soft = _op("Softplus", dtype, x if complement else _op("Neg", dtype, x))
+        soft = call("Softplus", dtype, x if complement else call("Neg", dtype, x))
         hint = "`Sigmoid` rounds to 0 or 1: `Softplus` gives its logarithm without forming it"
-        return (_replacing(log, _op("Neg", dtype, soft), hint)._replace(op=soft.op),)
-    return ()
+        return (in_place_of(log, call("Neg", dtype, soft), hint)._replace(op=soft.op),)
+    return log_of_quotient(log)
 
 
 def _squared(near: Neighbourhood, name: str) -> str | None:
@@ -256,24 +183,24 @@ def around_root(root: Neighbourhood) -> StableForm:
     if near is None or Role.SUBTRACTED not in entry_of(near.node).role(0):
         return ()
     mean_name = _squared(near, near.node.inputs[1])
-    outer, mean = (_made_by(near, name or "", "ReduceMean") for name in (near.node.inputs[0], mean_name))
+    outer, mean = (made_by(near, name or "", "ReduceMean") for name in (near.node.inputs[0], mean_name))
     if not (outer and mean) or _squared(near, outer.node.inputs[0]) != mean.node.inputs[0]:
         return ()
-    rows, other, x, dtype = _rows_of(mean), _rows_of(outer), mean.node.inputs[0], mean.op[0].dtype
+    rows, other, x, dtype = rows_of(mean), rows_of(outer), mean.node.inputs[0], mean.op[0].dtype
     if not (rows and other) or rows[1:] != other[1:]:
         return ()
     centre = mean.result if rows.keeps else rows.reduced(mean.node.op, x, dtype)
-    rough = centre and _op("Sub", dtype, x, centre)
+    rough = centre and call("Sub", dtype, x, centre)
     # The mean is rounded too, by as much as a nearly level row varies. A second pass takes that off.
     error = rough and rows.reduced(mean.node.op, rough, dtype)
     if not (rough and error):
         return ()
-    centred = _op("Sub", dtype, rough, error)
+    centred = call("Sub", dtype, rough, error)
     written = [
         each for each in near.readers(x) if is_standard(each.node, "Sub") and each.node.inputs[1] == centre
     ]
     shared = next((each.result for each in written if each.position < near.position), centred)
-    formula = rows.reduced(mean.node.op, _op("Mul", dtype, shared, shared), dtype, rows.keeps)
+    formula = rows.reduced(mean.node.op, call("Mul", dtype, shared, shared), dtype, rows.keeps)
     hint = "the mean square less the squared mean can round to below 0: subtract the mean before squaring"
     changes = [(near, formula), *((each, centred) for each in written)]
-    return tuple(_replacing(old, new, hint, root.result)._replace(op="") for old, new in changes if new)
+    return tuple(in_place_of(old, new, hint, root.result)._replace(op="") for old, new in changes if new)
