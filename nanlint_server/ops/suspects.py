@@ -39,6 +39,10 @@ class ClippedBias(NamedTuple):
     scales: tuple[int, ...]
 
 
+class IntegerSums(NamedTuple):
+    """An op gives sums of products in int32, and leaves it to a later op to add the bias."""
+
+
 class RoundsIntegers(NamedTuple):
     """A cast to `dtype`, whose operand's bounds are past the integers that it holds. Floats may be whole."""
 
@@ -51,4 +55,4 @@ class Widens(NamedTuple):
     dtype: int
 
 
-Suspect = RoundsIntegers | Widens | SpannedAxes | BadScale | Rounds | ClippedBias
+Suspect = RoundsIntegers | Widens | SpannedAxes | BadScale | Rounds | ClippedBias | IntegerSums

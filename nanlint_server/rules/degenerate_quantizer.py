@@ -9,7 +9,7 @@ Three faults are found, in `QuantizeLinear`, `DequantizeLinear` and the ops that
   coordinates up to 640 beside scores up to 1 need a step of 2.5 in int8, so every score becomes 0. The
   ranges are the declared or computed ones.
 - An int32 bias is at the limit of its type. Its step is the input's scale times the weights', so weights
-  near 0 leave no room for it, and it was clipped.
+  near 0 leave no room for it, and it was clipped. That goes too for one added after an integer product.
 
 There is no fix: the right scale comes from the float model and its calibration data.
 """
@@ -20,17 +20,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nanlint_server.facts.bounds import Bounds
+from nanlint_server.facts.bounds import Bounds, magnitude
 from nanlint_server.facts.constants import comparable
 from nanlint_server.facts.taints import Origin
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.quantizers import INT32_LIMIT, first_varying
-from nanlint_server.ops.entry import Scaled
+from nanlint_server.ops.entry import Role, Scaled
 from nanlint_server.ops.events import Birth
-from nanlint_server.ops.suspects import BadScale, ClippedBias, Rounds
+from nanlint_server.ops.suspects import BadScale, ClippedBias, IntegerSums, Rounds
 from nanlint_server.rules.births import cases
 from nanlint_server.rules.describe import index_text, number_text
 from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.guards import reads_of
 from nanlint_server.rules.lineage import DEPTH, Made, elements, suspects
 from nanlint_server.rules.quantized_parts import Crushed, crushed_by, is_within_step, narrowest_part
 from nanlint_server.rules.review import Review
@@ -156,10 +157,24 @@ def _clipped_bias(review: Review, op: Made, event: ClippedBias) -> _Fault | None
     steps = [
         each.flat[index % each.size] for each in scales if each is not None and each.size in (1, values.size)
     ]
-    if len(steps) == len(scales):
+    if scales and len(steps) == len(scales):
         message += f" to {_rounded(stored * math.prod(map(float, steps)))}"
     hint = "look for weights near 0: raise their scale until the bias fits, or leave this op in float"
     return _Fault(message, hint, "an int32 bias at its limit")
+
+
+def _added_biases(sums: Made) -> Iterator[tuple[Made, ClippedBias]]:
+    """The ops that add a constant at the limit of int32 to an integer product."""
+    pending = [(sums.scope, sums.name)]
+    for value in pending:
+        for read in reads_of(*value):
+            reader = Made(read.scope, read.node.outputs[0], read.position)
+            if reader.entry.move and read.is_passed_whole and len(pending) < DEPTH:
+                pending.append((reader.scope, reader.name))
+            for slot in range(len(read.node.inputs)) if read.has_role(Role.ADDED) else ():
+                bias = reader.operand(slot).fact
+                if bias.is_constant and magnitude(bias.bounds) >= INT32_LIMIT:
+                    yield reader, ClippedBias(slot, ())
 
 
 def _writer(value: Made) -> Made:
@@ -187,7 +202,10 @@ def _faults(review: Review) -> Iterator[tuple[Made, _Fault | None]]:
         narrowest = min(*widths, *map(narrowest_part, review.analysis.scopes))
         wide = suspects(review, Rounds, lambda rounds: rounds.step > narrowest)
         yield from ((op, _wide_step(review, op, rounds)) for op, rounds in wide)
-    yield from ((op, _clipped_bias(review, op, bias)) for op, bias in suspects(review, ClippedBias))
+    added = dict.fromkeys(each for sums, _ in suspects(review, IntegerSums) for each in _added_biases(sums))
+    yield from (
+        (op, _clipped_bias(review, op, bias)) for op, bias in (*suspects(review, ClippedBias), *added)
+    )
 
 
 def check(review: Review) -> Iterator[Finding]:

@@ -67,7 +67,7 @@ class KnownNumbers:
     def _follows_from_stated(self, value: Made, end: int, depth: int) -> bool:
         op, bound = value.scope.op(value.position), value.fact.bounds[end]
         result, entry = value.node.outputs.index(value.name), op.entry
-        if bounds_of(op, result)[end] != bound:
+        if bounds_of(op, result)[end] != bound or _picks_among_axes(value):
             return False
         counts_elements = not (entry.elementwise or entry.move or entry.counts)
         if counts_elements and abs(bound) >= MOST_ELEMENTS / 2 and not dims.is_static(op[0].shape):
@@ -128,10 +128,7 @@ class KnownNumbers:
                 if not_held(levels, dtype).size:
                     return False
                 continue
-            sources = [
-                each.operand(slot)
-                for slot in ([0] if each.entry.casts else _copied_slots(each, or_zeros=True))
-            ]
+            sources = list(map(each.operand, _unrounded_slots(each)))
             if not sources:
                 return False
             pending += [source for source in sources if source not in seen]
@@ -220,6 +217,34 @@ def _copied_slots(value: Made, or_zeros: bool = False) -> list[int]:
     if entry.move is None:
         return [slot for slot in range(len(op.operands)) if Role.CHOSEN in entry.role(slot)]
     return [] if adds_zeros(op) and (op.get("value") or not or_zeros) else moved_operands(op) or []
+
+
+def _unrounded_slots(value: Made) -> list[int]:
+    """Operands such that a type which holds all their elements holds the result's."""
+    entry = value.entry
+    if entry.casts:
+        return [0]
+    if value.fact.dtype in dtypes.FLOATS:
+        if entry.exact or (entry.axes and Role.COPIED in entry.role(0)):
+            return [0]
+        # Old opsets give the limits as attributes.
+        if entry.role(1) & (Role.FLOOR | Role.CEILING) and not value.node.attributes.values:
+            return [slot for slot, name in enumerate(value.node.inputs) if name]
+    return _copied_slots(value, or_zeros=True)
+
+
+def _picks_among_axes(value: Made) -> bool:
+    """Whether an op takes part of a list of positions along several axes. Its bounds are the longest's."""
+    if not value.entry.move or value.entry.move.keeps_all:
+        return False
+    source = value.operand(0)
+    for _ in range(DEPTH):
+        if not source.entry.keeps_values:
+            break
+        source = source.operand(0)
+    return (
+        source.entry.sized_by_data and not source.entry.move and len(source.operand(0).fact.shape or ()) > 1
+    )
 
 
 def _pulled(bounds: Bounds, end: int, dtype: int) -> Bounds:

@@ -8,12 +8,13 @@ Two faults are found:
   and fixed sizes. The range of a type does not count, and nor does a size such as `seq`. With `precision`,
   a cast to float32 counts as one to that type.
 - A value is narrowed and at once widened again, as converters leave it between two ops that they keep in
-  float32. Ops that only move elements may stand between the casts. The rule is silent if the narrow value
-  has any other use, or is proven exact, as a mask of 0 and 1 is.
+  float32. Ops that only move elements, and calls of functions, may stand between the casts. The rule is
+  silent if the value is proven exact, as a mask of 0 and 1 is. Where the narrow value has another use, it
+  speaks only if a declared or computed range is past what the narrow type holds.
 
 The fix keeps the values wide. It takes a pair of casts out, and computes with integers in float32 until the
 results are small again, as they are after `Sin` and `Cos`. There is none where the half value is an output,
-or where float32 is itself too narrow.
+where float32 is itself too narrow, or where a function's edge lies between the casts.
 """
 
 from collections.abc import Iterator
@@ -102,9 +103,11 @@ def _without(pair: CastPair) -> tuple[Fix, ...]:
     """A region that is kept wide lies in one graph, and is of a half type. Other pairs are read around."""
     cast = pair.narrowing
     in_one_graph = all(widening.scope is cast.scope for widening in pair.widenings)
-    if in_one_graph and cast.fact.dtype in HALVES:
+    if pair.crosses_call:
+        return ()
+    if in_one_graph and cast.fact.dtype in HALVES and not pair.is_shared:
         return keep_wide(cast.scope, cast.name)
-    if pair.moves:
+    if any(each.node.inputs[0] != cast.name for each in pair.widenings):
         return ()
     source, (first, *others) = cast.node.inputs[0], (each.site for each in pair.widenings)
     title = f"Read {shown(cast.scope, source)} before it is narrowed (changes the result)"
@@ -114,18 +117,22 @@ def _without(pair: CastPair) -> tuple[Fix, ...]:
 def _of_pair(review: Review, numbers: KnownNumbers, pair: CastPair) -> Finding | None:
     cast, spell = pair.narrowing, review.syntax.spell_dtype
     value, dtype = cast.operand(0), cast.fact.dtype
-    if _gives_inf(cast) or numbers.fits(value, dtype):
-        return None
     info, widening = dtypes.FLOATS[dtype], pair.widenings[0]
-    message = f"{value.shown} is narrowed to {spell(dtype)} only to be widened again as {widening.shown}"
-    group = f"a cast to {spell(dtype)} and back"
     reach = magnitude(value.fact.bounds)
-    if reach > info.largest and numbers.is_stated(value, int(reach == value.fact.bounds.high)):
+    overflows = reach > info.largest and numbers.is_stated(value, int(reach == value.fact.bounds.high))
+    if (pair.is_shared and not overflows) or _gives_inf(cast) or numbers.fits(value, dtype):
+        return None
+    then = "and" if pair.is_shared else "only to be"
+    message = f"{value.shown} is narrowed to {spell(dtype)} {then} widened again as {widening.shown}"
+    group = f"a cast to {spell(dtype)} and back"
+    if overflows:
         message += f"; its size can reach {reach:.5g}, and {spell(dtype)} ends at {number_text(info.largest)}"
         group += ", which can overflow"
     elif info.epsilon > dtypes.FLOATS[value.fact.dtype].epsilon:
         message += f", which keeps {_bits(dtype)} of its {_bits(value.fact.dtype)} significant bits"
     hint = "remove both casts: converters leave such a pair between two ops that they keep wide"
+    if pair.is_shared:
+        hint = f"make {widening.shown} from {value.shown} itself, and see that the other readers can take Inf"
     return _finding(review, cast, message, hint, group, _without(pair))
 
 

@@ -343,6 +343,22 @@ def test_a_bias_at_the_limit_of_int32(name, bias, step, clipped):
     assert messages(text) == [words] * clipped
 
 
+@pytest.mark.parametrize(
+    "product",
+    [
+        "p = MatMulInteger(x, w)",
+        "m = MatMulInteger(x, w) p = Transpose(m)",
+        "xs = Unsqueeze(x, last) ws = Unsqueeze(w, last) p = ConvInteger(xs, ws)",
+    ],
+)
+@pytest.mark.parametrize("stored", [2**31 - 1, 1_500_000_000])
+def test_a_bias_that_is_added_after_an_integer_product(product, stored):
+    constants = f"int32[1] b = {{{stored}}}, uint8[1,1] w = {{9}}, int64[1] last = {{2}}"
+    text = graph("uint8[1,1] x", constants, f"{product} a = Add(b, p) y = Cast<to = 1>(a)")
+    wraps = run(text, x=np.ones((1, 1), np.uint8)).item() < 0
+    assert messages(text) == [f"the bias `b` is {stored}, the limit of int32, so it was clipped"] * wraps
+
+
 def test_functions_and_branches_are_followed_and_layers_are_grouped():
     report = check("""<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
         g (float[4] x, bool c) => (uint8[8] y, uint8[8] z) {

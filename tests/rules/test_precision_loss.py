@@ -71,6 +71,8 @@ COMPUTED = {
     "a fixed size": "s = Shape(x); k = Gather(s, one); n = Range(zero, k, one)",
     "a running count": "b = Greater(x, start); i = Cast<to = 7>(b); n = CumSum(i, one)",
     "a class": "n = ArgMax<axis = 1>(x)",
+    "the best classes": "k = Unsqueeze(few, first); v, n = TopK(x, k)",
+    "the places that are set": "r = ReduceMax<keepdims = 0>(x, first); n = NonZero(r)",
     "a clamp": "n = Clip(ids, zero, many)",
     "a remainder": "n = Mod(ids, many)",
     "a size with a ceiling": "s = Size(ids); k = Min(s, many); n = Range(zero, k, one)",
@@ -109,6 +111,10 @@ def test_a_computed_range_counts(name):
         ("float[N] x", "n = ArgMax(x)"),
         ("float[N] x", "a = ArgMax(x); h = Div(a, many); n = Div(h, many)"),
         ("float[N] x", "n = NonZero(x)"),
+        ("float[N] x", "p = NonZero(x); h = Div(p, many); n = Div(h, many)"),
+        ("float[3,8400] x", "p = NonZero(x); n = Gather(p, zero)"),
+        ("float[8400,N] x", "k = Unsqueeze(one, first); v, n = TopK(x, k)"),
+        ("float[8400,200] x", "k = Unsqueeze(one, first); v, n = TopK(x, k)"),
         ("bool[N] x", "i = Cast<to = 7>(x); n = CumSum(i, zero)"),
         ("bool[N] x", "i = Cast<to = 6>(x); n = ReduceSum(i)"),
     ],
@@ -308,6 +314,12 @@ def test_a_pair_that_can_overflow_says_so():
         ("f = Cast<to = 1>(a); v = Pad(f, some)", True),
         ("f = Cast<to = 1>(a); v = Where(m, f, x)", False),
         ("f = Cast<to = 1>(a); v = Mul(f, f)", False),
+        ("f = Cast<to = 1>(a); t = Transpose(f); v = Neg(t)", True),
+        ("f = Cast<to = 1>(a); b = Abs(f); c = Ceil(b); v = Max(c, f)", True),
+        ("f = Cast<to = 1>(a); c = Clip(f, zero); v = ReduceMin(c)", True),
+        ("f = Cast<to = 1>(a); k = Constant<value_float = 0.3>(); v = Clip(f, k)", False),
+        ("f = Cast<to = 1>(a); n = Neg(x); v = Min(f, n)", False),
+        ("f = Cast<to = 1>(a); v = ReduceMean(f)", False),
         ("v = Cast<to = 1>(m)", True),
         ("f = Cast<to = 1>(m); i = Sub(one, f); k = Constant<value_float = -10000.0>(); v = Mul(i, k)", True),
         (
@@ -345,6 +357,40 @@ def test_a_narrow_value_with_a_use_of_its_own_is_no_pair(use):
       y = Cast<to = 1>(h)
       {use}
     }}""")
+
+
+def test_a_narrow_value_with_a_use_of_its_own_counts_where_it_can_overflow():
+    text = complete("""g (float[4] x) => (float[4] y, float16[4] z) {
+      s = Mul(x, x)
+      h = Cast<to = 10>(s)
+      y = Cast<to = 1>(h)
+      z = Tanh(h)
+    }""")
+    ranges = {"x": (-301, 301)}
+    assert not found(text) and not found(text, ranges={"x": (-200, 200)})
+    assert messages(text, ranges=ranges) == [
+        "`s` is narrowed to float16 and widened again as `y`; "
+        "its size can reach 90601, and float16 ends at 65504"
+    ]
+    (bad, own), (mended, kept) = (by_reference(each, X) for each in (text, after_fix(text, ranges=ranges)))
+    assert np.isinf(bad).any() and np.array_equal(mended, X["x"] ** 2) and np.array_equal(own, kept)
+
+
+@pytest.mark.parametrize("narrow", ["h = local.narrow(x)", "h = Cast<to = 10>(x)"])
+@pytest.mark.parametrize("widen", ["y = local.widen(h)", "k = local.move(h) y = Cast<to = 1>(k)"])
+def test_a_pair_is_followed_across_functions(narrow, widen):
+    def text(more=""):
+        return f"""<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+        g (float[4] x) => (float[4] y) {{ {narrow} {widen} {more} }}
+        <domain: "local", opset_import: ["" : 21]> narrow (x) => (h) {{ h = Cast<to = 10>(x) }}
+        <domain: "local", opset_import: ["" : 21]> move (h) => (k) {{ k = Transpose(h) }}
+        <domain: "local", opset_import: ["" : 21]> use (h) => (k) {{ k = Tanh(h) }}
+        <domain: "local", opset_import: ["" : 21]> widen (h) => (y) {{ y = Cast<to = 1>(h) }}"""
+
+    assert not np.array_equal(by_reference(text(), X)[0], X["x"])
+    (finding,) = found(text())
+    assert finding.value == "h" and not finding.fixes
+    assert not found(text("z = local.use(h)"))
 
 
 def test_a_pair_that_gives_inf_is_left_to_the_rule_for_that():

@@ -35,7 +35,7 @@ def _function(name: str, compute: Callable[[Array], Any], **parts: Any) -> None:
 
 def _rounding(name: str, compute: Callable[[Array], Any], rounded: Callable[[float], int]) -> None:
     bounds = Monotone(_whole(rounded), exact=True)
-    _function(name, compute, bounds=bounds, float_sizes=True, gradient=None, trend=unchanged)
+    _function(name, compute, bounds=bounds, exact=True, float_sizes=True, gradient=None, trend=unchanged)
 
 
 def _within_one(op: OpContext) -> Bounds:
@@ -60,6 +60,7 @@ _EXP_GROWTH = Growth(
 _function(
     "Abs",
     np.abs,
+    exact=True,
     bounds=lambda op: absolute(op[0].bounds),
     roles={0: Role.BASE},
     sizes=elementwise_sizes(lambda a: dims.maximum(a, -a)),
@@ -68,6 +69,7 @@ _function(
 _function(
     "Neg",
     np.negative,
+    exact=True,
     bounds=lambda op: negated(op[0].bounds),
     roles={0: Role.FACTOR},
     clean=clean_from_clean,
@@ -76,7 +78,7 @@ _function(
     zeros=keeps_zeros,
     gradient=lambda back: -back.slope,
 )
-_function("Sign", np.sign, bounds=Monotone(lambda x: (x > 0) - (x < 0), exact=True))
+_function("Sign", np.sign, exact=True, bounds=Monotone(lambda x: (x > 0) - (x < 0), exact=True))
 _rounding("Floor", np.floor, math.floor)
 _rounding("Ceil", np.ceil, math.ceil)
 _rounding("Round", np.rint, round)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.cells import certain
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, cells_of, scattered
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Shape, Source, shape_text
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import size_bounds
+from nanlint_server.ops.common.bounds import most_of
 from nanlint_server.ops.common.checks import check_shape, known_elements, may_have_shape, outside
 from nanlint_server.ops.common.flows import may_pass, per_taint
 from nanlint_server.ops.common.moves import along_axis, moved_flow
@@ -229,6 +230,11 @@ def _non_zero_shape(op: OpContext) -> PartialShape:
     return len(op[0].shape or ()) or None, op.fresh(1, Source.DATA)
 
 
+def _non_zero_bounds(op: OpContext) -> Bounds:
+    longest = max(map(most_of, op[0].shape or [None]))
+    return Bounds(0, max(longest - 1, 0), False)
+
+
 def _one_hot(call: KernelCall, indices: Array, depth: Array, values: Array) -> Any:
     size = int(depth.item())
     reserve([math.prod(indices.shape), size], values.itemsize)
@@ -244,7 +250,7 @@ define(
     sized_by_data=True,
     shape=_non_zero_shape,
     kernel=lambda call, x: np.argwhere(x).T.astype(np.int64),
-    bounds=size_bounds,
+    bounds=_non_zero_bounds,
     flow=may_pass,
     examples=["NonZero(x)"],
 )

@@ -11,7 +11,7 @@ from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import combined_count, count_range, holds_no_nan, same_bounds
+from nanlint_server.ops.common.bounds import combined_count, count_range, holds_no_nan, most_of
 from nanlint_server.ops.common.flows import Flow, absorbed, by_rank, may_pass, per_taint
 from nanlint_server.ops.common.shapes import with_size
 from nanlint_server.ops.hazards import Overflow
@@ -65,6 +65,12 @@ def _top_k_shape(op: OpContext) -> list[PartialShape]:
     return [with_size(shape, axis, count)] * 2
 
 
+def _top_k_bounds(op: OpContext) -> list[Bounds | None]:
+    shape = op[0].shape
+    size = shape[_one_axis(op)[0]] if shape else None
+    return [op[0].bounds, Bounds(0, max(most_of(size) - 1, 0), False)]
+
+
 def _top_k(call: KernelCall, x: Array, count: Array | None = None) -> Any:
     k = call.get("k") if count is None else count.item()
     axis = axis_of(call.get("axis"), x.ndim)
@@ -84,7 +90,8 @@ define(
     shape=_top_k_shape,
     kernel=_top_k,
     foldable=holds_no_nan,
-    bounds=same_bounds,
+    exact=True,
+    bounds=_top_k_bounds,
     flow=may_pass,
     examples=["y, i = TopK<k = 2>(x)", "y, i = TopK(x, {2})", "y, i = TopK<axis = 1, largest = 0>(x, {1})"],
 )

@@ -16,6 +16,7 @@ from nanlint_server.ops.onnx.convolutions import conv_shape
 from nanlint_server.ops.onnx.products import matmul_shape
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
+from nanlint_server.ops.suspects import IntegerSums
 
 
 def _quantize_shape(op: OpContext) -> PartialShape:
@@ -84,6 +85,7 @@ CONVOLVED = Quantization(scaled(Scaled(0, 1), Scaled(3, 4, axis=0)), bias=8)
 
 # What is rounded from a NaN or Inf is garbage: it is followed, but proves nothing.
 _QUANTIZED = define(keeps_width=True, flow=may_pass, notices=quantizer_suspects)
+_SUMMING = define(like=_QUANTIZED, notices=lambda op: [IntegerSums()])
 
 QUANTIZE = define(
     "QuantizeLinear",
@@ -115,7 +117,7 @@ define(
 )
 define(
     "MatMulInteger",
-    like=_QUANTIZED,
+    like=_SUMMING,
     shape=_integer_matmul_shape,
     roles=quantized_roles(),
     examples=["MatMulInteger(uint8[2,3], uint8[3,4], uint8[], uint8[])"],
@@ -131,7 +133,7 @@ define(
 )
 define(
     "ConvInteger",
-    like=_QUANTIZED,
+    like=_SUMMING,
     choices=AUTO_PAD,
     shape=_integer_conv_shape,
     roles=quantized_roles(),
