@@ -315,6 +315,7 @@ def test_a_pair_that_can_overflow_says_so():
         ("f = Cast<to = 1>(a); v = Where(m, f, x)", False),
         ("f = Cast<to = 1>(a); v = Mul(f, f)", False),
         ("f = Cast<to = 1>(a); t = Transpose(f); v = Neg(t)", True),
+        ("f = Cast<to = 1>(a); v = Relu(f)", True),
         ("f = Cast<to = 1>(a); b = Abs(f); c = Ceil(b); v = Max(c, f)", True),
         ("f = Cast<to = 1>(a); c = Clip(f, zero); v = ReduceMin(c)", True),
         ("f = Cast<to = 1>(a); k = Constant<value_float = 0.3>(); v = Clip(f, k)", False),

@@ -16,6 +16,7 @@ _NOISE = {dtypes.FLOAT16: 0.01, dtypes.BFLOAT16: 0.05}
 _FLOAT_NOISE = 1e-4
 _SPREAD = 4  # how many times that error a half type's worst elements have
 _FLOAT_SHARE = 1e-4
+_NEAR_ONE = 2.4e-7  # two float32 steps at 1, which is the error of a `Log` whose result is near 0
 _OUTLIERS, _FAR = 0.001, 5
 
 
@@ -82,7 +83,7 @@ def _outputs(fixed: list[Any], reference: Reference) -> Iterator[_Output]:
             floor = noise * usual * (_SPREAD if reference.narrow else 1)
             lost = np.nan_to_num(abs(single - exact), posinf=0) if reference.narrow else 0
             slack = _SHARE * abs(exact) + floor + lost
-            rounding = (noise if reference.narrow else _FLOAT_SHARE) * abs(own) + floor
+            rounding = (noise if reference.narrow else _FLOAT_SHARE) * abs(own) + max(floor, _NEAR_ONE)
             yield _Output(position, new, own, exact, usual, slack, rounding)
 
 

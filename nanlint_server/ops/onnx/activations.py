@@ -173,6 +173,7 @@ _activation(
     lambda call, x: np.maximum(x, 0),
     bounds=Monotone(lambda x: max(x, 0), exact=True),
     sizes=elementwise_sizes(lambda a: dims.maximum(a, 0)),
+    exact=True,
 )
 _activation(
     "LeakyRelu",

@@ -194,6 +194,7 @@ define(
     "MaxPool",
     like=_POOL,
     kernel=_max_pool,
+    exact=True,
     foldable=has_plain_peaks,
     bounds=_max_bounds,
     flow=per_taint(_max_flow),
