@@ -14,6 +14,8 @@ from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.events import Event, Inferred
 from nanlint_server.ops.op_context import Environment, OpContext
 
+_FEW_LOOKUPS = 256
+
 
 @dataclass(frozen=True)
 class Assumptions:
@@ -63,6 +65,7 @@ class Scope:
     events: list[Noticed] = field(default_factory=list)
     runs: list[NodeRun] = field(default_factory=list)
     children: "list[Scope]" = field(default_factory=list)
+    lookups: int = 0  # calls of `readers_of`
 
     def site(self, index: int) -> Site:
         nodes = self.graph.nodes
@@ -92,6 +95,18 @@ class Scope:
         for index, node in enumerate(self.graph.nodes):
             for name in node.reads():
                 found.setdefault(name, []).append(index)
+        return found
+
+    def readers_of(self, name: str) -> list[int]:
+        """For a few names, a look at each run is far quicker than `readers`, which goes over every node."""
+        self.lookups += 1
+        if self.lookups > _FEW_LOOKUPS:
+            return self.readers.get(name, [])
+        found, first = [], 0
+        for run in self.runs:
+            if name in run.defined or name in run.outer:
+                found += [index for index, node in enumerate(run.nodes, first) if name in node.reads()]
+            first += len(run.nodes)
         return found
 
     def definition(self, name: str) -> "tuple[Scope, Site] | None":

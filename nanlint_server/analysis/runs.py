@@ -25,7 +25,7 @@ class Replay(NamedTuple):
 
 
 class NodeRun:
-    __slots__ = ("defined", "free", "nodes", "replays", "tails")
+    __slots__ = ("defined", "free", "nodes", "outer", "replays", "tails")
 
     def __init__(self, nodes: list[Node]) -> None:
         self.nodes = nodes
@@ -38,6 +38,7 @@ class NodeRun:
             free.difference_update(node.outputs)
             free.update(node.reads() if node.attributes.graphs else node.inputs)
         self.free = tuple(free)  # the names that it reads before it defines them
+        self.outer = free  # the same, to look one up in
         self.tails = tails  # every node of the run is in use if these names are
         self.replays: dict[object, Replay] = {}
 

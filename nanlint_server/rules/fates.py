@@ -45,10 +45,16 @@ def fates(review: Review) -> dict[Origin, Fate]:
         if birth.from_zeros and birth.origin in found:
             for origin in _masks_behind(scope, index):
                 found[origin] = found.get(origin, Fate("dropped"))._replace(breaks=site.item.value)
-    for scope, site, _, contact in review.events(Contact):
-        is_gone = contact.kind in ("absorbs", "replaces", "folds", "inverts") and contact.origin not in found
-        if is_gone and scope.taken and (pole := _pole_behind(scope, site)):
+    for scope, site, index, contact in review.events(Contact):
+        is_gone = scope.taken and contact.origin not in found and _leaves_a_number(scope, index, contact)
+        if is_gone and (pole := _pole_behind(scope, site)):
             found[contact.origin] = Fate("dropped", breaks=pole.node.value)
+    _share_among_branches(review, found)
+    return found
+
+
+def _share_among_branches(review: Review, found: dict[Origin, Fate]) -> None:
+    """Gives the fault of each branch the fate of the origin that stands for them all."""
     branches = {event.origin: event.members for *_, event in review.events(Alternatives)}
     pending = [origin for origin in branches if origin in found]
     for joint in pending:
@@ -57,7 +63,6 @@ def fates(review: Review) -> dict[Origin, Fate]:
             if member not in found or (fate.verdict == "reaches" and found[member].verdict != "reaches"):
                 found[member] = fate._replace(in_every_branch=True)
                 pending += [member] * (member in branches)
-    return found
 
 
 def _in_one_output_or_another(root: Scope) -> dict[Origin, Fate]:
@@ -91,6 +96,14 @@ def _masks_behind(scope: Scope, index: int) -> Iterator[Origin]:
             is_masked = known.zeros is not None or known.saturated is not None
             if is_masked and source not in pending and len(pending) < limits.PATH_STEPS:
                 pending.append(source)
+
+
+def _leaves_a_number(scope: Scope, index: int, contact: Contact) -> bool:
+    """Each layer of an exported attention replaces a NaN that is seldom there, so that must be proven."""
+    if contact.kind != "replaces":
+        return contact.kind in ("absorbs", "folds", "inverts")
+    taints = (known.taint_from(contact.origin) for known in scope.steps[index].operands)
+    return any(taint and taint.proven for taint in taints)
 
 
 def _pole_behind(scope: Scope, site: Site) -> Read | None:

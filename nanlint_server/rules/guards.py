@@ -44,7 +44,7 @@ class Read(NamedTuple):
 
 def reads_of(scope: Scope, name: str) -> Iterator[Read]:
     """Every read of a value, in subgraphs and called functions too."""
-    for position in scope.readers.get(name, ()):
+    for position in scope.readers_of(name):
         read = Read(scope, position, name)
         if read.node.outputs:
             yield read
