@@ -14,7 +14,7 @@ from nanlint_server.ir.graph import Site
 from nanlint_server.ops.events import Alternatives, Birth, Contact, LostOrigins
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Severity
-from nanlint_server.rules.guards import Read, pole_after
+from nanlint_server.rules.guards import Read, poles_after
 from nanlint_server.rules.review import Review
 
 
@@ -109,12 +109,16 @@ def _leaves_a_number(scope: Scope, index: int, contact: Contact) -> bool:
 def _pole_behind(scope: Scope, site: Site) -> Read | None:
     """The op that cannot take a 0, where a mask may have become one."""
     known = scope.fact(site.item.value)
-    if known.zeros is None and known.saturated is None:
-        return pole_after(scope, site.item.value) if has_zero(known.bounds) or known.taints else None
-    # Known zeros have a birth to show for what they break, but a loop's rounds blur them.
+    if known.zeros is None and known.saturated is None and not (has_zero(known.bounds) or known.taints):
+        return None
     has_loop = any(child.graph.inputs and not child.is_call for child in scope.children)
-    pole = pole_after(scope, site.item.value) if has_loop else None
-    return pole if pole and pole.scope is not scope else None
+    # Zeros that are followed all the way have a birth to show for what they break. A loop's rounds blur them.
+    for pole in poles_after(scope, site.item.value):
+        operand = pole.scope.fact(pole.name)
+        is_lost = operand.zeros is None and (known.zeros is not None or known.saturated is None)
+        if is_lost or (has_loop and pole.scope is not scope):
+            return pole
+    return None
 
 
 def _swallowed(review: Review, settled: dict[Origin, Fate]) -> dict[Origin, Fate]:

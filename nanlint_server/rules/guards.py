@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.bounds import has_zero, point
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.hazards import failing_at_zero, is_present
+from nanlint_server.ops.hazards import MaskedRow, failing_at_zero, hazard_in, is_present
 from nanlint_server.ops.resolved import entry_of
 
 # The most values that are followed from one constant.
@@ -107,14 +108,29 @@ def protected_op(scope: Scope, name: str, surely_meant: bool = True) -> Read | N
     return next(filter(_needs_non_zero, reads), None)
 
 
-def pole_after(scope: Scope, name: str) -> Read | None:
-    """An op that cannot take 0, and that may get one from among this value's elements."""
+def _leaves_out_known_zeros(read: Read) -> bool:
+    """Whether the op is known to crop or fill the elements that are always 0."""
+    op = read.scope.op(read.position)
+    if read.scope.fact(read.name).zeros is None or op.entry.zeros is None:
+        return False
+    flags = op.entry.zeros(op, read.scope.fact(read.node.outputs[0]).shape)
+    return flags is not None and not flags.any()
 
-    def may_pass(read: Read) -> bool:
-        entry, result = entry_of(read.node), read.scope.fact(read.node.outputs[0])
-        return _stays_zero(read) or ((entry.copies or entry.sized_by_data) and has_zero(result.bounds))
 
-    return next(filter(_needs_non_zero, _onward(scope, name, may_pass)), None)
+def _may_keep_a_zero(read: Read) -> bool:
+    """True of an op that picks elements, or mixes them with nothing but one another or a factor."""
+    entry, known = entry_of(read.node), read.scope.fact
+    floats = [name for name in read.node.inputs if known(name).dtype in dtypes.FLOATS]
+    is_alone = floats == [read.name] and not entry.reads_sizes and hazard_in(entry, MaskedRow) is None
+    is_product = len(floats) == 2 and Role.WEIGHT in entry.role(1)
+    picks = entry.copies or entry.sized_by_data or read.has_role(Role.COPIED)
+    may_be_zero = (picks or is_alone or is_product) and has_zero(known(read.node.outputs[0]).bounds)
+    return (may_be_zero or _stays_zero(read)) and not _leaves_out_known_zeros(read)
+
+
+def poles_after(scope: Scope, name: str) -> Iterator[Read]:
+    """The ops that cannot take 0, and that may get one from among this value's elements."""
+    return filter(_needs_non_zero, _onward(scope, name, _may_keep_a_zero))
 
 
 def guard_and_protected(scope: Scope, name: str, surely_meant: bool) -> tuple[Read, Read] | None:

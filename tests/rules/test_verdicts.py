@@ -87,6 +87,7 @@ def test_a_tensor_of_unknown_size_that_cannot_be_empty_proves_its_fault(source):
         "z = Clip(a, zero, one)",
         "z = Div(one, a)",
         "s = Sigmoid(a); t = Tanh(s); z = Transpose(t)",
+        "s = Softmax(a); z = Dropout(s)",
         "e = Exp(a); s = ReduceSum(e, rest); z = Div(e, s)",
         "t = Tanh(a); z = Add(t, one)",
         "n = Neg(a); s = Sigmoid(n); z = Sub(one, s)",
@@ -105,6 +106,52 @@ def test_a_runtime_mask_that_becomes_zero_is_not_called_harmless():
     report = check(graph("t = Greater(x, zero); a = Where(t, x, hidden); z = Sigmoid(a); y = Div(one, z)"))
     assert report.findings[0].message == "`hidden` holds -Inf; it can become a 0, which `y` cannot take"
     assert finite_outputs(report) == {True, False}
+
+
+MASKED = {
+    "constant": "a = Add(column, mask)",
+    "runtime": "t = Greater(column, zero); a = Where(t, column, hidden)",
+}
+
+
+def after_a_mask(mask, passing):
+    report = lint(graph(f"column = Unsqueeze(x, i1); {MASKED[mask]}; s = Sigmoid(a); {passing}; y = Log(z)"))
+    name = "mask" if mask == "constant" else "hidden"
+    (said,) = (each for each in report.findings if each.rule == "non-finite-literal" and each.value == name)
+    return said.message, finite_outputs(report)
+
+
+@pytest.mark.parametrize("mask", MASKED)
+@pytest.mark.parametrize(
+    "passing",
+    [
+        "z = Unique(s)",
+        "z, at = TopK<largest = 0>(s, i1)",
+        "z = ReduceMin(s, rest)",
+        "z = ReduceProd(s, rest)",
+        "z = CumSum(s, s0)",
+        "z = Gather<axis = 1>(s, k)",
+        "z = Reshape(s, rest)",
+        "z = Concat<axis = 0>(s, s)",
+        "u = Unsqueeze(s, i0); z = MaxPool<kernel_shape = [1]>(u)",
+        'z = Einsum<equation = "ij->j">(s)',
+        "p = Exp(x); z = MatMul(p, s)",
+    ],
+)
+def test_a_masks_zero_is_not_called_harmless_once_its_place_is_unknown(passing, mask):
+    message, finite = after_a_mask(mask, passing)
+    assert message.endswith("it can become a 0, which `y` cannot take")
+    assert False in finite
+
+
+@pytest.mark.parametrize(
+    "passing",
+    ["z = Slice(s, i1, i2, i1)", "z = Gather<axis = 1>(s, i1)", "z = Add(s, one)", "z = ReduceSum(s, rest)"],
+)
+def test_a_masks_zero_that_is_cropped_or_filled_reaches_no_output(passing):
+    message, finite = after_a_mask("constant", passing)
+    assert message.endswith("it reaches no output")
+    assert finite == {True}
 
 
 POSITIONS = "n = Size(x); r = Range(s0, n, s1); f = Cast<to = 1>(r); "

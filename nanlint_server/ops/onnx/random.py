@@ -13,6 +13,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import zero_to_one
 from nanlint_server.ops.common.flows import may_pass, per_taint, stops_here
 from nanlint_server.ops.common.shapes import set_dtype, sizes_of
+from nanlint_server.ops.common.zeros import keeps_zeros
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.kernels import KernelCall, NotCovered, reserve, seed_of
 from nanlint_server.ops.onnx.creation import result_type
@@ -124,6 +125,7 @@ define(
     flow=per_taint(
         lambda flow: flow.taint if _is_at_rest(flow.op) and not flow.operand else flow.undecided()
     ),
+    zeros=keeps_zeros,
     roles={0: Role.COPIED},
     examples=["Dropout(x)", "y, mask = Dropout(x, 0.5)"],
 )
