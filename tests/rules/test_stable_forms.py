@@ -250,3 +250,14 @@ def test_in_rlx(last):
     after = apply_edits(text, result.report.edits(result.findings[0].fixes[0]))
     assert "%1 =" not in after
     assert probe_text(after, None, RLX, options).findings == []
+
+
+@pytest.mark.parametrize(
+    ("body", "sign"), [("s = Sigmoid(x)\ny = Log(s)", -1), ("e = Exp(x)\ns = Add(e, one)\ny = Log(s)", 1)]
+)
+def test_the_softplus_of_doubles_runs_on_onnxruntime(body, sign):
+    x = np.array([-800, -2, 0, 3, 800], np.float64)
+    result = probed(complete(f"g (double[5] x) => (double[5] y) <double one = {{1}}> {{\n{body}\n}}"), x)
+    after = fixed(result.report, result.findings[0])
+    (y,) = by_onnxruntime(after, {"x": x})
+    np.testing.assert_allclose(y, sign * np.logaddexp(0, sign * x), rtol=1e-12)

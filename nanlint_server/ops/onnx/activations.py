@@ -145,8 +145,8 @@ def _activation(
     define(name, like=UNARY, kernel=kernel, examples=examples, **parts)
 
 
+SIGMOID, RELU = "Sigmoid", "Relu"  # stable forms write them too
 _activation("Erf", unary_kernel(erf), bounds=Monotone(math.erf, image=(-1, 1), error=1e-6))
-SIGMOID = "Sigmoid"  # stable forms write it too
 _activation(
     SIGMOID,
     unary_kernel(sigmoid),
@@ -169,7 +169,7 @@ _activation(
 )
 
 _activation(
-    "Relu",
+    RELU,
     lambda call, x: np.maximum(x, 0),
     bounds=Monotone(lambda x: max(x, 0), exact=True),
     sizes=elementwise_sizes(lambda a: dims.maximum(a, 0)),

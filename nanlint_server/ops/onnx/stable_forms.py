@@ -6,7 +6,7 @@ from nanlint_server.facts.bounds import point
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.repairs import Rewrite
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.onnx.activations import SIGMOID
+from nanlint_server.ops.onnx.activations import RELU, SIGMOID
 from nanlint_server.ops.onnx.formulas import (
     BROADCASTING_MAX,
     LONGEST,
@@ -22,6 +22,7 @@ from nanlint_server.ops.onnx.formulas import (
     rows_of,
 )
 from nanlint_server.ops.onnx.max_shift import log_of_quotient, shifted_uses
+from nanlint_server.ops.onnx.sums import ADD
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.rewrites import Neighbourhood, Replacement, StableForm, is_standard
 
@@ -123,9 +124,20 @@ def _uses_of_addition(total: Neighbourhood, powers: list[str], x: Term, dtype: i
             yield in_place_of(near, call(SIGMOID, dtype, x), hint, *powers, *sums)
 
 
+def _softplus_of(x: Term, dtype: int) -> tuple[Rewrite, str]:
+    """A formula, and the op that it is known by. onnxruntime has no `Softplus` for doubles."""
+    if dtype != dtypes.DOUBLE:
+        whole = call("Softplus", dtype, x)
+        return whole, whole.op
+    small = call("Exp", dtype, call("Neg", dtype, call("Abs", dtype, x)))
+    rest = call("Log", dtype, call(ADD.name, dtype, small, 1.0))
+    return call(ADD.name, dtype, call(RELU, dtype, x), rest), ""
+
+
 def _softplus(log: Neighbourhood, x: Term, dtype: int, *steps: str) -> Replacement:
     hint = "`Log(1 + Exp(x))` overflows where `Softplus(x)` does not"
-    return in_place_of(log, call("Softplus", dtype, x), hint, *steps)
+    formula, op = _softplus_of(x, dtype)
+    return in_place_of(log, formula, hint, *steps)._replace(op=op)
 
 
 def around_exp(exp: Neighbourhood) -> StableForm:
@@ -160,9 +172,9 @@ def around_log(log: Neighbourhood) -> StableForm:
     complement = _beside_one(log.maker(operand), Role.SUBTRACTED)
     if source := made_by(log, complement or operand, SIGMOID):
         x, dtype = source.node.inputs[0], source.fact(source.result).dtype
-        soft = call("Softplus", dtype, x if complement else call("Neg", dtype, x))
+        soft, op = _softplus_of(x if complement else call("Neg", dtype, x), dtype)
         hint = "`Sigmoid` rounds to 0 or 1: `Softplus` gives its logarithm without forming it"
-        return (in_place_of(log, call("Neg", dtype, soft), hint)._replace(op=soft.op),)
+        return (in_place_of(log, call("Neg", dtype, soft), hint)._replace(op=op),)
     return log_of_quotient(log)
 
 

@@ -51,7 +51,7 @@ def _sum(call: KernelCall, *operands: Array) -> Any:
 
 _BINARY = define(like=BROADCASTING, since=7, clean=clean_from_clean, float_sizes=True)
 
-_ADD = define(
+ADD = define(
     "Add",
     like=_BINARY,
     kernel=binary_kernel(np.add),
@@ -108,4 +108,4 @@ _MEAN = define(
     hazards=[Overflow()],
     examples=["Mean(x, x, x)"],
 )
-define_legacy(_ADD, _SUB, _MUL, _SUM, _MEAN)
+define_legacy(ADD, _SUB, _MUL, _SUM, _MEAN)
