@@ -33,7 +33,7 @@ def lines_of(report):
         fixes = [(fix.title, report.edits(fix)) for fix in finding.fixes]
         yield f"{finding._replace(fixes=fixes)}"
     for scope in (scope for analysis in report.analyses for scope in analysis.scopes):
-        for name, fact in scope.facts.items():
+        for name, fact in sorted(scope.facts.items()):
             known = (getattr(fact, slot) for slot in fact.__slots__[1:])
             parts = sorted(spelled(part) for part in known if part is not None)
             yield f"{scope.id!r} {name}: {' '.join(part for part in parts if part != '()')}"
