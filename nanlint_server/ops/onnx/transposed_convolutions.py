@@ -70,7 +70,7 @@ def _axes(call: KernelCall, x: Array, weight: Array) -> tuple[list[WindowAxis], 
         full = axis.reach + extra[i]
         sizes.append(full - axis.before - axis.after)
         if wanted or mode.startswith("SAME"):
-            sizes[i] = wanted[i - rank] if wanted else size * axis.stride
+            sizes[i] = wanted[i - rank] if wanted else min(size * axis.stride, full)
             axis = axis._replace(before=halves(max(full - sizes[i], 0), mode == "SAME_UPPER")[0])
         axes.append(axis)
     return axes, sizes, [max(axis.reach, axis.before + size) for axis, size in zip(axes, sizes, strict=True)]
@@ -141,5 +141,6 @@ define(
         "ConvTranspose(x, [3,2,2], [2])",
         "ConvTranspose<strides = [2], pads = [1, 0], output_padding = [1]>([1,2,3], [2,2,3])",
         'ConvTranspose<auto_pad = "SAME_UPPER", strides = [2]>([1,2,3], [2,1,3])',
+        'ConvTranspose<auto_pad = "SAME_UPPER", strides = [3]>([1,2,4], [2,1,1])',
     ],
 )
