@@ -9,8 +9,9 @@ from support.generator.inputs import has_size_one, with_other_floats
 from support.verdicts.oracles import Oracles, agree, all_finite, exposing, spoiled
 from support.verdicts.protos import with_bodies_entered
 
-# What stands in for a NaN or Inf. The large one still works as a mask or a bound.
-ORDINARY, LARGE = 1.5, 1e4
+# What stands in for a NaN or Inf. The large one still works as a mask or a bound, and the small one
+# is in the domain of Acos and Atanh.
+ORDINARY, LARGE, SMALL = 1.5, 1e4, 0.25
 _MANNERS = ("low", "high", *["any", "mixed"] * 6)
 _FORCED_RUNS = 64
 
@@ -92,6 +93,9 @@ def judge_dropped(trial):
         if fault.is_inf_literal and re.search(rf"= Clip\(.*, {fault.culprit}\b", trial.text):
             trial.counts["not judged: dropped, a bound of Clip"] += 1
             continue
+        if not trial.oracles.session and _misleads_reference(trial):
+            trial.counts["not judged: dropped, where the reference alone runs and is known to be wrong"] += 1
+            continue
         twin = None if trial.is_random else trial.twin
         if not twin or fault.culprit not in twin.culprits or not twin.oracles.can_run:
             trial.counts["not judged: dropped, with no twin"] += 1
@@ -160,9 +164,10 @@ def _showing(trial, culprit, others):
     """The input sets on which the fault spoils an output.
 
     Stand-ins also change finite values, which may then break a later op, or turn a Where.
-    So large stand-ins must tell the same, unless the fault alone spoils every input set.
+    So stand-ins of other sizes must tell the same, unless the fault alone spoils every input set.
     """
-    twin, suspects, large = trial.twin, [], dict.fromkeys(others, LARGE)
+    twin, suspects = trial.twin, []
+    stand_ins = [others, dict.fromkeys(others, LARGE), dict.fromkeys(others, SMALL)]
 
     def adds(feeds, real, born, number):
         alone, without = twin.run(feeds, born), twin.run(feeds, born | {culprit: number})
@@ -174,7 +179,7 @@ def _showing(trial, culprit, others):
         return any(adds(*run, others, ORDINARY) for run in others_like_it)
 
     for feeds, real in trial.runs:
-        is_added = not all_finite(real) and all(adds(feeds, real, born, ORDINARY) for born in (others, large))
+        is_added = not all_finite(real) and all(adds(feeds, real, born, ORDINARY) for born in stand_ins)
         if is_added and is_general(feeds):
             suspects.append((feeds, real))
     is_always = len(suspects) == len(trial.runs) > 2
