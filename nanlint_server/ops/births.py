@@ -145,9 +145,9 @@ def _doomed_by(hazard: Hazard, op: OpContext, shape: Shape | None) -> Array | No
     """The cells that an operand with known elements dooms."""
     if isinstance(hazard, StoredVariance):
         return _by_variance(op, hazard.operand, shape)
-    if (index := failing_at_zero(hazard)) is not None:
-        return _by_zero(op, index)
-    return hazard.doomed(op) if isinstance(hazard, LimitedDomain) and hazard.doomed else None
+    if isinstance(hazard, LimitedDomain) and hazard.doomed:
+        return hazard.doomed(op)
+    return None if (index := failing_at_zero(hazard)) is None else _by_zero(op, index)
 
 
 def quantised_by_zero(op: OpContext, slot: int) -> list[Taint]:

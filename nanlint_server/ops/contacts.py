@@ -8,10 +8,14 @@ from nanlint_server.facts.fact import ABSENT, Fact, origins_of
 from nanlint_server.facts.taints import Origin, Taint, cells_of
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.flows import rows_of, stops_here
+from nanlint_server.ops.common.zeros import zero_where_masked
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.events import Birth, Contact, LostOrigins
 from nanlint_server.ops.hazards import Pole, hazard_in
 from nanlint_server.ops.op_context import OpContext
+
+# A score this low still hides its position from a softmax.
+_FINITE_MASK = -1e4
 
 
 def _is_whole(taint: Taint | None) -> bool:
@@ -26,6 +30,15 @@ def _is_no_mask(taint: Taint, holder: Fact) -> bool:
     return not taint.origin.intended and bool(
         taint.proven & NAN or (certain(cells) & is_set(cells, NAN)).any()
     )
+
+
+def _may_be_no_mask(op: OpContext, taint: Taint, holder: Fact) -> bool:
+    """For a computed Inf of unknown extent, where the op does to it what nobody does to a mask."""
+    floors = (known for slot, known in enumerate(op.operands) if Role.FLOOR in op.entry.role(slot))
+    is_floored = any(known.is_constant and known.bounds.high <= _FINITE_MASK for known in floors)
+    stays_a_mask = is_floored or op.entry.zeros is zero_where_masked
+    is_placed = taint.cells is not None or bool(holder.mask_rows)
+    return not taint.origin.intended and not is_placed and op.entry.elementwise and not stays_a_mask
 
 
 def _hides_a_row(op: OpContext, taint: Taint) -> bool:
@@ -67,7 +80,12 @@ def _ends_here(op: OpContext, origin: Origin, slots: list[int], results: Sequenc
     for slot in (slot for slot in slots if not (is_test and origin.intended and op[slot].is_constant)):
         taint = op[slot].taint_from(origin)
         divides = Role.DIVISOR in op.entry.role(slot)
-        if taint and (_is_no_mask(taint, op[slot]) or divides or (not slot and _hides_a_row(op, taint))):
+        if taint and (
+            _is_no_mask(taint, op[slot])
+            or divides
+            or (not slot and _hides_a_row(op, taint))
+            or (not is_test and _may_be_no_mask(op, taint, op[slot]))
+        ):
             yield Contact(origin, "spoils")
     yield Contact(origin, "tests" if is_test else "absorbs")
 

@@ -33,7 +33,7 @@ class LimitedDomain(NamedTuple):
     guard: tuple[float, float] | None = None  # where to keep the operand, if not within the domain itself
     hint: str = ""
     when: Condition | None = None
-    # The cells of the result that are proven NaN, where the bounds alone cannot say.
+    # The cells of the result that are proven NaN or Inf, where the bounds alone cannot say.
     doomed: Callable[[OpContext], Array | None] | None = None
 
 

@@ -104,7 +104,9 @@ def ending(case: Case) -> str:
         result = swallower[0].fact(node.value)
         if result.is_constant and result.dtype in dtypes.FLOATS:
             return f"; the `{node.spelling}` that gives `{node.value}` hides that as a 0"
-        return f"; it spoils runtime data, and the `{node.spelling}` that gives `{node.value}` hides that"
+        taints = (known.taint_from(case.birth.origin) for known in swallower[0].steps[swallower[1]].operands)
+        spoils = "spoils" if any(taint and taint.proven for taint in taints) else "may spoil"
+        return f"; it {spoils} runtime data, and the `{node.spelling}` that gives `{node.value}` hides that"
     if verdict == "reaches" and in_every_branch:
         return "; every branch has such a fault, so one reaches an output"
     if verdict == "reaches":
@@ -167,6 +169,8 @@ def operand_values(case: Case) -> str:
                 )
         elif row and known.taints and node.inputs[row.operand : row.operand + 1] == (name,):
             parts.append(_bad_row(known, label, index is not None))
+        elif case.birth.from_zeros and known.zeros is not None:
+            parts.append(f"that row of {label} is all 0")
         elif known.taints:
             parts.append(f"{label} holds {kinds_text(known.taints[0].kinds)}")
         elif known.dtype in dtypes.FLOATS and (text := bounds_text(known.bounds, dtype)):

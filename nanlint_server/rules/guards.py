@@ -59,10 +59,26 @@ def reads_of(scope: Scope, name: str) -> Iterator[Read]:
                     yield from reads_of(child, inner_name)
 
 
-def _onward(scope: Scope, name: str, passes: Callable[[Read], bool]) -> Iterator[Read]:
-    """The reads of a value, and of the results of those that pass it on."""
+def _returned_as(scope: Scope, name: str) -> Iterator[tuple[Scope, str]]:
+    """What a result of a subgraph or function is called outside it, and in a loop's next round."""
+    slots = [slot for slot, value in enumerate(scope.graph.outputs) if value.name == name]
+    if scope.parent is None or not slots:
+        return
+    holder = scope.parent.graph.nodes[scope.holder]
+    control = None if scope.is_call else entry_of(holder, scope.parent.opsets).control
+    for slot in slots:
+        if (result := slot - (control.first_returned if control else 0)) >= 0:
+            yield from ((scope.parent, outer) for outer in holder.outputs[result : result + 1] if outer)
+            if control and control.first_passed is not None:
+                carried = list(scope.graph.inputs)[control.first_passed + result :]
+                yield from ((scope, value.name) for value in carried[:1])
+
+
+def _onward(scope: Scope, name: str, passes: Callable[[Read], bool], returns: bool = False) -> Iterator[Read]:
+    """The reads of a value, and of the results of those that pass it on. `returns` lets it leave a body."""
     pending = [(scope, name)]
     for value in pending:
+        pending += [outer for outer in _returned_as(*value) if outer not in pending] if returns else []
         for read in reads_of(*value):
             yield read
             if passes(read) and len(pending) < _REACH:
@@ -118,19 +134,23 @@ def _leaves_out_known_zeros(read: Read) -> bool:
 
 
 def _may_keep_a_zero(read: Read) -> bool:
-    """True of an op that picks elements, or mixes them with nothing but one another or a factor."""
+    """True of an op that picks or maps elements, or mixes them with nothing but one another or a factor."""
     entry, known = entry_of(read.node), read.scope.fact
     floats = [name for name in read.node.inputs if known(name).dtype in dtypes.FLOATS]
     is_alone = floats == [read.name] and not entry.reads_sizes and hazard_in(entry, MaskedRow) is None
     is_product = len(floats) == 2 and Role.WEIGHT in entry.role(1)
     picks = entry.copies or entry.sized_by_data or read.has_role(Role.COPIED)
-    may_be_zero = (picks or is_alone or is_product) and has_zero(known(read.node.outputs[0]).bounds)
+    maps = entry.elementwise and not read.has_role(Role.TERM)
+    result = known(read.node.outputs[0])
+    # Another fault may stand where the 0 would be.
+    has_room = has_zero(result.bounds) or bool(result.taints)
+    may_be_zero = (picks or maps or is_alone or is_product) and has_room
     return (may_be_zero or _stays_zero(read)) and not _leaves_out_known_zeros(read)
 
 
 def poles_after(scope: Scope, name: str) -> Iterator[Read]:
     """The ops that cannot take 0, and that may get one from among this value's elements."""
-    return filter(_needs_non_zero, _onward(scope, name, _may_keep_a_zero))
+    return filter(_needs_non_zero, _onward(scope, name, _may_keep_a_zero, returns=True))
 
 
 def guard_and_protected(scope: Scope, name: str, surely_meant: bool) -> tuple[Read, Read] | None:

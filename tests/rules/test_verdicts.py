@@ -154,6 +154,54 @@ def test_a_masks_zero_that_is_cropped_or_filled_reaches_no_output(passing):
     assert finite == {True}
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "z = " + branches("p = Sigmoid(a)", "q = Exp(column)"),
+        "z = Loop(s1, , column) <body = b (int64 i, bool go, v) => (bool more, w) "
+        "{ more = Identity(go); w = Sigmoid(a) }>",
+        "two = Add(s1, s1); z, later = Loop(two, , column, column) <body = b (int64 i, bool go, u, v) => "
+        "(bool more, now, w) { more = Identity(go); now = Identity(v); w = Sigmoid(a) }>",
+        "s = Sigmoid(a); u = Reshape(s, rest); n = Shape(u); m = Expand(minus, n); z = PRelu(m, u)",
+    ],
+)
+def test_a_masks_zero_is_followed_out_of_a_body_and_into_a_slope(body):
+    report = lint(graph(f"column = Unsqueeze(x, i1); a = Add(column, mask); {body}; y = Reciprocal(z)"))
+    (said,) = (each for each in report.findings if each.value == "mask")
+    assert said.message.endswith("it can become a 0, which `y` cannot take")
+    assert False in finite_outputs(report)
+
+
+def test_the_logarithm_of_a_sum_of_masked_zeros_is_an_error():
+    masked = "column = Unsqueeze(x, i1); a = Add(column, mask); e = Exp(a); "
+    report = check(graph(masked + "y = ReduceLogSum(e, i0)  # expect: always-non-finite"))
+    assert "that row of `e` is all 0" in report.findings[-1].message
+    assert finite_outputs(report) == {False}
+    assert finite_outputs(check(graph(masked + "y = ReduceLogSum(e, i1)"))) == {True}
+
+
+UNPLACED = (
+    "d = Squeeze(k); u = Unsqueeze(x, i1); n = Shape(u); e = Expand(bad, n); t = Trilu(e, d); a = Add(u, t); "
+)
+
+
+@pytest.mark.parametrize("hiding", ["Relu(a)", "Sign(a)", "Tanh(a)", "Clip(a, minus, one)"])
+def test_a_computed_inf_of_unknown_extent_may_be_swallowed(hiding):
+    report = check(graph(f"bad = Log(zero)  # expect: warning non-finite-fold; {UNPLACED}y = {hiding}"))
+    assert "it may spoil runtime data" in report.findings[-1].message
+    assert finite_outputs(report) == {True}
+
+
+@pytest.mark.parametrize("using", ["y = Exp(a)", "low = Constant<value_float = -65504.0>(); y = Max(a, low)"])
+def test_a_computed_inf_of_unknown_extent_may_serve_as_a_mask(using):
+    assert finite_outputs(check(graph(f"bad = Log(zero); {UNPLACED}{using}"))) == {True}
+
+
+def test_a_reduction_over_a_size_below_zero_is_analysed():
+    cut = "n = Shape(x); m = Mul(n, i2); less = Neg(m); pads = Concat<axis = 0>(less, i0); p = Pad(x, pads)"
+    assert "not-analysed" not in {each.rule for each in lint(graph(f"{cut}; y = ReduceL2(p)")).findings}
+
+
 POSITIONS = "n = Size(x); r = Range(s0, n, s1); f = Cast<to = 1>(r); "
 
 

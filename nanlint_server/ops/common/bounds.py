@@ -67,7 +67,7 @@ def count_range(sizes: Iterable[Dim] | None) -> tuple[float, float]:
     if sizes is None:
         return 0, MOST_ELEMENTS
     sizes = list(sizes)
-    most = math.prod(min(dims.high(size), MOST_ELEMENTS) for size in sizes)
+    most = math.prod(min(max(dims.high(size), 0), MOST_ELEMENTS) for size in sizes)
     return min(math.prod(max(dims.low(size), 0) for size in sizes), most), min(most, 2.0**100)
 
 

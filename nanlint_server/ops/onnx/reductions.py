@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.facts.bounds import Bounds, absolute, add, fitted, hull, point, square, total, widened
-from nanlint_server.facts.cells import UNSPOILED, Axes, aligned, all_along, any_along, only, spread
+from nanlint_server.facts.cells import (
+    UNSPOILED,
+    Axes,
+    aligned,
+    all_along,
+    any_along,
+    cells_where,
+    only,
+    spread,
+)
 from nanlint_server.facts.classes import INF, NAN, NEG_INF, NON_FINITE, POS_INF
 from nanlint_server.facts.constants import items_of
 from nanlint_server.facts.relations import Relation
@@ -189,6 +198,11 @@ def _rows_of_zeros(op: OpContext, shape: Shape | None) -> Array | None:
     return np.asarray(aligned(zero_flags(op[0]), len(op[0].shape or ())).all(axes, keepdims=_keeps_axes(op)))
 
 
+def _logs_of_zero(op: OpContext) -> Array | None:
+    rows = _rows_of_zeros(op, None)
+    return cells_where(rows, rows, NEG_INF) if rows is not None and rows.any() else None
+
+
 def _reduction(
     name: str, compute: Callable[[Array, Axes], Any], inner: Callable[[Array, Array], Any], **parts: Any
 ) -> Entry:
@@ -282,7 +296,12 @@ _reduction(
     bounds=_sum_bounds(same_bounds, LOG),
     hazards=[
         LimitedDomain(
-            0, low=0, open=True, summed=True, hint="the sum must be above 0: give its terms a small floor"
+            0,
+            low=0,
+            open=True,
+            summed=True,
+            hint="the sum must be above 0: give its terms a small floor",
+            doomed=_logs_of_zero,
         )
     ],
 )
