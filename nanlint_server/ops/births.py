@@ -63,6 +63,16 @@ def reassigned(op: OpContext, taints: list[Taint], shape: Shape | None, folded: 
     return kept
 
 
+def _with_more(op: OpContext, taints: list[Taint], more: Taint | None, shape: Shape | None) -> list[Taint]:
+    """For an op that makes NaN of an intended Inf, and spoils further elements by itself."""
+    for at, event in enumerate(op.events):
+        if more and isinstance(event, Birth) and event.replaces:
+            taints = merged([*taints, more])
+            (whole,) = (taint for taint in taints if taint.origin == more.origin)
+            op.events[at] = birth_of(whole, event.cause, shape)._replace(replaces=event.replaces)
+    return taints
+
+
 def _holds_nan(taint: Taint) -> bool:
     return taint.proven == NAN or bool((cells_of(taint) == NAN).any())
 
@@ -95,8 +105,10 @@ def from_values(
         )
     taints = reassigned(op, merged(narrowed), shape, folded=True)
     new = bad & ~covered
-    if not new.any() or any(isinstance(event, Birth) for event in op.events):
+    if not new.any():
         return taints
+    if any(isinstance(event, Birth) for event in op.events):
+        return _with_more(op, taints, from_cells(op.origin(), np.where(new, classes, FINITE)), shape)
     # An Inf in an attribute, such as the value of an old Pad, was meant as much as one in a tensor.
     written = any(isinstance(value, float) and math.isinf(value) for value in op.attributes.values.values())
     meant = written and op.entry.copies
@@ -197,9 +209,11 @@ def from_bounds(op: OpContext, taints: list[Taint], bounds: Bounds, shape: Shape
     cells = next((found for each in hazards if (found := _doomed_by(each, op, shape)) is not None), None)
     if cells is None and not any(taint.proven for taint in taints):
         cells = _by_bounds(op, bounds)
-    if 0 in (shape or ()) or any(isinstance(event, Birth) for event in op.events):
+    if 0 in (shape or ()):
         return taints
     taint = None if cells is None else from_cells(op.origin(), np.where(certain(cells), cells, FINITE))
+    if any(isinstance(event, Birth) for event in op.events):
+        return _with_more(op, taints, taint, shape)
     if taint is None:
         return taints + _by_row(op, shape)
     from_zeros = any(

@@ -197,6 +197,20 @@ def test_a_computed_inf_of_unknown_extent_may_serve_as_a_mask(using):
     assert finite_outputs(check(graph(f"bad = Log(zero); {UNPLACED}{using}"))) == {True}
 
 
+@pytest.mark.parametrize(
+    "both",
+    [
+        "l = Log(mask)",
+        "column = Unsqueeze(x, i1); a = Add(column, mask); d = Constant<value_floats = [inf, 0.0]>(); "
+        "l = Div(a, d)",
+    ],
+)
+def test_an_op_that_makes_nan_of_a_mask_answers_for_its_other_elements_too(both):
+    report = lint(graph(f"{both}; y = Slice(l, i1, i2, rest)"))
+    assert [each.value for each in report.findings if each.severity == "error"] == ["l"]
+    assert finite_outputs(report) == {False}
+
+
 def test_a_reduction_over_a_size_below_zero_is_analysed():
     cut = "n = Shape(x); m = Mul(n, i2); less = Neg(m); pads = Concat<axis = 0>(less, i0); p = Pad(x, pads)"
     assert "not-analysed" not in {each.rule for each in lint(graph(f"{cut}; y = ReduceL2(p)")).findings}
