@@ -39,7 +39,8 @@ def enforced_in(scope: Scope) -> Enforced:
     holder = scope.parent.graph.nodes[scope.holder]
     control = entry_of(holder, scope.opsets).control
     # A scan sets its results aside before it runs, in the rank that its body declares.
-    scans = control and control.first_passed == 0 and not scope.parent.fact(holder.inputs[0]).container
+    takes_tensors = any(not scope.parent.fact(name).container for name in holder.inputs[:1])
+    scans = control and control.first_passed == 0 and takes_tensors
     return Enforced.OUTPUT_RANKS if scans else Enforced.TYPES
 
 

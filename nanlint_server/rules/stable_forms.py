@@ -303,10 +303,10 @@ def _divisor(culprit: _Culprit, pole: Pole) -> Remedy:
         pole.hint or f"keep {shown(culprit.scope, name)} away from 0: give it a small floor",
         culprit.clamp(index, floor),
     )
-    if bounds.low >= 0 or pole.positive:
+    dtype = culprit.operand(index).dtype
+    if bounds.low >= 0 or pole.positive or not dtype:
         return hint, fixes
     # A floor would also change every negative divisor.
-    dtype = culprit.operand(index).dtype
     guarded = away_from_zero(name, floor, dtype)
     title = f"Use {number_text(floor)} where {shown(culprit.scope, name)} is nearly 0"
     signed = culprit.rewrite(title, Rewrite(node.op, (*node.inputs[:index], guarded), node.attributes, dtype))

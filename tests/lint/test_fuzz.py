@@ -3,6 +3,7 @@
 import os
 import random
 
+import pytest
 from support.fuzzing import SEEDS, holds_for, mutated
 
 from nanlint_server.lint.linter import Linter
@@ -12,6 +13,24 @@ ROUNDS = int(os.environ.get("NANLINT_FUZZ_ROUNDS", 400))
 
 def test_the_tour_of_the_grammar_is_clean():
     assert holds_for(SEEDS[-1]).findings == []
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Resize(zero, zero)",
+        "y = Scan<num_scan_inputs = 1, body = b (float[2] u) => (float[2] v) { v = Neg(u) }>()",
+        "y = SequenceMap<body = b (float[2] u) => (float[2] v) { v = Neg(u) }>()",
+        "a = Add(x, mask) e = Exp(a) s = Squeeze(e, axis, axis) y = Log(s)",
+        "zero = Div(x, zero) y = Neg(zero)",
+        "y, n = com.microsoft.EmbedLayerNormalization(ids, , absent, absent, , absent, absent, ids)",
+    ],
+)
+def test_a_half_typed_node_is_analysed(nodes):
+    constants = "float[2] mask = {-inf, 0}, float zero = {0}, int64[1] axis = {0}"
+    header = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>'
+    text = f"{header} g (float[1,2] x, int32[1,2] ids) => (y) <{constants}> {{ {nodes} }}"
+    assert "not-analysed" not in {finding.rule for finding in holds_for(text).findings}
 
 
 def test_every_prefix_of_a_file():

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
-from nanlint_server.facts.bounds import Bounds, add, hull, magnitude, point, rounded_sum
+from nanlint_server.facts.bounds import ANYTHING, Bounds, add, hull, magnitude, point, rounded_sum
 from nanlint_server.facts.cells import spread, summary
 from nanlint_server.facts.classes import NAN, NON_FINITE
 from nanlint_server.facts.fact import ABSENT, Fact, fact
 from nanlint_server.facts.shapes import PartialShape, better
 from nanlint_server.facts.taints import Taint, cells_of, from_cells, scattered
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ops.common.bounds import most_of
 from nanlint_server.ops.common.checks import check_shape
@@ -33,6 +34,8 @@ def check_epsilon(op: OpContext) -> None:
 
 def sum_bounds(op: OpContext, terms: Sequence[Fact]) -> Bounds:
     """For terms that are added in any order, and at any width from the result's up."""
+    if op.rounding not in dtypes.FLOATS:
+        return ANYTHING
     each = [term.bounds for term in terms]
     return rounded_sum(reduce(add, each), hull(each), sum(map(magnitude, each)), 2, op.rounding, False)
 

@@ -133,6 +133,8 @@ def _interpolated(call: KernelCall, x: Array, at: Array, scale: float) -> Any:
 
 def _plan(call: KernelCall, sizes: list[int], scales: Any, counts: Any) -> tuple[list[float], list[int]]:
     if counts is None or not counts.size:
+        if scales is None:
+            raise KernelError("it has neither scales nor sizes")
         return [float(s) for s in scales], [
             int(np.float32(s) * size) for s, size in zip(scales, sizes, strict=True)
         ]
