@@ -11,7 +11,7 @@ from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Site
 from nanlint_server.ir.types import Tensor
-from nanlint_server.ops.events import Event, Inferred
+from nanlint_server.ops.events import Event, Inferred, Refusal
 from nanlint_server.ops.op_context import Environment, OpContext
 
 _FEW_LOOKUPS = 256
@@ -139,7 +139,10 @@ class Scope:
         """A node with what was inferred of it, for asking its entry."""
         step, node = self.steps[index], self.bound_nodes[index]
         environment = Environment(self.opsets, 0 if self.kept.holds(node) else self.precision)
-        op = OpContext(node, step.operands, environment, self.id)
+        # An entry may take it that the operands fit, so it is told nothing of those that do not.
+        is_refused = any(isinstance(event, Refusal) for event in step.events)
+        operands = (UNKNOWN,) * len(step.operands) if is_refused else step.operands
+        op = OpContext(node, operands, environment, self.id)
         op.dtypes = [known.dtype for known in step.results]
         return op
 

@@ -8,7 +8,6 @@ from nanlint_server.facts.bounds import has_zero, point
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.events import Refusal
 from nanlint_server.ops.hazards import MaskedRow, failing_at_zero, hazard_in, is_present
 from nanlint_server.ops.resolved import entry_of
 
@@ -127,9 +126,8 @@ def protected_op(scope: Scope, name: str, surely_meant: bool = True) -> Read | N
 
 def _leaves_out_known_zeros(read: Read) -> bool:
     """Whether the op is known to crop or fill the elements that are always 0."""
-    op, events = read.scope.op(read.position), read.scope.steps[read.position].events
-    is_refused = any(isinstance(event, Refusal) for event in events)
-    if is_refused or read.scope.fact(read.name).zeros is None or op.entry.zeros is None:
+    op = read.scope.op(read.position)
+    if read.scope.fact(read.name).zeros is None or op.entry.zeros is None:
         return False
     flags = op.entry.zeros(op, read.scope.fact(read.node.outputs[0]).shape)
     return flags is not None and not flags.any()

@@ -22,6 +22,7 @@ def test_the_tour_of_the_grammar_is_clean():
         "y = Scan<num_scan_inputs = 1, body = b (float[2] u) => (float[2] v) { v = Neg(u) }>()",
         "y = SequenceMap<body = b (float[2] u) => (float[2] v) { v = Neg(u) }>()",
         "a = Add(x, mask) e = Exp(a) s = Squeeze(e, axis, axis) y = Log(s)",
+        "a = Add(x, mask) far = Constant<value_ints = [3]>() y = ReduceMean(a, far)",
         "zero = Div(x, zero) y = Neg(zero)",
         "y, n = com.microsoft.EmbedLayerNormalization(ids, , absent, absent, , absent, absent, ids)",
     ],
