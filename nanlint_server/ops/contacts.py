@@ -34,11 +34,12 @@ def _is_no_mask(taint: Taint, holder: Fact) -> bool:
 
 def _may_be_no_mask(op: OpContext, taint: Taint, holder: Fact) -> bool:
     """For a computed Inf of unknown extent, where the op does to it what nobody does to a mask."""
+    is_placed = taint.cells is not None or bool(holder.mask_rows)
+    if taint.origin.intended or is_placed or not op.entry.elementwise:
+        return False
     floors = (known for slot, known in enumerate(op.operands) if Role.FLOOR in op.entry.role(slot))
     is_floored = any(known.is_constant and known.bounds.high <= _FINITE_MASK for known in floors)
-    stays_a_mask = is_floored or op.entry.zeros is zero_where_masked
-    is_placed = taint.cells is not None or bool(holder.mask_rows)
-    return not taint.origin.intended and not is_placed and op.entry.elementwise and not stays_a_mask
+    return not is_floored and op.entry.zeros is not zero_where_masked
 
 
 def _hides_a_row(op: OpContext, taint: Taint) -> bool:

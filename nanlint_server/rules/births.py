@@ -19,7 +19,7 @@ from nanlint_server.ops.events import Birth
 from nanlint_server.ops.hazards import MaskedRow, StoredVariance, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import bounds_text, index_text, kinds_text, number_text
-from nanlint_server.rules.fates import Fate, fates
+from nanlint_server.rules.fates import Fate, fates, is_proven_in_operands
 from nanlint_server.rules.findings import Finding, Fix, Severity
 from nanlint_server.rules.provenance import path_of
 from nanlint_server.rules.review import Review, shown
@@ -104,8 +104,7 @@ def ending(case: Case) -> str:
         result = swallower[0].fact(node.value)
         if result.is_constant and result.dtype in dtypes.FLOATS:
             return f"; the `{node.spelling}` that gives `{node.value}` hides that as a 0"
-        taints = (known.taint_from(case.birth.origin) for known in swallower[0].steps[swallower[1]].operands)
-        spoils = "spoils" if any(taint and taint.proven for taint in taints) else "may spoil"
+        spoils = "spoils" if is_proven_in_operands(*swallower, case.birth.origin) else "may spoil"
         return f"; it {spoils} runtime data, and the `{node.spelling}` that gives `{node.value}` hides that"
     if verdict == "reaches" and in_every_branch:
         return "; every branch has such a fault, so one reaches an output"

@@ -98,12 +98,16 @@ def _masks_behind(scope: Scope, index: int) -> Iterator[Origin]:
                 pending.append(source)
 
 
+def is_proven_in_operands(scope: Scope, index: int, origin: Origin) -> bool:
+    taints = (known.taint_from(origin) for known in scope.steps[index].operands)
+    return any(taint and taint.proven for taint in taints)
+
+
 def _leaves_a_number(scope: Scope, index: int, contact: Contact) -> bool:
     """Each layer of an exported attention replaces a NaN that is seldom there, so that must be proven."""
     if contact.kind != "replaces":
         return contact.kind in ("absorbs", "folds", "inverts")
-    taints = (known.taint_from(contact.origin) for known in scope.steps[index].operands)
-    return any(taint and taint.proven for taint in taints)
+    return is_proven_in_operands(scope, index, contact.origin)
 
 
 def _pole_behind(scope: Scope, site: Site) -> Read | None:
@@ -112,10 +116,12 @@ def _pole_behind(scope: Scope, site: Site) -> Read | None:
     if known.zeros is None and known.saturated is None and not (has_zero(known.bounds) or known.taints):
         return None
     has_loop = any(child.graph.inputs and not child.is_call for child in scope.children)
+    is_only_saturated = known.zeros is None and known.saturated is not None
+    if is_only_saturated and not has_loop:
+        return None
     # Zeros that are followed all the way have a birth to show for what they break. A loop's rounds blur them.
     for pole in poles_after(scope, site.item.value):
-        operand = pole.scope.fact(pole.name)
-        is_lost = operand.zeros is None and (known.zeros is not None or known.saturated is None)
+        is_lost = not is_only_saturated and pole.scope.fact(pole.name).zeros is None
         if is_lost or (has_loop and pole.scope is not scope):
             return pole
     return None

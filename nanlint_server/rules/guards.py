@@ -61,12 +61,11 @@ def reads_of(scope: Scope, name: str) -> Iterator[Read]:
 
 def _returned_as(scope: Scope, name: str) -> Iterator[tuple[Scope, str]]:
     """What a result of a subgraph or function is called outside it, and in a loop's next round."""
-    slots = [slot for slot, value in enumerate(scope.graph.outputs) if value.name == name]
-    if scope.parent is None or not slots:
+    if scope.parent is None:
         return
     holder = scope.parent.graph.nodes[scope.holder]
     control = None if scope.is_call else entry_of(holder, scope.parent.opsets).control
-    for slot in slots:
+    for slot in (slot for slot, value in enumerate(scope.graph.outputs) if value.name == name):
         if (result := slot - (control.first_returned if control else 0)) >= 0:
             yield from ((scope.parent, outer) for outer in holder.outputs[result : result + 1] if outer)
             if control and control.first_passed is not None:
@@ -126,10 +125,10 @@ def protected_op(scope: Scope, name: str, surely_meant: bool = True) -> Read | N
 
 def _leaves_out_known_zeros(read: Read) -> bool:
     """Whether the op is known to crop or fill the elements that are always 0."""
-    op = read.scope.op(read.position)
-    if read.scope.fact(read.name).zeros is None or op.entry.zeros is None:
+    if read.scope.fact(read.name).zeros is None:
         return False
-    flags = op.entry.zeros(op, read.scope.fact(read.node.outputs[0]).shape)
+    op = read.scope.op(read.position)
+    flags = op.entry.zeros(op, read.scope.fact(read.node.outputs[0]).shape) if op.entry.zeros else None
     return flags is not None and not flags.any()
 
 
