@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_keep(parser)
     add("--engine", metavar="E", help=f"runs the first side: {', '.join(ENGINES)} (default: numpy)")
     add("--against", metavar="E", help="runs the second side (default: the same engine)")
+    add("--judge", metavar="J", help="what must pass: ops, or outputs (default: by how the sides differ)")
     add("--tolerance", metavar="P", help=f"{', '.join(PRESETS)} (default: strict; quantized for f16, bf16)")
     add("--cos-min", metavar="X", type=float, help="the least cosine that passes")
     add("--max-abs", metavar="X", type=float, help="the largest absolute error that passes")

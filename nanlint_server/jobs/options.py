@@ -15,7 +15,8 @@ from nanlint_server.settings.values import as_float, bounds, one_of, patterns, p
 
 _INPUT_OPTIONS = ("inputs", "ranges", "dims", "seed")
 PARITY_OPTIONS = (
-    "transform", "engine", "against", "tolerance", "cos_min", "max_abs", "max_rel", "keep", *_INPUT_OPTIONS,
+    "transform", "engine", "against", "judge", "tolerance", "cos_min", "max_abs", "max_rel", "keep",
+    *_INPUT_OPTIONS,
 )  # fmt: skip
 CHECK_OPTIONS = ("ranges", "precision", "keep")
 PROBE_OPTIONS = ("precision", "keep", "budget", "witness", *_INPUT_OPTIONS)
@@ -28,6 +29,7 @@ class JobOptions(InputOptions):
     transform: str | None = None
     engine: str | None = None
     against: str | None = None
+    judge: str | None = None
     tolerance: str | None = None
     cos_min: float | None = None
     max_abs: float | None = None
@@ -122,6 +124,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "transform": _word,
     "engine": _word,
     "against": _word,
+    "judge": _word,
     "tolerance": _word,
     "cos_min": _number("a number from -1 to 1", lambda cosine: -1 <= cosine <= 1),
     "max_abs": _error_bound,
