@@ -8,7 +8,7 @@ from nanlint_server.cli.progress import ProgressBar
 from nanlint_server.engines.registry import ENGINES
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.options import PARITY_OPTIONS
-from nanlint_server.jobs.parity.job import parity_sources
+from nanlint_server.jobs.parity.job import parity_sources, read_second
 from nanlint_server.jobs.parity.tolerances import PRESETS
 from nanlint_server.reports.registry import result_writer
 from nanlint_server.transforms import TRANSFORMS
@@ -17,13 +17,18 @@ from nanlint_server.transforms import TRANSFORMS
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("first", metavar="A", help="the reference graph; alone, it is legalized and fused (- is stdin)")
-    add("second", metavar="B", nargs="?", help="the graph to compare it with")
+    add(
+        "second",
+        metavar="B",
+        nargs="?",
+        help="the graph to compare it with, or a .npz of tensors from another program",
+    )
     add("--transform", metavar="T", help=f"rewrite the second side: {', '.join(TRANSFORMS)}")
     flags.add_keep(parser)
     add("--engine", metavar="E", help=f"runs the first side: {', '.join(ENGINES)} (default: numpy)")
     add("--against", metavar="E", help="runs the second side (default: the same engine)")
     add("--judge", metavar="J", help="what must pass: ops, or outputs (default: by how the sides differ)")
-    add("--tolerance", metavar="P", help=f"{', '.join(PRESETS)} (default: strict; quantized for f16, bf16)")
+    add("--tolerance", metavar="P", help=f"{', '.join(PRESETS)} (default: by the narrowest type)")
     add("--cos-min", metavar="X", type=float, help="the least cosine that passes")
     add("--max-abs", metavar="X", type=float, help="the largest absolute error that passes")
     add("--max-rel", metavar="X", type=float, help="the largest relative error that passes")
@@ -38,7 +43,10 @@ def run(args: Namespace) -> int:
     options = flags.options(args, PARITY_OPTIONS)
     if args.first == args.second == "-":
         raise NanlintError("only one of the two graphs can come from standard input")
-    first, second = flags.source(args.first), None if args.second is None else flags.source(args.second)
+    first = flags.source(args.first)
+    second = (
+        None if args.second is None else (flags.source if args.second == "-" else read_second)(args.second)
+    )
     with ProgressBar() as progress:
         result = parity_sources(first, second, options, progress=progress)
     result_writer("parity", args.format)(result, sys.stdout)

@@ -104,12 +104,13 @@ class Node:
     """One op. An empty name among `inputs` or `outputs` is a slot left out.
 
     `broken` holds the text of a statement that did not parse. Its `outputs` are then the names that
-    could be made out, and it has no op. `kept` asks a transform to leave it in float32.
+    could be made out, and it has no op. `kept` asks a transform to leave it in float32. `scopes` is the
+    list of modules around it, as PyTorch's exporter writes that in the node's metadata.
     """
 
     __slots__ = (
         "attributes", "broken", "domain", "inputs", "kept", "key", "layout", "lowering", "name", "op",
-        "outputs", "overload",
+        "outputs", "overload", "scopes",
     )  # fmt: skip
 
     def __init__(
@@ -125,6 +126,7 @@ class Node:
         lowering: Lowering | None = None,
         broken: str | None = None,
         kept: bool = False,
+        scopes: str = "",
     ) -> None:
         self.op = op
         self.inputs = inputs
@@ -137,6 +139,7 @@ class Node:
         self.lowering = lowering
         self.broken = broken
         self.kept = kept
+        self.scopes = scopes
         count = len(inputs)
         # The fields of `operation`. A plain tuple is quicker to make, and a model has thousands of nodes.
         self.key = (

@@ -16,16 +16,23 @@ def parity_json(result: ParityResult) -> Json:
         "comparisons": [_outcome_json(outcome) for outcome in result.outcomes],
         "seed": result.seed,
         "dims": result.dims,
-        "generated_inputs": result.generated,
+        "generated_inputs": list(result.generated),
         "stand_in_weights": result.stand_ins,
         "notes": result.notes,
     }
 
 
 def _outcome_json(outcome: ParityOutcome) -> Json:
+    blame = outcome.blame
     return {
         "name": outcome.name,
         "passed": outcome.passed,
+        "judge": outcome.judge,
+        "culprit": outcome.culprit and outcome.culprit.value,
+        "last_agreed": blame and blame.last_agreed and blame.last_agreed.value,
+        "suspects": [
+            {"value": row.value, "harm": strict_json(harm)} for row, harm in (blame.suspects if blame else ())
+        ],
         "ops_checked": len(outcome.rows),
         "unpaired": outcome.unpaired,
         "first_divergence": outcome.first_divergence and outcome.first_divergence.value,
@@ -35,6 +42,8 @@ def _outcome_json(outcome: ParityOutcome) -> Json:
         "tells_nothing": outcome.tells_nothing,
         "only_in_first": outcome.only_first,
         "only_in_second": outcome.only_second,
+        "runs": [{"inputs": label or None, "passed": passed} for label, passed in outcome.attempts],
+        "not_run": outcome.not_run,
         "notes": outcome.notes,
         "ops": [_row_json(outcome, row) for row in outcome.rows],
     }
@@ -47,6 +56,8 @@ def _row_json(outcome: ParityOutcome, row: Row) -> Json:
         "line": outcome.first.line(row.site),
         **{key: strict_json(getattr(row.comparison, key)) for key in metrics},
         "op": row.op or None,
+        "against": row.partner,
+        "own_error": strict_json(row.own_error),
         "shape": list(row.comparison.shape),
         "is_output": row.is_output,
         "reason": "; ".join(filter(None, (row.comparison.reason, row.cause))) or None,

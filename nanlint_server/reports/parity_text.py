@@ -1,18 +1,24 @@
-"""The result of `parity` as text. It leads with the first divergence, and fits one screen."""
+"""The result of `parity` as text: whether the output is right, then which op is to blame. It fits one screen."""
 
+import math
 from collections.abc import Iterator
 from typing import TextIO
 
-from nanlint_server.ir.graph import Site
-from nanlint_server.jobs.parity.compare import badness, cosine_text, error_text
-from nanlint_server.jobs.parity.result import ParityOutcome, ParityResult, Row
-from nanlint_server.jobs.parity.sides import Side
-from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
-from nanlint_server.words import counted, plain, wrapped
+import numpy as np
 
-_TABLE_ROWS = {False: 8, True: 5}  # by whether the comparison passed
-_OUTPUT_ROWS = 2
-_INDENT = "  "
+from nanlint_server.ir.graph import Site
+from nanlint_server.jobs.parity.compare import Comparison
+from nanlint_server.jobs.parity.result import Blame, ParityOutcome, ParityResult, Row
+from nanlint_server.jobs.parity.sides import Side
+from nanlint_server.reports.parity_table import INDENT, shortened, table
+from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
+from nanlint_server.words import counted, listed, plain, wrapped
+
+_SHOWN_INPUTS = 4
+_SHOWN_ELEMENTS = 32
+# Another op's harm is worth a mention from this share of the output's error.
+_NOTABLE_HARM = 0.1
+_MOST_HARM = 0.5
 
 
 def write_parity_text(result: ParityResult, stream: TextIO) -> None:
@@ -24,30 +30,40 @@ def parity_report(result: ParityResult, stream: TextIO | None = None) -> str:
     width, paint = columns(stream) if stream else LOG_COLUMNS, Paint(stream)
     lines: list[str] = []
     for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed):
-        lines += _headline(outcome, paint)
-        lines += _divergence(outcome, width)
-        if not outcome.passed:
-            lines += ["", *wrapped(f"{outcome.name}:", width, 2)]
+        lines += [_pass(outcome, paint)] if outcome.passed else _failure(outcome, width, paint)
         lines += wrapped(_tally(outcome), width, 2)
         if result.passed or not outcome.passed:
-            lines += _table(outcome, width, paint)
+            lines += table(outcome, width, paint)
         for note in outcome.notes:
             lines += (paint(line, "dim") for line in wrapped(f"note: {note}", width, 2))
         lines.append("")
     for note in result.notes:
         lines += (paint(line, "yellow") for line in wrapped(f"note: {note}", width))
+    if not result.passed:
+        lines += _small_inputs(result, width)
     return "\n".join([*lines, f"Reproduce with {plain(result.reproduce)}"])
 
 
-def _headline(outcome: ParityOutcome, paint: Paint) -> Iterator[str]:
-    if row := outcome.first_divergence:
-        rounds = f", in round {'.'.join(map(str, row.rounds))}" if row.rounds else ""
-        op = f" ({row.op}{rounds})" if row.op else ""
-        place = f"{outcome.first.where(row.site)}: first divergence at `{row.value}`{op}"
-        yield f"{paint('FAIL', 'error')} {paint(plain(place), 'bold')}"
-    else:
-        verdict = paint("PASS", "warning") if outcome.tells_nothing else paint("PASS", "bold", "green")
-        yield f"{verdict} {plain(outcome.name)}{', but it tells nothing' * outcome.tells_nothing}"
+def _pass(outcome: ParityOutcome, paint: Paint) -> str:
+    verdict = paint("PASS", "warning") if outcome.caveats else paint("PASS", "bold", "green")
+    return f"{verdict} {plain(outcome.name)}{''.join(f', but {each}' for each in outcome.caveats)}"
+
+
+def _failure(outcome: ParityOutcome, width: int, paint: Paint) -> Iterator[str]:
+    outputs, blamed, row = outcome.verdict()
+    first, second = outcome.first, outcome.second
+    yield f"{paint('FAIL', 'error')} {paint(plain(f'{first.where(row.site)}: {outputs}; {blamed}'), 'bold')}"
+    yield from _statement(first, row.site, width)
+    other = second.line(row.other_site)
+    if other and (second.parsed is not first.parsed or other != first.line(row.site)):
+        yield from wrapped(f"against {second.where(row.other_site)}", width, 2)
+        yield from _statement(second, row.other_site, width)
+    elif row.partner not in (None, row.value):
+        yield from wrapped(f"against `{row.partner}` in {second.where(None)}", width, 2)
+    for sentence in _explanation(outcome, row):
+        yield from wrapped(sentence, width, 2)
+    yield ""
+    yield from wrapped(f"{outcome.name}:", width, 2)
 
 
 def _statement(side: Side, site: Site | None, width: int) -> Iterator[str]:
@@ -58,110 +74,114 @@ def _statement(side: Side, site: Site | None, width: int) -> Iterator[str]:
         is_cut = whole.end - whole.start > width - 10 and whole.start <= op.start < whole.end
         start = op.start if is_cut else whole.start
         code = side.parsed.text[start : min(whole.end, start + width)].expandtabs(1).strip()
-        yield _shortened(f"{_INDENT}{line} | {'... ' * is_cut}{plain(code)}", width)
+        yield shortened(f"{INDENT}{line} | {'... ' * is_cut}{plain(code)}", width)
 
 
-def _divergence(outcome: ParityOutcome, width: int) -> Iterator[str]:
-    row, first, second = outcome.first_divergence, outcome.first, outcome.second
-    if row is None:
+def _breach(found: Comparison) -> str:
+    return "; ".join(filter(None, (found.reason, found.worst_element)))
+
+
+def _explanation(outcome: ParityOutcome, row: Row) -> Iterator[str]:
+    side, wrong, blame = outcome.first, outcome.wrong_output, outcome.blame
+    if wrong:
+        yield f"output: {_breach(wrong.comparison)}"
+    if blame and (wrong or outcome.halted):
+        yield from _blame(blame, outcome)
+    else:
+        yield _breach(row.comparison) * (row is not wrong)
+        yield row.cause
+        earliest = next(found for found in outcome.rows if found.comparison.bits_different != 0)
+        if earliest.comparison:
+            yield f"the bits first differ, within the tolerance, at {earliest.mention(side)}"
+        if outcome.worst and outcome.worst is not row:
+            yield f"the worst op is {outcome.worst.mention(side)}"
+    failed = [label for label, passed in outcome.attempts if not passed]
+    if len(outcome.attempts) > 1:
+        yield f"inputs: {len(failed)} of {len(outcome.attempts)} sets fail: {listed(failed)}"
+
+
+def _blame(blame: Blame, outcome: ParityOutcome) -> Iterator[str]:
+    side, row = outcome.first, blame.row
+    start = blame.last_agreed.mention(side) if blame.last_agreed else "the inputs"
+    if not blame.is_placed:
+        if row.partner is not None:
+            yield f"the sides last agree at {start}, and first differ at {row.mention(side)}"
         return
-    yield from _statement(first, row.site, width)
-    other = second.line(row.other_site)
-    if other and (second.parsed is not first.parsed or other != first.line(row.site)):
-        yield from wrapped(f"against {second.where(row.other_site)}", width, 2)
-        yield from _statement(second, row.other_site, width)
-    element = row.comparison.worst_element
-    yield from wrapped(row.comparison.reason + f"; {element}" * bool(element), width, 2)
-    yield from wrapped(row.cause, width, 2)
-    earliest = next(found for found in outcome.rows if found.comparison.bits_different != 0)
-    if earliest is not row:
-        yield from wrapped(
-            f"the bits first differ, within the tolerance, at {earliest.mention(first)}", width, 2
-        )
-    if outcome.worst and outcome.worst is not row:
-        yield from wrapped(f"the worst op is {outcome.worst.mention(first)}", width, 2)
+    own = blame.own
+    if own is not None and own.is_measured:
+        amount = own.reason if own.max_abs == math.inf else f"it is off by {_percent(own.gap.size)}"
+        yield f"culprit: on the same operands, {'; '.join(filter(None, (amount, own.worst_element)))}"
+    elif row.own_error:
+        yield f"culprit: on the same operands, it is off by {_percent(row.own_error)}"
+    elif row is not outcome.wrong_output:
+        yield f"culprit: {_breach(row.comparison)}"
+    yield row.cause
+    if len(blame.ops) > 1:
+        yield f"the fault may be in any of the {len(blame.ops):,} ops since {start}, as none has a pair"
+    if blame.other_ops and blame.other_ops != blame.ops:
+        yield f"the second side does this with {listed(list(dict.fromkeys(blame.other_ops)), 5)}"
+    yield from _harm(blame, side)
+
+
+def _harm(blame: Blame, side: Side) -> Iterator[str]:
+    harms = dict(blame.suspects)
+    if blame.row not in harms:
+        return
+    harm = harms.pop(blame.row)
+    others = [
+        f"{row.mention(side)} by {_percent(share)}" for row, share in harms.items() if share >= _NOTABLE_HARM
+    ]
+    yield f"harm: alone, it moves the output by {_percent(harm)} of the whole error" + (
+        f"; others: {listed(others, 2)}" if others else ""
+    )
+    if blame.stands_out:
+        yield "its error stands out from the noise of quantisation"
+    elif harm < _MOST_HARM:
+        yield "no one op makes most of the error"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def _tally(outcome: ParityOutcome) -> str:
-    only_outputs = len(outcome.outputs) == len(outcome.rows)
-    ops = counted(len(outcome.rows), "output" if only_outputs else "op")
-    if outcome.passed:
-        verdict = f"{ops} within {outcome.tolerance}" if outcome.worst else f"{ops} with equal bits"
-        if outcome.worst and len(outcome.rows) > 1:
-            verdict += f", the worst being {outcome.worst.mention(outcome.first)}"
-    else:
-        failed = [row for row in outcome.rows if not row.comparison]
-        spoiled = sum(row.is_output for row in failed)
-        verdict = f"{len(failed):,} of {ops} outside {outcome.tolerance}"
-        if outcome.outputs and not only_outputs:
+    outputs, inner = outcome.outputs, len(outcome.rows) > len(outcome.outputs)
+    judged = outcome.rows if outcome.judge == "ops" else outputs
+    count = counted(len(judged), "op" if inner and judged is outcome.rows else "output")
+    if not outcome.passed:
+        failed = [row for row in judged if not row.comparison]
+        verdict = f"{len(failed):,} of {count} outside {outcome.tolerance}"
+        if outputs and inner and judged is outcome.rows:
+            spoiled = sum(row.is_output for row in failed)
             verdict += f", {counted(spoiled, 'output')} among them" if spoiled else "; the outputs pass"
+    elif any(row.comparison.bits_different for row in judged):
+        verdict = f"{count} within {outcome.tolerance}"
+        worst = outcome.worst if judged is outcome.rows else outcome.worst_output
+        if worst and len(judged) > 1:
+            verdict += f", the worst being {worst.mention(outcome.first)}"
+    else:
+        verdict = f"{count} with equal bits"
+    if outcome.passed and len(outcome.attempts) > 1:
+        verdict += f", on {len(outcome.attempts):,} sets of inputs"
+    if inner and judged is not outcome.rows:
+        verdict += f"; {counted(len(outcome.rows), 'op')} compared"
     return verdict + f"; {counted(outcome.unpaired, 'value')} unpaired" * bool(outcome.unpaired)
 
 
-def _chosen(outcome: ParityOutcome) -> list[int]:
-    """The rows to show: where the error starts, where it reaches a new maximum, and the worst outputs."""
-    rows, room = outcome.rows, _TABLE_ROWS[outcome.passed]
-    if len(rows) <= room:
-        return list(range(len(rows)))
-    scores = [badness(row.comparison) for row in rows]
-    outputs = sorted((i for i, row in enumerate(rows) if row.is_output), key=scores.__getitem__)
-    chosen = {*outputs[-_OUTPUT_ROWS:], rows.index(outcome.worst or rows[0])}
-    start = next(i for i, row in enumerate(rows) if row.comparison.bits_different != 0)
-    if outcome.first_divergence:
-        first = rows.index(outcome.first_divergence)
-        chosen |= {max(first - 1, 0), first}
-    chosen.add(start)
-    records = [start]
-    for index in range(start, len(rows)):
-        if scores[index] > scores[records[-1]]:
-            records.append(index)
-    later = [i for i in range(start, len(rows)) if rows[i].comparison.bits_different != 0]
-    for pool in (records, later):
-        spare = [index for index in pool if index not in chosen]
-        count = min(room - len(chosen), len(spare))
-        chosen.update(spare[step * len(spare) // count] for step in range(count))
-    return sorted(chosen)
+def _small_inputs(result: ParityResult, width: int) -> Iterator[str]:
+    """A made-up input may be one that the model never gets, which only its user can tell."""
+    small = {
+        name: value
+        for name, value in result.generated.items()
+        if isinstance(value, np.ndarray) and value.size <= _SHOWN_ELEMENTS
+    }
+    if small:
+        yield "Made-up inputs:"
+    for name, value in list(small.items())[:_SHOWN_INPUTS]:
+        yield from wrapped(f"{name} = {_elements(value.tolist())}", width, 2)
 
 
-def _table(outcome: ParityOutcome, width: int, paint: Paint) -> Iterator[str]:
-    if outcome.worst is None:
-        return
-    chosen = _chosen(outcome)
-    rows = [outcome.rows[index] for index in chosen]
-    cells = [["", "line", "value", "op", "cosine", "max abs", "max rel", "bits differ"]]
-    cells += (_cells(row, outcome) for row in rows)
-    # A binary has no lines, and a narrow terminal no room for every metric.
-    dropped = {1} if not any(line[1] for line in cells[1:]) else set()
-    dropped |= {6, 7} if width < 80 else {6} if width < 100 else set()
-    widths = {i: max(len(line[i]) for line in cells) for i in range(len(cells[0])) if i not in dropped}
-    widths[2] = max(12, min(widths[2], width - sum(size + 2 for size in widths.values()) + widths[2]))
-
-    def laid_out(line: list[str]) -> str:
-        line[2] = line[2] if len(line[2]) <= widths[2] else "..." + line[2][3 - widths[2] :]
-        parts = (line[i].ljust(size) if i in (0, 2, 3) else line[i].rjust(size) for i, size in widths.items())
-        return (_INDENT + "  ".join(parts)).rstrip()
-
-    yield paint(laid_out(cells[0]), "dim")
-    for row, line in zip(rows, cells[1:], strict=True):
-        yield paint(laid_out(line), *(() if row.comparison else ("red",)))
-    if hidden := len(outcome.rows) - len(rows):
-        yield paint(f"{_INDENT}({counted(hidden, 'more op')} in --format json)", "dim")
-
-
-def _cells(row: Row, outcome: ParityOutcome) -> list[str]:
-    found = row.comparison
-    is_measured = found.bits_different is not None
-    return [
-        "ok" if found else "FAIL",
-        str(outcome.first.line(row.site) or ""),
-        plain(row.value) + " (output)" * row.is_output,
-        _shortened(plain(row.op), 18),
-        cosine_text(found.cosine) if is_measured else "-",
-        error_text(found.max_abs),
-        error_text(found.max_rel),
-        f"{found.bits_different}/{found.total}" if is_measured else "-",
-    ]
-
-
-def _shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."
+def _elements(item: object) -> str:
+    if isinstance(item, list):
+        return f"[{', '.join(map(_elements, item))}]"
+    return f"{item:.4g}" if isinstance(item, float) else str(item).lower()

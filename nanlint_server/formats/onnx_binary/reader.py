@@ -28,6 +28,7 @@ from nanlint_server.ir.graph import (
 from nanlint_server.ir.types import SparseTensor, Tensor, Type
 
 _KINDS = {getattr(onnx.AttributeProto, kind.upper()): kind for kind in ATTRIBUTE_FIELDS}
+_SCOPES = "pkg.torch.onnx.name_scopes"
 _ALWAYS_SMALL = frozenset({"int", "float", "string", "ints", "floats", "strings", "type_proto"})
 
 
@@ -172,6 +173,7 @@ class _ProtoReader:
             _text(proto.name),
             _text(proto.domain),
             _text(proto.overload),
+            scopes=next((_text(each.value) for each in proto.metadata_props if each.key == _SCOPES), ""),
         )
 
     def attributes(self, protos: Sequence[onnx.AttributeProto], owner: str) -> Attributes:

@@ -11,7 +11,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.jobs.options import PARITY_OPTIONS, read_options
-from nanlint_server.jobs.parity.metrics import Metrics, measure, peak
+from nanlint_server.jobs.parity.metrics import Gap, Metrics, measure, peak
 from nanlint_server.jobs.parity.tolerances import Tolerance, tolerance_of
 from nanlint_server.words import counted
 
@@ -33,9 +33,17 @@ class Comparison:
     worst_pair: tuple[str, str] | None = None  # the two elements at `max_abs_index`
     shared_non_finite: int = 0
     tells_nothing: bool = False  # both sides hold only zeros and NaNs
+    gap: Gap = Gap()  # noqa: RUF009
+    is_discrete: bool = False  # it holds integers or booleans
+    is_retyped: bool = False  # the two are floats of different widths
 
     def __bool__(self) -> bool:
         return self.passed
+
+    @property
+    def is_measured(self) -> bool:
+        """False where the two values have other shapes, types or kinds."""
+        return self.bits_different is not None
 
     @property
     def note(self) -> str:
@@ -213,12 +221,17 @@ def _measured(a: Array, b: Array, tolerance: Tolerance) -> Comparison:
     found = measure(a.ravel(), b.ravel())
     index = found.max_abs_index
     bounds = tolerance
-    if tolerance.peak_share and tolerance.max_abs and dtypes.from_numpy(a.dtype) in dtypes.FLOATS:
+    is_float = dtypes.from_numpy(a.dtype) in dtypes.FLOATS
+    if tolerance.peak_share and tolerance.max_abs and is_float and found.max_abs > tolerance.max_abs:
         allowed = float(f"{tolerance.peak_share * peak(a.ravel()):.3g}")
         bounds = tolerance._replace(max_abs=max(tolerance.max_abs, allowed))
     reason = _breach(found, bounds, a.size)
     if reason.startswith("max abs"):
         reason += _rounding_remark(a, b, found)
+    # No cosine excuses a wrong index or label. A bound on the error itself, if one is named, does.
+    if not is_float and found.bits_different and tolerance.max_abs is None and tolerance.max_rel is None:
+        kind = "booleans" if a.dtype == bool else "integers"
+        reason = f"{found.bits_different:,} of {a.size:,} {kind} differ"
     return Comparison(
         not reason,
         tolerance,
@@ -233,6 +246,9 @@ def _measured(a: Array, b: Array, tolerance: Tolerance) -> Comparison:
         (str(a.flat[index]), str(b.flat[index])) if found.max_abs else None,
         found.shared_non_finite,
         found.is_blank and not found.lone_non_finite,
+        found.gap,
+        not is_float,
+        a.dtype != b.dtype,
     )
 
 
@@ -252,6 +268,8 @@ def _breach(found: Metrics, tolerance: Tolerance, total: int) -> str:
         breaches.append(
             f"cosine {_apart(found.cosine, tolerance.cos_min, 6)} is below {tolerance.cos_min:.12g}"
         )
+    elif tolerance.max_gain is not None and abs(found.length_ratio - 1) > tolerance.max_gain:
+        breaches.append(f"the second side is {found.length_ratio:.3g} times as large")
     for name, error, bound in (
         ("max abs", found.max_abs, tolerance.max_abs),
         ("max rel", found.max_rel, tolerance.max_rel),

@@ -1,12 +1,11 @@
 """The parity job, as the command line, the server and the Python API run it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from nanlint_server.engines.inputs import make_inputs
-from nanlint_server.engines.registry import ENGINES, get_engine
+from nanlint_server.engines.inputs import Inputs, make_inputs
+from nanlint_server.engines.registry import ENGINES
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source
@@ -14,11 +13,13 @@ from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.dtypes import PRECISIONS
 from nanlint_server.jobs.keeping import keep_for, needs_half_transform
 from nanlint_server.jobs.options import JobOptions
+from nanlint_server.jobs.parity.checks import JUDGES, Check, Checker
+from nanlint_server.jobs.parity.dump import Dump, is_dump
 from nanlint_server.jobs.parity.feeds import feeds_for, fixed_by, reproducing_flags, with_inputs_of
-from nanlint_server.jobs.parity.lockstep import Plan, RunSetup, compare_runs
+from nanlint_server.jobs.parity.pairing import Kinship
 from nanlint_server.jobs.parity.result import ParityOutcome, ParityResult
 from nanlint_server.jobs.parity.sides import Side, read_checked, side_of
-from nanlint_server.jobs.parity.tolerances import PRESETS, for_fusing, tolerance_of
+from nanlint_server.jobs.parity.tolerances import tolerance_of
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.lint.linter import settings_with_comments
 from nanlint_server.settings.files import for_file
@@ -30,18 +31,14 @@ from nanlint_server.transforms.keep_marks import marked
 from nanlint_server.transforms.redeclare import redeclared
 from nanlint_server.words import counted
 
-
-class _Check(NamedTuple):
-    engine: str
-    against: str
-    transform: str | None
-    tolerance: str  # unless the options name one
-
-
 _USUAL_CHECKS = (
-    _Check("numpy", "modulo", "legalize", "exact"),
-    _Check("onnxruntime", "onnxruntime-fused", None, "loose"),
+    Check("numpy", "modulo", "legalize", "exact"),
+    Check("onnxruntime", "onnxruntime-fused", None, "loose"),
 )
+
+
+def read_second(path: str | Path) -> SourceFile | Dump:
+    return Dump(Path(path)) if is_dump(path) else read_source(path)
 
 
 def parity_files(
@@ -51,7 +48,7 @@ def parity_files(
     progress: Progress | None = None,
 ) -> ParityResult:
     return parity_sources(
-        read_source(first), read_source(second) if second else None, options, None, progress
+        read_source(first), read_second(second) if second else None, options, None, progress
     )
 
 
@@ -66,12 +63,12 @@ def parity_text(
 ) -> ParityResult:
     """For text that may not be saved. `path` names it, and its folder holds the weights."""
     source = SourceFile(path.name if path else "untitled", path, syntax, text)
-    return parity_sources(source, read_source(other) if other else None, options, settings, progress)
+    return parity_sources(source, read_second(other) if other else None, options, settings, progress)
 
 
 def parity_sources(
     source: SourceFile,
-    other: SourceFile | None = None,
+    other: SourceFile | Dump | None = None,
     options: JobOptions | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
@@ -86,72 +83,104 @@ def parity_sources(
     stand_ins = StandIns(options.seed)
     sides = _read_sides(source, other, options, stand_ins, notes)
     first, second = sides[0], sides[-1]
-    ranges = dict(options.ranges)
-    for side in sides:
-        ranges = {**settings_with_comments(side.parsed, Settings()).ranges, **ranges}
-    pinned = replace(options, dims={**fixed_by(first.model, second.model), **options.dims})
-    inputs = make_inputs(
-        [side.model for side in sides],
-        pinned if options.inputs is None else options,
-        stand_ins,
-        {**settings.ranges, **ranges},
-        lambda: tell(0, 1, "choosing inputs"),
-    )
-    feeds = inputs.feeds, inputs.feeds if second is first else feeds_for(second, inputs)
-    checks = _checks(options, len(sides))
+    dump = other if isinstance(other, Dump) else None
+    wanted = _options_for_dump(dump, first, options) if dump else options
+    sets = _input_sets(sides, wanted, settings, stand_ins, lambda: tell(0, 1, "choosing inputs"))
+    checks = _checks(options, is_alone=len(sides) == 1 and not dump)
     keep, unmatched = keep_for(second.parsed, settings, options.keep)
     halves = options.transform in PRECISIONS
     notes += unmatched if halves else needs_half_transform(options.keep)
-    to_transform = marked(second.model, keep) if halves else second.model
-    leader = first.with_model(inline(first.model))
+    models = same_noise(first.model, second.model)
+    to_transform = marked(models[1], keep) if halves else models[1]
+    leader = first.with_model(inline(models[0]))
     size = len(leader.model.graph.nodes)
     outcomes: list[ParityOutcome] = []
+    failed: list[Inputs] = []
     for check in checks:
-        name = _name(check, first, second)
-
-        def on_node(index: int, name: str = name) -> None:
-            tell(len(outcomes) * size + index, len(checks) * size, name)
-
-        on_node(0)
+        name = _name(check, first, dump or second)
+        tell(len(outcomes) * len(sets) * size, len(checks) * len(sets) * size, name)
         done = apply(check.transform, to_transform) if check.transform else None
-        follower = replace(second, model=inline((done or second).model), transform=check.transform or "")
-        tolerance = tolerance_of(options, check.tolerance)
-        # Only the default tolerance is widened for fusing, never one that the user named.
-        if options.tolerance is None and tolerance is PRESETS["loose"]:
-            tolerance = for_fusing(tolerance, first.model)
-        plan = Plan(
-            name,
-            RunSetup(leader, get_engine(check.engine), feeds[0]),
-            RunSetup(follower, get_engine(check.against), feeds[1]),
-            tolerance,
-            done.merged if done and second is first else {},
-            second is not first and any(side.parsed.syntax.numbers_values for side in sides),
+        follower = replace(
+            second, model=inline(done.model if done else models[1]), transform=check.transform or ""
         )
-        try:
-            outcomes.append(compare_runs(plan, on_node))
-        except NanlintError as error:
-            if not outcomes:
-                raise
-            verdict = "passed" if outcomes[0].passed else "failed"
-            alone = "--transform legalize --against modulo --tolerance exact"
-            raise NanlintError(f"{error}; the first check {verdict}, and `{alone}` runs it alone") from error
+        kinship = (
+            Kinship(done.merged if done else {})
+            if second is first
+            else Kinship(None, any(side.parsed.syntax.numbers_values for side in sides))
+        )
+        checker = Checker(name, check, leader, dump or follower, kinship, options)
+        for number, inputs in enumerate(sets, len(outcomes) * len(sets)):
+
+            def on_node(index: int, name: str = name, number: int = number) -> None:
+                tell(number * size + index, len(checks) * len(sets) * size, name)
+
+            try:
+                feeds = inputs.feeds, inputs.feeds if second is first else feeds_for(second, inputs)
+                if not checker.run(feeds, getattr(inputs, "label", ""), on_node) and not failed:
+                    failed.append(inputs)
+            except NanlintError as error:
+                raise NanlintError(
+                    f"{error}{_circumstances(getattr(inputs, 'label', ''), len(sets), outcomes)}"
+                ) from error
+        outcomes.append(checker.outcome())
         if done:
             changed = counted(done.changed, "op") if done.changed else "nothing"
             outcomes[-1].remarks += [f"{check.transform} changed {changed}", *done.notes]
-        elif second is first and check.engine == check.against:
+        elif second is first and not dump and check.engine == check.against:
             outcomes[-1].remarks.append(
                 "both sides are one graph on one engine: this only shows that it runs"
             )
     notes += _weight_notes(first, second, stand_ins)
-    reproduce = reproducing_flags(options, inputs)
-    return ParityResult(
-        outcomes, inputs.seed, inputs.dims, inputs.generated, stand_ins.names, reproduce, notes
-    )
+    shown = (failed or sets)[0]
+    generated = {name: shown.feeds[name] for name in shown.generated}
+    reproduce = reproducing_flags(options, shown)
+    return ParityResult(outcomes, shown.seed, shown.dims, generated, stand_ins.names, reproduce, notes)
+
+
+def _input_sets(
+    sides: list[Side],
+    options: JobOptions,
+    settings: Settings,
+    stand_ins: StandIns,
+    on_step: Callable[[], None],
+) -> Sequence[Inputs]:
+    ranges = dict(options.ranges)
+    for side in sides:
+        ranges = {**settings_with_comments(side.parsed, Settings()).ranges, **ranges}
+    if options.inputs is None:
+        options = replace(options, dims={**fixed_by(sides[0].model, sides[-1].model), **options.dims})
+    models = [side.model for side in sides]
+    return [make_inputs(models, options, stand_ins, {**settings.ranges, **ranges}, on_step)]
+
+
+def _options_for_dump(dump: Dump, first: Side, options: JobOptions) -> JobOptions:
+    if options.transform or options.against:
+        raise NanlintError(f"`--transform` and `--against` act on a second graph, and {dump.file} is none")
+    if first.missing_weights:
+        raise NanlintError(f"{first.file} lacks its weights, so it cannot give the values in {dump.file}")
+    dump.check_names(inline(first.model).graph)
+    return replace(options, inputs=dump.inputs_of(first.model.graph)) if options.inputs is None else options
+
+
+def _circumstances(label: str, sets: int, outcomes: list[ParityOutcome]) -> str:
+    """What to add to an error that stops the job part of the way."""
+    inputs = f" (on {label})" * (sets > 1)
+    if not outcomes:
+        return inputs
+    verdict = "passed" if outcomes[0].passed else "failed"
+    alone = "--transform legalize --against modulo --tolerance exact"
+    return f"{inputs}; the first check {verdict}, and `{alone}` runs it alone"
+
+
+def same_noise(a, b):
+    return a, b
 
 
 def _check_names(options: JobOptions) -> None:
     """A wrong name is refused before any file is parsed."""
     tolerance_of(options)
+    if options.judge is not None:
+        one_of(options.judge, JUDGES, "judge")
     if options.transform is not None:
         one_of(options.transform, TRANSFORMS, "transform")
     for engine in (options.engine, options.against):
@@ -160,11 +189,15 @@ def _check_names(options: JobOptions) -> None:
 
 
 def _read_sides(
-    source: SourceFile, other: SourceFile | None, options: JobOptions, stand_ins: StandIns, notes: list[str]
+    source: SourceFile,
+    other: SourceFile | Dump | None,
+    options: JobOptions,
+    stand_ins: StandIns,
+    notes: list[str],
 ) -> list[Side]:
     """The first graph, and the second if it is another."""
     sides = []
-    for file in (source, other) if other else (source,):
+    for file in (source, other) if isinstance(other, SourceFile) else (source,):
         report, ignored = read_checked(file)
         parsed = report.parsed
         notes += ignored
@@ -181,15 +214,16 @@ def _read_sides(
     return sides
 
 
-def _checks(options: JobOptions, graphs: int) -> tuple[_Check, ...]:
+def _checks(options: JobOptions, is_alone: bool) -> tuple[Check, ...]:
     engine = options.engine or "numpy"
-    if graphs == 1 and (engine, options.against, options.transform) == ("numpy", None, None):
+    if is_alone and (engine, options.against, options.transform) == ("numpy", None, None):
         return _USUAL_CHECKS
-    tolerance = "quantized" if options.transform in PRECISIONS else "strict"
-    return (_Check(engine, options.against or engine, options.transform, tolerance),)
+    return (Check(engine, options.against or engine, options.transform),)
 
 
-def _name(check: _Check, first: Side, second: Side) -> str:
+def _name(check: Check, first: Side, second: Side | Dump) -> str:
+    if isinstance(second, Dump):
+        return f"{first.file} on {check.engine} against {second.file}"
     if second is first:
         left, right = ("original", check.transform) if check.transform else ("", "")
     else:

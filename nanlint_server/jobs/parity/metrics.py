@@ -3,14 +3,31 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from nanlint_server.ir.dtypes import Array
 
 # Tensors are widened to float64 a piece at a time, so that comparing costs no memory to speak of.
-_PIECE = 2**16
+_PIECE = 2**14
 _RELATIVE_FLOOR = 1e-6
+# A score this low is masked. Masks come as -1e4, -65504, -3e38 and -Inf, and all mean the same.
+MASKED = -1e4
+# Below this, the sums cannot tell an error from none.
+_FINEST_GAP = 1e-8
+
+
+class Gap(NamedTuple):
+    """How far apart two tensors are as a whole, leaving out masked scores, NaN and Inf."""
+
+    size: float = 0.0  # the length of their difference, as a share of the longer one's length
+    gain: float = 0.0  # how much more of the first tensor the second holds, as a share
+    length: float = 0.0  # the root mean square of the longer one
+    is_broken: bool = False  # the elements that were left out differ too
+
+    def __bool__(self) -> bool:
+        return self.is_broken or self.size > 0
 
 
 @dataclass
@@ -18,6 +35,7 @@ class Metrics:
     """Elements that are the same NaN or Inf on both sides take no part in the errors or the cosine."""
 
     cosine: float | None = 1.0
+    length_ratio: float = 1.0  # of the second to the first
     max_abs: float = 0.0
     max_abs_index: int = 0
     max_rel: float = 0.0
@@ -25,30 +43,92 @@ class Metrics:
     shared_non_finite: int = 0
     lone_non_finite: int = 0  # elements that are NaN or Inf on one side, and something else on the other
     is_blank: bool = False  # both sides hold nothing but zeros and NaNs
+    gap: Gap = Gap()  # noqa: RUF009
 
 
 def measure(a: Array, b: Array) -> Metrics:
     """`a` and `b` are flat and real, and have one dtype or are both floats."""
     found = Metrics(is_blank=True)
     with np.errstate(all="ignore"):
-        if a.dtype == b.dtype and all(np.array_equal(_bits(x), _bits(y)) for _, x, y in _pieces(a, b)):
+        if _have_equal_bits(a, b):
             for _, x, _ in _pieces(a, b):
                 x = x if x.dtype.kind != "V" and x.dtype != np.float16 else x.astype(np.float32)
                 found.shared_non_finite += x.size - int(np.count_nonzero(np.isfinite(x)))
                 found.is_blank = found.is_blank and _is_blank(x)
             return found
         scales = _scale(a), _scale(b)
-        sums = np.zeros(3)
+        sums, ordinary = np.zeros(3), _GapSums()
         for start, x, y in _pieces(a, b):
-            p, q = _add_errors(found, start, x, y)
-            p, q = p / scales[0], q / scales[1]
-            sums += (p * q).sum(), (p * p).sum(), (q * q).sum()
+            p, q = x.astype(np.float64), y.astype(np.float64)
+            plain = _products(p, q)
+            ordinary.add(p, q, plain)
+            is_finite = bool(np.isfinite(plain).all())
+            _add_errors(found, start, (x, y), (p, q), is_finite)
+            sums += plain if is_finite and scales == (1, 1) else _products(p / scales[0], q / scales[1])
     dot, first, second = sums.tolist()
     if found.lone_non_finite or (found.bits_different and not (first and second)):
         found.cosine = None
     elif found.bits_different:
         found.cosine = max(-1.0, min(1.0, dot / math.sqrt(first * second)))
+        found.length_ratio = math.sqrt(second / first) * (scales[1] / scales[0])
+    found.gap = ordinary.gap(a.size) if found.bits_different else Gap()
     return found
+
+
+def gap_between(a: Array, b: Array) -> Gap:
+    """As `measure(a, b).gap`, in a fraction of the time."""
+    if _have_equal_bits(a, b):
+        return Gap()
+    sums, differs = _GapSums(), False
+    with np.errstate(all="ignore"):
+        for _, x, y in _pieces(a, b):
+            p, q = x.astype(np.float64), y.astype(np.float64)
+            sums.add(p, q, _products(p, q))
+            differs = differs or not np.array_equal(p, q, equal_nan=True)
+    return sums.gap(a.size) if differs else Gap()
+
+
+def lone_non_finite(p: Array, q: Array) -> Array:
+    """Flags the elements that are NaN or Inf on one side, and something else on the other."""
+    lone: Array = ~(np.isfinite(p) & np.isfinite(q)) & (p != q) & ~(np.isnan(p) & np.isnan(q))
+    return lone
+
+
+def peak(x: Array) -> float:
+    """The largest finite magnitude in a flat array."""
+    pieces = (p.astype(np.float64) for _, p, _ in _pieces(x, x))
+    return max((float(abs(p).max(initial=0, where=np.isfinite(p))) for p in pieces), default=0.0)
+
+
+class _GapSums:
+    def __init__(self) -> None:
+        self.products = np.zeros(3)
+        self.is_broken = False
+
+    def add(self, p: Array, q: Array, products: Array) -> None:
+        # A piece whose squares sum to less than one masked score's holds none.
+        if not products[1] + products[2] < MASKED**2:
+            masked = (p <= MASKED) & (q <= MASKED)
+            if not np.isfinite(products).all() or masked.any():
+                other_masks = masked & (np.maximum(p, q) > np.minimum(p, q) / 2)
+                self.is_broken = self.is_broken or bool((lone_non_finite(p, q) | other_masks).any())
+                kept = np.isfinite(p) & np.isfinite(q) & ~masked
+                products = _products(p[kept], q[kept])
+        self.products += products
+
+    def gap(self, count: int) -> Gap:
+        dot, first, second = self.products.tolist()
+        longer = max(first, second)
+        if not 0 < longer < math.inf:
+            return Gap(0.0 if self.is_broken else _FINEST_GAP, is_broken=self.is_broken)
+        size = math.sqrt(max(first - 2 * dot + second, 0) / longer)
+        gain = dot / first - 1 if first else 0.0
+        return Gap(max(size, _FINEST_GAP), gain, math.sqrt(longer / count), self.is_broken)
+
+
+def _products(p: Array, q: Array) -> Array:
+    # Not `@`: BLAS would wake its threads for each piece.
+    return np.array([np.einsum("i,i", x, y) for x, y in ((p, q), (p, p), (q, q))])
 
 
 def _pieces(a: Array, b: Array) -> Iterator[tuple[int, Array, Array]]:
@@ -59,6 +139,10 @@ def _pieces(a: Array, b: Array) -> Iterator[tuple[int, Array, Array]]:
 
 def _bits(x: Array) -> Array:
     return x.view(f"u{x.itemsize}")
+
+
+def _have_equal_bits(a: Array, b: Array) -> bool:
+    return a.dtype == b.dtype and all((x == y).all() for _, x, y in _pieces(_bits(a), _bits(b)))
 
 
 def _is_blank(x: Array) -> bool:
@@ -72,21 +156,16 @@ def _scale(x: Array) -> float:
     return math.ldexp(0.5, math.frexp(peak(x))[1])
 
 
-def peak(x: Array) -> float:
-    """The largest finite magnitude in a flat array."""
-    pieces = (p.astype(np.float64) for _, p, _ in _pieces(x, x))
-    return max((float(abs(p).max(initial=0, where=np.isfinite(p))) for p in pieces), default=0.0)
-
-
-def _add_errors(found: Metrics, start: int, x: Array, y: Array) -> tuple[Array, Array]:
-    """Adds one piece to `found`, and gives it back in float64 with zeros in place of NaN and Inf."""
-    p, q = x.astype(np.float64), y.astype(np.float64)
+def _add_errors(
+    found: Metrics, start: int, piece: tuple[Array, Array], wide: tuple[Array, Array], is_finite: bool
+) -> None:
+    """Adds one piece to `found`. In `wide`, its float64 copy, zeros take the place of NaN and Inf."""
+    (x, y), (p, q) = piece, wide
     found.is_blank = found.is_blank and _is_blank(p) and _is_blank(q)
     different = _bits(x) != _bits(y) if x.dtype == y.dtype else p != q
-    special = ~(np.isfinite(p) & np.isfinite(q))
     lone = None
-    if special.any():
-        lone = special & (p != q) & ~(np.isnan(p) & np.isnan(q))
+    if not is_finite:
+        special, lone = ~(np.isfinite(p) & np.isfinite(q)), lone_non_finite(p, q)
         different = np.where(special, lone, different)
         found.lone_non_finite += int(np.count_nonzero(lone))
         found.shared_non_finite += int(np.count_nonzero(special & ~lone))
@@ -103,4 +182,3 @@ def _add_errors(found: Metrics, start: int, x: Array, y: Array) -> tuple[Array, 
     worst = int(error.argmax())
     if error[worst] > found.max_abs:
         found.max_abs, found.max_abs_index = float(error[worst]), start + worst
-    return p, q

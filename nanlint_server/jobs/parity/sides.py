@@ -28,6 +28,7 @@ class Side:
     model: Model
     missing_weights: int = 0
     transform: str = ""  # with one, the nodes have no place in the file
+    is_dump: bool = False  # its nodes only stand for tensors that another program saved
 
     def line(self, site: Site | None) -> int | None:
         if site is None or site.start is None or self.transform:

@@ -2,15 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Model, graphs_of
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.ops.resolved import entry_of
+from nanlint_server.jobs.parity.precisions import Precision
 from nanlint_server.settings.values import one_of
 
-# How far fusing may move a result, in steps of a type. Half precision loses only some roundings between ops,
-# while sums are made in float32, and in another order.
-_FUSING_STEPS = {dtypes.FLOAT16: 4, dtypes.BFLOAT16: 4, dtypes.FLOAT: 64}
+# How far fusing may move a result, as a share of the largest value: 64 steps of float32, whose sums are made
+# in another order, and 4 of a half type, which loses only some roundings between ops.
+_FUSING_SHARES = {"float": 64 * 2.0**-23, "float16": 4 * 2.0**-10, "bfloat16": 4 * 2.0**-7}
 
 
 class Tolerance(NamedTuple):
@@ -21,6 +19,8 @@ class Tolerance(NamedTuple):
     max_abs: float | None = None
     max_rel: float | None = None
     peak_share: float = 0  # `max_abs` grows to this share of the tensor's largest magnitude
+    max_gain: float | None = None  # how far the two lengths may differ, as a share; a cosine cannot see that
+    chosen_by: str | None = None  # the type that set the bounds, where the user named none
 
     @property
     def is_exact(self) -> bool:
@@ -29,8 +29,10 @@ class Tolerance(NamedTuple):
     def __str__(self) -> str:
         bounds = {"cosine >=": self.cos_min, "max abs <=": self.max_abs, "max rel <=": self.max_rel}
         terms = [f"{words} {bound:.12g}" for words, bound in bounds.items() if bound is not None]
+        terms += [f"length within {self.max_gain:.0%}"] if self.max_gain else []
         share = f" or {100 * self.peak_share:.2g}% of the largest value" if self.peak_share else ""
-        return f"{self.name} ({', '.join(terms) or 'equal bits'}{share})"
+        name = f"{self.name} for {self.chosen_by}" if self.chosen_by else self.name
+        return f"{name} ({', '.join(terms) or 'equal bits'}{share})"
 
 
 PRESETS = {
@@ -44,23 +46,26 @@ PRESETS = {
 }
 
 
-def tolerance_of(options: JobOptions, default: str = "strict") -> Tolerance:
+def tolerance_of(options: JobOptions, default: Tolerance = PRESETS["strict"]) -> Tolerance:
     """The preset that the options name, with their thresholds in place of its own."""
-    preset = PRESETS[
-        one_of(default if options.tolerance is None else options.tolerance, PRESETS, "tolerance")
-    ]
+    preset = (
+        default if options.tolerance is None else PRESETS[one_of(options.tolerance, PRESETS, "tolerance")]
+    )
     given = {"cos_min": options.cos_min, "max_abs": options.max_abs, "max_rel": options.max_rel}
     bounds: dict[str, Any] = {name: bound for name, bound in given.items() if bound is not None}
-    return preset._replace(name="custom", **bounds) if bounds else preset
+    # What a default allows for the pair's types gives way to any bound that the user names.
+    return Tolerance("custom", preset.cos_min, preset.max_abs)._replace(**bounds) if bounds else preset
 
 
-def for_fusing(preset: Tolerance, model: Model) -> Tolerance:
-    """Allows for rounding, since large neighbouring floats are further apart than `loose` allows."""
-    used: set[object] = set()
-    for placed in graphs_of(model):
-        graph = placed.graph
-        for value in (*graph.inputs, *graph.outputs, *graph.values):
-            used |= {part.dtype for part in (value.type, value.tensor) if part}
-        used |= {node.attributes.values.get("to") for node in graph.nodes if entry_of(node).casts}
-    shares = (steps * dtypes.FLOATS[dtype].epsilon for dtype, steps in _FUSING_STEPS.items() if dtype in used)
-    return preset._replace(peak_share=max(shares, default=0))
+def for_type(narrowest: Precision, reorders: bool) -> Tolerance:
+    """The default for a pair. With `reorders`, the two sides may sum in different orders."""
+    if narrowest.cos_min:
+        return Tolerance("quantized", narrowest.cos_min, max_gain=narrowest.noise, chosen_by=narrowest.name)
+    return for_fusing(PRESETS["strict"], narrowest) if reorders else PRESETS["strict"]
+
+
+def for_fusing(preset: Tolerance, narrowest: Precision) -> Tolerance:
+    """Allows for rounding, since large neighbouring floats are further apart than a preset allows."""
+    if narrowest.is_quantized:
+        return for_type(narrowest, reorders=True)
+    return preset._replace(peak_share=_FUSING_SHARES.get(narrowest.name, 0))

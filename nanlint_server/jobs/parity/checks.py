@@ -1,0 +1,145 @@
+"""One comparison of two sides: what suits the pair, and its verdict over every set of inputs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from nanlint_server.engines.base import Feeds
+from nanlint_server.engines.registry import get_engine
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir.graph import Graph
+from nanlint_server.jobs.options import JobOptions
+from nanlint_server.jobs.parity.branches import entered_by, has_subgraphs, not_entered
+from nanlint_server.jobs.parity.compare import badness
+from nanlint_server.jobs.parity.culprit import find_culprit
+from nanlint_server.jobs.parity.dump import Dump
+from nanlint_server.jobs.parity.lockstep import Lockstep, Plan
+from nanlint_server.jobs.parity.pairing import Kinship, pair, pair_outputs, wired_alike
+from nanlint_server.jobs.parity.pairs import Pairing, Path
+from nanlint_server.jobs.parity.precisions import narrowest, precisions_of
+from nanlint_server.jobs.parity.result import Attempt, ParityOutcome
+from nanlint_server.jobs.parity.runs import RunSetup
+from nanlint_server.jobs.parity.sides import Side
+from nanlint_server.jobs.parity.tolerances import PRESETS, for_fusing, for_type, tolerance_of
+from nanlint_server.words import counted, listed
+
+JUDGES = ("ops", "outputs")
+
+
+class Check(NamedTuple):
+    engine: str
+    against: str
+    transform: str | None = None
+    tolerance: str | None = None  # unless the options name one; None leaves it to the pair's types
+
+
+class Checker:
+    """`run` it on each set of inputs, then ask for its `outcome`."""
+
+    def __init__(
+        self, name: str, check: Check, first: Side, second: Side | Dump, kinship: Kinship, options: JobOptions
+    ) -> None:
+        self.name, self.first, self.second, self.kinship = name, first, second, kinship
+        self.engine = get_engine(check.engine)
+        self.against = second if isinstance(second, Dump) else get_engine(check.against)
+        mine = precisions_of(first.model)
+        theirs = mine | second.precisions() if isinstance(second, Dump) else precisions_of(second.model)
+        rebuilds = any(each.fuses or getattr(each, "compiles", False) for each in (self.engine, self.against))
+        differs = (
+            isinstance(second, Dump)
+            or rebuilds
+            or mine != theirs
+            or not wired_alike(first.model, second.model)
+        )
+        self.narrowest = narrowest(mine | theirs)
+        default = for_type(self.narrowest, reorders=differs or check.engine != check.against)
+        if check.tolerance:
+            default = PRESETS[check.tolerance]
+            default = default if default.is_exact else for_fusing(default, self.narrowest)
+        self.tolerance = tolerance_of(options, default)
+        self.named_judge = options.judge
+        self.judge = options.judge or ("outputs" if differs and not self.tolerance.is_exact else "ops")
+        self._pairing: Pairing | None = None
+        self._shown: ParityOutcome | None = None  # the first failure, or else all passes together
+        self._attempts: list[Attempt] = []
+        self._entered: tuple[set[Path], set[Path]] = set(), set()
+
+    def run(self, feeds: tuple[Feeds, Feeds], label: str, on_node: Callable[[int], None]) -> bool:
+        plan, remarks = self._plan(feeds, on_node)
+        run = Lockstep(plan, on_node)
+        found, shown = run.outcome, self._shown
+        found.remarks += remarks
+        self._attempts.append(Attempt(label, found.passed))
+        for entered, each, seen in zip(self._entered, (plan.first, plan.second), run.entered, strict=True):
+            entered |= seen if plan.nested else entered_by(each)
+        if shown is None or shown.passed:
+            self._shown = _together(shown, found) if shown and found.passed else found
+            if not found.passed:
+                found.blame = find_culprit(run, on_node)
+        return found.passed
+
+    def outcome(self) -> ParityOutcome:
+        outcome = self._shown
+        assert outcome
+        outcome.attempts = self._attempts
+        if not outcome.halted:
+            outcome.not_run += not_entered(outcome.first, self._entered[0])
+            if self.kinship.renamed is None:
+                outcome.not_run += not_entered(outcome.second, self._entered[1])
+        outcome.remarks += (
+            note for engine in (self.engine, self.against) for note in getattr(engine, "notes", list)()
+        )
+        return outcome
+
+    def _plan(self, feeds: tuple[Feeds, Feeds], on_node: Callable[[int], None]) -> tuple[Plan, list[str]]:
+        first = RunSetup(self.first, self.engine, feeds[0])
+        if isinstance(self.second, Dump):
+            second, pairing, remarks = self.second.paired_with(first, on_node)
+            has_outputs = any(place is not None for place in pairing.outputs)
+            if not has_outputs and self.named_judge == "outputs":
+                raise NanlintError(
+                    f"{self.second.file} holds no output of the graph, so only `--judge ops` applies"
+                )
+            return Plan(
+                self.name, first, second, self.tolerance, self.judge if has_outputs else "ops", pairing
+            ), remarks
+        second = RunSetup(self.second, self.against, feeds[1])
+        plan = Plan(self.name, first, second, self.tolerance, self.judge, Pairing())
+        remarks = []
+        if not plan.shows_ops:
+            self._pairing = Pairing(outputs=pair_outputs(first.graph, second.graph, self.kinship.numbered))
+            remarks.append("only the outputs are compared, since exposing an op would turn its fusion off")
+        # Other inputs may lead to other branches, whose values have yet to be seen.
+        elif self._pairing is None or has_subgraphs(self.first):
+            self._pairing = pair(first, second, self.kinship, self.narrowest.noise, on_node)
+        if plan.shows_ops and not plan.nested and has_subgraphs(self.first):
+            remarks.append("onnxruntime shows a subgraph only through the results of its node")
+        remarks += _output_remarks(first.graph, second.graph, self._pairing, self.kinship)
+        return plan._replace(pairing=self._pairing), remarks
+
+
+def _together(earlier: ParityOutcome, later: ParityOutcome) -> ParityOutcome:
+    """Two passes as one, with each value's worse row."""
+    rows = {(row.slot, row.partner): row for row in earlier.rows}
+    for row in later.rows:
+        known = rows.get((row.slot, row.partner), row)
+        rows[row.slot, row.partner] = max(known, row, key=lambda each: badness(each.comparison))
+    mine, theirs = set(later.only_first), set(later.only_second)
+    return replace(
+        earlier,
+        rows=list(rows.values()),
+        only_first=[name for name in earlier.only_first if name in mine],
+        only_second=[name for name in earlier.only_second if name in theirs],
+    )
+
+
+def _output_remarks(first: Graph, second: Graph, pairing: Pairing, kinship: Kinship) -> list[str]:
+    places = zip(first.outputs, pairing.outputs, strict=True)
+    pairs = [(value.name, second.outputs[place].name) for value, place in places if place is not None]
+    remarks = []
+    if not kinship.numbered and (moved := [f"`{a}` with `{b}`" for a, b in pairs if a != b]):
+        remarks.append(f"outputs were paired by position: {listed(moved)}")
+    paired = {name for _, name in pairs}
+    if extra := [value.name for value in second.outputs if value.name not in paired]:
+        remarks.append(f"the second graph has {counted(len(extra), 'more output')}, from `{extra[0]}` on")
+    return remarks

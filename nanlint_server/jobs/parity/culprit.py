@@ -1,0 +1,80 @@
+"""Finds the op whose own error does the most harm to the worst output."""
+
+from collections.abc import Callable
+
+from nanlint_server.jobs.parity.compare import judge
+from nanlint_server.jobs.parity.edits import cause_of, is_unchanged
+from nanlint_server.jobs.parity.inquiry import Inquiry
+from nanlint_server.jobs.parity.lockstep import Lockstep
+from nanlint_server.jobs.parity.pairs import Regions, Slot
+from nanlint_server.jobs.parity.result import Blame, Row
+from nanlint_server.ops.resolved import is_constant
+
+
+def find_culprit(run: Lockstep, on_node: Callable[[int], None]) -> Blame | None:
+    """For a comparison that failed. Also gives the rows their causes and own errors."""
+    blame = _blame(run, on_node)
+    for row in {run.outcome.differing[0], blame.row if blame else None}:
+        if row and (pair := run.plan.pairing.pairs.get(row.slot)):
+            row.cause = cause_of(pair, run.plan)
+    return blame
+
+
+def _blame(run: Lockstep, on_node: Callable[[int], None]) -> Blame | None:
+    outcome, plan = run.outcome, run.plan
+    output = outcome.worst_output
+    if output and output.comparison.bits_different == 0:
+        return None
+    if output and run.rows.get(output.slot) is not output:
+        return Blame(output, is_placed=output.partner is not None and not output.op)  # a stored output
+    if output is None or not output.comparison.is_measured:
+        return _placed(run, Blame(_first_wrong(run), is_placed=True), set(run.rows))
+    if not (output.comparison or output.has_collapsed) and judge(*run.outputs[output.slot], plan.tolerance):
+        outcome.remarks.append(
+            "the output is right while each op is exposed, so a fusion is the likely cause"
+        )
+        return Blame(output, is_placed=False)
+    differing = (row for row in run.rows.values() if row.comparison.bits_different != 0)
+    changed = [
+        row
+        for row in differing
+        if row.comparison.is_retyped or not is_unchanged(plan.pairing.pairs[row.slot], plan)
+    ]
+    if len(changed) == 1:
+        return _placed(run, Blame(changed[0], is_placed=True, own=changed[0].comparison), set(run.rows))
+    inquiry = Inquiry(run, output, on_node)
+    blame = inquiry.blame(changed)
+    return _placed(run, blame, inquiry.kept)
+
+
+def _first_wrong(run: Lockstep) -> Row:
+    """With no output to weigh errors by, a wrong shape or a wrong integer is likelier than rounding."""
+    wrong = [row for row in run.rows.values() if not row.comparison]
+    harsh = (row for row in wrong if not row.comparison.is_measured or row.comparison.is_discrete)
+    return next(harsh, wrong[0])
+
+
+def _placed(run: Lockstep, blame: Blame, kept: set[Slot]) -> Blame:
+    """The error is made at the blamed row, or in the unpaired ops before it. Most of a graph is no place."""
+    plan, pairs, row = run.plan, run.plan.pairing.pairs, blame.row
+    # A pair of other shapes cannot be run on the same operands, so its error shows at the next.
+    fit = {
+        slot for slot in kept if run.rows[slot].comparison.is_measured or run.rows[slot].own_error is not None
+    }
+    mine = Regions(plan.first.graph, fit).of(row.slot)
+    unfit = next((each for slot, each in run.rows.items() if slot in mine.nodes and slot in kept - fit), row)
+    if unfit is not row:
+        return _placed(run, Blame(unfit, blame.is_placed), kept)
+    pair, is_dump = pairs[row.slot], plan.second.side.is_dump
+    theirs = Regions(plan.second.graph, {pairs[slot].second.slot for slot in fit}).of(pair.second.slot)
+    is_most = 2 * mine.size > sum(not is_constant(node) for node in pair.first.graph.nodes)
+    # Nothing but their being outputs says that these two ops are one.
+    is_tail = row.is_output and not is_dump and pair.first.node.op != pair.second.node.op
+    is_vague = (is_most or is_tail) and mine.size > 1 and (theirs.size > 1 or is_dump)
+    before = [each for slot, each in run.rows.items() if slot in mine.sources]
+    return blame._replace(
+        is_placed=blame.is_placed and not is_vague,
+        last_agreed=before[-1] if before else None,
+        ops=mine.ops(),
+        other_ops=[] if is_dump else theirs.ops(),
+    )

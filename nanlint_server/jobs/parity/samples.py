@@ -1,0 +1,128 @@
+"""A few elements of every value of a run: enough to tell which values of two graphs are alike."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nanlint_server.engines.base import is_float
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.jobs.parity.metrics import MASKED
+from nanlint_server.jobs.parity.pairs import Path
+from nanlint_server.jobs.parity.runs import Halted, RunSetup, Tracer, position_of
+
+# Multiples of the golden ratio spread evenly over a tensor, and fall in step with none of its axes.
+_PLACES = np.arange(256) * ((math.sqrt(5) - 1) / 2) % 1
+# A shorter tensor of integers holds sizes, and many of those are equal by chance.
+_LONGEST_SHAPE = 8
+# Values of one shape are all compared with each other, which takes this squared in memory.
+_LARGEST_GROUP = 3000
+# Distances below this are rounding, and none is nearer than another.
+_SAME = 1e-6
+_FAR_NEARER = 3
+
+
+class Sample(NamedTuple):
+    kind: tuple[tuple[int, ...], bool]  # the shape, and whether it holds floats
+    elements: Array  # in float64, with 0 for a masked score, a NaN or an Inf
+    is_telling: bool  # another value is unlikely to be like it by chance
+    dtype: np.dtype[Any]
+
+
+Samples = Mapping[str, Sample]
+
+
+def sample_of(value: Any) -> Sample | None:
+    if not isinstance(value, np.ndarray):
+        return None
+    if not is_float(value) and dtypes.from_numpy(value.dtype) not in dtypes.INTEGERS:
+        return None
+    picked = value.ravel() if value.size <= _PLACES.size else value.flat[(_PLACES * value.size).astype(int)]
+    elements = picked.astype(np.float64)
+    elements[~((elements > MASKED) & (elements < np.finfo(np.float32).max))] = 0
+    is_data = value.size > (1 if is_float(value) else _LONGEST_SHAPE)
+    is_telling = is_data and elements.min() < elements.max()
+    return Sample((value.shape, is_float(value)), elements, is_telling, value.dtype)
+
+
+def survey(run: RunSetup, nested: bool, on_node: Callable[[int], None]) -> dict[Path, dict[str, Sample]]:
+    """Runs a graph once. A loop's values are those of its first round."""
+    found: dict[Path, dict[str, Sample]] = defaultdict(dict)
+    with suppress(Halted):  # the comparison will come to the same op, and report it
+        tracer = Tracer(run, nested)
+        while step := tracer.step():
+            on_node(position_of(step))
+            seen = found[step.place[0]]
+            for name, result in zip(step.node.outputs, step.results, strict=True):
+                if name and name not in seen and not step.node.is_inner and (sample := sample_of(result)):
+                    seen[name] = sample
+    return found
+
+
+class Nearest(NamedTuple):
+    distance: float = math.inf
+    name: str = ""
+
+
+class Likeness:
+    """Distances between the values of two graphs, each a share of the longer value's length."""
+
+    def __init__(self, first: Samples, second: Samples) -> None:
+        self.first, self.second = first, second
+        self.nearest_to_first: dict[str, Nearest] = defaultdict(Nearest)
+        self.nearest_to_second: dict[str, Nearest] = defaultdict(Nearest)
+        self._mutual: list[tuple[float, str, str]] = []
+        theirs = _telling_by_kind(second)
+        for kind, names in _telling_by_kind(first).items():
+            if kind in theirs and len(names) * len(theirs[kind]) <= _LARGEST_GROUP**2:
+                self._add_group(names, theirs[kind])
+
+    def distance(self, name: str, other: str) -> float:
+        """Infinite for values of other shapes or kinds, and for one that did not run."""
+        a, b = self.first.get(name), self.second.get(other)
+        if a is None or b is None or a.kind != b.kind:
+            return math.inf
+        longer = max(np.square(a.elements).sum(), np.square(b.elements).sum())
+        return math.sqrt(np.square(a.elements - b.elements).sum() / longer) if longer else 0.0
+
+    def are_telling(self, name: str, other: str) -> bool:
+        return self.first[name].is_telling or self.second[other].is_telling
+
+    def rivals(self, name: str, other: str) -> tuple[str, str]:
+        """For each of the two, a value of the other graph that is far nearer to it, or an empty name."""
+        bar = self.distance(name, other) / _FAR_NEARER - _SAME
+        mine, theirs = self.nearest_to_first[name], self.nearest_to_second[other]
+        return mine.name * (mine.distance < bar), theirs.name * (theirs.distance < bar)
+
+    def mutually_nearest(self, within: float) -> Iterator[tuple[float, str, str]]:
+        """Values that have nothing much nearer than each other. Copies give several such pairs."""
+        return (each for each in self._mutual if each[0] <= within)
+
+    def _add_group(self, names: list[str], others: list[str]) -> None:
+        a = np.stack([self.first[name].elements for name in names])
+        b = np.stack([self.second[name].elements for name in others])
+        mine, theirs = np.square(a).sum(1)[:, None], np.square(b).sum(1)
+        squares = (mine + theirs - 2 * (a @ b.T)) / np.maximum(np.maximum(mine, theirs), np.finfo(float).tiny)
+        distances = np.sqrt(np.maximum(squares, _SAME**2))
+        for row, column in enumerate(distances.argmin(1).tolist()):
+            self.nearest_to_first[names[row]] = Nearest(float(distances[row, column]), others[column])
+        for column, row in enumerate(distances.argmin(0).tolist()):
+            self.nearest_to_second[others[column]] = Nearest(float(distances[row, column]), names[row])
+        least = np.minimum(distances.min(1)[:, None], distances.min(0))
+        rows, columns = np.nonzero(distances <= 1.25 * least)
+        self._mutual += (
+            (float(distances[row, column]), names[row], others[column])
+            for row, column in zip(rows.tolist(), columns.tolist(), strict=True)
+        )
+
+
+def _telling_by_kind(samples: Samples) -> dict[object, list[str]]:
+    groups: dict[object, list[str]] = defaultdict(list)
+    for name, sample in samples.items():
+        if sample.is_telling:
+            groups[sample.kind].append(name)
+    return groups
