@@ -37,8 +37,9 @@ def outcomes(folder, pair, seeds, planted):
     healthy, files[side] = output_of(model, feeds), planted
     for seed in seeds:
         bug = plant(model, seed)
-        if abs(output_of(bug.model, feeds) - healthy).max() <= MOVED:
-            yield "moved nothing"
+        output = output_of(bug.model, feeds)
+        if output is None or abs(output - healthy).max() <= MOVED:
+            yield "does not run" if output is None else "moves nothing"
             continue
         onnx.save(bug.model, planted)
         (found,) = parity_json(parity_files(*files, JobOptions(inputs=folder / inputs)))["comparisons"]

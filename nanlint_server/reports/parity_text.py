@@ -135,7 +135,8 @@ def _harm(blame: Blame, side: Side) -> Iterator[str]:
         f"; others: {listed(others, 2)}" if others else ""
     )
     if blame.stands_out:
-        yield "its error stands out from the noise of quantisation"
+        rest = ", which makes most of the error" * (harm < _MOST_HARM)
+        yield f"its error stands out from the noise of quantisation{rest}"
     elif harm < _MOST_HARM:
         yield "no one op makes most of the error"
 

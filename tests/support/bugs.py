@@ -1,12 +1,14 @@
 """Plants one bug in an ONNX model, and says which ops a report may blame for it."""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 
 class Bug(NamedTuple):
@@ -103,11 +105,13 @@ def plant(model, seed):
 
 
 def output_of(model, feeds):
+    """None if the bug stops the run."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return session.run(None, feeds)[0]
+    with suppress(Fail, InvalidArgument):
+        return session.run(None, feeds)[0]
 
 
 def may_be_blamed(bug, paired):

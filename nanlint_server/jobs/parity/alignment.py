@@ -15,50 +15,16 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Graph, Node
 from nanlint_server.jobs.parity.matching import Matcher
 from nanlint_server.jobs.parity.modules import module_results, same_modules
-from nanlint_server.jobs.parity.samples import Likeness, sample_of
+from nanlint_server.jobs.parity.samples import RELATED, Likeness, sample_of
+from nanlint_server.jobs.parity.wires import Landmarks, Wires
 from nanlint_server.ops.resolved import entry_of
 
-# Two unrelated values lie about 1.4 apart.
-RELATED = 0.7
+# Values that are only alike are paired in rounds, so that the nearest are landmarks for the others.
+_ROUNDS = (0.03, 0.1, 0.3, RELATED)
 # How much larger an inner value's error may be than the outputs', and still be the same error.
-_DAMPING = 5
-
-
-class _Wires:
-    """A graph seen past the ops that only pass a value on: copies, casts and quantisers."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._origins: dict[str, str] = {}
-        self.producers: dict[str, Node] = {}
-        self.readers: dict[str, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
-            if _passes_on(node):
-                self._origins[node.outputs[0]] = self.origin(node.inputs[0])
-                continue
-            self.producers.update(dict.fromkeys(node.outputs, node))
-            for name in dict.fromkeys(self.operands(node)):
-                self.readers[name].append(node)
-
-    def origin(self, name: str) -> str:
-        return self._origins.get(name, name)
-
-    def operands(self, node: Node) -> list[str]:
-        return [self.origin(name) for name in node.inputs]
-
-    def sole_readers(self, key: Callable[[Graph, str], Hashable]) -> dict[Hashable, Node]:
-        """The weights that one node reads, by a key that no other weight has."""
-        found: dict[Hashable, list[Node]] = defaultdict(list)
-        for name in self.graph.initializers:
-            found[key(self.graph, name)] += self.readers.get(name, ())
-        return {each: nodes[0] for each, nodes in found.items() if each is not None and len(nodes) == 1}
-
-
-def _passes_on(node: Node) -> bool:
-    entry = entry_of(node)
-    copies = entry.move is not None and entry.move.in_order and entry.move.in_place
-    converts = entry.quantization is not None and entry.quantization.converts and not entry.quantization.joins
-    return bool(node.inputs and node.outputs) and (entry.casts or copies or converts)
+_DAMPING = 10
+# A rewrite moves a value by a few ops. A value further off that is alike belongs to another layer.
+_NEARBY = 12
 
 
 def is_counter(name: str) -> bool:
@@ -91,39 +57,37 @@ class Aligner(Matcher):
     ) -> None:
         super().__init__(first, second, known, numbered)
         self.likeness, self.distance, self.noise = likeness, likeness.distance, noise
-        self.my_wires, self.their_wires = _Wires(first), _Wires(second)
+        self.my_wires, self.their_wires = Wires(first), Wires(second)
 
     def match(self) -> None:
-        counters: list[str] = []
-        if self.numbered:
-            self.by_label()
-        else:
-            names = self.namesakes()
-            doubtful = {name for name in (*self.mine, *self.theirs) if is_counter(name)}
-            self.by_name([name for name in names if name not in doubtful])
-            counters = [
-                name for name in names if name in doubtful and name in self.mine and name in self.theirs
-            ]
-        for name in filter(self.is_confirmed, counters):
-            self.add(name, name, is_guess=True)
+        counters = self.by_names()
         self.by_module()
         self.by_weight(_weight_name)
         self.backward()
-        self.by_value(self.noise)
-        self.by_weight(_weight_content)
-        self.backward()
         outputs = (self.distance(value.name, self.known.get(value.name, "")) for value in self.first.outputs)
         error = max((each for each in outputs if each < math.inf), default=math.inf)
-        self.by_value(min(RELATED, _DAMPING * error))
-        self.backward()
+        for within in sorted({self.noise, *(min(each, _DAMPING * error) for each in _ROUNDS)}):
+            self.by_value(within)
+            self.forward()
+            self.backward()
+        self.by_weight(_weight_content)
         self.forward()
         self.backward()
-        for name in counters:
-            if name not in self.likeness.first or name not in self.likeness.second:
-                self.add(name, name, is_guess=True)  # it did not run, or is no tensor of numbers
-            elif self.likeness.are_telling(name, name):
-                self.guess([(name, name)])
+        self.by_doubtful_names(counters)
         self.by_layout()
+
+    def by_names(self) -> list[str]:
+        """Gives the counter names that both graphs compute."""
+        if self.numbered:
+            self.by_label()
+            return []
+        names = self.namesakes()
+        doubtful = {name for name in (*self.mine, *self.theirs) if is_counter(name)}
+        self.by_name([name for name in names if name not in doubtful])
+        counters = [name for name in names if name in doubtful and name in self.mine and name in self.theirs]
+        for name in filter(self.is_confirmed, counters):
+            self.add(name, name, is_guess=True)
+        return counters
 
     def is_confirmed(self, name: str) -> bool:
         """Whether a counter name means the same value in both graphs."""
@@ -132,10 +96,35 @@ class Aligner(Matcher):
             return distance <= self.noise
         # Two values that have changed places show swapped weights, where a shifted counter would not.
         mine, theirs = self.likeness.rivals(name, name)
-        return mine == theirs and (distance <= RELATED or self.have_one_op(name, name))
+        is_like = distance <= RELATED or (self.have_one_op(name, name) and self.have_paired_operands(name))
+        return mine == theirs and is_like
+
+    def by_doubtful_names(self, counters: list[str]) -> None:
+        """Counter names that nothing has claimed, and that nothing speaks against."""
+        landmarks = self.landmarks()
+        for name in (name for name in counters if self.is_free(name, name) and landmarks.allow(name, name)):
+            if name not in self.likeness.first or name not in self.likeness.second:
+                self.add(name, name, is_guess=True)  # it did not run, or is no tensor of numbers
+            elif self.likeness.are_telling(name, name):
+                self.guess([(name, name)])
+                if self.have_one_op(name, name) and self.have_paired_operands(name):
+                    self.add(name, name, is_guess=True)  # its shape differs
 
     def have_one_op(self, name: str, other: str) -> bool:
         return self.first.nodes[self.mine[name]].op == self.second.nodes[self.theirs[other]].op
+
+    def have_paired_operands(self, name: str) -> bool:
+        node, twin = self.first.nodes[self.mine[name]], self.second.nodes[self.theirs[name]]
+        return [
+            self.known.get(each, each * (each in self.first.initializers)) for each in node.inputs
+        ] == list(twin.inputs)
+
+    def landmarks(self) -> Landmarks:
+        pairs = ((name, self.known[name]) for name in self.mine if name in self.known.maps[0])
+        telling = [
+            pair for pair in pairs if self.distance(*pair) <= RELATED and self.likeness.are_telling(*pair)
+        ]
+        return Landmarks(self.first, self.second, telling)
 
     def guess(self, options: Iterable[tuple[str, str]], within: float = math.inf) -> None:
         """Pairs the nearest of these that the values do not speak against."""
@@ -144,8 +133,10 @@ class Aligner(Matcher):
             _, holds_floats = self.likeness.first[name].kind
             # Two ways to write one shape, such as [0,-1] and [2,6], are no difference.
             may_differ = holds_floats or self.likeness.are_telling(name, other)
-            mine, theirs = self.likeness.rivals(name, other)
-            if distance <= (within if may_differ else 0) and bool(mine) == bool(theirs):
+            # One with a nearer value belongs with that. If both have one, two weights may have changed places.
+            if distance <= (within if may_differ else 0) and not self.likeness.is_near_rival(
+                name, other, _NEARBY
+            ):
                 self.add(name, other, is_guess=True)
 
     def by_module(self) -> None:
@@ -154,15 +145,17 @@ class Aligner(Matcher):
             self.guess([(mine[module][-1], theirs[other][-1])])
 
     def by_weight(self, key: Callable[[Graph, str], Hashable]) -> None:
-        theirs = self.their_wires.sole_readers(key)
+        theirs, landmarks = self.their_wires.sole_readers(key), self.landmarks()
         for each, node in self.my_wires.sole_readers(key).items():
             if each in theirs and theirs[each].op == node.op:
-                self.guess(zip(node.outputs, theirs[each].outputs, strict=False))
+                self.guess(pair for pair in _results(node, theirs[each]) if landmarks.allow(*pair))
 
     def by_value(self, within: float) -> None:
         options = [each for each in self.likeness.mutually_nearest(within) if self.is_free(*each[1:])]
+        landmarks = self.landmarks() if options else None
         for _, name, other in sorted(options, key=lambda each: (not self.have_one_op(*each[1:]), each[0])):
-            self.add(name, other, is_guess=True)
+            if landmarks and landmarks.allow(name, other):
+                self.add(name, other, is_guess=True)
 
     def backward(self) -> None:
         """Where two paired values come from one kind of op, its operands pair up."""
@@ -183,14 +176,29 @@ class Aligner(Matcher):
 
     def forward(self) -> None:
         """One kind of op on paired operands pairs up, though its weights or attributes differ."""
+        siblings: dict[Hashable, list[Node]] = defaultdict(list)
         for node in self.first.nodes:
-            operands = self.my_wires.operands(node)
-            computed = (name for name in operands if name not in self.first.initializers)
-            partners = [self.their_wires.origin(self.known[name]) for name in computed if name in self.known]
-            twins = (
-                twin
-                for twin in (self.their_wires.readers.get(partners[0], ()) if partners else ())
-                if twin.op == node.op and set(self.their_wires.operands(twin)).issuperset(partners)
+            if node.value in self.my_wires.producers and node.value not in self.known.maps[0]:
+                computed = (
+                    name for name in self.my_wires.operands(node) if name not in self.first.initializers
+                )
+                siblings[node.op, tuple(computed)].append(node)
+        # Such as the products that make queries, keys and values. They choose their twins together.
+        for nodes in siblings.values():
+            operands = (
+                name for name in self.my_wires.operands(nodes[0]) if name not in self.first.initializers
             )
-            if node.value not in self.known.maps[0]:
-                self.guess(pair for twin in twins for pair in zip(node.outputs, twin.outputs, strict=False))
+            partners = {self.their_wires.origin(self.known[name]) for name in operands if name in self.known}
+            readers = min(
+                (self.their_wires.readers.get(name, []) for name in sorted(partners)), key=len, default=[]
+            )
+            twins = [
+                twin
+                for twin in readers
+                if twin.op == nodes[0].op and partners <= set(self.their_wires.operands(twin))
+            ]
+            self.guess(pair for node in nodes for twin in twins for pair in _results(node, twin))
+
+
+def _results(node: Node, twin: Node) -> Iterable[tuple[str, str]]:
+    return zip(node.outputs, twin.outputs, strict=False)

@@ -51,6 +51,9 @@ class Checker:
             or mine != theirs
             or not wired_alike(first.model, second.model)
         )
+        # Two quantised graphs are compared by their integers.
+        quantized = [any(each.is_quantized for each in side) for side in (mine, theirs)]
+        self.dequantizes = isinstance(second, Dump) or quantized[0] != quantized[1]
         self.narrowest = narrowest(mine | theirs)
         default = for_type(self.narrowest, reorders=differs or check.engine != check.against)
         if check.tolerance:
@@ -92,7 +95,7 @@ class Checker:
         return outcome
 
     def _plan(self, feeds: tuple[Feeds, Feeds], on_node: Callable[[int], None]) -> tuple[Plan, list[str]]:
-        first = RunSetup(self.first, self.engine, feeds[0])
+        first = RunSetup(self.first, self.engine, feeds[0], self.dequantizes)
         if isinstance(self.second, Dump):
             second, pairing, remarks = self.second.paired_with(first, on_node)
             has_outputs = any(place is not None for place in pairing.outputs)
@@ -103,7 +106,7 @@ class Checker:
             return Plan(
                 self.name, first, second, self.tolerance, self.judge if has_outputs else "ops", pairing
             ), remarks
-        second = RunSetup(self.second, self.against, feeds[1])
+        second = RunSetup(self.second, self.against, feeds[1], self.dequantizes)
         plan = Plan(self.name, first, second, self.tolerance, self.judge, Pairing())
         remarks = []
         if not plan.shows_ops:

@@ -50,8 +50,7 @@ def _blame(run: Lockstep, on_node: Callable[[int], None]) -> Blame | None:
 def _first_wrong(run: Lockstep) -> Row:
     """With no output to weigh errors by, a wrong shape or a wrong integer is likelier than rounding."""
     wrong = [row for row in run.rows.values() if not row.comparison]
-    harsh = (row for row in wrong if not row.comparison.is_measured or row.comparison.is_discrete)
-    return next(harsh, wrong[0])
+    return next((row for row in wrong if row.is_harsh), wrong[0])
 
 
 def _placed(run: Lockstep, blame: Blame, kept: set[Slot]) -> Blame:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +14,17 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
-from nanlint_server.jobs.parity.alignment import RELATED
 from nanlint_server.jobs.parity.modules import module_results, same_modules
 from nanlint_server.jobs.parity.pairs import Pair, Pairing, Slot, member_of, results_of
 from nanlint_server.jobs.parity.precisions import Precision, of_types
 from nanlint_server.jobs.parity.runs import RunSetup
-from nanlint_server.jobs.parity.samples import Likeness, sample_of, survey
+from nanlint_server.jobs.parity.samples import RELATED, Likeness, sample_of, survey
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.words import counted, listed
 
 # Fewer numbers than this could all fit a half type by chance.
 _ENOUGH_TO_TELL = 64
+_AS_NEAR = 1.25
 
 
 def is_dump(name: str | Path) -> bool:
@@ -136,24 +137,41 @@ class Dump(Engine):
         for key in keys:
             self._check_shape(key, [key], likeness)
         results = module_results(graph)
-        modules = same_modules(results, [key for key in likeness.second if key not in keys])
+        modules = {
+            key: results[module]
+            for key, module in same_modules(
+                results, [key for key in likeness.second if key not in keys]
+            ).items()
+            if self._is_result(key, results[module], likeness)
+        }
         # A module gives what its last part does. The innermost name says the most.
         for key in sorted(modules, key=lambda key: -key.count(".")):
-            self._check_shape(key, results[modules[key]], likeness)
-            distance, name = min(
-                (likeness.distance(name, key), name) for name in reversed(results[modules[key]])
-            )
-            if distance < math.inf:
-                keys.setdefault(name, key)
+            keys.setdefault(min(reversed(modules[key]), key=lambda name: likeness.distance(name, key)), key)
         # A module that was folded into the one before, as a batch norm is, has left its value there.
-        for distance, name, key in sorted(likeness.mutually_nearest(RELATED)):
+        later = dict(pairwise(self.arrays))
+        for name, key in keys.items():
+            folded = later.get(key, key)
+            distances = likeness.distance(name, folded), likeness.distance(name, key)
+            is_nearer = distances[0] < _AS_NEAR * distances[1] and distances[0] != distances[1]
+            if key != name and folded not in modules and folded not in named and is_nearer:
+                keys[name] = folded
+        alike = sorted(likeness.mutually_nearest(RELATED))
+        for distance, name, key in alike:
             is_open = name not in keys or (
                 keys[name] != name and likeness.distance(name, keys[name]) > 2 * distance
             )
             if is_open and key not in modules and key not in keys.values():
                 keys[name] = key
-        placed = {key for key, module in modules.items() if not keys.keys().isdisjoint(results[module])}
-        return keys, placed
+        return keys, {*modules, *(key for _, _, key in alike)}
+
+    def _is_result(self, key: str, names: list[str], likeness: Likeness) -> bool:
+        """Whether the module gives such a tensor. One that gives several may have had the unused ones cut off."""
+        if any(likeness.distance(name, key) < math.inf for name in names):
+            return True
+        size = [dim for dim in self.arrays[key].shape if dim != 1]
+        if all(size != [dim for dim in sample.kind[0] if dim != 1] for sample in likeness.first.values()):
+            self._check_shape(key, names, likeness)
+        return False
 
     def _fit_integers(self, keys: Mapping[str, str], likeness: Likeness) -> None:
         """Many backends have only 32-bit integers, or bytes for booleans."""

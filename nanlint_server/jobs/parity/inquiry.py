@@ -20,7 +20,7 @@ _TRIAL_WORK = 2**28
 _FEWEST_TRIALS, _MOST_TRIALS = 2, 32
 # An op that explains this share of the output's error leaves none for another.
 _ALL = 0.9
-# Below this share, an op is not to blame. An outlier above it is, whatever the noise of quantisation does.
+# Below this share, an op is not to blame.
 _NOTICEABLE = 0.02
 # An own error this many times the op's whole error undoes an operand's: the two were never meant to be equal.
 _UNDOING = 3
@@ -70,13 +70,17 @@ class Inquiry:
         shares = estimated_shares(self.output, self._whole(), gaps, Regions(self.reference.graph, self.pairs))
         odd = self._outliers(gaps)
         likely = sorted(filter(gaps.get, gaps), key=lambda slot: (-shares[slot], -own[slot].size))
-        harms = self._tried(list(dict.fromkeys([*odd[:_FEWEST_TRIALS], *likely])), own)
+        harms = self._tried([*odd[:_FEWEST_TRIALS], *likely[:1]], likely, own)
+        # An outlier is a fault, and goes before the noise, if it moves the output by more than rounding does.
+        least_move = SINGLE.noise / max(self._whole()[self.output].size, SINGLE.noise)
 
         def rank(slot: Slot) -> tuple[bool, float, float]:
             harm = harms[slot] or Harm(shares[slot], shares[slot])
             # Two errors may do together what neither does alone. Then the estimate decides.
             explained = round(min(harm.explained, 1), 2) * (harm.moved >= _NOTICEABLE)
-            return slot in odd and harm.moved >= _NOTICEABLE, explained, shares[slot]
+            if slot in odd and harm.moved > least_move:
+                return True, explained, harm.moved
+            return False, explained, shares[slot]
 
         order = sorted(harms, key=rank, reverse=True)
         if not order or max(rank(order[0])) < _NOTICEABLE:
@@ -86,7 +90,7 @@ class Inquiry:
             is_placed=True,
             own=self._comparison(own[order[0]]),
             suspects=[Suspect(self.rows[slot], harm.moved) for slot in order if (harm := harms[slot])],
-            stands_out=rank(order[0])[0],
+            stands_out=rank(order[0])[0] and len(odd) < len(likely),
         )
 
     def _in_order(self, first: Any, second: Any) -> tuple[Any, Any]:
@@ -138,10 +142,12 @@ class Inquiry:
 
         return outliers(own, is_quantized, self._float_noise())
 
-    def _tried(self, suspects: list[Slot], own: Mapping[Slot, OwnError]) -> dict[Slot, Harm | None]:
+    def _tried(
+        self, first: list[Slot], others: list[Slot], own: Mapping[Slot, OwnError]
+    ) -> dict[Slot, Harm | None]:
         harms: dict[Slot, Harm | None] = {}
-        for slot in suspects[:_MOST_TRIALS]:
-            if len(harms) >= _FEWEST_TRIALS and self.meter.work > _TRIAL_WORK:
+        for slot in list(dict.fromkeys([*first, *others]))[:_MOST_TRIALS]:
+            if slot not in first and len(harms) >= _FEWEST_TRIALS and self.meter.work > _TRIAL_WORK:
                 break
             harm = harms[slot] = self.meter.harm(slot, own[slot])
             if harm and harm.explained >= _ALL and harm.moved <= 1 / _ALL:

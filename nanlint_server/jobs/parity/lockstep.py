@@ -46,7 +46,7 @@ class Lockstep:
         try:
             extra = self._run(on_node)
         except Halted as error:
-            if all(row.comparison or plan.pairing.pairs[slot].is_guess for slot, row in self.rows.items()):
+            if not any(map(self._may_halt, self.rows.values())):
                 raise
             extra, self.outcome.halted = [], True
             self.outcome.remarks.append(f"the run stopped after the divergence: {error}")
@@ -54,6 +54,13 @@ class Lockstep:
         if self.outcome.outputs and not self.outcome.wrong_output:
             # The graphs agree, so a guessed pair that differs was a wrong guess.
             self.unpair([slot for slot, row in self.rows.items() if not row.comparison])
+
+    def _may_halt(self, row: Row) -> bool:
+        """Whether this difference can be why a later op refused its operands."""
+        pair = self.plan.pairing.pairs[row.slot]
+        if row.comparison or (pair.is_guess and pair.first.node.op != pair.second.node.op):
+            return False
+        return row.is_harsh or (self.plan.judge == "ops" and not pair.is_guess)
 
     def unpair(self, slots: list[Slot]) -> None:
         """Takes back those of these pairs that were guesses."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model, Node, graphs_of
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import Entry, Role
 from nanlint_server.ops.resolved import entry_of, resolve
 
 
@@ -56,6 +56,11 @@ def quantizes(node: Node) -> bool:
     """Whether the node makes, or works on, integers that stand for floats."""
     entry = entry_of(node)
     return entry.quantization is not None or any(Role.QUANTIZED in role for role in entry.roles.values())
+
+
+def is_converter(entry: Entry) -> bool:
+    """Whether the op only turns floats into such integers, or back."""
+    return entry.quantization is not None and entry.quantization.converts and not entry.quantization.joins
 
 
 def _bits_of(node: Node, stored: dict[str, int]) -> int:

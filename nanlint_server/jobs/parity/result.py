@@ -38,6 +38,12 @@ class Row:
         return self.site.item.spelling if self.site and isinstance(self.site.item, Node) else ""
 
     @property
+    def is_harsh(self) -> bool:
+        """Whether it fails in its shape, its type or its integers, where rounding is no excuse."""
+        found = self.comparison
+        return not found and (found.is_discrete or not found.is_measured)
+
+    @property
     def severity(self) -> tuple[bool, bool, bool, float]:
         """Sorts the outputs that are most wrong last."""
         found = self.comparison

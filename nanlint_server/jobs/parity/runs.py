@@ -6,13 +6,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from nanlint_server.engines.base import Engine, Feeds, RunError, Step, Unsupported
+import numpy as np
+
+from nanlint_server.engines.base import Engine, Feeds, RunError, Step, Unsupported, is_float
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Graph
 from nanlint_server.jobs.parity.pairs import Member, Pair, Path, Slot
+from nanlint_server.jobs.parity.precisions import is_converter, quantizes
 from nanlint_server.jobs.parity.sides import Side
+from nanlint_server.ops.hazards import Pole
 from nanlint_server.ops.kernels import TooLarge
+from nanlint_server.ops.resolved import entry_of
 
 Rounds = tuple[int, ...]
 
@@ -21,6 +26,7 @@ class RunSetup(NamedTuple):
     side: Side
     engine: Engine
     feeds: Feeds
+    dequantizes: bool = False  # it shows a quantised result as the floats that it stands for
 
     @property
     def graph(self) -> Graph:
@@ -57,9 +63,23 @@ def position_of(step: Step) -> int:
     return step.frame.path[0][0] if step.frame.path else step.index
 
 
+def _dequantized(step: Step) -> Step:
+    entry = entry_of(step.node)
+    scales = [hazard.operand for hazard in entry.hazards if isinstance(hazard, Pole)]
+    if not scales or not quantizes(step.node) or is_float(step.results[0]) or is_converter(entry):
+        return step
+    scale, zero = (*step.operands[scales[0] :], None, None)[:2]
+    if scale is None or scale.size != 1:
+        return step
+    real = (step.results[0].astype(np.float32) - (0 if zero is None else zero.item())) * np.float32(
+        scale.item()
+    )
+    return step._replace(results=[np.asarray(real), *step.results[1:]])
+
+
 class Tracer:
     def __init__(self, run: RunSetup, nested: bool, only: tuple[str, ...] | None = None) -> None:
-        self.side = run.side
+        self.side, self._dequantizes = run.side, run.dequantizes
         self.outputs: list[Any] | None = None  # set once the run has ended
         self.entered: set[Path] = set()  # the graphs that have run
         self._last: Path = ()
@@ -75,7 +95,7 @@ class Tracer:
                     self.outputs = end.value
                 else:
                     self._note(step)
-                    return step
+                    return _dequantized(step) if self._dequantizes else step
         return None
 
     def _note(self, step: Step) -> None:

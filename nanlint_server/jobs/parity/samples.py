@@ -23,7 +23,9 @@ _LONGEST_SHAPE = 8
 _LARGEST_GROUP = 3000
 # Distances below this are rounding, and none is nearer than another.
 _SAME = 1e-6
-_FAR_NEARER = 3
+# Two unrelated values lie about 1.4 apart.
+RELATED = 0.7
+_NEARER, _FAR_NEARER = 1.25, 3
 
 
 class Sample(NamedTuple):
@@ -76,6 +78,10 @@ class Likeness:
         self.nearest_to_first: dict[str, Nearest] = defaultdict(Nearest)
         self.nearest_to_second: dict[str, Nearest] = defaultdict(Nearest)
         self._mutual: list[tuple[float, str, str]] = []
+        self._first_order, self._second_order = (
+            {name: place for place, name in enumerate(name for name in side if side[name].is_telling)}
+            for side in (first, second)
+        )
         theirs = _telling_by_kind(second)
         for kind, names in _telling_by_kind(first).items():
             if kind in theirs and len(names) * len(theirs[kind]) <= _LARGEST_GROUP**2:
@@ -93,10 +99,24 @@ class Likeness:
         return self.first[name].is_telling or self.second[other].is_telling
 
     def rivals(self, name: str, other: str) -> tuple[str, str]:
-        """For each of the two, a value of the other graph that is far nearer to it, or an empty name."""
-        bar = self.distance(name, other) / _FAR_NEARER - _SAME
+        """If either has a far nearer value in the other graph: for each, one that is nearer at all, or ""."""
+        distance = self.distance(name, other)
         mine, theirs = self.nearest_to_first[name], self.nearest_to_second[other]
-        return mine.name * (mine.distance < bar), theirs.name * (theirs.distance < bar)
+        if min(mine.distance, theirs.distance) >= distance / _FAR_NEARER - _SAME:
+            return "", ""
+        return mine.name * (mine.distance < distance / _NEARER), theirs.name * (
+            theirs.distance < distance / _NEARER
+        )
+
+    def is_near_rival(self, name: str, other: str, most_steps: int) -> bool:
+        """Whether just one of the two has a rival, which is computed within this many values of the other."""
+        mine, theirs = self.rivals(name, other)
+        if bool(mine) == bool(theirs):
+            return False
+        order, rival, displaced = (
+            (self._second_order, mine, other) if mine else (self._first_order, theirs, name)
+        )
+        return abs(order[rival] - order.get(displaced, order[rival])) <= most_steps
 
     def mutually_nearest(self, within: float) -> Iterator[tuple[float, str, str]]:
         """Values that have nothing much nearer than each other. Copies give several such pairs."""
@@ -113,7 +133,7 @@ class Likeness:
         for column, row in enumerate(distances.argmin(0).tolist()):
             self.nearest_to_second[others[column]] = Nearest(float(distances[row, column]), names[row])
         least = np.minimum(distances.min(1)[:, None], distances.min(0))
-        rows, columns = np.nonzero(distances <= 1.25 * least)
+        rows, columns = np.nonzero(distances <= _NEARER * least)
         self._mutual += (
             (float(distances[row, column]), names[row], others[column])
             for row, column in zip(rows.tolist(), columns.tolist(), strict=True)
