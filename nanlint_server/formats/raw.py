@@ -28,9 +28,22 @@ def to_raw(array: Array) -> Array:
     bits = dtypes.BITS[dtypes.from_numpy(array.dtype)]
     if bits >= 8:
         return stored
+    if 8 % bits == 0:
+        return _pack(stored, bits)
     return np.packbits(
         np.unpackbits(stored[:, None], axis=1, count=bits, bitorder="little"), bitorder="little"
     )
+
+
+def _pack(codes: Array, bits: int) -> Array:
+    """Spelling each bit out would take eight times the memory of the result, and far longer."""
+    count = 8 // bits
+    packed: Array = codes[::count] & (2**bits - 1)
+    for place in range(1, count):
+        part = codes[place::count] & (2**bits - 1)
+        part <<= place * bits
+        packed[: part.size] |= part
+    return packed
 
 
 def _unpack(stored: Array, bits: int) -> Array:
