@@ -3,24 +3,17 @@
 import io
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import SourceFile, read_source, read_stream
-from nanlint_server.jobs.options import CHECK_OPTIONS, PARITY_OPTIONS, PROBE_OPTIONS, read_options
-from nanlint_server.lint.files import (
-    input_names,
-    lint_source,
-    matched_patterns,
-    unmatched_patterns,
-    unmatched_ranges,
-)
-from nanlint_server.lint.folders import find_graphs
-from nanlint_server.reports.check_json import check_json
-from nanlint_server.settings.files import for_file
-from nanlint_server.settings.model import from_caller
+from nanlint_server.jobs.options import CHECK_OPTIONS, PARITY_OPTIONS, PROBE_OPTIONS, JobOptions, read_options
+
+# Each function imports the rest as it needs it: `parity` and `probe` need it only in their worker.
+if TYPE_CHECKING:
+    from nanlint_server.formats.files import SourceFile
 
 FilePath = str | os.PathLike[str]
 
@@ -38,6 +31,17 @@ def check(
 
     A bad entry in a settings file, or a `keep` pattern that matches nothing, gives a `UserWarning`.
     """
+    from nanlint_server.lint.files import (
+        input_names,
+        lint_source,
+        matched_patterns,
+        unmatched_patterns,
+        unmatched_ranges,
+    )
+    from nanlint_server.reports.check_json import check_json
+    from nanlint_server.settings.files import for_file
+    from nanlint_server.settings.model import from_caller
+
     options = read_options({"ranges": ranges, "precision": precision, "keep": keep}, CHECK_OPTIONS)
     given = from_caller(
         {"`select`": select, "`ignore`": ignore}, options.ranges, options.precision or "", options.keep
@@ -71,11 +75,8 @@ def parity(a: FilePath, b: FilePath | None = None, **options: Any) -> dict[str, 
     The options are the command's flags: `transform`, `engine`, `against`, `tolerance`, `cos_min`, `max_abs`,
     `max_rel`, `keep`, `inputs` (a .npz file, or arrays by name), `ranges`, `dims` and `seed`.
     """
-    from nanlint_server.jobs.parity.job import parity_files
-    from nanlint_server.reports.parity_json import parity_json
-
     second = None if b is None else Path(_path(b))
-    return parity_json(parity_files(Path(_path(a)), second, read_options(options, PARITY_OPTIONS)))
+    return _run(_parity, Path(_path(a)), second, options=read_options(options, PARITY_OPTIONS))
 
 
 def probe(path: FilePath, **options: Any) -> dict[str, Any]:
@@ -84,13 +85,54 @@ def probe(path: FilePath, **options: Any) -> dict[str, Any]:
     The options are the command's flags: `inputs` (a .npz file, or arrays by name), `witness`, `budget`,
     `ranges`, `precision`, `keep`, `dims` and `seed`.
     """
+    return _run(_probe, Path(_path(path)), options=read_options(options, PROBE_OPTIONS))
+
+
+def _run(job: Callable[..., dict[str, Any]], *paths: Path | None, options: JobOptions) -> dict[str, Any]:
+    """In a worker, so that the caller outlives a crash in onnxruntime."""
+    from nanlint_server.engines.spare_worker import in_worker
+
+    try:
+        options = replace(options, inputs=_plain(options.inputs))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise NanlintError(f"an input is not an array: {error}") from None
+    return in_worker(job, *paths, options)
+
+
+def _parity(a: Path, b: Path | None, options: JobOptions) -> dict[str, Any]:
+    from nanlint_server.jobs.parity.job import parity_files
+    from nanlint_server.reports.parity_json import parity_json
+
+    return parity_json(parity_files(a, b, options))
+
+
+def _probe(path: Path, options: JobOptions) -> dict[str, Any]:
     from nanlint_server.jobs.probe.job import probe_file
     from nanlint_server.reports.probe_json import probe_json
 
-    return probe_json(probe_file(Path(_path(path)), read_options(options, PROBE_OPTIONS)))
+    return probe_json(probe_file(path, options))
 
 
-def _sources(paths: Iterable[FilePath | Iterable[FilePath]], text: str | None) -> Iterator[SourceFile]:
+def _plain(given: Any) -> Any:
+    """Inputs in types that a worker can be sent: not an open .npz, and no class of the caller's own."""
+    if given is None or type(given) in (bool, int, float, str, bytes) or isinstance(given, Path):
+        return given
+    if isinstance(given, Mapping):
+        return {name: _plain(value) for name, value in given.items()}
+    if isinstance(given, list | tuple | Iterator):
+        return (tuple if isinstance(given, tuple) else list)(map(_plain, given))
+    import numpy as np
+
+    array = np.asarray(given)
+    if array.dtype == object and not all(type(item) in (str, bytes, np.ndarray) for item in array.flat):
+        return array.astype(str)
+    return given if isinstance(given, np.generic) else array
+
+
+def _sources(paths: Iterable[FilePath | Iterable[FilePath]], text: str | None) -> "Iterator[SourceFile]":
+    from nanlint_server.formats.files import read_source, read_stream
+    from nanlint_server.lint.folders import find_graphs
+
     names = [_path(path) for each in paths for path in _listed(each)]
     if not names and text is None:
         raise NanlintError("`check` needs a path, or `text=`")

@@ -6,8 +6,8 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -24,17 +24,28 @@ COMMANDS = {
     "explain": "describe a rule, or list them all",
 }
 
+# These may call onnxruntime, whose crash would otherwise be nanlint's.
+_RUN_GRAPHS = ("parity", "probe")
+
 _STATUSES = "exit status: 0 clean, 1 findings or failed parity, 2 the job could not be done"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    _prepare_streams()
+    words = list(sys.argv[1:] if argv is None else argv)
+    # A child could not use streams that were redirected inside this process.
+    is_redirected = (sys.stdin, sys.stdout, sys.stderr) != (sys.__stdin__, sys.__stdout__, sys.__stderr__)
+    needs_worker = bool(words) and words[0] in _RUN_GRAPHS and not is_redirected
     if argv is None:
         # Python's last collection would free a large analysis piece by piece, just before the system does.
         atexit.register(gc.freeze)
+    return _status(_in_worker if needs_worker else _dispatch, words)
+
+
+def _status(run: Callable[[list[str]], int], argv: list[str]) -> int:
+    _prepare_streams()
     try:
         try:
-            return _dispatch(list(sys.argv[1:] if argv is None else argv))
+            return run(argv)
         finally:
             sys.stdout.flush()
     except SystemExit as leaving:  # --help and --version
@@ -46,6 +57,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         return BROKEN_PIPE
     except Exception as error:
         return _fail(describe(error))
+
+
+def _in_worker(argv: list[str]) -> int:
+    """The worker shares this process's streams, and reports all but its own death."""
+    from nanlint_server.engines.worker import Worker, WorkerDied
+
+    sys.stdout.flush()
+    try:
+        worker = Worker(foreground=True)
+    except OSError:  # a sandbox that allows no more processes
+        return _dispatch(argv)
+    with closing(worker):
+        try:
+            return worker.run(_status, _dispatch, argv)
+        except WorkerDied:
+            from nanlint_server.cli.progress import erase_bar
+
+            erase_bar()
+            raise
 
 
 def _dispatch(argv: list[str]) -> int:

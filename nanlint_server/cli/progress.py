@@ -8,6 +8,11 @@ from types import TracebackType
 from nanlint_server.reports.terminal import is_live, printable, width_of
 
 
+def erase_bar() -> None:
+    if is_live(sys.stderr):
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 class ProgressBar:
     """`with ProgressBar() as progress: progress(done, total, label)`.
 
@@ -42,4 +47,4 @@ class ProgressBar:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if self._drawn:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            erase_bar()

@@ -13,6 +13,7 @@ import numpy as np
 
 from nanlint_server.engines import sessions
 from nanlint_server.engines.base import converted, is_float
+from nanlint_server.engines.worker_main import in_onnxruntime
 from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Operation, Value
@@ -47,7 +48,8 @@ def _run(node: Node, opsets: Mapping[str, int], operands: Sequence[Any]) -> list
         raise NoKernel("it can only be given tensors")
     types = tuple((name, dtypes.from_numpy(x.dtype), x.shape) for name, x in fed.items())
     try:
-        found = iter(sessions.run(_session(node.operation, tuple(opsets.items()), types), fed))
+        with in_onnxruntime(f"in `{node.spelling}` (`{node.value}`), which the NumPy engines hand to it"):
+            found = iter(sessions.run(_session(node.operation, tuple(opsets.items()), types), fed))
     except sessions.ERRORS as error:
         kind = NoKernel if sessions.lacks_op(error) else KernelError
         raise kind(f"onnxruntime says: {sessions.cause_of(error)}") from error

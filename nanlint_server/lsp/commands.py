@@ -1,23 +1,24 @@
 """The server's side of parity and probe: arguments, the child process, progress and results."""
 
 import asyncio
-import json
 import os
-import pickle
-import sys
+import subprocess
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lsprotocol import types
 
+from nanlint_server.engines.worker import Worker
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.options import PARITY_OPTIONS, PROBE_OPTIONS, option_name, read_options
 from nanlint_server.jobs.progress import Progress
 from nanlint_server.lsp.document import Document, path_of
-from nanlint_server.lsp.job_process import PARITY, PROBE, Job, JobOutcome
+from nanlint_server.lsp.job_process import PARITY, PROBE, Job, JobOutcome, run_job
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.session import Session
 from nanlint_server.settings.values import is_unset, one_of
@@ -123,31 +124,24 @@ def _file(name: str, document: Document) -> Path:
 
 
 async def _in_child(job: Job, progress: Progress) -> JobOutcome:
-    # The child imports what the server does, and nothing from the folder that it happens to run in.
-    program = sys.executable, "-P", "-c", "from nanlint_server.lsp.job_process import main; main()"
     # OpenBLAS's threads spin against the editor's, which slows both.
-    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    pipe = asyncio.subprocess.PIPE
+    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
     try:
-        child = await asyncio.create_subprocess_exec(*program, stdin=pipe, stdout=pipe, env=environment)
+        worker = Worker(stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, env=environment)
     except OSError as error:
         raise NanlintError(f"cannot start a process for the job: {error.strerror}") from None
-    try:
-        assert child.stdin and child.stdout
-        child.stdin.write(pickle.dumps(job))
-        while (line := await child.stdout.readline()).endswith(b"]\n"):
-            progress(*json.loads(line))
-        data = await child.stdout.read()
+    loop = asyncio.get_running_loop()
+
+    def report(*state: Any) -> None:
+        loop.call_soon_threadsafe(progress, *state)
+
+    # A thread of its own, since jobs that wait in the loop's few would hold up the next.
+    with closing(worker), ThreadPoolExecutor(1) as thread:
+        running = loop.run_in_executor(thread, partial(worker.run, run_job, job, progress=report))
         try:
-            answer: JobOutcome | str = pickle.loads(data)
-        except (pickle.UnpicklingError, EOFError):
-            status = await child.wait()
-            cause = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
-            answer = f"the process that ran the graph {cause}"
-    finally:
-        with suppress(ProcessLookupError):
-            child.kill()
-        await child.wait()
-    if isinstance(answer, str):
-        raise NanlintError(answer)
-    return answer
+            return await asyncio.shield(running)
+        finally:
+            worker.kill()
+            # After a cancel too, so that no report follows the end of the progress.
+            with suppress(NanlintError):
+                await running

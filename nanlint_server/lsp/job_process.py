@@ -1,19 +1,11 @@
-"""Parity and probe, as a child process runs them. A crash or a cancel then costs the server nothing.
+"""Parity and probe, as the server's worker runs them. A crash or a cancel then costs the server nothing."""
 
-The child reads one pickled `Job`. It writes lines of JSON for progress, then an empty line and a pickled
-`JobOutcome`, or the message of a job that cannot be done.
-"""
-
-import json
 import logging
 import os
-import pickle
 import sys
-import threading
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import EXTENSIONS
@@ -23,13 +15,10 @@ from nanlint_server.ir.source import Span, TextEdit, apply_edits
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.progress import Progress
 from nanlint_server.lint.report import Report
-from nanlint_server.lsp.framing import take_stdout
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.settings.model import Settings
 
 PARITY, PROBE = "nanlint.parity", "nanlint.probe"
-
-_PROGRESS_SECONDS = 0.1
 
 
 class Job(NamedTuple):
@@ -84,41 +73,16 @@ def _fixes_as_edits(report: Report, finding: Finding) -> Iterator[Fix]:
             yield Fix(fix.title, fix.safety, None, TextEdit(span, new))
 
 
-def _exit_with_parent() -> None:
-    """Exits when standard input closes, which it does when the server ends or is killed."""
-    while os.read(0, 1):
-        pass
-    os._exit(1)
-
-
-def _reporter(out: BinaryIO) -> Progress:
-    last = 0.0
-
-    def report(done: int, total: int, label: str) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _PROGRESS_SECONDS:
-            last = time.monotonic()
-            out.write(json.dumps([done, total, label[:200]]).encode() + b"\n")
-            out.flush()
-
-    return report
-
-
-def main() -> None:
+def run_job(job: Job, progress: Progress) -> JobOutcome:
     logging.basicConfig(format="nanlint: %(message)s")
     if sys.platform != "win32":
         os.nice(5)  # typing comes first
-    with os.fdopen(take_stdout(), "wb") as out:
-        job: Job = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
-        syntax = next(each for each in EXTENSIONS.values() if each.name == job.syntax)
-        answer: JobOutcome | str
-        try:
-            answer = (_parity if job.command == PARITY else _probe)(job, syntax, _reporter(out))
-        except NanlintError as error:
-            answer = str(error)
-        except MemoryError:
-            answer = "out of memory"
-        except Exception as error:
-            answer = internal_error(job.command, error)
-        out.write(b"\n" + pickle.dumps(answer))
+    syntax = next(each for each in EXTENSIONS.values() if each.name == job.syntax)
+    try:
+        return (_parity if job.command == PARITY else _probe)(job, syntax, progress)
+    except NanlintError:
+        raise
+    except MemoryError:
+        raise NanlintError("out of memory") from None
+    except Exception as error:
+        raise NanlintError(internal_error(job.command, error)) from None
