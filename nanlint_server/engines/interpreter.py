@@ -25,11 +25,12 @@ from nanlint_server.engines.base import (
     site_of,
     stored_elements,
 )
+from nanlint_server.engines.noise import for_round
 from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound, without
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attributes, Function, Graph, Model, Node
+from nanlint_server.ir.graph import Attributes, Function, Graph, Model, Node, Site
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.entry import Control, Role
 from nanlint_server.ops.kernels import (
@@ -220,20 +221,19 @@ class _ModelRun:
             operands = [self.read(frame, values, name) if name else None for name in node.inputs]
             try:
                 function = self.functions.called_by(node)
+                seeded = for_round(node, frame) if frame.path else node
                 read = self.engine.as_read(node, operands, kept) if self.engine.kept else operands
                 if function:
                     results = yield from self.call(frame, index, node, function, operands)
                 elif node.attributes.graphs and (control := entry_of(node, frame.opsets).control):
                     results = yield from self.control(frame, index, node, control, read, values, arguments)
                 elif kept.defined and kept.holds(node):
-                    results = computed(node, frame.opsets, read)
+                    results = computed(seeded, frame.opsets, read)
                 else:
-                    results = self.engine.compute(node, frame.opsets, read)
+                    results = self.engine.compute(seeded, frame.opsets, read)
                 self.hold(node, results, held)
             except KernelError as error:
-                kind = Unsupported if isinstance(error, NoKernel) else RunError
-                message = f"`{self.engine.name}` cannot run `{node.spelling}` (`{node.value}`): {error}"
-                raise kind(message, site_of(frame, index)) from error
+                raise cannot_run(self.engine.name, node, site_of(frame, index), error) from error
             if shown:
                 yield Step(frame, index, node, operands, results)
             values.update(zip(node.outputs, results, strict=True))
@@ -283,7 +283,7 @@ class _ModelRun:
             value.name: operands[slot] if slot < len(operands) and node.inputs[slot] else _LEFT_OUT
             for slot, value in enumerate(body.inputs)
         }
-        return _fitted((yield from self.inner(inner, values, arguments_of(node, function))), node)
+        return fitted((yield from self.inner(inner, values, arguments_of(node, function))), node)
 
     def control(
         self,
@@ -312,10 +312,15 @@ class _ModelRun:
             results = yield from control.run(KernelCall(node.operation, frame.opsets), enter, operands)
         except BAD_OPERANDS as error:
             raise KernelError.of(error) from error
-        return _fitted(returned(results), node)
+        return fitted(returned(results), node)
 
 
-def _fitted(results: list[Any], node: Node) -> list[Any]:
+def cannot_run(engine: str, node: Node, site: Site, error: KernelError) -> RunError:
+    kind = Unsupported if isinstance(error, NoKernel) else RunError
+    return kind(f"`{engine}` cannot run `{node.spelling}` (`{node.value}`): {error}", site)
+
+
+def fitted(results: list[Any], node: Node) -> list[Any]:
     if len(results) < len(node.outputs):
         raise KernelError(f"it gives {len(results)} results, not {len(node.outputs)}")
     return results[: len(node.outputs)]

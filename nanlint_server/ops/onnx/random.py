@@ -10,15 +10,17 @@ from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Node
 from nanlint_server.ops.common.bounds import zero_to_one
 from nanlint_server.ops.common.flows import may_pass, per_taint, stops_here
 from nanlint_server.ops.common.shapes import set_dtype, sizes_of
 from nanlint_server.ops.common.zeros import keeps_zeros
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.kernels import KernelCall, NotCovered, reserve, seed_of
+from nanlint_server.ops.kernels import KernelCall, KernelError, reserve, seed_of
 from nanlint_server.ops.onnx.creation import result_type
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
+from nanlint_server.ops.resolved import entry_of
 
 
 def _stated_shape(op: OpContext) -> PartialShape:
@@ -109,10 +111,21 @@ def _is_at_rest(op: OpContext) -> bool:
     return op.version >= 7 and (op[2] is ABSENT or op[2].bounds.high == 0)
 
 
+def training_switch(node: Node) -> str:
+    """The operand that decides whether the node draws, or nothing if it has none."""
+    return node.inputs[2] if len(node.inputs) > 2 and entry_of(node).random_in_training else ""
+
+
 def _dropout(call: KernelCall, x: Array, ratio: Array | None = None, training: Array | None = None) -> Any:
-    if training is not None and training.item() and (ratio is None or ratio.item()):
-        raise NotCovered
-    return x, np.ones(x.shape, bool if call.version >= 10 else x.dtype)
+    share = 0.5 if ratio is None else float(ratio.item())
+    if training is None or not training.item() or not share:
+        return x, np.ones(x.shape, bool if call.version >= 10 else x.dtype)
+    if not 0 < share < 1:
+        raise KernelError(f"its ratio is {share:g}, and must be at least 0 and below 1")
+    # ONNX's node tests expect the draws of this generator from the stated seed.
+    seed = seed_of(call.label) if call.get("seed") is None else call.get("seed")
+    kept = np.random.RandomState(seed % 2**32).random_sample(reserve(x.shape, 8)) >= share
+    return (x.astype(np.float64) * kept / (1 - share)).astype(x.dtype), kept
 
 
 define(
