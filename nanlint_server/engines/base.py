@@ -27,6 +27,26 @@ class Unsupported(RunError):
     """The engine lacks an op, so no other input would help."""
 
 
+class LabelledValues(np.ndarray[Any, Any]):
+    """A map from classes to scores, as the tensor of its values. `labels` are its keys, in rising order.
+
+    As a tensor it is rounded, searched for NaN and measured like any other. A cosine of lone scores would
+    tell nothing.
+    """
+
+    labels: tuple[int | str, ...]
+
+    @classmethod
+    def of(cls, scores: Mapping[Any, float]) -> "LabelledValues":
+        labels = tuple(sorted(scores))
+        values = np.array([scores[label] for label in labels], np.float32).view(cls)
+        values.labels = labels
+        return values
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.labels = getattr(source, "labels", ())
+
+
 class Frame(NamedTuple):
     """One run of one graph.
 
@@ -74,6 +94,7 @@ def site_of(frame: Frame, index: int) -> Site:
 class Engine(ABC):
     name: str
     fuses = False  # it has no trace, since exposing an op would turn its fusion off
+    compiles = False  # its whole run may differ from its trace, so only `run` tells what a user would get
 
     @abstractmethod
     def trace(
@@ -88,6 +109,10 @@ class Engine(ABC):
     def run(self, model: Model, feeds: Feeds) -> list[Any]:
         """The outputs, in order. Nodes that none of them needs are not run."""
         return finish(self.trace(model, feeds, only=output_names(model.graph)))
+
+    def notes(self) -> list[str]:
+        """What a report should say of the last `run`, as sentences without a full stop."""
+        return []
 
 
 def finish(trace: Trace) -> list[Any]:

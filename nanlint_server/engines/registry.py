@@ -5,10 +5,18 @@ from nanlint_server.engines.interpreter import ModuloEngine, NumpyEngine
 from nanlint_server.settings.values import one_of
 
 ENGINES = ("numpy", "modulo", "onnxruntime", "onnxruntime-fused")
+# With the form that names an execution provider, for help texts and messages.
+ENGINE_FORMS = (*ENGINES, "onnxruntime:PROVIDER")
 
 
 def get_engine(name: str) -> Engine:
-    if one_of(name, ENGINES, "engine") == "numpy":
+    """Raises NanlintError for an unknown name, and for a provider that is missing or does not load."""
+    family, colon, provider = name.partition(":")
+    if colon and family == "onnxruntime":
+        from nanlint_server.engines.runtime import ProviderEngine
+
+        return ProviderEngine(provider)
+    if one_of(name, ENGINE_FORMS, "engine") == "numpy":
         return NumpyEngine()
     if name == "modulo":
         return ModuloEngine()

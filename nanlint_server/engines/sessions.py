@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -11,10 +12,12 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from nanlint_server import limits
+from nanlint_server.engines.base import LabelledValues
 from nanlint_server.formats.raw import byte_count, from_raw, to_raw
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 
+CPU = "CPUExecutionProvider"
 # What onnxruntime raises. Its own classes share no base.
 ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
@@ -29,13 +32,27 @@ _PREAMBLE = re.compile(r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ :
 _SOURCE_PLACE = re.compile(r"\S+\.(?:cc|h):\d+ (?:[^(]*::.*?\)(?: const)?(?: \[with .*?\])? (?=\w)|\w+ )")
 
 
-def start(model: bytes, fuses: bool = False, weights: Mapping[str, Any] = {}, threads: int = 0) -> Any:
-    """`weights` come from `to_runtime`, and must outlive the session."""
+def start(
+    model: bytes, fuses: bool = False, weights: Mapping[str, Any] = {}, threads: int = 0, provider: str = CPU
+) -> Any:
+    """`weights` come from `to_runtime`, and must outlive the session. The CPU runs what `provider` leaves."""
     options = _options(fuses)
     options.intra_op_num_threads = threads
     if weights:
         options.add_external_initializers(list(weights), list(weights.values()))
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+    if provider == CPU:
+        return onnxruntime.InferenceSession(model, options, [CPU], enable_fallback=0)
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = onnxruntime.InferenceSession(model, options, [provider, CPU], enable_fallback=0)
+    if provider not in session.get_providers():
+        raise RuntimeError("onnxruntime fell back to the CPU")
+    return session
+
+
+def nodes_by_provider(session: Any) -> Counter[str]:
+    """How many nodes each provider was given, in a session that was started for another than the CPU."""
+    parts = session.get_provider_graph_assignment_info()
+    return Counter(part.ep_name for part in parts for _ in part.get_nodes())
 
 
 def lacks_op(error: Exception) -> bool:
@@ -66,6 +83,8 @@ def _options(fuses: bool) -> Any:
     levels = onnxruntime.GraphOptimizationLevel
     options.graph_optimization_level = levels.ORT_ENABLE_ALL if fuses else levels.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    # The file's order. In its own, it dequantises every weight before it uses the first.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.add_session_config_entry("session.use_env_allocators", "1")
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -78,13 +97,18 @@ def _is_extended(dtype: int) -> bool:
 
 
 def to_runtime(array: Array) -> Any:
+    """A value over NumPy's memory. onnxruntime refuses a weight in memory of its own."""
     dtype = dtypes.from_numpy(array.dtype)
     if not _is_extended(dtype):
         return onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"))
-    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), dtype)
-    raw = to_raw(array)
-    ctypes.memmove(value.data_ptr(), raw.ctypes.data, raw.size)
-    return value
+    if dtypes.BITS[dtype] >= 8:
+        codes = np.asarray(array, order="C").view(f"u{array.itemsize}")
+    else:
+        # It takes the shape from the array, and reads packed elements from its start. The rest of the
+        # array is never touched, and so takes no memory.
+        codes, raw = np.empty(array.shape, np.uint8), to_raw(array)
+        codes.reshape(-1)[: raw.size] = raw
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(codes, dtype)
 
 
 def _from_runtime(value: Any) -> Array:
@@ -95,16 +119,33 @@ def _from_runtime(value: Any) -> Array:
     return np.array(value.numpy())
 
 
-def run(session: Any, fed: Mapping[str, Any]) -> list[Any]:
+def _has_only_numbers(session: Any) -> bool:
+    """Whether onnxruntime can take and give every value as bytes."""
     types = [value.type for value in (*session.get_inputs(), *session.get_outputs())]
-    if all(name.startswith("tensor(") and name != "tensor(string)" for name in types):
+    return all(name.startswith("tensor(") and name != "tensor(string)" for name in types)
+
+
+def unreadable_outputs(session: Any) -> dict[str, int]:
+    """The outputs that `run` cannot give, with their types: those that NumPy lacks, beside a sequence."""
+    if _has_only_numbers(session):
+        return {}
+    names = {value.name: value.type.removeprefix("tensor(")[:-1] for value in session.get_outputs()}
+    found = {name: dtypes.BY_NAME.get(type, dtypes.UNDEFINED) for name, type in names.items()}
+    return {name: dtype for name, dtype in found.items() if _is_extended(dtype)}
+
+
+def run(session: Any, fed: Mapping[str, Any]) -> list[Any]:
+    if _has_only_numbers(session):
         found = session.run_with_ort_values(None, {name: to_runtime(x) for name, x in fed.items()})
         return [_from_runtime(value) for value in found]
-    return [_without_keys(result) for result in session.run(None, fed)]
+    given = {
+        name: to_runtime(x) if isinstance(x, np.ndarray) and _is_extended(dtypes.from_numpy(x.dtype)) else x
+        for name, x in fed.items()
+    }
+    return [_with_maps_as_tensors(result) for result in session.run(None, given)]
 
 
-def _without_keys(result: Any) -> Any:
-    """ZipMap's keys are fixed by the graph, so each of its maps is compared as the tensor of its values."""
+def _with_maps_as_tensors(result: Any) -> Any:
     if not isinstance(result, list):
         return result
-    return [np.array(list(item.values()), np.float32) if isinstance(item, dict) else item for item in result]
+    return [LabelledValues.of(item) if isinstance(item, dict) else item for item in result]
