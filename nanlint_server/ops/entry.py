@@ -50,6 +50,8 @@ class Role(Flag):
     INDEX = auto()  # it picks rows, as many as `Entry.table_rows` says
     QUANTIZED = auto()  # integers that stand for floats, or their zero point
     QUANTIZER_SCALE = auto()
+    KEY_MASK = auto()  # it says which tokens are padding
+    POSITION = auto()  # each token's place in its sequence
 
     TERM = ADDED | SUBTRACTED
 
@@ -100,6 +102,17 @@ class ActsOn(NamedTuple):
     inf_too: bool = False
 
 
+class KeyCache(NamedTuple):
+    """How an attention op appends new tokens to a cache. A size is None where it is not known."""
+
+    past: Dim | None
+    new: Dim | None
+    totals: Sequence[Dim | None] = ()  # the sizes that are the sum of those two
+    equal: Sequence[tuple[Dim | None, Dim | None]] = ()  # other sizes that must agree
+    single: Sequence[Dim | None] = ()  # with a past, one of these must be 1
+    counts: Mapping[int, int] = {}  # the operands that hold the sum, by slot, and what they add to it
+
+
 class Walked(NamedTuple):
     """What the analysis found in a subgraph."""
 
@@ -135,6 +148,7 @@ class Control(NamedTuple):
     run: Callable[[KernelCall, RunBody, list[Any]], Running]
     first_passed: int | None = None  # from this operand on, each is the input of `body` at its own index
     first_returned: int = 0  # the output of `body` that becomes the first result
+    branches: bool = False  # its first operand picks the subgraph that runs
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -219,6 +233,7 @@ class Entry:
     # How many elements of a weight, given by its slot and shape, are summed into one result.
     fan_in: Callable[[ResolvedOp, int, tuple[int, ...], bool], int] | None = None
     table_rows: Callable[[ResolvedOp, list[Any], int], int] | None = None  # for an index, by its slot
+    cache: Callable[[OpContext], KeyCache | None] | None = None
 
     def role(self, slot: int) -> Role:
         return self.roles.get(slot, self.roles.get(EVERY, Role.NONE))

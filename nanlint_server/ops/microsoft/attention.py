@@ -10,7 +10,7 @@ from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.entry import ActsOn, Quantization, Role, Scaled
+from nanlint_server.ops.entry import ActsOn, KeyCache, Quantization, Role, Scaled
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
     has_bounds,
@@ -33,6 +33,7 @@ from nanlint_server.ops.microsoft.attention_form import (
     given_slot,
     key_mask_layouts,
     laid_out,
+    mask_lengths,
     past_sources,
     plus,
     shapes_of,
@@ -174,6 +175,14 @@ def _quantized_bounds(op: OpContext) -> list[Bounds | None] | None:
     return _attended(op, form, symmetric(op, size), _QUANTIZED.past)
 
 
+def _cache(op: OpContext, slots: _Slots = _PLAIN) -> KeyCache | None:
+    if not op.has_operand(slots.past) or op.get("past_present_share_buffer"):
+        return None
+    form = _form(op, slots)
+    head = (size_along(op, slots.past, 4), form.head_size)
+    return KeyCache(size_along(op, slots.past, 3), form.new_keys, mask_lengths(op, slots.mask), [head])
+
+
 define(
     "Attention",
     domain=MICROSOFT,
@@ -182,7 +191,8 @@ define(
     flow=attention_flow(_form),
     acts_on={"scale": ActsOn(_INPUT, inf_too=True)},
     clean=without_mask(_PLAIN.score_bias),
-    roles={_WEIGHTS: Role.WEIGHT},
+    roles={_WEIGHTS: Role.WEIGHT, _PLAIN.mask: Role.KEY_MASK},
+    cache=_cache,
     hazards=[MaskedRow(_PLAIN.score_bias, when=lambda op: op.has_operand(_PLAIN.score_bias)), Overflow()],
     fan_in=lambda op, slot, shape, turned: product_fan_in(op, slot, shape, turned) if slot == _WEIGHTS else 0,
     examples=[
@@ -206,7 +216,9 @@ define(
     notices=quantizer_suspects,
     acts_on={"scale": ActsOn(_INPUT_SCALE, inf_too=True)},
     roles=dict.fromkeys((_INPUT, _WEIGHTS, _INPUT_ZERO, _WEIGHT_ZERO), Role.QUANTIZED)
-    | dict.fromkeys((_INPUT_SCALE, _WEIGHT_SCALE), Role.QUANTIZER_SCALE),
+    | dict.fromkeys((_INPUT_SCALE, _WEIGHT_SCALE), Role.QUANTIZER_SCALE)
+    | {_QUANTIZED.mask: Role.KEY_MASK},
+    cache=lambda op: _cache(op, _QUANTIZED),
     hazards=[Overflow()],
     examples=[
         "QAttention<num_heads = 2>(uint8[2,3,4], int8[4,12], [12], [], [])",

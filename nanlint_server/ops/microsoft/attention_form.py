@@ -150,3 +150,8 @@ def check_score_bias(op: OpContext, slot: int, batch: Size, heads: int, sequence
         # A size that is not a number may be 1.
         leading = (batch if differ(first, 1) else None, heads if differ(second, 1) else None)
         check_layouts(op, slot, {"batch or 1, heads or 1, sequence, all keys": (*leading, sequence, keys)})
+
+
+def mask_lengths(op: OpContext, *slots: int) -> list[Size]:
+    """How many keys each of these masks covers. One of rank 1 holds lengths, and does not show that."""
+    return [shape[-1] for slot in slots if (shape := op[slot].shape) and len(shape) > 1]

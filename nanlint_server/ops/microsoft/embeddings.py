@@ -142,6 +142,8 @@ _EMBEDDING = define(
         **dict.fromkeys(_TABLE_OF, Role.INDEX),
         **dict.fromkeys(_TABLE_OF.values(), Role.TABLE),
         _GAIN: Role.GAIN,
+        _MASK: Role.KEY_MASK,
+        _POSITION_IDS: Role.INDEX | Role.POSITION,
     },
     hazards=[Epsilon(centred=True), Growth(_WORDS)],
     table_rows=_table_rows,
@@ -164,6 +166,7 @@ define(
         **dict.fromkeys((_WORD_IDS, _SEGMENT_IDS), Role.INDEX),
         **dict.fromkeys((*_SCALE_OF, *_ZERO_POINT_OF.values()), Role.QUANTIZED),
         **dict.fromkeys(_SCALE_OF.values(), Role.QUANTIZER_SCALE),
+        _MASK: Role.KEY_MASK,
     },
     hazards=[Epsilon(centred=True), Growth(_SCALE_OF[_WORDS])],
     examples=[

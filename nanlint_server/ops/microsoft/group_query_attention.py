@@ -9,8 +9,9 @@ from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.ir import dims
 from nanlint_server.ops.common.checks import known_elements, outside, positive
 from nanlint_server.ops.common.scales import check_scales
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.entry import ActsOn, Role
+from nanlint_server.ops.entry import ActsOn, KeyCache, Role
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
     has_bounds,
@@ -224,6 +225,21 @@ def _positions(op: ResolvedOp, operands: list[Any], slot: int) -> int:
     return int(len(operands[_COS]) - operands[_QUERY].shape[1] + 1) if op.has_operand(_COS) else 1
 
 
+def _cache(op: OpContext) -> KeyCache:
+    batch, new = size_along(op, _QUERY, 0), size_along(op, _QUERY, 1)
+    slots = (_PAST_KEY, _PAST_VALUE)
+    wanted = (batch, op.get("kv_num_heads"), size_along(op, _PAST_KEY, 2), _form(op).head_size)
+    return KeyCache(
+        wanted[2] if op.has_operand(_PAST_KEY) else 0,
+        new,
+        totals=op.items(_TOTAL) or (),
+        equal=[(size_along(op, slot, axis), size) for slot in slots for axis, size in enumerate(wanted)],
+        # onnxruntime continues a batch by one token only.
+        single=(batch, new),
+        counts={_LENGTHS: -1, _TOTAL: 0},
+    )
+
+
 _GROUPED = "y, keys, values = GroupQueryAttention<num_heads = 2, kv_num_heads = 1{}>({})".format
 _PROMPT = "[1,3,32], [1,3,16], [1,3,16], , , int32[1] {2}, int32[] {3}"
 
@@ -235,8 +251,9 @@ define(
     flow=attention_flow(_form),
     acts_on={"scale": ActsOn(_QUERY)},
     clean=without_mask(_SCORE_BIAS),
-    roles={_POSITIONS: Role.INDEX},
+    roles={_POSITIONS: Role.INDEX | Role.POSITION},
     table_rows=_positions,
+    cache=_cache,
     hazards=[MaskedRow(_SCORE_BIAS, when=lambda op: op.has_operand(_SCORE_BIAS)), Overflow()],
     examples=[
         _GROUPED("", _PROMPT),

@@ -6,8 +6,9 @@ from nanlint_server.facts.bounds import Bounds, add, fitted, hull
 from nanlint_server.facts.shapes import differ
 from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.checks import positive
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.entry import ActsOn
+from nanlint_server.ops.entry import ActsOn, KeyCache, Role
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import has_bounds, mix_of_values, with_past, without_mask
 from nanlint_server.ops.microsoft.attention_flow import attention_flow
@@ -22,6 +23,7 @@ from nanlint_server.ops.microsoft.attention_form import (
     given_slot,
     key_mask_layouts,
     laid_out,
+    mask_lengths,
     past_sources,
     plus,
     shapes_of,
@@ -150,6 +152,15 @@ def _bounds(op: OpContext) -> list[Bounds | None] | None:
     return [mix_of_values(op, form, query, key, value), key, value]
 
 
+def _cache(op: OpContext) -> KeyCache | None:
+    if not op.has_operand(_PAST_KEY) or _shares_buffer(op):
+        return None
+    form, past = _form(op), size_along(op, _PAST_KEY, 2)
+    heads = [(size_along(op, slot, 3), form.head_size) for slot in (_PAST_KEY, _PAST_VALUE)]
+    equal = [*heads, (size_along(op, _PAST_VALUE, 2), past)]
+    return KeyCache(past, form.new_keys, mask_lengths(op, _MASK, _SCORE_BIAS), equal)
+
+
 define(
     "MultiHeadAttention",
     domain=MICROSOFT,
@@ -158,6 +169,8 @@ define(
     flow=attention_flow(_form),
     acts_on={"scale": ActsOn(_QUERY, inf_too=True)},
     clean=without_mask(_SCORE_BIAS),
+    roles={_MASK: Role.KEY_MASK},
+    cache=_cache,
     hazards=[MaskedRow(_SCORE_BIAS, when=lambda op: op.has_operand(_SCORE_BIAS)), Overflow()],
     examples=[
         "MultiHeadAttention<num_heads = 2>(x, [2,5,4], [2,5,6])",

@@ -117,7 +117,7 @@ define(
     shape=_shape,
     bounds=_bounds,
     flow=per_taint(_flow),
-    roles={_POSITIONS: Role.INDEX},
+    roles={_POSITIONS: Role.INDEX | Role.POSITION},
     table_rows=_positions,
     hazards=[Overflow()],
     examples=[

@@ -5,6 +5,7 @@ from nanlint_server.facts.classes import NAN, NEG_INF, NON_FINITE, POS_INF
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.onnx.attention_shapes import (
     KEY,
@@ -13,6 +14,7 @@ from nanlint_server.ops.onnx.attention_shapes import (
     PAST_KEY,
     PAST_VALUE,
     VALUE,
+    attention_cache,
     attention_shape,
     rotation_shape,
 )
@@ -57,6 +59,8 @@ def _results_flow(flow: Flow) -> Taint | None:
 define(
     "Attention",
     shape=attention_shape,
+    roles={MASK: Role.KEY_MASK},
+    cache=attention_cache,
     flow=per_taint(_results_flow, every_result=True),
     hazards=[MaskedRow(operand=MASK, when=lambda op: op[MASK].dtype in dtypes.FLOATS), Overflow()],
     expands_by_schema=True,
@@ -81,6 +85,7 @@ def _rotation_flow(flow: Flow) -> Taint | None:
 define(
     "RotaryEmbedding",
     shape=rotation_shape,
+    roles={3: Role.POSITION},
     flow=per_taint(_rotation_flow),
     examples=[
         "RotaryEmbedding([1,2,3,4], [5,2], [5,2], int64[1,3])",

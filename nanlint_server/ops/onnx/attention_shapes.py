@@ -5,6 +5,7 @@ from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ops.common.checks import check_divides, check_shape, check_up_to, positive
 from nanlint_server.ops.common.shapes import size_along
+from nanlint_server.ops.entry import KeyCache
 from nanlint_server.ops.op_context import OpContext
 
 QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS = range(7)
@@ -85,6 +86,16 @@ def attention_shape(op: OpContext) -> list[PartialShape]:
     if shape and len(shape) == 3:
         result = batch, length, None if heads is None or size is None else heads * size
     return [result, (*key[:2], total, key[3]), (*value[:2], total, size), scores]
+
+
+def attention_cache(op: OpContext) -> KeyCache | None:
+    if not op.given(PAST_KEY):
+        return None
+    key, value = _by_head(op, KEY, "kv_num_heads"), _by_head(op, VALUE, "kv_num_heads")
+    past = size_along(op, PAST_KEY, 2)
+    wanted = {PAST_KEY: (*key[:2], past, key[3]), PAST_VALUE: (*value[:2], past, value[3])}
+    equal = [(size_along(op, slot, axis), sizes[axis]) for slot, sizes in wanted.items() for axis in range(4)]
+    return KeyCache(past, key[2], (op[MASK].shape or ())[-1:], equal)
 
 
 def rotation_shape(op: OpContext) -> PartialShape:

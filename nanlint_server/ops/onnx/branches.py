@@ -66,4 +66,4 @@ def _run(call: KernelCall, run: RunBody, operands: list[Any]) -> Running:
     return run("then_branch" if operands[0].item() else "else_branch", [], 0)
 
 
-define("If", control=Control(_infer, _run))
+define("If", control=Control(_infer, _run, branches=True))
