@@ -18,6 +18,12 @@ def add_format(parser: ArgumentParser, job: str, help_text: str | None = None) -
     parser.add_argument("--format", choices=list(formats_of(job)), default="text", help=help_text)
 
 
+def add_inputs(parser: ArgumentParser, help_text: str) -> None:
+    parser.add_argument(
+        "--inputs", action="append", metavar="F.npz", help=f"{help_text}; a file or a folder (repeatable)"
+    )
+
+
 def add_range(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--range",

@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--cos-min", metavar="X", type=float, help="the least cosine that passes")
     add("--max-abs", metavar="X", type=float, help="the largest absolute error that passes")
     add("--max-rel", metavar="X", type=float, help="the largest relative error that passes")
-    add("--inputs", metavar="F.npz", help="the inputs, by name (default: made up from the seed)")
+    flags.add_inputs(parser, "the inputs by name, in place of made-up ones")
     flags.add_range(parser)
     flags.add_dim(parser)
     add("--seed", metavar="N", type=int, help="for made-up inputs and missing weights (default: 0)")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help="the graph (- is stdin)")
-    add("--inputs", metavar="F.npz", help="run on these inputs instead of searching")
+    flags.add_inputs(parser, "run on these inputs instead of searching")
     add("--witness", metavar="OUT.npz", help="write the input that shows the first finding")
     budget = f"search for up to this long (default: one pass, of {DEFAULT_SECONDS:g} s at most)"
     add("--budget", metavar="SECONDS", type=float, help=budget)

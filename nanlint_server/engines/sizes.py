@@ -1,9 +1,10 @@
 """Sizes for the dims that a graph leaves open."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 
+from nanlint_server.engines.size_equations import UNRELATED, Relations, completed, solve
 from nanlint_server.engines.specs import tensor_type
 from nanlint_server.ir.graph import Value
 
@@ -11,7 +12,6 @@ from nanlint_server.ir.graph import Value
 _LADDERS = ((5, 2), (16, 8), (32, 32), (224, 32))
 _GUESSES = 12
 _UNKNOWN_RANK = (None, None)
-_FORMULA = re.compile(r"\s*[\w.]+(?:\s*[-+*]\s*[\w.]+)+\s*")
 
 
 def dims_of(value: Value) -> tuple[int | str, ...]:
@@ -39,21 +39,40 @@ def open_dims(inputs: Sequence[Value]) -> dict[str, int]:
     return found
 
 
-def choices(inputs: Sequence[Value], pinned: Mapping[str, int]) -> Iterator[dict[str, int]]:
-    """Sizes to try, the best first: distinct and above 1, since equal sizes and ones hide faults."""
+def choices(
+    inputs: Sequence[Value], pinned: Mapping[str, int], relations: Relations = UNRELATED
+) -> Iterator[dict[str, int]]:
+    """Sizes to try, the best first: distinct and above 1, since equal sizes and ones hide faults.
+
+    Those that respect `relations` come before those that do not, as the relations may have been misread.
+    """
     axes = open_dims(inputs)
     fixed = {dim for value in inputs for dim in dims_of(value) if isinstance(dim, int)}
-    free = [name for name in axes if name not in pinned]
-    options = [_distinct(free, axes, {*fixed, *pinned.values()}, *ladder) for ladder in _LADDERS]
+    related = list(_solutions(axes, fixed, pinned, relations))
+    # Pinning some dims at the sizes that they would get anyway changes no other.
+    natural = [
+        each for each in islice(_solutions(axes, fixed, {}, relations), 1) if pinned.items() <= each.items()
+    ]
+    seen = []
+    for sizes in chain(natural, related, _solutions(axes, fixed, pinned, UNRELATED)):
+        if sizes not in seen:
+            seen.append(sizes)
+            yield sizes
+
+
+def _solutions(
+    axes: Mapping[str, int], fixed: set[int], pinned: Mapping[str, int], relations: Relations
+) -> Iterator[dict[str, int]]:
+    solved = solve(relations, list(axes), pinned)
+    free = [name for name in axes if name not in solved]
+    taken = {*fixed, *pinned.values()}
+    options = [_distinct(free, axes, relations.pasts, taken, *ladder) for ladder in _LADDERS]
     # Some graphs need two dims to be equal without saying so, or were exported for a batch of 1.
     for batch, size in ((2, 2), (2, 32), (1, 32), (1, 224), (1, 1)):
         options.append({name: size if axes[name] else batch for name in free})
     options += [dict.fromkeys(free, size) for size in sorted(fixed)]
-    seen = []
     for option in options:
-        sizes = _with_formulas({**option, **pinned}, free)
-        if sizes not in seen:
-            seen.append(sizes)
+        if (sizes := completed(solved, option)) is not None:
             yield {name: sizes[name] for name in axes}
 
 
@@ -65,11 +84,13 @@ def asked_for(cause: str, sizes: Mapping[str, int], pinned: Mapping[str, int]) -
 
 
 def _distinct(
-    free: list[str], axes: Mapping[str, int], taken: set[int], start: int, step: int
+    free: list[str], axes: Mapping[str, int], pasts: frozenset[str], taken: set[int], start: int, step: int
 ) -> dict[str, int]:
-    # Dims without names on the same axis of two inputs are most likely the same.
-    groups = {name: axes[name] if name.endswith(f"[{axes[name]}]") else name for name in free}
-    sizes: dict[int | str, int] = {}
+    # Dims without names on the same axis of two inputs are most likely the same, unless one is a cache's.
+    groups = {
+        name: (axes[name], name in pasts) if name.endswith(f"[{axes[name]}]") else name for name in free
+    }
+    sizes: dict[object, int] = {}
     for name, group in groups.items():
         if group not in sizes:
             size, by = (start, step) if axes[name] else (2, 1)
@@ -77,17 +98,3 @@ def _distinct(
                 size += by
             sizes[group] = size
     return {name: sizes[group] for name, group in groups.items()}
-
-
-def _with_formulas(sizes: dict[str, int], free: list[str]) -> dict[str, int]:
-    """Exporters name some dims by a formula of others, such as `past + seq`, or call that `total_seq`."""
-    for name in (name for name in free if name.startswith("total_")):
-        parts = name.removeprefix("total_"), name.replace("total_", "past_", 1)
-        if all(part in sizes for part in parts):
-            sizes[name] = sum(sizes[part] for part in parts)
-    for name in filter(_FORMULA.fullmatch, free):
-        terms = [term.split("*") for term in name.replace(" ", "").replace("-", "+-1*").split("+")]
-        if all(word in sizes or word.removeprefix("-").isdecimal() for term in terms for word in term):
-            total = sum(math.prod(sizes[word] if word in sizes else int(word) for word in t) for t in terms)
-            sizes[name] = max(total, 0)
-    return sizes

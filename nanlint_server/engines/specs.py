@@ -9,6 +9,7 @@ import numpy as np
 
 from nanlint_server.engines.base import converted
 from nanlint_server.engines.consumers import Consumer
+from nanlint_server.engines.masks import Padding, is_named_mask, padding_of, scattered
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
@@ -19,11 +20,13 @@ from nanlint_server.ops.kernels import KernelError, reserve
 
 # A float without a declared range. The whole type would overflow every sum, and say nothing of the graph.
 ASSUMED_REACH = 10.0
-_MASK = re.compile("mask", re.IGNORECASE)
 _LENGTH = re.compile("(?:^|[^a-z])(?:seq)?len(?:gth)?s?(?:$|[^a-z])", re.IGNORECASE)
+_POSITIONS = re.compile(
+    "pos(?:ition)?_?ids?$|(?:cache|input|start)_pos(?:ition)?s?$|^positions?$", re.IGNORECASE
+)
 _SEQUENCE_ITEMS = 2
 
-Basis = Literal["declared", "type", "index", "mask", "length", "assumed"]
+Basis = Literal["declared", "type", "index", "mask", "length", "position", "assumed"]
 
 
 class Spec(NamedTuple):
@@ -37,6 +40,8 @@ class Spec(NamedTuple):
     basis: Basis
     positive: bool = False  # typical values are above zero, though the bounds allow others
     is_sequence: bool = False
+    padding: Padding | None = None  # set for a mask
+    usual: Any = None  # what a caller gives, where that is known; it broadcasts to the shape
 
     @property
     def is_float(self) -> bool:
@@ -44,7 +49,7 @@ class Spec(NamedTuple):
 
     @property
     def is_mask(self) -> bool:
-        two_valued = not self.is_float or bool(_MASK.search(self.name))
+        two_valued = not self.is_float or is_named_mask(self.name)
         return two_valued and (self.low, self.high) == (0, 1)
 
     def fitted(self, values: Any) -> Array:
@@ -67,13 +72,13 @@ class Spec(NamedTuple):
         return [array] * _SEQUENCE_ITEMS if self.is_sequence else array
 
     def typical(self, generator: np.random.Generator) -> Array:
+        if self.usual is not None:
+            return self.fitted(self.usual)
+        if self.padding and self.basis != "index":
+            # A mask that is added to the scores keeps a token with 0, and hides it with its lowest value.
+            return self.fitted(np.where(self.padding.drawn(self.shape, generator), self.high, self.low))
         if self.is_mask:
-            mask = np.asarray(generator.random(self.shape) < 0.7)
-            if mask.ndim and mask.size:
-                # No row is empty, under a causal mask either, and the last one has padding.
-                mask.reshape(-1)[-1] = False
-                mask[..., 0] = True
-            return self.fitted(mask)
+            return self.fitted(scattered(self.shape, generator))
         if not self.is_float:
             return self.fitted(generator.uniform(self.low - 0.5, self.high + 0.5, self.shape))
         if (
@@ -120,14 +125,33 @@ def spec_of(
     # A lone number is mostly a setting: a temperature, a scale, a rate.
     positive = any(use.needs_positive for use in uses) or math.prod(shape) == 1 or _is_settings(shape, uses)
     spec = Spec(name, dtype, shape, 0, 1, "type", positive, outer is not None and outer.kind == "seq")
-    if dtype not in dtypes.FLOATS and dtype not in dtypes.INTEGERS:
+    if dtype not in dtypes.FLOATS and dtype not in dtypes.INTEGERS and dtype != dtypes.BOOL:
         return spec
+    return _bounded(spec, uses, ranges, room)
+
+
+def with_padding(spec: Spec, value: Value, uses: list[Consumer]) -> Spec:
+    is_added = is_named_mask(spec.name) and spec.low < spec.high == 0
+    return spec._replace(padding=padding_of(value, spec.shape, uses)) if spec.is_mask or is_added else spec
+
+
+def holds_positions(value: Value, uses: list[Consumer]) -> bool:
+    is_used_so = any(Role.POSITION in use.role for use in uses)
+    return tensor_type(value).dtype in dtypes.INTEGERS and (
+        is_used_so or bool(_POSITIONS.search(value.public_name))
+    )
+
+
+def _bounded(spec: Spec, uses: list[Consumer], ranges: Mapping[str, tuple[float, float]], room: int) -> Spec:
+    name, dtype, shape = spec.name, spec.dtype, spec.shape
     if name in ranges:
         return spec.within(*ranges[name], "declared")
-    if dtype in dtypes.INTEGERS and dtypes.BITS[dtype] <= 8 and not _MASK.search(name):
+    if dtype == dtypes.BOOL:
+        return spec
+    if is_named_mask(name):
+        return spec._replace(basis="mask")
+    if dtype in dtypes.INTEGERS and dtypes.BITS[dtype] <= 8:
         return spec.within(*dtypes.INTEGERS[dtype], "type")
-    if _MASK.search(name):
-        return spec._replace(basis="type" if dtype == dtypes.BOOL else "mask")
     if spec.is_float:
         return spec.within(-ASSUMED_REACH, ASSUMED_REACH, "assumed")
     if _LENGTH.search(name):
@@ -147,8 +171,8 @@ def _is_settings(shape: tuple[int, ...], uses: list[Consumer]) -> bool:
 
 
 def _inward(low: float, high: float, dtype: int) -> tuple[float, float] | None:
-    if dtype in dtypes.INTEGERS:
-        least, most = dtypes.INTEGERS[dtype]
+    if dtype not in dtypes.FLOATS:
+        least, most = dtypes.INTEGERS.get(dtype, (0, 1))
         # Values are drawn as float64, which holds every integer only this far.
         least, most = max(least, -(2**53)), min(most, 2**53)
         low, high = math.ceil(min(max(low, least), most + 1)), math.floor(max(min(high, most), least - 1))

@@ -53,8 +53,7 @@ class StandIns:
             data = real if real is not None else self.promise(name, tensor.dtype, tensor.shape, uses, graph)
             return Tensor(tensor.dtype, tensor.shape, data, name=tensor.name)
 
-        functions = tuple(replace(f, graph=_with_tensors(f.graph, tensor_for)) for f in model.functions)
-        return replace(model, graph=_with_tensors(model.graph, tensor_for), functions=functions)
+        return with_tensors(model, tensor_for)
 
     def promise(
         self,
@@ -134,6 +133,12 @@ def _others(
         return generator.integers(max(low, -127), min(high, 255), shape, np.int16, endpoint=True)
     # Stored integers are mostly indices, and 0 is valid in any table.
     return np.full(shape, any(use.needs_positive for use in uses), np.int8)
+
+
+def with_tensors(model: Model, tensor_for: Callable[[Tensor, str, Graph], Tensor]) -> Model:
+    """The model with each stored tensor replaced. `tensor_for` also gets its name and its graph."""
+    functions = tuple(replace(f, graph=_with_tensors(f.graph, tensor_for)) for f in model.functions)
+    return replace(model, graph=_with_tensors(model.graph, tensor_for), functions=functions)
 
 
 def _with_tensors(graph: Graph, tensor_for: Callable[[Tensor, str, Graph], Tensor]) -> Graph:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nanlint_server.engines.options import InputOptions
+from nanlint_server.engines.options import Given, InputOptions
 from nanlint_server.errors import NanlintError
 from nanlint_server.settings.values import as_float, bounds, one_of, patterns, precision_name
 
@@ -104,8 +104,17 @@ def _named(what: str, value: object, wanted: str) -> Mapping[str, Any]:
     return value
 
 
-def _inputs(what: str, value: object) -> Path | Mapping[str, Any]:
+def _given(what: str, value: object) -> Given:
     return _named(what, value, "arrays") if isinstance(value, Mapping) else _path(what, value)
+
+
+def _inputs(what: str, value: object) -> Given | tuple[Given, ...]:
+    if not isinstance(value, list | tuple):
+        return _given(what, value)
+    if not value:
+        raise _wrong(what, "a file, a folder, arrays by name, or a list of at least one of those", value)
+    given = tuple(_given(f"each of {what}" if len(value) > 1 else what, item) for item in value)
+    return given if len(given) > 1 else given[0]
 
 
 def _ranges(what: str, value: object) -> dict[str, tuple[float, float]]:

@@ -18,9 +18,10 @@ def write_probe_json(result: ProbeResult, stream: TextIO) -> None:
 
 def probe_json(result: ProbeResult) -> Json:
     document: Json = check_json([(result.file, result.report)])
-    for finding, witness in zip(document["findings"], result.witnesses, strict=True):
+    for finding, witness, labels in zip(document["findings"], result.witnesses, result.shown_by, strict=True):
         finding["witness"] = {
             "file": witness.file and str(witness.file),
+            "shown_by": labels,
             "inputs": {name: _values(fed) for name, fed in witness.inputs.items()},
             "stand_in_weights": bool(result.stand_ins),
         }

@@ -26,6 +26,7 @@ _BASES = {
     "index": "valid indices",
     "mask": "assumed to be a mask",
     "length": "assumed to be a length",
+    "position": "assumed to be positions",
     "assumed": "assumed",
 }
 

@@ -1,15 +1,12 @@
 """Gives two graphs the same inputs, although they may name or declare them differently."""
 
-import shlex
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.engines.user_inputs import fit_user_inputs
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Block, Model, Value
-from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.words import listed
 
@@ -61,20 +58,3 @@ def feeds_for(side: Side, inputs: Inputs) -> dict[str, Any]:
         return fit_user_inputs(own, declared, [], {})[0]
     except NanlintError as error:
         raise NanlintError(f"{side.file} cannot take the first graph's inputs: {error}") from None
-
-
-def reproducing_flags(options: JobOptions, inputs: Inputs) -> str:
-    words = ["--seed", str(inputs.seed)]
-    if isinstance(options.inputs, Path):
-        words += ["--inputs", str(options.inputs)]
-    for name, size in inputs.dims.items():
-        words += _flag("--dim", f"{name}={size}")
-    for name, (low, high) in options.ranges.items():
-        words += _flag("--range", f"{name}={low!r}:{high!r}")
-    for pattern in options.keep:
-        words += _flag("--keep", pattern)
-    return shlex.join(words)
-
-
-def _flag(flag: str, value: str) -> list[str]:
-    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]

@@ -92,7 +92,7 @@ def _are_within(distances: Array) -> bool:
     return bool((distances <= _FAR).all() and (distances > 1).sum() <= distances.size * _OUTLIERS)
 
 
-def is_mended(fixed: list[Any], reference: Reference, fault: Fault, others_remain: bool) -> bool:
+def is_mended(fixed: list[Any], reference: Reference, fault: Fault | None, others_remain: bool) -> bool:
     """On the witness, each element agrees with float64, or is finite where float64 is not.
 
     An element that the fault never touched may stay as it was, and so may one that another fault spoils.
@@ -100,9 +100,9 @@ def is_mended(fixed: list[Any], reference: Reference, fault: Fault, others_remai
     try:
         with np.errstate(all="ignore"):
             for output in _outputs(fixed, reference):
-                error, index = output.error, fault.sample.index
-                blamed = output.position == fault.output and not isinstance(fixed[fault.output], list)
-                if blamed and (error.size != fault.sample.total or not error[index] <= 1):
+                error, is_tensor = output.error, not isinstance(fixed[output.position], list)
+                blamed = fault.sample if fault and output.position == fault.output and is_tensor else None
+                if blamed and (error.size != blamed.total or not error[blamed.index] <= 1):
                     return False
                 spoiled = others_remain & ~np.isfinite(output.own) & ~np.isfinite(output.fixed)
                 if not _are_within(np.where(spoiled, 0, np.fmin(error, output.change))):

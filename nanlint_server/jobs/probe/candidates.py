@@ -1,6 +1,6 @@
 """The fixes that might mend a fault, the best first. None is offered before it has been run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -199,8 +199,8 @@ def _given(region: Region) -> Callable[[], Region]:
     return lambda: region
 
 
-def peaks_of(model: Model, feeds: Feeds, tick: Callable[[], None]) -> Peaks:
-    """The magnitudes in a float64 run, which is made when one is first asked for.
+def peaks_of(model: Model, inputs: Iterable[Feeds], tick: Callable[[], None]) -> Peaks:
+    """The magnitudes in float64 runs, which are made when one is first asked for.
 
     They go by name, so they still hold for the graph after a fix.
     """
@@ -216,8 +216,9 @@ def peaks_of(model: Model, feeds: Feeds, tick: Callable[[], None]) -> Peaks:
                     key, sizes = (step.frame.graph.name, name), abs(result)
                     found[key] = float(np.max(sizes, initial=found.get(key, 0), where=np.isfinite(sizes)))
 
-        with suppress(RunError):
-            watched_run(NumpyEngine(WIDE), model, feeds, see)
+        for feeds in inputs:
+            with suppress(RunError):
+                watched_run(NumpyEngine(WIDE), model, feeds, see)
         return found
 
     return lambda scope, name: measured().get((scope.graph.name, name))

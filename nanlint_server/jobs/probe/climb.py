@@ -28,7 +28,8 @@ class Space(NamedTuple):
     """The inputs at one choice of sizes."""
 
     specs: Sequence[Spec]
-    fixed: Feeds  # the stand-ins among them
+    fixed: Feeds  # the stand-ins, the flags and the empty inputs
+    flags: tuple[float, ...] = ()  # the values of those that pick a branch
 
     def feeds(self, point: Point) -> Feeds:
         return {**self.fixed, **{spec.name: spec.fed(x) for spec, x in zip(self.specs, point, strict=True)}}

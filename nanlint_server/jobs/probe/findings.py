@@ -17,6 +17,7 @@ from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import Finding, PathStep
 from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.reachable_non_finite import RULE
+from nanlint_server.words import listed
 
 _ECHO_REACH = 3
 
@@ -39,8 +40,8 @@ def with_echoes(faults: Sequence[Fault]) -> Iterator[tuple[Fault, list[Site]]]:
         yield fault, list(echoes.values())
 
 
-def finding_of(fault: Fault, echoes: list[Site], subject: Subject) -> Finding:
-    """It has no fixes yet: those are run first."""
+def finding_of(fault: Fault, echoes: list[Site], subject: Subject, shown_by: Sequence[str] = ()) -> Finding:
+    """It has no fixes yet: those are run first. `shown_by` names the given inputs that show it."""
     side = subject.side
     birth = fault.birth
     item = birth.site.item
@@ -48,6 +49,8 @@ def finding_of(fault: Fault, echoes: list[Site], subject: Subject) -> Finding:
     message = f"{_event(birth, side)}; {_effect(fault, output)}"
     if echoes:
         message += f"; {', '.join(f'`{site.item.value}`' for site in echoes)} can overflow after it too"
+    if shown_by:
+        message += f"; shown by {listed(shown_by)}"
     if subject.stand_ins.names:
         message += " (the witness rests on stand-in weights)"
     scope = subject.scopes.get(birth.place[0]) if birth.place else None

@@ -1,14 +1,15 @@
 """The probe job, as the command line, the server and the Python API run it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import cycle, islice
 from pathlib import Path
-
-import numpy as np
 
 from nanlint_server.analysis.keep import NOTHING_KEPT
 from nanlint_server.engines.base import Feeds, RunError, bound_inputs
-from nanlint_server.engines.inputs import Inputs, make_inputs
+from nanlint_server.engines.inputs import Inputs, input_sets
+from nanlint_server.engines.specs import Spec
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source
@@ -16,26 +17,24 @@ from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.parity.feeds import reproducing_flags
 from nanlint_server.jobs.probe.budget import DEFAULT_SECONDS, Budget, OutOfTime
-from nanlint_server.jobs.probe.climb import Space
 from nanlint_server.jobs.probe.findings import finding_of, with_echoes
+from nanlint_server.jobs.probe.given_runs import GivenRuns
 from nanlint_server.jobs.probe.judge import Fault
 from nanlint_server.jobs.probe.patterns import mixture
 from nanlint_server.jobs.probe.result import Ending, ProbeResult, RiskyOp, Verdict, Witness
 from nanlint_server.jobs.probe.search import Search, statement_of
+from nanlint_server.jobs.probe.spaces import Spaces
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.jobs.probe.trials import Trials, offers
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.jobs.progress import Progress, no_progress
+from nanlint_server.jobs.reproducing import flags_as_given
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted
 
-# A dim of 1 leaves a variance no freedom, and a long one makes a sum overflow.
-_OTHER_SIZES = (1, 256)
-_RESIZED_DIMS = 4
 _QUICK_RUN = 0.05  # seconds; a slower graph is not tried at the long size
 _FINE_WHEN_SLOW = 2
 _MADE_UP = 8
@@ -122,7 +121,8 @@ class ProbeJob:
                 raise
             self.ending = "interrupted"
         except RunError as error:
-            raise self.placed(error) from error
+            label = self.given.running
+            raise NanlintError(f"{label}: " * bool(label) + str(self.placed(error))) from error
         search, self.seconds = self.search, self.budget.spent
         if not (search.runs or search.faults or self.ending == "interrupted"):
             if search.refusal is None:
@@ -133,50 +133,40 @@ class ProbeJob:
 
     def prepare(self, try_sizes: bool = False) -> None:
         self.progress(0, 1, "choosing inputs")
-        self.inputs = self.inputs_at(self.options, try_sizes, self.budget.tick)
-        # A length's range moves with the sizes, so nothing is proven from it.
-        specs = (spec for spec in self.inputs.specs if spec.basis not in ("length", "type"))
+        sets = self.sets_for(self.options, try_sizes, self.budget.tick)
+        self.given = GivenRuns(() if self.searches else sets, self.ranges, self.as_fed)
+        if self.searches:
+            self.spaces = Spaces(sets, self.narrowed)
+            self.inputs = self.spaces.covering()
+        else:
+            self.inputs = replace(sets[0], feeds={})
+        # The range of a length or a position moves with the sizes, so nothing is proven from it.
+        specs = (spec for spec in self.inputs.specs if spec.basis not in ("length", "position", "type"))
         self.subject.assume({spec.name: (spec.low, spec.high) for spec in specs})
         self.search = Search(self.judge, self.subject.analysis, self.budget, self.options.seed, self.progress)
 
-    def inputs_at(self, options: JobOptions, try_sizes: bool, tick: Callable[[], None]) -> Inputs:
-        inputs = make_inputs([self.side.model], options, self.stand_ins, self.ranges, tick, try_sizes)
-        if not self.half:
-            return inputs
-        specs = (
-            spec.within(spec.low, spec.high, spec.basis, self.half)._replace(dtype=self.half)
-            if spec.dtype == dtypes.FLOAT and spec.name not in self.kept_inputs
-            else spec
-            for spec in inputs.specs
-        )
-        return replace(inputs, specs=tuple(specs))
+    def sets_for(self, options: JobOptions, try_sizes: bool, tick: Callable[[], None]) -> Sequence[Inputs]:
+        return input_sets([self.side.model], options, self.stand_ins, self.ranges, tick, try_sizes)
+
+    def narrowed(self, spec: Spec) -> Spec:
+        if not self.half or spec.dtype != dtypes.FLOAT or spec.name in self.kept_inputs:
+            return spec
+        return spec.within(spec.low, spec.high, spec.basis, self.half)._replace(dtype=self.half)
+
+    def as_fed(self, inputs: Inputs) -> Feeds:
+        retyped = self.judge.engine.retyped
+        return {name: x if name in self.kept_inputs else retyped(x) for name, x in inputs.feeds.items()}
 
     def run(self) -> None:
         if not self.searches:
-            retyped, feeds = self.judge.engine.retyped, self.inputs.feeds.items()
-            self.search.run_given({name: x if name in self.kept_inputs else retyped(x) for name, x in feeds})
+            self.given.run(self.search)
             return
-        start = self.search.begin(_space(self.inputs), self.inputs.feeds)
+        starts = [(space, self.search.begin(space, inputs.feeds)) for space, inputs in self.spaces]
         # The first choice of sizes nearly always runs, and trying it apart would cost a large model seconds.
         if self.search.refusal and self.inputs.dims:
             self.prepare(try_sizes=True)
-            start = self.search.begin(_space(self.inputs), self.inputs.feeds)
-        self.search.explore(_space(self.inputs), start, self.resized)
-
-    def resized(self) -> Iterator[Space]:
-        sizes = self.inputs.dims
-        free = [name for name in sizes if name not in self.options.dims][:_RESIZED_DIMS]
-        quick = self.search.quickest < _QUICK_RUN
-        for size in _OTHER_SIZES[: 1 + quick]:
-            for name in free:
-                try:
-                    yield _space(
-                        self.inputs_at(
-                            replace(self.options, dims={**sizes, name: size}), False, self.budget.tick
-                        )
-                    )
-                except NanlintError:
-                    continue  # too large
+            starts = [(space, self.search.begin(space, inputs.feeds)) for space, inputs in self.spaces]
+        self.search.explore(starts, lambda: self.spaces.resized(self.search.quickest < _QUICK_RUN))
 
     def placed(self, error: RunError) -> NanlintError:
         return NanlintError(f"{self.side.where(error.site)}: {error}")
@@ -195,13 +185,19 @@ class ProbeJob:
         count = None if self.search.quickest < _QUICK_RUN else _FINE_WHEN_SLOW
         if self.searches:
             return self.search.fine[:count]
-        try:
+        fine, judge = [], self.subject.judge(tick)
+        with suppress(NanlintError):
             options = replace(self.options, inputs=None, dims=self.inputs.dims)
-            space, judge = _space(self.inputs_at(options, False, tick)), self.subject.judge(tick)
-            points = (mixture(space.specs, self.search.generator) for _ in range(count or _MADE_UP))
-            return [feeds for feeds in map(space.feeds, points) if not any(judge.faults(feeds))]
-        except NanlintError:
-            return []
+            spaces = [space for space, _ in Spaces(self.sets_for(options, False, tick), self.narrowed)]
+            for space in islice(cycle(spaces), count or _MADE_UP):
+                feeds = space.feeds(mixture(space.specs, self.search.generator))
+                with suppress(RunError):  # the given sizes may suit one branch only
+                    fine += [] if any(judge.faults(feeds)) else [feeds]
+        return fine
+
+    def trials(self, subject: Subject, fine: Sequence[Feeds], tick: Callable[[], None]) -> Trials:
+        """A lone given set is the witness, and needs no second look."""
+        return Trials(subject, fine, tick, self.given if len(self.given) > 1 else ())
 
     def with_fixes(self, found: list[tuple[Finding, Fault]], survive_interrupt: bool) -> list[Finding]:
         findings = [finding for finding, _ in found]
@@ -210,7 +206,7 @@ class ProbeJob:
         budget = Budget(max(self.options.budget or DEFAULT_SECONDS, _LEAST_FOR_FIXES))
         budget.ran_once()
         try:
-            trials = Trials(self.subject, self.fine_inputs(budget.tick), budget.tick)
+            trials = self.trials(self.subject, self.fine_inputs(budget.tick), budget.tick)
             for index, finding in offers(trials, found, all_kinds=self.search.quickest < _QUICK_RUN):
                 findings[index] = finding
                 self.progress(index, len(found), "running the fixes")
@@ -224,7 +220,10 @@ class ProbeJob:
 
     def result(self, survive_interrupt: bool = False) -> ProbeResult:
         subject, faults, stand_ins = self.subject, self.faults(), self.stand_ins.names
-        pairs = [(finding_of(fault, echoes, subject), fault) for fault, echoes in with_echoes(faults)]
+        named = self.given.showing if len(self.given) > 1 else lambda _: []
+        pairs = [
+            (finding_of(each, echoes, subject, named(each)), each) for each, echoes in with_echoes(faults)
+        ]
         kept = [pair for pair in pairs if not subject.hides(pair[1].birth.site)]
         findings = self.with_fixes(kept, survive_interrupt)
         by_input = {id(fault.feeds): self.witness(fault) for _, fault in kept}
@@ -243,10 +242,11 @@ class ProbeJob:
             self.search.runs,
             self.seconds,
             self.ending,
-            reproducing_flags(self.options, replace(self.inputs, dims=dict(self.options.dims)))
+            flags_as_given(self.options)
             + (f" --precision {self.options.precision}" if self.options.precision else ""),
             list(self.notes(len(pairs) - len(kept), bool(kept))),
             self.warnings,
+            shown_by=[self.given.showing(fault) for _, fault in kept],
         )
 
     def witness(self, fault: Fault) -> Witness:
@@ -283,10 +283,7 @@ class ProbeJob:
         if names := self.stand_ins.names:
             missing = counted(len(names), "missing weight")
             yield f"stand-in weights replace {missing}; the real ones may behave otherwise"
-        for name, (low, high) in () if self.searches else self.ranges.items():
-            fed = self.inputs.feeds.get(name)
-            if isinstance(fed, np.ndarray) and fed.dtype != object and ((fed < low) | (fed > high)).any():
-                yield f"the given `{name}` leaves its declared range, which the verdicts assume"
+        yield from self.spaces.notes() if self.searches else self.given.notes()
         if self.search.refusal:
             refused = counted(self.search.refused, "input")
             yield f"the graph did not run on {refused}; the first time, {self.placed(self.search.refusal)}"
@@ -296,9 +293,3 @@ class ProbeJob:
             yield f"there is no witness, so {self.options.witness} was not written"
         if len(self.side.parsed.models) > 1:
             yield "the graph after `// EXPECT` was not run"
-
-
-def _space(inputs: Inputs) -> Space:
-    return Space(
-        inputs.specs, {name: fed for name, fed in inputs.feeds.items() if name not in inputs.generated}
-    )

@@ -5,7 +5,6 @@ from nanlint_server.formats.files import SourceFile
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe.job import ProbeJob
 from nanlint_server.jobs.probe.result import Applied, ProbeResult
-from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.jobs.probe.trials import Mended, Trials
 from nanlint_server.jobs.progress import Progress, no_progress
 
@@ -36,15 +35,15 @@ def _all_mended(job: ProbeJob, progress: Progress) -> Mended:
     state, fine = Mended(job.subject, ()), job.fine_inputs(_unhurried) if witnesses else []
     for done, feeds in enumerate(witnesses):
         progress(done, len(witnesses), "running the fixes")
-        while later := _one_mended(state.subject, feeds, fine):
+        while later := _one_mended(job.trials(state.subject, fine, _unhurried), feeds):
             state = Mended(later.subject, (*state.steps, *later.steps))
             if not set(later.steps).isdisjoint(state.steps[: -len(later.steps)]):
                 break  # the same fix again would never end
     return state
 
 
-def _one_mended(subject: Subject, feeds: Feeds, fine: list[Feeds]) -> Mended | None:
-    trials = Trials(subject, fine, _unhurried)
+def _one_mended(trials: Trials, feeds: Feeds) -> Mended | None:
+    subject = trials.subject
     try:
         faults = (
             each for each in subject.judge(_unhurried).faults(feeds) if not subject.hides(each.birth.site)

@@ -34,7 +34,8 @@ def valid(spec: Spec, values: Any) -> Array:
 
 
 def _typical(spec: Spec, generator: Generator) -> Any:
-    return spec.typical(generator)
+    # A caller's usual mask or positions are where the search starts. From there on they may be anything.
+    return spec._replace(padding=None, usual=None).typical(generator)
 
 
 def _uniform(spec: Spec, generator: Generator) -> Any:

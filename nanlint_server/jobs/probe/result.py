@@ -63,6 +63,7 @@ class ProbeResult:
     warnings: list[str] = field(default_factory=list)  # settings that have no effect
     fixing: Literal["", "fix", "diff"] = ""
     applied: tuple[Applied, ...] = ()  # with `fixing`; the rest of the result is about the fixed graph
+    shown_by: list[list[str]] = field(default_factory=list)  # for each finding, the given inputs that show it
 
     @property
     def findings(self) -> list[Finding]:
@@ -72,7 +73,8 @@ class ProbeResult:
         return [op for op in self.risky_ops if op.verdict == verdict]
 
     def summary(self) -> str:
-        tried = f"in {counted(self.runs, 'run')}" if self.searched else "on the given inputs"
+        given = f"on {self.runs:,} sets of given inputs" if self.runs > 1 else "on the given inputs"
+        tried = f"in {counted(self.runs, 'run')}" if self.searched else given
         ending = {"finished": "", "budget": " (the budget ran out)", "interrupted": " (interrupted)"}[
             self.ending
         ]

@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator
-from itertools import count, islice
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, count, islice, repeat, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,14 @@ def statement_of(site: Site) -> object:
     return site.start, site.item.value
 
 
+class _Lead(NamedTuple):
+    """The input that came nearest to a goal."""
+
+    reading: Reading
+    space: Space
+    point: Point
+
+
 class Search:
     """What it has found stays readable when `budget` or Ctrl-C ends it."""
 
@@ -54,10 +62,10 @@ class Search:
         self.refused = 0
         self._total = len(self.open)
         self._seen: set[bytes] = set()
-        self._leads: dict[Goal, tuple[Reading, Point]] = {}
+        self._leads: dict[tuple[Goal, object], _Lead] = {}  # for each combination of flags too
 
-    def run_given(self, feeds: Feeds) -> None:
-        self._judge(feeds)
+    def run_given(self, feeds: Feeds) -> list[Fault]:
+        return self._judge(feeds)
 
     def begin(self, space: Space, typical: Feeds) -> Point:
         start = tuple(_start(spec, typical[spec.name]) for spec in space.specs)
@@ -66,62 +74,66 @@ class Search:
             raise self.refusal
         return start
 
-    def explore(self, space: Space, start: Point, resized: Callable[[], Iterable[Space]]) -> None:
+    def explore(self, starts: Sequence[tuple[Space, Point]], resized: Callable[[], Iterable[Space]]) -> None:
         """One pass. With a budget that the user chose, passes go on until there is a finding."""
         if self.runs:
             self.judge.limit_growth()
         for turn in count():
             before = self.runs + self.refused
-            points = structured(space.specs, start, self.landmarks, self.generator)
+            each = (
+                zip(repeat(s), structured(s.specs, at, self.landmarks, self.generator)) for s, at in starts
+            )
+            # The branches take turns, so that each gets its share of a short budget.
+            points = filter(None, chain.from_iterable(zip_longest(*each)))
             # On a slow graph the guided search still gets its share of the time.
-            self._sweep(space, points, until=self.budget.left / 2, lead=True)
-            self._guided(space, from_leads=turn == 0)
-            self._sweep(space, points)
-            for other in resized() if space.specs else ():
+            self._sweep(points, until=self.budget.left / 2, lead=True)
+            self._guided(from_leads=turn == 0)
+            self._sweep(points)
+            for other in resized() if any(space.specs for space, _ in starts) else ():
                 base = mixture(other.specs, self.generator)
-                self._sweep(other, islice(structured(other.specs, base, (), self.generator), _RESIZED_POINTS))
+                some = islice(structured(other.specs, base, (), self.generator), _RESIZED_POINTS)
+                self._sweep(zip(repeat(other), some))
             exhausted = self.runs + self.refused == before
             if self.faults or exhausted or not (self.open and self.runs and self.budget.asked):
                 return
 
-    def _sweep(self, space: Space, points: Iterator[Point], until: float = 0, lead: bool = False) -> None:
-        for point in points:
+    def _sweep(self, points: Iterator[tuple[Space, Point]], until: float = 0, lead: bool = False) -> None:
+        for space, point in points:
             self._report("structured inputs")
             self._attempt(space, point, lead)
             if self.budget.left < until:
                 return
 
-    def _guided(self, space: Space, from_leads: bool) -> None:
-        def urgency(goal: Goal) -> tuple[bool, bool]:
-            return not self._leads[goal][0].near, only_overflows(self.open[goal.place].op.entry.hazards)
+    def _guided(self, from_leads: bool) -> None:
+        def urgency(pair: tuple[Goal, _Lead]) -> tuple[bool, bool]:
+            return not pair[1].reading.near, only_overflows(self.open[pair[0].place].op.entry.hazards)
 
         # An op that no run has reached, such as one in a rare branch, gives no distance to follow.
-        goals = sorted((goal for goal in self._leads if goal.place in self.open), key=urgency)
-        for turn in range(_STARTS if space.specs else 0):
+        leads = ((goal, lead) for (goal, _), lead in self._leads.items() if lead.space.specs)
+        goals = sorted((pair for pair in leads if pair[0].place in self.open), key=urgency)
+        for turn in range(_STARTS):
             worthwhile = []
-            for done, goal in enumerate(goals):
+            for done, (goal, lead) in enumerate(goals):
                 if goal.place not in self.open:
                     continue
                 self._report(f"guided search, `{self.open[goal.place].node.value}`", done / len(goals))
-                start = (
-                    self._leads[goal][1] if from_leads and not turn else mixture(space.specs, self.generator)
-                )
+                start = lead.point if from_leads and not turn else mixture(lead.space.specs, self.generator)
 
-                def confirm(point: Point, place: Place = goal.place) -> bool:
+                def confirm(point: Point, place: Place = goal.place, space: Space = lead.space) -> bool:
                     self._attempt(space, point)
                     return place not in self.open
 
-                near = Climb(self.judge, space, goal, self.generator, confirm).run(start)
+                near = Climb(self.judge, lead.space, goal, self.generator, confirm).run(start)
                 # The best structured input may be a dead end, such as all zeros.
                 if near or not turn:
-                    worthwhile.append(goal)
+                    worthwhile.append((goal, lead))
             goals = worthwhile
 
     def _report(self, label: str, share: float = 0) -> None:
         self.progress(round(share * self._total), self._total, label)
 
     def _attempt(self, space: Space, point: Point, lead: bool = False) -> None:
-        digest = hashlib.blake2b(digest_size=16)
+        digest = hashlib.blake2b(repr(space.flags).encode(), digest_size=16)
         for array in point:
             digest.update(repr(array.shape).encode() + (b"" if array.dtype == object else array.tobytes()))
         if digest.digest() in self._seen:
@@ -132,21 +144,26 @@ class Search:
         def watch(step: Step) -> None:
             for goal in self.goals.get(step.place, ()):
                 reading = goal.read(step)._replace(handles=())
-                if goal not in self._leads or reading.distance < self._leads[goal][0].distance:
-                    self._leads[goal] = reading, point
+                best = self._leads.get((goal, space.flags))
+                if best is None or reading.distance < best.reading.distance:
+                    self._leads[goal, space.flags] = _Lead(reading, space, point)
 
         try:
-            self._judge(space.feeds(point), watch if lead else None)
+            found = self._judge(feeds := space.feeds(point), watch if lead else None)
         except Unsupported:
             raise
         except RunError as error:
             self.refused += 1
             self.refusal = self.refusal or error.with_traceback(None)
+        else:
+            # The first ones, and then ever fewer.
+            if not found and len(self.fine) < _FIRST_FINE + self.runs.bit_length():
+                self.fine.append(feeds)
 
-    def _judge(self, feeds: Feeds, watch: Callable[[Step], None] | None = None) -> None:
-        began, is_fine = self.budget.spent, True
+    def _judge(self, feeds: Feeds, watch: Callable[[Step], None] | None = None) -> list[Fault]:
+        began, found = self.budget.spent, []
         for fault in self.judge.faults(feeds, watch):
-            is_fine = False
+            found.append(fault)
             key = statement_of(fault.birth.site)
             known = self.faults.get(key)
             if known is None:
@@ -158,11 +175,9 @@ class Search:
                 self.open.pop(fault.birth.place, None)
                 self.goals.pop(fault.birth.place, None)
         self.runs += 1
-        # The first ones, and then ever fewer.
-        if is_fine and len(self.fine) < _FIRST_FINE + self.runs.bit_length():
-            self.fine.append(feeds)
         self.quickest = min(self.quickest, self.budget.spent - began)
         self.budget.ran_once()
+        return found
 
 
 def _start(spec: Spec, fed: Any) -> Array:

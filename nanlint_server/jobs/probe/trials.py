@@ -1,10 +1,10 @@
-"""Runs a fix before it is offered: on the witness, and on inputs that were fine."""
+"""Runs a fix before it is offered: on the witness, on inputs that were fine, and on all that were given."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nanlint_server.engines.base import Feeds, RunError
+from nanlint_server.engines.base import Feeds, RunError, bytes_of
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.syntax import Names
@@ -23,6 +23,8 @@ from nanlint_server.words import counted
 # For one finding: the fixes that may fail, and the faults that may hide behind it.
 _FAILURES = 24
 _CHAIN = 200
+# Of the outputs on given inputs. Past this, they are computed again for each fix.
+_KEPT_BYTES = 2**28
 _REFUTED = (
     "; each fix that was tried here gave a wrong result, so look at the ops before this one "
     "for where the values lose precision or grow"
@@ -49,10 +51,17 @@ def _change(subject: Subject, fix: Fix, fault: Fault) -> object:
 
 
 class Trials:
-    """`fine` are inputs on which `subject` has no fault. `tick` is called after every op, and may raise."""
+    """`fine` are inputs on which `subject` has no fault. `tick` is called after every op, and may raise.
 
-    def __init__(self, subject: Subject, fine: Sequence[Feeds], tick: Callable[[], None]) -> None:
-        self.subject, self.fine, self.tick = subject, fine, tick
+    A fix must also hold on each of `given`, which is gone through anew each time and never kept.
+    """
+
+    def __init__(
+        self, subject: Subject, fine: Sequence[Feeds], tick: Callable[[], None], given: Iterable[Feeds] = ()
+    ) -> None:
+        self.subject, self.fine, self.tick, self.given = subject, fine, tick, given
+        self._before: dict[int, tuple[list[Fault], Reference | None]] = {}  # by the index in `given`
+        self._room = _KEPT_BYTES
         used = {known.dtype for scope in subject.checked.analyses[0].scopes for known in scope.facts.values()}
         self.narrow = max((used | {subject.half}) & HALVES, default=0)
         self._references: dict[int, tuple[Feeds, Reference | None]] = {}
@@ -142,24 +151,53 @@ class Trials:
         references = ((feeds, self._reference(feeds)) for feeds in self.fine)
         return all(
             is_unharmed(self._run(engine, fixed, feeds), known) for feeds, known in references if known
-        )
+        ) and all(self._holds_on(fixed, fault, *each) for each in enumerate(self.given))
+
+    def _holds_on(self, fixed: Subject, fault: Fault, index: int, feeds: Feeds) -> bool:
+        """On a given input the fault is gone, and what no other fault spoils is right."""
+        before, reference = self._unfixed(index, feeds)
+        judge = fixed.judge(self.tick)
+        left = set(map(_culprit, judge.faults(feeds)))
+        if _culprit(fault) in left or (left and not before):
+            return False
+        # A fault that was hidden behind this one is a finding of the next search.
+        if reference is None or not left <= set(map(_culprit, before)):
+            return True
+        outputs = self._run(judge.engine, fixed, feeds)
+        if not before:
+            return is_unharmed(outputs, reference)
+        return is_mended(outputs, reference, None if left else before[0], others_remain=bool(left))
+
+    def _unfixed(self, index: int, feeds: Feeds) -> tuple[list[Fault], Reference | None]:
+        if index in self._before:
+            return self._before[index]
+        faults = [each._replace(feeds={}) for each in self.subject.judge(self.tick).faults(feeds)]
+        reference = self._new_reference(feeds)
+        self._room -= bytes_of(list(reference[:3])) if reference else 0
+        if self._room >= 0:
+            self._before[index] = faults, reference
+        return faults, reference
 
     def _peaks(self, feeds: Feeds) -> Peaks:
-        return self._measured.setdefault(id(feeds), peaks_of(self.subject.side.model, feeds, self.tick))
+        # A region in float32 must be wide enough for the largest values in any of the given inputs.
+        key, inputs = (0, self.given) if self.given else (id(feeds), [feeds])
+        return self._measured.setdefault(key, peaks_of(self.subject.side.model, inputs, self.tick))
 
     def _reference(self, feeds: Feeds) -> Reference | None:
         if id(feeds) not in self._references:
-            subject, single = self.subject, NumpyEngine(dict.fromkeys(HALVES, dtypes.FLOAT))
-            try:
-                own = self._run(subject.judge(self.tick).engine, subject, feeds)
-                exact = self._run(NumpyEngine(WIDE), subject, feeds)
-                found = Reference(
-                    own, exact, self._run(single, subject, feeds) if self.narrow else own, self.narrow
-                )
-            except RunError:
-                found = None  # without a float64 run nothing is shown
-            self._references[id(feeds)] = feeds, found
+            self._references[id(feeds)] = feeds, self._new_reference(feeds)
         return self._references[id(feeds)][1]
+
+    def _new_reference(self, feeds: Feeds) -> Reference | None:
+        subject, single = self.subject, NumpyEngine(dict.fromkeys(HALVES, dtypes.FLOAT))
+        try:
+            own = self._run(subject.judge(self.tick).engine, subject, feeds)
+            exact = self._run(NumpyEngine(WIDE), subject, feeds)
+            return Reference(
+                own, exact, self._run(single, subject, feeds) if self.narrow else own, self.narrow
+            )
+        except RunError:
+            return None  # without a float64 run nothing is shown
 
     def _run(self, engine: NumpyEngine, subject: Subject, feeds: Feeds) -> list[Any]:
         return watched_run(engine, subject.side.model, feeds, lambda _: self.tick())

@@ -1,0 +1,52 @@
+"""The flags that run a job on the same inputs again."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from nanlint_server.engines.given_sets import without_folders
+from nanlint_server.engines.inputs import Inputs
+from nanlint_server.jobs.options import JobOptions
+
+_Number = TypeVar("_Number", int, float)
+
+
+def reproducing_flags(options: JobOptions, sets: Sequence[Inputs]) -> str:
+    """For one set or for all. No array is read, so the sets may be copies without their `feeds`."""
+    sets = [replace(each, feeds={}) for each in sets]
+    files = [each.file for each in sets if each.file]
+    is_all = len(files) > 1 and files == without_folders(options.given)
+    flags = {name: (value, value) for name, value in _shared([each.flags for each in sets]).items()}
+    return flags_as_given(
+        replace(
+            options,
+            inputs=options.inputs if is_all else files,
+            dims=_shared([each.dims for each in sets]),
+            ranges={**options.ranges, **flags},
+            seed=sets[0].seed,
+        )
+    )
+
+
+def flags_as_given(options: JobOptions) -> str:
+    """Arrays that came from no file have no flag."""
+    words = ["--seed", str(options.seed)]
+    for path in (each for each in options.given if isinstance(each, Path)):
+        words += _flag("--inputs", str(path))
+    for name, size in options.dims.items():
+        words += _flag("--dim", f"{name}={size}")
+    for name, (low, high) in options.ranges.items():
+        words += _flag("--range", f"{name}={low!r}:{high!r}")
+    for pattern in options.keep:
+        words += _flag("--keep", pattern)
+    return shlex.join(words)
+
+
+def _shared(mappings: Sequence[Mapping[str, _Number]]) -> dict[str, _Number]:
+    return {name: n for name, n in mappings[0].items() if all(each.get(name) == n for each in mappings)}
+
+
+def _flag(flag: str, value: str) -> list[str]:
+    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
