@@ -16,6 +16,7 @@ MOST_COMBINATIONS = 16
 _MOST_CONSTANTS = 8
 
 Flags = dict[str, float]
+Outcome = dict[object, bool]  # the answer of each test that is decided
 
 
 def has_branches(model: Model) -> bool:
@@ -72,19 +73,25 @@ class Conditions:
         finite = dict.fromkeys(float(n) for n in numbers if not isinstance(n, str) and math.isfinite(n))
         return [number + step for step in (0, 1, -1) for number in list(finite)[:_MOST_CONSTANTS]]
 
-    def outcome(self, pinned: Analysis) -> object:
+    def outcome(self, pinned: Analysis) -> Outcome:
         """What the tests among the conditions answer, in an analysis where a flag is a constant."""
         scopes = {scope.path: scope for scope in pinned.root.walk()}
-        results = (scopes[s.path].fact(node.value) for s, node in self._steps if s.path in scopes)
-        return tuple(known.bounds for known in results if known.dtype == dtypes.BOOL)
+        results = {(s.path, n): scopes[s.path].fact(n.value) for s, n in self._steps if s.path in scopes}
+        return {
+            test: bool(known.bounds.low)
+            for test, known in results.items()
+            if known.dtype == dtypes.BOOL and known.bounds.low == known.bounds.high
+        }
 
 
-def distinct_values(candidates: Sequence[float], outcome: Callable[[float], object]) -> list[float]:
-    """The first candidate that leads to each outcome."""
-    found: dict[object, float] = {}
+def distinct_values(candidates: Sequence[float], outcome: Callable[[float], Outcome]) -> list[float]:
+    """The candidates of which any two make some test answer differently."""
+    found: dict[float, Outcome] = {}
     for value in dict.fromkeys(candidates):
-        found.setdefault(outcome(value), value)
-    return list(found.values())
+        new = outcome(value)
+        if all(any(old[test] != new[test] for test in old.keys() & new.keys()) for old in found.values()):
+            found[value] = new
+    return list(found)
 
 
 def combinations(values: Mapping[str, Sequence[float]]) -> list[Flags]:

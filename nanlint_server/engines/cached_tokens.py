@@ -26,7 +26,7 @@ def with_positions(
     is_per_sequence = len(spec.shape) == 1 and all(new != count for _, new in pasts) and bool(pasts)
     shown = [past for past, new in pasts if count in (1, new) or (is_per_sequence and new == 1)]
     named = [size for name, size in sizes.items() if name.startswith("past") and name.isidentifier()]
-    first = next(iter(shown or (named if not caches else ())), 0)
+    first = next(iter(shown or named), 0)
     usual = first + np.arange(count) if spec.shape and not (is_per_sequence and shown) else first
     return spec.within(0, max(first + count - 1, 1), "position")._replace(usual=usual)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.engines.base import output_names
-from nanlint_server.engines.branch_flags import Conditions, Flags, distinct_values, has_branches
+from nanlint_server.engines.branch_flags import Conditions, Flags, Outcome, distinct_values, has_branches
 from nanlint_server.engines.consumers import Consumer, Consumers
 from nanlint_server.engines.masks import is_named_mask
 from nanlint_server.engines.size_equations import Equation, Relations, name_of, names_in
@@ -50,7 +50,7 @@ class Demands:
                 # A range asks for an input to be varied, even one that has a default.
                 if value.name not in stored or value.public_name in ranges:
                     self._owners.setdefault(value.public_name, (value, index))
-                elif value.name in defaults and stored[value.name].size == 1 and value.type:
+                elif value.name in defaults and value.type and value.type.dtype == dtypes.BOOL:
                     defaulted.setdefault(value.public_name, (value, index))
         # Each input is as the first graph that has it declares it.
         self.open = [value for value, _ in self._owners.values()]
@@ -58,7 +58,7 @@ class Demands:
 
     @cached_property
     def needed(self) -> list[Value]:
-        """The inputs to make up. A flag is one of them even if it has a default."""
+        """The inputs to make up. A boolean flag is one of them even if it has a default."""
         flags = (self._owners[name][0] for name in self.flag_values)
         return [*self.open, *(value for value in flags if value not in self.open)]
 
@@ -88,7 +88,7 @@ class Demands:
 
     @cached_property
     def _shapes(self) -> Shapes:
-        """A lone default is left open where there are branches, since it may be a flag."""
+        """A boolean with a default is left open where there are branches, since it may be a flag."""
         owned = [value for value, _ in self._owners.values()]
         return {
             v.public_name: dims_of(v) for v in (owned if any(map(has_branches, self.models)) else self.open)
@@ -121,8 +121,12 @@ class Demands:
         if dtype == dtypes.BOOL or spec.low == spec.high:
             return list(dict.fromkeys(candidates))
 
-        def outcome(number: float) -> object:
-            return tuple(each.outcome(self._analysis(i, {name: number})) for i, each in readers.items())
+        def outcome(number: float) -> Outcome:
+            found = (
+                (index, each.outcome(self._analysis(index, {name: number})))
+                for index, each in readers.items()
+            )
+            return {(index, test): answer for index, answers in found for test, answer in answers.items()}
 
         values = distinct_values(candidates, outcome)
         return values if len(values) > 1 else []
@@ -148,11 +152,11 @@ class Demands:
 
     @cached_property
     def _may_have_relations(self) -> bool:
-        """False for most encoders and image models, where one input has all the open dims."""
+        """False for most encoders and image models, whose inputs all have the same open dims."""
         names = open_dims(self.needed).keys()
         nodes = (node for model in self.models for placed in graphs_of(model) for node in placed.graph.nodes)
         return (
-            not any(names <= set(dims_of(value)) for value in self.needed)
+            not all(names <= set(dims_of(value)) for value in self.needed if dims_of(value))
             or any(holds_positions(value, self.all_uses(value)) for value in self.needed)
             or any(entry_of(node).cache and len(node.outputs) > 1 for node in nodes)
         )
@@ -204,7 +208,7 @@ class Demands:
         ]
         elsewhere = Counter(dim for value in self.needed for dim in dims_of(value)) - Counter(self._mask_dims)
         lone = [name for name in self._mask_dims if name not in names_in(*sizes) and name not in elsewhere]
-        totals = [cache.past + cache.new for cache in caches if name_of(cache.past)]
+        totals = [each.past + each.new for each in sorted(caches, key=lambda each: not name_of(each.past))]
         return [(dims.symbol(name), total) for name in lone for total in totals[:1]]
 
 

@@ -169,4 +169,4 @@ class MadeUpSets(LazySets):
 
 
 def _flag_text(spec: Spec, value: float) -> str:
-    return str(bool(value)).lower() if spec.dtype == dtypes.BOOL else f"{value:g}"
+    return str(bool(value)).lower() if spec.dtype == dtypes.BOOL else str(value)

@@ -67,6 +67,7 @@ def size_at(size: Dim | None, sizes: Mapping[str, int]) -> int | None:
 
 def solve(relations: Relations, names: Sequence[str], pinned: Mapping[str, int]) -> dict[str, Dim]:
     """Each of the dims `names` that is not free, in terms of those that are."""
+    names = list(dict.fromkeys([*names, *pinned]))  # a second graph's name for a dim can be pinned too
     # An equation that by itself would empty a dim holds only in a branch, or by broadcasting a 1.
     unpinned = _Solver(names, relations.pasts, (), {})
     sound = [each for each in relations.equations if names_in(*each) <= set(names) and unpinned.add(*each)]

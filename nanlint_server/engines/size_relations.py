@@ -111,7 +111,7 @@ class GraphRelations:
             past, new = first[along[0]], others[0][along[0]]
             operand = (scope, scope.graph.nodes[index].inputs[0])
             if isinstance(past, int):
-                is_cache = len(first) > 2 and bool(inputs_among(upstream([operand], _only_moves)))
+                is_cache = along[0] > 0 and bool(inputs_among(upstream([operand], _only_moves)))
             else:
                 is_cache = name_of(past) in self._axes.keys() - names_in(new)
             self.caches += [Appended(past, new)] * is_cache

@@ -14,7 +14,7 @@ _Number = TypeVar("_Number", int, float)
 
 
 def reproducing_flags(options: JobOptions, sets: Sequence[Inputs]) -> str:
-    """For one set or for all. No array is read, so the sets may be copies without their `feeds`."""
+    """For one set or for all. Copies without their `feeds` will do, and save reading each file again."""
     sets = [replace(each, feeds={}) for each in sets]
     files = [each.file for each in sets if each.file]
     is_all = len(files) > 1 and files == without_folders(options.given)

@@ -114,6 +114,8 @@ def test_many_flags_are_capped_and_each_still_takes_both_values():
         ("bool c", "y = Where(c, x, x)"),
         ("float t", f"c = Greater(t, half) {branch('y', 'c', 'Div(x, t)')}"),
         ("bool[4] v", f"c = ReduceMax<keepdims = 0>(v) {branch('y', 'c')}"),
+        ("int64 k", f"s = Size(x) c = Greater(s, k) {branch('y', 'c')}"),
+        ("int64 k = {1}", f"c = Equal(k, one) {branch('y', 'c')}"),
         ("int64 k", f"s = Size(k) c = Equal(s, one) {branch('y', 'c')}"),
     ],
 )

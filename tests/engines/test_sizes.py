@@ -97,6 +97,24 @@ def test_a_relation_in_the_second_graph_counts_whatever_it_calls_the_dims():
     assert total == past + new
 
 
+def test_a_dim_can_be_pinned_by_its_name_in_the_second_graph():
+    assert lengths(sets_of(decoder(names="cab"), decoder(names="xyz"), dims={"x": 2, "z": 9})[0]) == (
+        2,
+        11,
+        9,
+    )
+
+
+def test_a_mask_covers_a_cache_of_fixed_size():
+    (inputs,) = sets_of(decoder(names=("4", "t", "8")).replace("valid", "mask"))
+    assert inputs.dims == {"t": 12}
+
+
+def test_values_are_not_made_positive_to_suit_the_second_graph():
+    (inputs,) = sets_of(*(f"g (float[40] x) => (y) {{ y = {op}(x) }}" for op in ("Relu", "Sqrt")))
+    assert inputs.feeds["x"].min() < 0
+
+
 def test_sizes_are_not_made_equal_to_suit_the_second_graph():
     declared = "g (float[n] a, float[m] b) => (y)"
     (inputs,) = sets_of(f"{declared} {{ y = Concat<axis = 0>(a, b) }}", f"{declared} {{ y = Add(a, b) }}")

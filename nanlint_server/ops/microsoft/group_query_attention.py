@@ -227,13 +227,14 @@ def _positions(op: ResolvedOp, operands: list[Any], slot: int) -> int:
 
 def _cache(op: OpContext) -> KeyCache:
     batch, new = size_along(op, _QUERY, 0), size_along(op, _QUERY, 1)
-    slots = (_PAST_KEY, _PAST_VALUE)
+    slots, lengths = (_PAST_KEY, _PAST_VALUE), op[_LENGTHS].shape
     wanted = (batch, op.get("kv_num_heads"), size_along(op, _PAST_KEY, 2), _form(op).head_size)
+    equal = [(size_along(op, slot, axis), size) for slot in slots for axis, size in enumerate(wanted)]
     return KeyCache(
         wanted[2] if op.has_operand(_PAST_KEY) else 0,
         new,
         totals=op.items(_TOTAL) or (),
-        equal=[(size_along(op, slot, axis), size) for slot in slots for axis, size in enumerate(wanted)],
+        equal=[*equal, (dims.product(lengths) if lengths else None, batch)],
         # onnxruntime continues a batch by one token only.
         single=(batch, new),
         counts={_LENGTHS: -1, _TOTAL: 0},
