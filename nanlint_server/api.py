@@ -72,8 +72,9 @@ def check(
 def parity(a: FilePath, b: FilePath | None = None, **options: Any) -> dict[str, Any]:
     """Runs two graphs, or one in two ways. Returns `{"passed": ..., "comparisons": [...]}`.
 
-    The options are the command's flags: `transform`, `engine`, `against`, `tolerance`, `cos_min`, `max_abs`,
-    `max_rel`, `keep`, `inputs` (a .npz file, or arrays by name), `ranges`, `dims` and `seed`.
+    `b` may be a .npz of tensors. The options are the command's flags: `transform`, `engine`, `against`,
+    `judge`, `tolerance`, `cos_min`, `max_abs`, `max_rel`, `keep`, `ranges`, `dims`, `seed` and `inputs` (a
+    .npz file, a folder of them, arrays by name, or a list of those).
     """
     second = None if b is None else Path(_path(b))
     return _run(_parity, Path(_path(a)), second, options=read_options(options, PARITY_OPTIONS))
@@ -82,7 +83,7 @@ def parity(a: FilePath, b: FilePath | None = None, **options: Any) -> dict[str, 
 def probe(path: FilePath, **options: Any) -> dict[str, Any]:
     """Searches for an input that makes an output NaN or Inf. Returns the same form as `check`.
 
-    The options are the command's flags: `inputs` (a .npz file, or arrays by name), `witness`, `budget`,
+    The options are the command's flags: `inputs` (as for `parity`), `witness`, `budget`,
     `ranges`, `precision`, `keep`, `dims` and `seed`.
     """
     return _run(_probe, Path(_path(path)), options=read_options(options, PROBE_OPTIONS))

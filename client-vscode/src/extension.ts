@@ -21,7 +21,7 @@ async function parityAgainst(server: Server, uri: vscode.Uri): Promise<unknown> 
     title: "Compare with",
     openLabel: "Compare",
     defaultUri: uri.scheme === "file" ? vscode.Uri.joinPath(uri, "..") : undefined,
-    filters: { Graphs: ["onnx", "onnxtxt", "onnxtext", "rlx"] },
+    filters: { Graphs: ["onnx", "onnxtxt", "onnxtext", "rlx"], Tensors: ["npz"] },
   });
   return chosen && server.run("nanlint.parity", uri.toString(), { other: chosen[0].toString() });
 }

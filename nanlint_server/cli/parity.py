@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from nanlint_server.cli import flags
 from nanlint_server.cli.progress import ProgressBar
-from nanlint_server.engines.registry import ENGINES
+from nanlint_server.engines.registry import ENGINE_FORMS
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.options import PARITY_OPTIONS
 from nanlint_server.jobs.parity.job import parity_sources, read_second
@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--transform", metavar="T", help=f"rewrite the second side: {', '.join(TRANSFORMS)}")
     flags.add_keep(parser)
-    add("--engine", metavar="E", help=f"runs the first side: {', '.join(ENGINES)} (default: numpy)")
+    add("--engine", metavar="E", help=f"runs the first side: {', '.join(ENGINE_FORMS)} (default: numpy)")
     add("--against", metavar="E", help="runs the second side (default: the same engine)")
     add("--judge", metavar="J", help="what must pass: ops, or outputs (default: by how the sides differ)")
     add("--tolerance", metavar="P", help=f"{', '.join(PRESETS)} (default: by the narrowest type)")

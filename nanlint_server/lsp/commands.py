@@ -109,6 +109,10 @@ def _job(command: str, document: Document, defaults: Mapping[str, Any], given: o
     for name in ("other", "inputs", "witness"):
         if isinstance(options.get(name), str):
             options[name] = _file(options[name], document)
+    if isinstance(options.get("inputs"), list):
+        options["inputs"] = [
+            _file(each, document) if isinstance(each, str) else each for each in options["inputs"]
+        ]
     other = options.pop("other", None)
     if other is not None and not isinstance(other, Path):
         raise NanlintError("`other` must be a file's path or URI")

@@ -7,14 +7,15 @@ from nanlint_server.jobs.parity.result import ParityOutcome, Row
 from nanlint_server.reports.terminal import Paint
 from nanlint_server.words import counted, plain
 
-_TABLE_ROWS = {False: 8, True: 5}  # by whether the comparison passed
+_ROWS_OF_A_PASS, _ROWS_OF_A_FAILURE = 5, 8
 _OUTPUT_ROWS = 2
 INDENT = "  "
 
 
 def _chosen(outcome: ParityOutcome) -> list[int]:
     """The rows to show: the worst outputs, the culprit, and where the error starts and grows."""
-    rows, room = outcome.rows, _TABLE_ROWS[outcome.passed]
+    rows, room = outcome.rows, _ROWS_OF_A_PASS if outcome.passed else _ROWS_OF_A_FAILURE
+    room -= 2 * bool(outcome.wrong_output)  # for the lines on the culprit
     if len(rows) <= room:
         return list(range(len(rows)))
     scores = [badness(row.comparison) for row in rows]
@@ -59,7 +60,7 @@ def table(outcome: ParityOutcome, width: int, paint: Paint) -> Iterator[str]:
         return (INDENT + "  ".join(parts)).rstrip()
 
     yield paint(laid_out(cells[0]), "dim")
-    for row, line in zip(rows, cells[1:], strict=True):
+    for line in cells[1:]:
         yield paint(laid_out(line), *(("red",) if line[0] == "FAIL" else ()))
     if hidden := len(outcome.rows) - len(rows):
         yield paint(f"{INDENT}({counted(hidden, 'more op')} in --format json)", "dim")

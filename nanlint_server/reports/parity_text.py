@@ -1,4 +1,4 @@
-"""The result of `parity` as text: whether the output is right, then which op is to blame. It fits one screen."""
+"""The result of `parity` as text: whether the output is right, then which op is to blame."""
 
 import math
 from collections.abc import Iterator
@@ -176,10 +176,8 @@ def _small_inputs(result: ParityResult, width: int) -> Iterator[str]:
         for name, value in result.generated.items()
         if isinstance(value, np.ndarray) and value.size <= _SHOWN_ELEMENTS
     }
-    if small:
-        yield "Made-up inputs:"
-    for name, value in list(small.items())[:_SHOWN_INPUTS]:
-        yield from wrapped(f"{name} = {_elements(value.tolist())}", width, 2)
+    shown = [f"{name} = {_elements(value.tolist())}" for name, value in small.items()][:_SHOWN_INPUTS]
+    yield from wrapped(f"Made-up inputs: {'; '.join(shown)}" * bool(shown), width)
 
 
 def _elements(item: object) -> str:

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from support.command import nanlint
+from support.command import finish, nanlint, start
 from support.examples import runtime_for
 from support.files import ROOT
 
@@ -37,9 +37,12 @@ def in_double(model):
 class Outcome:
     def __init__(self, original, command):
         self.original, self.copy = original, Path(original.name)
-        for file in original.parent.glob(f"{original.stem}.*"):
-            shutil.copy(file, file.name)
-        self.ran = nanlint(*command.replace("{}", original.name).split(), "--format", "json")
+        words = [*command.replace("{}", original.name).split(), "--format", "json"]
+        for file in original.parent.iterdir():
+            if file.stem == original.stem or file.name in words:
+                shutil.copy(file, file.name)
+        # Only a process of its own can outlive a crash.
+        self.ran = finish(start(*words)) if "crashes" in original.stem else nanlint(*words)
 
     def faults(self, ran=None):
         return [finding for finding in (ran or self.ran).json["findings"] if finding["severity"] != "hint"]
@@ -66,6 +69,8 @@ class Outcome:
         match claim.split():
             case ["status", number]:
                 return self.ran.status == int(number)
+            case ["culprit", value]:
+                return self.ran.json["comparisons"][0]["culprit"] == value
             case ["quiet"]:
                 return all(finding["rule"] == "broadcast-needs-expand" for finding in self.faults())
             case ["no", "error"]:
@@ -85,8 +90,16 @@ class Outcome:
         raise ValueError(f"unknown claim: {claim}")
 
 
+def alternatives(claim):
+    """`status 0|2` stands for `status 0|status 2`."""
+    kind, _, rest = claim.partition(" ")
+    return (
+        [f"{kind} {each}" for each in rest.split("|")] if kind in ("status", "culprit") else claim.split("|")
+    )
+
+
 @pytest.mark.parametrize(("path", "command", "claims"), RUNS)
 def test_a_fault_gives_its_result(path, command, claims):
     outcome = Outcome(path, command)
-    failed = [claim for claim in claims.split(", ") if not any(map(outcome.holds, claim.split("|")))]
+    failed = [claim for claim in claims.split(", ") if not any(map(outcome.holds, alternatives(claim)))]
     assert not failed, outcome.ran.out + outcome.ran.err

@@ -9,6 +9,8 @@ from support.running import model_of
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.parity.compare import assert_parity, compare, judge
+from nanlint_server.jobs.parity.metrics import gap_between
+from nanlint_server.jobs.parity.precisions import narrowest, precisions_of
 from nanlint_server.jobs.parity.tolerances import Tolerance, for_fusing
 
 PRESETS = ["exact", "strict", "quantized", "loose"]
@@ -188,10 +190,36 @@ def test_fusing_in_half_precision_may_move_a_few_steps_and_no_more(error, passes
         model = model_of(
             f"g (float[2] x) => (float[2] y) {{ h = Cast<to = {dtype}>(x) y = Cast<to = 1>(h) }}"
         )
-        return for_fusing(Tolerance("loose", 0.999, 1e-3), model)
+        return for_fusing(Tolerance("loose", 0.999, 1e-3), narrowest(precisions_of(model)))
 
     expected = np.float16([3, -1, 0.01, np.inf])
     actual = expected + np.float16([error, 0, 0, 0])
     assert judge(expected, actual, fusing(10)).passed == passes
     assert not judge(expected, actual, fusing(11))
     assert not compare(expected, actual, "loose")
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8, bool])
+def test_no_cosine_excuses_a_wrong_integer(dtype):
+    expected = np.full(100_000, 100).astype(dtype)
+    actual = expected.copy()
+    actual[7] = 0 if dtype is bool else 101
+    found = compare(expected, actual, "quantized")
+    assert found.cosine > 0.9999
+    assert found.reason == f"1 of 100,000 {'booleans' if dtype is bool else 'integers'} differ"
+    assert compare(expected, actual, "quantized", max_abs=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int32])
+def test_the_gap_is_the_relative_distance(dtype):
+    generator = np.random.default_rng(0)
+    a, b = (generator.uniform(-50, 200, 40_000).astype(dtype) for _ in range(2))
+    x, y = a.astype(np.float64), b.astype(np.float64)
+    expected = np.linalg.norm(x - y) / max(np.linalg.norm(x), np.linalg.norm(y))
+    assert gap_between(a, b).size == compare(a, b).gap.size == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("mask", "is_broken"), [(-3e38, False), (-65504, True), (-INF, True)])
+def test_masked_scores_do_not_drown_the_gap(mask, is_broken):
+    found = gap_between(f32(3, 4, -3e38), f32(3, 3, mask))
+    assert (found.size, found.is_broken) == (pytest.approx(0.2), is_broken)

@@ -7,36 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.command import assert_snapshot, nanlint, write_binary, write_graph
+from support.comparing import compared, edited, pair_of, pairs_in, row
 from support.files import CASES, shared
-from support.running import with_header
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.jobs.parity.job import parity_files, parity_text
 
 GATE = CASES / "gate_over_middle_axis.onnxtxt"
 CHAIN = ["a = Tanh(x)", "b = Mul(a, a)", "c = Add(b, x)", "y = Exp(c)"]
-
-
-def compared(*args, status):
-    ran = nanlint("parity", *args, "--format", "json")
-    assert (ran.status, ran.err) == (status, "")
-    assert ran.json["passed"] == (status == 0)
-    return ran.json["comparisons"][0]
-
-
-def pair_of(first, second, **signature):
-    return write_graph("a.onnxtxt", *first, **signature), write_graph("b.onnxtxt", *second, **signature)
-
-
-def edited(text, old, new):
-    assert old in text
-    Path("a.onnxtxt").write_text(with_header(text))
-    Path("b.onnxtxt").write_text(with_header(text.replace(old, new)))
-    return "a.onnxtxt", "b.onnxtxt"
-
-
-def row(comparison, value):
-    return next(op for op in comparison["ops"] if op["value"] == value)
 
 
 def test_modulo_fails_at_the_gate_and_passes_exactly_once_legalized():
@@ -59,7 +37,9 @@ def test_the_report_leads_with_the_first_divergence():
         *(["u = Abs(x)", f"v0 = {op}(u)", *chain, "y = Tanh(v40)"] for op in ("Relu", "Softsign"))
     )
     ran = nanlint("parity", *files)
-    assert ran.out.startswith("FAIL a.onnxtxt:4: first divergence at `v0` (Relu)\n")
+    assert ran.out.startswith(
+        "FAIL a.onnxtxt:4: the outputs agree, but not every op; first divergence at `v0` (Relu)\n"
+    )
     assert len(ran.out.splitlines()) <= 24
     assert_snapshot(Path(__file__).with_name("snapshots") / "report.txt", ran.out)
     assert compared(*files, status=1)["worst_op"] == "v40"
@@ -83,7 +63,7 @@ def test_values_pair_up(second, unpaired, engine):
 def test_other_names_in_another_structure_pair_by_what_they_compute():
     second = ["p = Tanh(x)", "n = Neg(p)", "q = Mul(n, n)", "r = Add(q, x)", "y = Exp(r)"]
     found = compared(*pair_of(CHAIN, second), status=0)
-    assert ([op["value"] for op in found["ops"]], found["unpaired"]) == (["a", "y"], 5)
+    assert ([op["value"] for op in found["ops"]], found["unpaired"]) == (["a", "b", "c", "y"], 1)
 
 
 def test_a_sound_rewrite_with_the_same_wiring_is_no_divergence():
@@ -129,10 +109,15 @@ def test_a_changed_initializer_is_named_at_the_op_that_reads_it():
     assert "its operand `w` differs (at [1]: 2.0 against 3.0)" in row(found, "b")["reason"]
 
 
-def test_random_ops_agree_on_one_engine_and_are_explained_on_two():
-    file = write_graph("a.onnxtxt", "r = RandomNormalLike(x)", "y = Add(x, r)")
-    compared(file, status=0)
-    assert "a random op" in row(compared(file, "--against", "onnxruntime", status=1), "r")["reason"]
+@pytest.mark.parametrize("against", ["numpy", "onnxruntime", "onnxruntime-fused"])
+def test_random_ops_draw_one_noise_under_other_names_and_on_other_engines(against):
+    files = pair_of(*([f"{name} = RandomNormalLike(x)", f"y = Add(x, {name})"] for name in "rs"))
+    assert row(compared(*files, "--against", against, status=0), "y")["bits_different"] == 0
+
+
+def test_two_stated_seeds_are_a_difference():
+    files = pair_of(*([f"r = RandomNormalLike<seed = {seed}>(x)", "y = Add(x, r)"] for seed in (1.0, 2.0)))
+    assert "a random op" in row(compared(*files, status=1), "r")["reason"]
 
 
 def test_outputs_of_nan_on_both_sides_tell_nothing():
@@ -167,7 +152,7 @@ LOOP = """g (float[2] x) => (float[2] y) <int64 n = {5}, int64 limit = {9}, bool
 def test_a_divergence_inside_a_loop_is_named_with_its_round():
     files = edited(LOOP, "{9}", "{2}")
     assert nanlint("parity", *files).out.startswith(
-        "FAIL a.onnxtxt:5: first divergence at `capped` (Min, in round 3)"
+        "FAIL a.onnxtxt:5: the output `y` is wrong; the culprit is `capped` (Min, in round 3)"
     )
     assert compared(*files, "--engine", "onnxruntime", status=1)["first_divergence"] == "y"
 
@@ -215,10 +200,11 @@ def write_rlx(name, *graphs):
 def test_the_ids_of_two_rlx_graphs_are_not_names():
     fused = ["Activation(Tanh)(%0)", "Activation(Silu)(%1)", "Activation(Exp)(%2)"]
     lowered = [fused[0], "Activation(Sigmoid)(%1)", "Binary(Mul)(%1, %2)", "Activation(Exp)(%3)"]
-    assert [op["value"] for op in compared(write_rlx("a.rlx", fused, lowered), status=0)["ops"]] == [
-        "%1",
-        "%3",
-    ]
+    assert pairs_in(compared(write_rlx("a.rlx", fused, lowered), status=0)) == {
+        "%1": "%1",
+        "%2": "%3",
+        "%3": "%4",
+    }
     wrong = [fused[0], "Activation(Rsqrt)(%1)", fused[2]]
     found = compared(write_rlx("a.rlx", fused, wrong), status=1)
     assert (found["first_divergence"], row(found, "%2")["line"]) == ("%2", 4)
@@ -307,7 +293,7 @@ def test_an_unsaved_buffer_against_a_file():
     result = parity_text(text, path, ONNX_TEXT, other=path, progress=lambda *call: calls.append(call))
     ((span, value, _),) = result.divergences()
     assert (text[span.start : span.end], value) == ("Sub", "b")
-    assert result.summary().startswith("Parity fails first at `b` (line 4)")
+    assert result.summary().endswith("the output `y` is wrong; the culprit is `b` (Sub), line 4")
     assert calls[-1][:2] == (3, 4)
 
 

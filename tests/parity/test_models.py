@@ -29,7 +29,7 @@ def test_minilm_with_its_weights_passes_and_a_changed_constant_is_named():
     onnx.save(model, "edited.onnxtxt")
     ran = nanlint("parity", original, "edited.onnxtxt")
     assert ran.status == 1
-    assert f"first divergence at `{CHANGED}`" in ran.out.splitlines()[0]
+    assert f"the culprit is `{CHANGED}`" in ran.out.splitlines()[0]
     assert len(ran.out.splitlines()) <= 24
 
 

@@ -1,7 +1,7 @@
 """Matches the values of two graphs that an exporter, an optimiser or a quantiser has told apart.
 
-No one kind of evidence is enough. Names are counters, structure is rewritten, and behind a fault no two values
-are equal. So each kind makes guesses, the surest first, and samples of the values hold the guesses in check.
+No one kind of evidence is enough. Names are counters, structure is rewritten, and behind a fault no two
+values are equal. So each kind makes guesses, the surest first, and samples of the values hold them in check.
 """
 
 import math
@@ -25,6 +25,8 @@ _ROUNDS = (0.03, 0.1, 0.3, RELATED)
 _DAMPING = 10
 # A rewrite moves a value by a few ops. A value further off that is alike belongs to another layer.
 _NEARBY = 12
+# Once this share of the counter names stand for other shapes, those that fit do so by chance.
+_SHIFTED = 0.1
 
 
 def is_counter(name: str) -> bool:
@@ -58,15 +60,15 @@ class Aligner(Matcher):
         super().__init__(first, second, known, numbered)
         self.likeness, self.distance, self.noise = likeness, likeness.distance, noise
         self.my_wires, self.their_wires = Wires(first), Wires(second)
+        outputs = (self.distance(value.name, known.get(value.name, value.name)) for value in first.outputs)
+        self.output_error = max((each for each in outputs if each < math.inf), default=math.inf)
 
     def match(self) -> None:
         counters = self.by_names()
         self.by_module()
         self.by_weight(_weight_name)
         self.backward()
-        outputs = (self.distance(value.name, self.known.get(value.name, "")) for value in self.first.outputs)
-        error = max((each for each in outputs if each < math.inf), default=math.inf)
-        for within in sorted({self.noise, *(min(each, _DAMPING * error) for each in _ROUNDS)}):
+        for within in sorted({self.noise, *(min(each, _DAMPING * self.output_error) for each in _ROUNDS)}):
             self.by_value(within)
             self.forward()
             self.backward()
@@ -76,8 +78,14 @@ class Aligner(Matcher):
         self.by_doubtful_names(counters)
         self.by_layout()
 
+    def is_free(self, name: str, other: str) -> bool:
+        """Integers of two types, or a mask as integers and as booleans, cannot be compared."""
+        mine, theirs = self.likeness.first.get(name), self.likeness.second.get(other)
+        is_retyped = mine and theirs and not mine.kind[1] and mine.dtype != theirs.dtype
+        return not is_retyped and super().is_free(name, other)
+
     def by_names(self) -> list[str]:
-        """Gives the counter names that both graphs compute."""
+        """Gives the counter names that both graphs compute, unless the two have counted differently."""
         if self.numbered:
             self.by_label()
             return []
@@ -85,6 +93,9 @@ class Aligner(Matcher):
         doubtful = {name for name in (*self.mine, *self.theirs) if is_counter(name)}
         self.by_name([name for name in names if name not in doubtful])
         counters = [name for name in names if name in doubtful and name in self.mine and name in self.theirs]
+        seen = [name for name in counters if name in self.likeness.first and name in self.likeness.second]
+        if sum(self.distance(name, name) == math.inf for name in seen) > _SHIFTED * len(seen) + 1:
+            return []
         for name in filter(self.is_confirmed, counters):
             self.add(name, name, is_guess=True)
         return counters
@@ -97,7 +108,7 @@ class Aligner(Matcher):
         # Two values that have changed places show swapped weights, where a shifted counter would not.
         mine, theirs = self.likeness.rivals(name, name)
         is_like = distance <= RELATED or (self.have_one_op(name, name) and self.have_paired_operands(name))
-        return mine == theirs and is_like
+        return is_like and mine == theirs and (not mine or self.output_error > self.noise)
 
     def by_doubtful_names(self, counters: list[str]) -> None:
         """Counter names that nothing has claimed, and that nothing speaks against."""
@@ -133,7 +144,7 @@ class Aligner(Matcher):
             _, holds_floats = self.likeness.first[name].kind
             # Two ways to write one shape, such as [0,-1] and [2,6], are no difference.
             may_differ = holds_floats or self.likeness.are_telling(name, other)
-            # One with a nearer value belongs with that. If both have one, two weights may have changed places.
+            # One with a nearer value belongs with that. If both have one, two weights may be swapped.
             if distance <= (within if may_differ else 0) and not self.likeness.is_near_rival(
                 name, other, _NEARBY
             ):

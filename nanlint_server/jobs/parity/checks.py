@@ -44,7 +44,7 @@ class Checker:
         self.against = second if isinstance(second, Dump) else get_engine(check.against)
         mine = precisions_of(first.model)
         theirs = mine | second.precisions() if isinstance(second, Dump) else precisions_of(second.model)
-        rebuilds = any(each.fuses or getattr(each, "compiles", False) for each in (self.engine, self.against))
+        rebuilds = any(each.fuses or each.compiles for each in (self.engine, self.against))
         differs = (
             isinstance(second, Dump)
             or rebuilds
@@ -89,9 +89,7 @@ class Checker:
             outcome.not_run += not_entered(outcome.first, self._entered[0])
             if self.kinship.renamed is None:
                 outcome.not_run += not_entered(outcome.second, self._entered[1])
-        outcome.remarks += (
-            note for engine in (self.engine, self.against) for note in getattr(engine, "notes", list)()
-        )
+        outcome.remarks += (note for engine in (self.engine, self.against) for note in engine.notes())
         return outcome
 
     def _plan(self, feeds: tuple[Feeds, Feeds], on_node: Callable[[int], None]) -> tuple[Plan, list[str]]:

@@ -34,8 +34,9 @@ def collapsed_slice(a: Any, b: Any, declared: Sequence[DeclaredDim] | None, tole
                 values = part_of(varied, index)
                 if _varies(values, floor):
                     return (
-                        f"{_slice_text(axis, index, a.ndim)} has collapsed to {flat[index].flat[0]:.6g} on the "
-                        f"{side} side, and runs from {values.min():.3g} to {values.max():.3g} on the other"
+                        f"{_slice_text(axis, index, a.ndim)} has collapsed to {flat[index].flat[0] + 0:.6g} "
+                        f"on the {side} side, and runs from {values.min():.6g} to {values.max():.6g} "
+                        "on the other"
                     )
     return ""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nanlint_server.engines.base import LabelledValues
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
@@ -13,7 +14,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.jobs.options import PARITY_OPTIONS, read_options
 from nanlint_server.jobs.parity.metrics import Gap, Metrics, measure, peak
 from nanlint_server.jobs.parity.tolerances import Tolerance, tolerance_of
-from nanlint_server.words import counted
+from nanlint_server.words import counted, listed
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,9 @@ def judge(a: Any, b: Any, tolerance: Tolerance) -> Comparison:
         if a is b:
             return _measured(np.zeros(0), np.zeros(0), tolerance)
         return Comparison(False, tolerance, f"the {'first' if a is None else 'second'} side has no value")
+    if isinstance(a, LabelledValues) and isinstance(b, LabelledValues) and a.labels != b.labels:
+        labels = (listed(list(map(repr, side.labels)), 5) for side in (a, b))
+        return Comparison(False, tolerance, f"the class labels differ: {' against '.join(labels)}")
     first, second = _members(a), _members(b)
     if first is None and second is None:
         return _tensors(_array(a), _array(b), tolerance)

@@ -62,7 +62,7 @@ def _placed(run: Lockstep, blame: Blame, kept: set[Slot]) -> Blame:
     }
     mine = Regions(plan.first.graph, fit).of(row.slot)
     unfit = next((each for slot, each in run.rows.items() if slot in mine.nodes and slot in kept - fit), row)
-    if unfit is not row:
+    if unfit is not row and pairs[unfit.slot].first.node.op == pairs[unfit.slot].second.node.op:
         return _placed(run, Blame(unfit, blame.is_placed), kept)
     pair, is_dump = pairs[row.slot], plan.second.side.is_dump
     theirs = Regions(plan.second.graph, {pairs[slot].second.slot for slot in fit}).of(pair.second.slot)

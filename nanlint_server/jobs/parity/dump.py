@@ -1,25 +1,29 @@
 """A .npz file of tensors from another program, as the second side."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from nanlint_server.engines.base import Engine, Feeds, Frame, Step, Trace, is_float, output_names
+from nanlint_server.engines.given_sets import without_folders
 from nanlint_server.engines.npz import load_npz
+from nanlint_server.engines.options import Given
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.modules import module_results, same_modules
 from nanlint_server.jobs.parity.pairs import Pair, Pairing, Slot, member_of, results_of
 from nanlint_server.jobs.parity.precisions import Precision, of_types
 from nanlint_server.jobs.parity.runs import RunSetup
 from nanlint_server.jobs.parity.samples import RELATED, Likeness, sample_of, survey
 from nanlint_server.jobs.parity.sides import Side
+from nanlint_server.transforms.inline import inline
 from nanlint_server.words import counted, listed
 
 # Fewer numbers than this could all fit a half type by chance.
@@ -54,7 +58,7 @@ class Dump(Engine):
         return [self.arrays[name] for name in output_names(model.graph)]
 
     def precisions(self) -> frozenset[Precision]:
-        """NumPy has no bfloat16, so half tensors are often saved as float32. Their low bits give them away."""
+        """NumPy has no bfloat16, so half tensors are often saved as float32. Their low bits show it."""
         floats = [array for array in self.arrays.values() if is_float(array)]
         samples = [sample.elements for sample in map(sample_of, floats) if sample]
         elements = np.unique(np.concatenate([np.zeros(0), *samples]))
@@ -66,7 +70,21 @@ class Dump(Engine):
         )
         return frozenset(of_types([next(fitting, 0), *(dtypes.from_numpy(array.dtype) for array in floats)]))
 
-    def check_names(self, graph: Graph) -> None:
+    def inputs_for(self, first: Side, options: JobOptions) -> Given:
+        """Those given, or else those saved with the other tensors. Refuses what a dump cannot answer."""
+        if options.transform or options.against:
+            raise NanlintError(
+                f"`--transform` and `--against` act on a second graph, and {self.file} is none"
+            )
+        if first.missing_weights:
+            raise NanlintError(f"{first.file} lacks its weights, so it cannot give the values in {self.file}")
+        self._check_names(inline(first.model).graph)
+        given = without_folders(options.given)
+        if len(given) > 1:
+            raise NanlintError(f"{self.file} was made from one set of inputs, but {len(given):,} were given")
+        return given[0] if given else self._saved_inputs(first.model.graph)
+
+    def _check_names(self, graph: Graph) -> None:
         computed = {*results_of(graph), *output_names(graph)}
         modules = module_results(graph)
         if computed.isdisjoint(self.arrays) and not same_modules(modules, self.arrays):
@@ -77,8 +95,7 @@ class Dump(Engine):
                 f"and its keys must name values or modules, such as {names}"
             )
 
-    def inputs_of(self, graph: Graph) -> dict[str, Array]:
-        """The inputs that were saved with the other tensors."""
+    def _saved_inputs(self, graph: Graph) -> dict[str, Array]:
         names = [value.public_name for value in graph.inputs]
         required = (
             v.public_name for v in graph.inputs if v.name not in graph.initializers and not v.is_weight
@@ -155,17 +172,19 @@ class Dump(Engine):
             is_nearer = distances[0] < _AS_NEAR * distances[1] and distances[0] != distances[1]
             if key != name and folded not in modules and folded not in named and is_nearer:
                 keys[name] = folded
-        alike = sorted(likeness.mutually_nearest(RELATED))
-        for distance, name, key in alike:
+        # One that only passes its operand on, as dropout does, holds a tensor that has its place already.
+        placed = {_content(likeness, key) for key in (*keys.values(), *modules) if key in likeness.second}
+        copies = {key for key in likeness.second if _content(likeness, key) in placed}
+        for distance, name, key in sorted(likeness.mutually_nearest(RELATED)):
             is_open = name not in keys or (
                 keys[name] != name and likeness.distance(name, keys[name]) > 2 * distance
             )
-            if is_open and key not in modules and key not in keys.values():
+            if is_open and key not in copies and key not in keys.values():
                 keys[name] = key
-        return keys, {*modules, *(key for _, _, key in alike)}
+        return keys, copies
 
     def _is_result(self, key: str, names: list[str], likeness: Likeness) -> bool:
-        """Whether the module gives such a tensor. One that gives several may have had the unused ones cut off."""
+        """Whether the module gives such a tensor. If it gives several, the unused ones may be gone."""
         if any(likeness.distance(name, key) < math.inf for name in names):
             return True
         size = [dim for dim in self.arrays[key].shape if dim != 1]
@@ -191,3 +210,7 @@ class Dump(Engine):
                 f"`{key}` in {self.file} has shape {shape_text(array.shape)}, but the graph gives "
                 f"{shape_text(shapes[-1])} there; was it saved on other inputs, or in another layout?"
             )
+
+
+def _content(likeness: Likeness, key: str) -> Hashable:
+    return likeness.second[key].kind, likeness.second[key].elements.tobytes()

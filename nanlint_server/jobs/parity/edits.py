@@ -52,7 +52,7 @@ def cause_of(pair: Pair, plan: Plan) -> str:
     if twin.op != node.op:
         return ""
     if entry_of(twin).random:
-        return "a random op draws other numbers under another seed, or inside a subgraph on another engine"
+        return "a random op draws other numbers under another seed"
     for name, other in zip(node.inputs, twin.inputs, strict=False):
         mine = pair.first.graph.initializers.get(name) or plan.first.graph.initializers.get(name)
         theirs = pair.second.graph.initializers.get(other) or plan.second.graph.initializers.get(other)

@@ -77,7 +77,8 @@ class Inquiry:
         def rank(slot: Slot) -> tuple[bool, float, float]:
             harm = harms[slot] or Harm(shares[slot], shares[slot])
             # Two errors may do together what neither does alone. Then the estimate decides.
-            explained = round(min(harm.explained, 1), 2) * (harm.moved >= _NOTICEABLE)
+            overshoot = max(harm.moved - 1, 0)
+            explained = round(min(harm.explained, 1) - min(overshoot, 0.5), 2) * (harm.moved >= _NOTICEABLE)
             if slot in odd and harm.moved > least_move:
                 return True, explained, harm.moved
             return False, explained, shares[slot]

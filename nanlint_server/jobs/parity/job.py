@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nanlint_server.engines.inputs import Inputs, make_inputs
-from nanlint_server.engines.registry import ENGINES
+from nanlint_server.engines.inputs import Inputs, input_sets
+from nanlint_server.engines.noise import same_noise
+from nanlint_server.engines.registry import get_engine
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source
@@ -15,17 +16,18 @@ from nanlint_server.jobs.keeping import keep_for, needs_half_transform
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.checks import JUDGES, Check, Checker
 from nanlint_server.jobs.parity.dump import Dump, is_dump
-from nanlint_server.jobs.parity.feeds import feeds_for, fixed_by, reproducing_flags, with_inputs_of
+from nanlint_server.jobs.parity.feeds import feeds_for, fixed_by, with_inputs_of
 from nanlint_server.jobs.parity.pairing import Kinship
 from nanlint_server.jobs.parity.result import ParityOutcome, ParityResult
 from nanlint_server.jobs.parity.sides import Side, read_checked, side_of
 from nanlint_server.jobs.parity.tolerances import tolerance_of
 from nanlint_server.jobs.progress import Progress, no_progress
+from nanlint_server.jobs.reproducing import reproducing_flags
 from nanlint_server.lint.linter import settings_with_comments
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.values import one_of
-from nanlint_server.transforms import TRANSFORMS, apply
+from nanlint_server.transforms import TRANSFORMS, Transformed, apply
 from nanlint_server.transforms.inline import inline
 from nanlint_server.transforms.keep_marks import marked
 from nanlint_server.transforms.redeclare import redeclared
@@ -84,57 +86,56 @@ def parity_sources(
     sides = _read_sides(source, other, options, stand_ins, notes)
     first, second = sides[0], sides[-1]
     dump = other if isinstance(other, Dump) else None
-    wanted = _options_for_dump(dump, first, options) if dump else options
+    wanted = replace(options, inputs=dump.inputs_for(first, options)) if dump else options
     sets = _input_sets(sides, wanted, settings, stand_ins, lambda: tell(0, 1, "choosing inputs"))
     checks = _checks(options, is_alone=len(sides) == 1 and not dump)
     keep, unmatched = keep_for(second.parsed, settings, options.keep)
     halves = options.transform in PRECISIONS
     notes += unmatched if halves else needs_half_transform(options.keep)
-    models = same_noise(first.model, second.model)
-    to_transform = marked(models[1], keep) if halves else models[1]
-    leader = first.with_model(inline(models[0]))
+    mine, theirs = same_noise(first.model, second.model)
+    leader, theirs = first.with_model(inline(mine)), marked(theirs, keep) if halves else theirs
     size = len(leader.model.graph.nodes)
     outcomes: list[ParityOutcome] = []
-    failed: list[Inputs] = []
+    used: list[Inputs] = []  # each without its arrays, which a folder may have too many of
+    failed: Inputs | None = None
     for check in checks:
         name = _name(check, first, dump or second)
-        tell(len(outcomes) * len(sets) * size, len(checks) * len(sets) * size, name)
-        done = apply(check.transform, to_transform) if check.transform else None
+
+        def on_node(index: int, name: str = name) -> None:
+            tell(len(used) * size + index, len(checks) * len(sets) * size, name)
+
+        on_node(0)
+        done = apply(check.transform, theirs) if check.transform else None
         follower = replace(
-            second, model=inline(done.model if done else models[1]), transform=check.transform or ""
+            second, model=inline(done.model if done else theirs), transform=check.transform or ""
         )
-        kinship = (
-            Kinship(done.merged if done else {})
-            if second is first
-            else Kinship(None, any(side.parsed.syntax.numbers_values for side in sides))
-        )
+        renamed = None if second is not first else done.merged if done else {}
+        kinship = Kinship(renamed, second is not first and any(s.parsed.syntax.numbers_values for s in sides))
         checker = Checker(name, check, leader, dump or follower, kinship, options)
-        for number, inputs in enumerate(sets, len(outcomes) * len(sets)):
-
-            def on_node(index: int, name: str = name, number: int = number) -> None:
-                tell(number * size + index, len(checks) * len(sets) * size, name)
-
+        for inputs in sets:
             try:
                 feeds = inputs.feeds, inputs.feeds if second is first else feeds_for(second, inputs)
-                if not checker.run(feeds, getattr(inputs, "label", ""), on_node) and not failed:
-                    failed.append(inputs)
+                failed = failed if checker.run(feeds, inputs.label, on_node) else failed or inputs
             except NanlintError as error:
-                raise NanlintError(
-                    f"{error}{_circumstances(getattr(inputs, 'label', ''), len(sets), outcomes)}"
-                ) from error
+                raise NanlintError(f"{error}{_circumstances(inputs.label, len(sets), outcomes)}") from error
+            used.append(replace(inputs, feeds={}))
         outcomes.append(checker.outcome())
-        if done:
-            changed = counted(done.changed, "op") if done.changed else "nothing"
-            outcomes[-1].remarks += [f"{check.transform} changed {changed}", *done.notes]
-        elif second is first and not dump and check.engine == check.against:
-            outcomes[-1].remarks.append(
-                "both sides are one graph on one engine: this only shows that it runs"
-            )
-    notes += _weight_notes(first, second, stand_ins)
-    shown = (failed or sets)[0]
-    generated = {name: shown.feeds[name] for name in shown.generated}
-    reproduce = reproducing_flags(options, shown)
+        outcomes[-1].remarks += _remarks(check, done, is_alone=second is first and not dump)
+    notes += (*filter(None, [used[0].note]), *_weight_notes(first, second, stand_ins))
+    shown = failed or used[0]
+    generated = {name: shown.feeds.get(name) for name in shown.generated}
+    reproduce = reproducing_flags(options, [failed] if failed else used[: len(sets)])
     return ParityResult(outcomes, shown.seed, shown.dims, generated, stand_ins.names, reproduce, notes)
+
+
+def _remarks(check: Check, done: Transformed | None, is_alone: bool) -> list[str]:
+    if done:
+        return [
+            f"{check.transform} changed {counted(done.changed, 'op') if done.changed else 'nothing'}",
+            *done.notes,
+        ]
+    is_idle = is_alone and check.engine == check.against
+    return ["both sides are one graph on one engine: this only shows that it runs"] * is_idle
 
 
 def _input_sets(
@@ -150,16 +151,7 @@ def _input_sets(
     if options.inputs is None:
         options = replace(options, dims={**fixed_by(sides[0].model, sides[-1].model), **options.dims})
     models = [side.model for side in sides]
-    return [make_inputs(models, options, stand_ins, {**settings.ranges, **ranges}, on_step)]
-
-
-def _options_for_dump(dump: Dump, first: Side, options: JobOptions) -> JobOptions:
-    if options.transform or options.against:
-        raise NanlintError(f"`--transform` and `--against` act on a second graph, and {dump.file} is none")
-    if first.missing_weights:
-        raise NanlintError(f"{first.file} lacks its weights, so it cannot give the values in {dump.file}")
-    dump.check_names(inline(first.model).graph)
-    return replace(options, inputs=dump.inputs_of(first.model.graph)) if options.inputs is None else options
+    return input_sets(models, options, stand_ins, {**settings.ranges, **ranges}, on_step)
 
 
 def _circumstances(label: str, sets: int, outcomes: list[ParityOutcome]) -> str:
@@ -172,10 +164,6 @@ def _circumstances(label: str, sets: int, outcomes: list[ParityOutcome]) -> str:
     return f"{inputs}; the first check {verdict}, and `{alone}` runs it alone"
 
 
-def same_noise(a, b):
-    return a, b
-
-
 def _check_names(options: JobOptions) -> None:
     """A wrong name is refused before any file is parsed."""
     tolerance_of(options)
@@ -185,7 +173,7 @@ def _check_names(options: JobOptions) -> None:
         one_of(options.transform, TRANSFORMS, "transform")
     for engine in (options.engine, options.against):
         if engine is not None:
-            one_of(engine, ENGINES, "engine")
+            get_engine(engine)
 
 
 def _read_sides(

@@ -88,7 +88,7 @@ class Lockstep:
             if place is not None:
                 self.outputs[Slot((), value.name)] = mine, second[place]
         # A provider that compiles the graph builds another program once its ops are exposed.
-        compiled = [getattr(run.engine, "compiles", False) for run in (plan.first, plan.second)]
+        compiled = [run.engine.compiles for run in (plan.first, plan.second)]
         return self._output_rows(
             plan.first.outputs() if compiled[0] else first,
             plan.second.outputs() if compiled[1] else second,
@@ -108,7 +108,7 @@ class Lockstep:
         )
 
     def _output_rows(self, first: list[Any], second: list[Any], is_rerun: bool) -> list[Row]:
-        """Marks the rows of the outputs. Those that have none get one, in the order that they are computed."""
+        """Marks the rows of the outputs. Those that have none get one, in the order of their ops."""
         graph, other, tolerance = self.plan.first.graph, self.plan.second.graph, self.plan.tolerance
         sites, other_sites = _output_sites(graph), _output_sites(other)
         places = {(graph.outputs[i].name, place): i for i, place in enumerate(self.plan.pairing.outputs)}

@@ -10,6 +10,7 @@ from nanlint_server.jobs.parity.matching import Matcher, statements, wiring
 from nanlint_server.jobs.parity.pairs import Pair, Pairing, Path, Slot, member_of, results_of
 from nanlint_server.jobs.parity.runs import RunSetup
 from nanlint_server.jobs.parity.samples import Likeness, survey
+from nanlint_server.jobs.parity.wires import Wires
 from nanlint_server.transforms.editing import defined_in
 
 
@@ -89,13 +90,19 @@ def wired_alike(first: Model, second: Model) -> bool:
 
 def _names_agree(first: Model, second: Model, kinship: Kinship) -> bool:
     """Whether one graph is the other with some ops changed, or with some added, under the same names."""
-    mine, theirs = (
-        [(node.outputs, node.spelling) for placed in graphs_of(model) for node in statements(placed.graph)]
-        for model in (first, second)
-    )
+    mine, theirs = _statements_of(first), _statements_of(second)
     if wired_alike(first, second):
-        return kinship.numbered or [names for names, _ in mine] == [names for names, _ in theirs]
+        return kinship.numbered or [each[0] for each in mine] == [each[0] for each in theirs]
     return not kinship.numbered and (set(mine) <= set(theirs) or set(mine) >= set(theirs))
+
+
+def _statements_of(model: Model) -> list[tuple[tuple[str, ...], ...]]:
+    """The results, the op and the operands of each, as far as casts and copies leave them the same."""
+    return [
+        (node.outputs, (node.spelling, *wires.operands(node)))
+        for wires in (Wires(placed.graph) for placed in graphs_of(model))
+        for node in statements(wires.graph)
+    ]
 
 
 def _ends_of_bodies(first: Graph, second: Graph) -> dict[str, str]:

@@ -161,8 +161,8 @@ class ParityOutcome:
             notes.append(f"no input reached {listed(self.not_run)}; give one that does with `--inputs`")
         if self.passed and (differing := self.differing):
             notes.append(
-                f"{counted(len(differing), 'op is', 'ops are')} outside the tolerance without harm to the outputs, "
-                f"from {differing[0].mention(self.first)} on; `--judge ops` fails on that"
+                f"{counted(len(differing), 'op is', 'ops are')} outside the tolerance without harm to the "
+                f"outputs, from {differing[0].mention(self.first)} on; `--judge ops` fails on that"
             )
         if shared := [row for row in self.rows if row.comparison.shared_non_finite]:
             outputs = sum(row.is_output for row in shared)
@@ -208,7 +208,7 @@ class ParityResult:
     outcomes: list[ParityOutcome]
     seed: int
     dims: dict[str, int]
-    generated: Mapping[str, Any]  # the inputs that were made up: those that failed, or else the first
+    generated: Mapping[str, Any]  # the inputs that were made up, each with its value in a run that failed
     stand_ins: list[str]  # the missing weights that were made up
     reproduce: str  # the flags that give these inputs again
     notes: list[str]

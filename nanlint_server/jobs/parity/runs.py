@@ -34,7 +34,7 @@ class RunSetup(NamedTuple):
 
     @property
     def is_numpy(self) -> bool:
-        """Such an engine shows the ops inside subgraphs, and goes on with any value put in a result's place."""
+        """Such an engine shows the ops inside subgraphs, and lets its results be replaced."""
         return isinstance(self.engine, NumpyEngine)
 
     def outputs(self) -> list[Any]:

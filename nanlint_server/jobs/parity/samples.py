@@ -25,6 +25,7 @@ _LARGEST_GROUP = 3000
 _SAME = 1e-6
 # Two unrelated values lie about 1.4 apart.
 RELATED = 0.7
+_LONG_ENOUGH = 32
 _NEARER, _FAR_NEARER = 1.25, 3
 
 
@@ -134,9 +135,14 @@ class Likeness:
             self.nearest_to_second[others[column]] = Nearest(float(distances[row, column]), names[row])
         least = np.minimum(distances.min(1)[:, None], distances.min(0))
         rows, columns = np.nonzero(distances <= _NEARER * least)
-        self._mutual += (
-            (float(distances[row, column]), names[row], others[column])
-            for row, column in zip(rows.tolist(), columns.tolist(), strict=True)
+        # Any two values are near if they share a large offset, and short ones are near by chance.
+        spreads = np.maximum(a.var(1)[rows], b.var(1)[columns]) * a.shape[1]
+        lengths = np.maximum(mine[rows, 0], theirs[columns])
+        doubts = np.sqrt(lengths / spreads) * max(1, _LONG_ENOUGH / a.shape[1])
+        found = distances[rows, columns]
+        found = np.where(found > _SAME, found * doubts, found)
+        self._mutual += zip(
+            found.tolist(), (names[i] for i in rows), (others[i] for i in columns), strict=True
         )
 
 

@@ -48,7 +48,7 @@ def _passes_on(node: Node) -> bool:
 
 
 class Landmarks:
-    """Pairs that are taken as true. No other pair may come before one in a graph, and after it in the other."""
+    """Trusted pairs. No other pair may come before one in a graph, and after it in the other."""
 
     def __init__(self, first: Graph, second: Graph, pairs: list[tuple[str, str]]) -> None:
         spread = pairs[:: len(pairs) // _MOST_LANDMARKS + 1]
