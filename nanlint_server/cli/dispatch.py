@@ -18,7 +18,7 @@ from nanlint_server.errors import NanlintError
 
 COMMANDS = {
     "check": "lint graphs: NaN, Inf, broadcasts and structure",
-    "parity": "run two graphs, or one in two ways, and name the first op that diverges",
+    "parity": "run two graphs, or one in two ways, and blame the op that spoils the output",
     "probe": "search for an input that makes an output NaN or Inf",
     "convert": "convert between .onnx and ONNX text",
     "explain": "describe a rule, or list them all",

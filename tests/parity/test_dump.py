@@ -60,7 +60,7 @@ def test_an_output_alone_gives_a_verdict_and_no_culprit():
 )
 def test_half_tensors_choose_the_tolerance_however_they_are_stored(rounded, stored, kind):
     tensors = {key: value.astype(rounded).astype(stored) for key, value in dump().items()}
-    assert compared(*files(tensors), *GIVEN, status=0)["tolerance"]["chosen_by"] == kind
+    assert compared(*files(tensors | FEEDS), status=0)["tolerance"]["chosen_by"] == kind
 
 
 def test_narrower_integers_compare_by_value():
@@ -95,6 +95,7 @@ def test_a_module_that_was_folded_into_the_one_before_takes_its_place():
             "`y` in dump.npz has shape [1,6,16], but the graph gives [2,6,16]",
         ),
         (lambda t: t | {"1.up": t["1.up"].swapaxes(1, 2)}, GIVEN, "`1.up` in dump.npz has shape [2,24,6]"),
+        (lambda t: {"1.up": t["y"]}, GIVEN, "has the shape of the module"),
         (lambda t: t | {"y": np.array([{}, None])}, GIVEN, "pickled objects"),
         (lambda t: t | {"y": np.zeros(3, "V2")}, GIVEN, "has the dtype |V2"),
         (lambda t: t, (), "give them with `--inputs`, or save `x` in it"),

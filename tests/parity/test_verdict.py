@@ -62,6 +62,12 @@ def test_the_bits_of_a_quantiser_choose_the_tolerance(plain, kind, step, cos_min
     assert compared(plain, "b.onnxtxt", "--tolerance", "strict", status=1)["tolerance"]["name"] == "strict"
 
 
+def test_a_quantised_graph_on_two_engines_is_judged_by_its_outputs():
+    graph = text_file("a.onnxtxt", quantized("int8", 0.1))
+    assert compared(graph, "--against", "onnxruntime", status=0)["judge"] == "outputs"
+    assert compared(graph, "--against", "modulo", status=0)["judge"] == "ops"
+
+
 def test_a_default_tolerance_sees_a_scaled_output(plain):
     twice = text_file("b.onnxtxt", quantized("int8", 0.05, "t = Tanh(d) y = Add(t, t)"))
     assert row(compared(plain, twice, status=1), "y")["reason"] == "the second side is 2 times as large"

@@ -1,4 +1,4 @@
-"""One comparison of two sides: what suits the pair, and its verdict over every set of inputs."""
+"""One comparison of two sides, and its verdict over every set of inputs."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,18 +12,15 @@ from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.branches import entered_by, has_subgraphs, not_entered
 from nanlint_server.jobs.parity.compare import badness
 from nanlint_server.jobs.parity.culprit import find_culprit
+from nanlint_server.jobs.parity.defaults import terms_for
 from nanlint_server.jobs.parity.dump import Dump
 from nanlint_server.jobs.parity.lockstep import Lockstep, Plan
-from nanlint_server.jobs.parity.pairing import Kinship, pair, pair_outputs, wired_alike
+from nanlint_server.jobs.parity.pairing import Kinship, pair, pair_outputs
 from nanlint_server.jobs.parity.pairs import Pairing, Path
-from nanlint_server.jobs.parity.precisions import narrowest, precisions_of
-from nanlint_server.jobs.parity.result import Attempt, ParityOutcome
+from nanlint_server.jobs.parity.result import Attempt, ParityOutcome, Row
 from nanlint_server.jobs.parity.runs import RunSetup
 from nanlint_server.jobs.parity.sides import Side
-from nanlint_server.jobs.parity.tolerances import PRESETS, for_fusing, for_type, tolerance_of
 from nanlint_server.words import counted, listed
-
-JUDGES = ("ops", "outputs")
 
 
 class Check(NamedTuple):
@@ -33,7 +30,7 @@ class Check(NamedTuple):
     tolerance: str | None = None  # unless the options name one; None leaves it to the pair's types
 
 
-class Checker:
+class CheckRunner:
     """`run` it on each set of inputs, then ask for its `outcome`."""
 
     def __init__(
@@ -42,26 +39,8 @@ class Checker:
         self.name, self.first, self.second, self.kinship = name, first, second, kinship
         self.engine = get_engine(check.engine)
         self.against = second if isinstance(second, Dump) else get_engine(check.against)
-        mine = precisions_of(first.model)
-        theirs = mine | second.precisions() if isinstance(second, Dump) else precisions_of(second.model)
-        rebuilds = any(each.fuses or each.compiles for each in (self.engine, self.against))
-        differs = (
-            isinstance(second, Dump)
-            or rebuilds
-            or mine != theirs
-            or not wired_alike(first.model, second.model)
-        )
-        # Two quantised graphs are compared by their integers.
-        quantized = [any(each.is_quantized for each in side) for side in (mine, theirs)]
-        self.dequantizes = isinstance(second, Dump) or quantized[0] != quantized[1]
-        self.narrowest = narrowest(mine | theirs)
-        default = for_type(self.narrowest, reorders=differs or check.engine != check.against)
-        if check.tolerance:
-            default = PRESETS[check.tolerance]
-            default = default if default.is_exact else for_fusing(default, self.narrowest)
-        self.tolerance = tolerance_of(options, default)
+        self.terms = terms_for(first, second, (self.engine, self.against), check.tolerance, options)
         self.named_judge = options.judge
-        self.judge = options.judge or ("outputs" if differs and not self.tolerance.is_exact else "ops")
         self._pairing: Pairing | None = None
         self._shown: ParityOutcome | None = None  # the first failure, or else all passes together
         self._attempts: list[Attempt] = []
@@ -93,26 +72,24 @@ class Checker:
         return outcome
 
     def _plan(self, feeds: tuple[Feeds, Feeds], on_node: Callable[[int], None]) -> tuple[Plan, list[str]]:
-        first = RunSetup(self.first, self.engine, feeds[0], self.dequantizes)
+        judge, tolerance, noise, dequantizes = self.terms
+        first = RunSetup(self.first, self.engine, feeds[0], dequantizes)
         if isinstance(self.second, Dump):
             second, pairing, remarks = self.second.paired_with(first, on_node)
-            has_outputs = any(place is not None for place in pairing.outputs)
-            if not has_outputs and self.named_judge == "outputs":
-                raise NanlintError(
-                    f"{self.second.file} holds no output of the graph, so only `--judge ops` applies"
-                )
+            if not second.graph.outputs and self.named_judge == "outputs":
+                raise NanlintError(f"{self.second.file} holds no output, so only `--judge ops` applies")
             return Plan(
-                self.name, first, second, self.tolerance, self.judge if has_outputs else "ops", pairing
+                self.name, first, second, tolerance, judge if second.graph.outputs else "ops", pairing
             ), remarks
-        second = RunSetup(self.second, self.against, feeds[1], self.dequantizes)
-        plan = Plan(self.name, first, second, self.tolerance, self.judge, Pairing())
+        second = RunSetup(self.second, self.against, feeds[1], dequantizes)
+        plan = Plan(self.name, first, second, tolerance, judge, Pairing())
         remarks = []
         if not plan.shows_ops:
             self._pairing = Pairing(outputs=pair_outputs(first.graph, second.graph, self.kinship.numbered))
             remarks.append("only the outputs are compared, since exposing an op would turn its fusion off")
         # Other inputs may lead to other branches, whose values have yet to be seen.
         elif self._pairing is None or has_subgraphs(self.first):
-            self._pairing = pair(first, second, self.kinship, self.narrowest.noise, on_node)
+            self._pairing = pair(first, second, self.kinship, noise, on_node)
         if plan.shows_ops and not plan.nested and has_subgraphs(self.first):
             remarks.append("onnxruntime shows a subgraph only through the results of its node")
         remarks += _output_remarks(first.graph, second.graph, self._pairing, self.kinship)
@@ -124,7 +101,7 @@ def _together(earlier: ParityOutcome, later: ParityOutcome) -> ParityOutcome:
     rows = {(row.slot, row.partner): row for row in earlier.rows}
     for row in later.rows:
         known = rows.get((row.slot, row.partner), row)
-        rows[row.slot, row.partner] = max(known, row, key=lambda each: badness(each.comparison))
+        rows[row.slot, row.partner] = max(known, row, key=_weight)
     mine, theirs = set(later.only_first), set(later.only_second)
     return replace(
         earlier,
@@ -132,6 +109,10 @@ def _together(earlier: ParityOutcome, later: ParityOutcome) -> ParityOutcome:
         only_first=[name for name in earlier.only_first if name in mine],
         only_second=[name for name in earlier.only_second if name in theirs],
     )
+
+
+def _weight(row: Row) -> tuple[object, ...]:
+    return badness(row.comparison), not row.comparison.tells_nothing
 
 
 def _output_remarks(first: Graph, second: Graph, pairing: Pairing, kinship: Kinship) -> list[str]:

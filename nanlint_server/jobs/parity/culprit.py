@@ -6,7 +6,7 @@ from nanlint_server.jobs.parity.compare import judge
 from nanlint_server.jobs.parity.edits import cause_of, is_unchanged
 from nanlint_server.jobs.parity.inquiry import Inquiry
 from nanlint_server.jobs.parity.lockstep import Lockstep
-from nanlint_server.jobs.parity.pairs import Regions, Slot
+from nanlint_server.jobs.parity.pairs import Segments, Slot
 from nanlint_server.jobs.parity.result import Blame, Row
 from nanlint_server.ops.resolved import is_constant
 
@@ -60,12 +60,12 @@ def _placed(run: Lockstep, blame: Blame, kept: set[Slot]) -> Blame:
     fit = {
         slot for slot in kept if run.rows[slot].comparison.is_measured or run.rows[slot].own_error is not None
     }
-    mine = Regions(plan.first.graph, fit).of(row.slot)
+    mine = Segments(plan.first.graph, fit).of(row.slot)
     unfit = next((each for slot, each in run.rows.items() if slot in mine.nodes and slot in kept - fit), row)
     if unfit is not row and pairs[unfit.slot].first.node.op == pairs[unfit.slot].second.node.op:
         return _placed(run, Blame(unfit, blame.is_placed), kept)
     pair, is_dump = pairs[row.slot], plan.second.side.is_dump
-    theirs = Regions(plan.second.graph, {pairs[slot].second.slot for slot in fit}).of(pair.second.slot)
+    theirs = Segments(plan.second.graph, {pairs[slot].second.slot for slot in fit}).of(pair.second.slot)
     is_most = 2 * mine.size > sum(not is_constant(node) for node in pair.first.graph.nodes)
     # Nothing but their being outputs says that these two ops are one.
     is_tail = row.is_output and not is_dump and pair.first.node.op != pair.second.node.op

@@ -1,8 +1,7 @@
 """A .npz file of tensors from another program, as the second side."""
 
-import math
-from collections.abc import Callable, Collection, Hashable, Mapping
-from itertools import pairwise
+import statistics
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,22 +12,21 @@ from nanlint_server.engines.npz import load_npz
 from nanlint_server.engines.options import Given
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
 from nanlint_server.jobs.options import JobOptions
+from nanlint_server.jobs.parity.dump_keys import DumpKeys
 from nanlint_server.jobs.parity.modules import module_results, same_modules
 from nanlint_server.jobs.parity.pairs import Pair, Pairing, Slot, member_of, results_of
-from nanlint_server.jobs.parity.precisions import Precision, of_types
+from nanlint_server.jobs.parity.precisions import NumberFormat, of_types
 from nanlint_server.jobs.parity.runs import RunSetup
-from nanlint_server.jobs.parity.samples import RELATED, Likeness, sample_of, survey
+from nanlint_server.jobs.parity.samples import Likeness, sample_of, survey
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.transforms.inline import inline
 from nanlint_server.words import counted, listed
 
 # Fewer numbers than this could all fit a half type by chance.
-_ENOUGH_TO_TELL = 64
-_AS_NEAR = 1.25
+_ENOUGH_TO_TELL = 32
 
 
 def is_dump(name: str | Path) -> bool:
@@ -57,18 +55,12 @@ class Dump(Engine):
             yield Step(frame, index, node, [], [self.arrays[node.value]])
         return [self.arrays[name] for name in output_names(model.graph)]
 
-    def precisions(self) -> frozenset[Precision]:
-        """NumPy has no bfloat16, so half tensors are often saved as float32. Their low bits show it."""
+    def precisions(self) -> frozenset[NumberFormat]:
+        """Those that it is stored in, and the one that most tensors fit: an embedding may by chance."""
         floats = [array for array in self.arrays.values() if is_float(array)]
-        samples = [sample.elements for sample in map(sample_of, floats) if sample]
-        elements = np.unique(np.concatenate([np.zeros(0), *samples]))
-        fractions = elements[elements % 1 != 0]
-        fitting = (
-            dtype
-            for dtype in (dtypes.BFLOAT16, dtypes.FLOAT16)
-            if fractions.size >= _ENOUGH_TO_TELL and (dtypes.round_to(fractions, dtype) == fractions).all()
-        )
-        return frozenset(of_types([next(fitting, 0), *(dtypes.from_numpy(array.dtype) for array in floats)]))
+        usual = statistics.multimode(filter(None, map(_apparent_type, floats)))
+        stored = (dtypes.from_numpy(array.dtype) for array in floats)
+        return frozenset(of_types([min(usual, default=dtypes.UNDEFINED), *stored]))
 
     def inputs_for(self, first: Side, options: JobOptions) -> Given:
         """Those given, or else those saved with the other tensors. Refuses what a dump cannot answer."""
@@ -117,7 +109,8 @@ class Dump(Engine):
             key: sample for key in self.arrays.keys() - inputs if (sample := sample_of(self.arrays[key]))
         }
         likeness = Likeness(survey(first, False, on_node)[()], dict(sorted(samples.items())))
-        keys, repeated = self._keys_of_values(graph, likeness)
+        found = DumpKeys(self.file, self.arrays, graph, likeness)
+        keys = found.of_value
         self._fit_integers(keys, likeness)
         computed = results_of(graph)
         order = sorted(keys, key=lambda name: computed.get(name, -1))
@@ -128,7 +121,7 @@ class Dump(Engine):
         pairing = Pairing(
             outputs=[places.get(keys.get(name, "")) for name in output_names(graph)],
             only_first=[name for name in computed if name not in keys],
-            only_second=[key for key in self.arrays if key not in {*inputs, *keys.values(), *repeated}],
+            only_second=[key for key in found.unused if key not in inputs],
         )
         for index, name in enumerate(order):
             if name in computed:
@@ -144,54 +137,6 @@ class Dump(Engine):
         side = Side(self.file, first.side.parsed, model, is_dump=True)
         return RunSetup(side, self, {}), pairing, notes
 
-    def _keys_of_values(self, graph: Graph, likeness: Likeness) -> tuple[dict[str, str], set[str]]:
-        """For values of the graph, the key that holds each: by its name, by its module, or by its elements.
-
-        Also gives the keys of modules whose value another key holds.
-        """
-        named = {*results_of(graph), *output_names(graph)}
-        keys = {key: key for key in self.arrays if key in named}
-        for key in keys:
-            self._check_shape(key, [key], likeness)
-        results = module_results(graph)
-        modules = {
-            key: results[module]
-            for key, module in same_modules(
-                results, [key for key in likeness.second if key not in keys]
-            ).items()
-            if self._is_result(key, results[module], likeness)
-        }
-        # A module gives what its last part does. The innermost name says the most.
-        for key in sorted(modules, key=lambda key: -key.count(".")):
-            keys.setdefault(min(reversed(modules[key]), key=lambda name: likeness.distance(name, key)), key)
-        # A module that was folded into the one before, as a batch norm is, has left its value there.
-        later = dict(pairwise(self.arrays))
-        for name, key in keys.items():
-            folded = later.get(key, key)
-            distances = likeness.distance(name, folded), likeness.distance(name, key)
-            is_nearer = distances[0] < _AS_NEAR * distances[1] and distances[0] != distances[1]
-            if key != name and folded not in modules and folded not in named and is_nearer:
-                keys[name] = folded
-        # One that only passes its operand on, as dropout does, holds a tensor that has its place already.
-        placed = {_content(likeness, key) for key in (*keys.values(), *modules) if key in likeness.second}
-        copies = {key for key in likeness.second if _content(likeness, key) in placed}
-        for distance, name, key in sorted(likeness.mutually_nearest(RELATED)):
-            is_open = name not in keys or (
-                keys[name] != name and likeness.distance(name, keys[name]) > 2 * distance
-            )
-            if is_open and key not in copies and key not in keys.values():
-                keys[name] = key
-        return keys, copies
-
-    def _is_result(self, key: str, names: list[str], likeness: Likeness) -> bool:
-        """Whether the module gives such a tensor. If it gives several, the unused ones may be gone."""
-        if any(likeness.distance(name, key) < math.inf for name in names):
-            return True
-        size = [dim for dim in self.arrays[key].shape if dim != 1]
-        if all(size != [dim for dim in sample.kind[0] if dim != 1] for sample in likeness.first.values()):
-            self._check_shape(key, names, likeness)
-        return False
-
     def _fit_integers(self, keys: Mapping[str, str], likeness: Likeness) -> None:
         """Many backends have only 32-bit integers, or bytes for booleans."""
         for name, key in keys.items():
@@ -201,16 +146,16 @@ class Dump(Engine):
                 if np.array_equal(fitted, self.arrays[key]):
                     self.arrays[key] = fitted
 
-    def _check_shape(self, key: str, names: list[str], likeness: Likeness) -> None:
-        array = self.arrays[key]
-        kinds = (likeness.first[name].kind for name in names if name in likeness.first)
-        shapes = [shape for shape, holds_floats in kinds if holds_floats == is_float(array)]
-        if shapes and array.shape not in shapes:
-            raise NanlintError(
-                f"`{key}` in {self.file} has shape {shape_text(array.shape)}, but the graph gives "
-                f"{shape_text(shapes[-1])} there; was it saved on other inputs, or in another layout?"
-            )
 
-
-def _content(likeness: Likeness, key: str) -> Hashable:
-    return likeness.second[key].kind, likeness.second[key].elements.tobytes()
+def _apparent_type(array: Array) -> int:
+    """NumPy has no bfloat16, so half tensors are often saved as float32. Their low bits show it."""
+    sample = sample_of(array)
+    fractions = np.unique(sample.elements[sample.elements % 1 != 0] if sample else [])
+    if fractions.size < _ENOUGH_TO_TELL:
+        return dtypes.UNDEFINED
+    fitting = (
+        each
+        for each in (dtypes.BFLOAT16, dtypes.FLOAT16)
+        if (dtypes.round_to(fractions, each) == fractions).all()
+    )
+    return next(fitting, dtypes.FLOAT)

@@ -10,7 +10,7 @@ from nanlint_server.jobs.parity.lockstep import Lockstep
 from nanlint_server.jobs.parity.metrics import Gap
 from nanlint_server.jobs.parity.outliers import outliers
 from nanlint_server.jobs.parity.own_errors import OwnError, own_errors
-from nanlint_server.jobs.parity.pairs import Regions, Slot
+from nanlint_server.jobs.parity.pairs import Segments, Slot
 from nanlint_server.jobs.parity.precisions import SINGLE, narrowest, precisions_of, quantizes
 from nanlint_server.jobs.parity.result import Blame, Row, Suspect
 from nanlint_server.jobs.parity.shares import estimated_shares
@@ -67,7 +67,9 @@ class Inquiry:
         gaps = {slot: error.gap for slot, error in own.items()}
         for slot, gap in gaps.items():
             self.rows[slot].own_error = gap.size
-        shares = estimated_shares(self.output, self._whole(), gaps, Regions(self.reference.graph, self.pairs))
+        shares = estimated_shares(
+            self.output, self._whole(), gaps, Segments(self.reference.graph, self.pairs)
+        )
         odd = self._outliers(gaps)
         likely = sorted(filter(gaps.get, gaps), key=lambda slot: (-shares[slot], -own[slot].size))
         harms = self._tried([*odd[:_FEWEST_TRIALS], *likely[:1]], likely, own)
@@ -117,13 +119,17 @@ class Inquiry:
 
     def _undone(self, own: Mapping[Slot, OwnError]) -> set[Slot]:
         """Pairs whose difference a later op makes up for, as when a rewrite has moved a scale."""
-        whole, regions, noise = self._whole(), Regions(self.reference.graph, self.pairs), self._float_noise()
+        whole, segments, noise = (
+            self._whole(),
+            Segments(self.reference.graph, self.pairs),
+            self._float_noise(),
+        )
         found: set[Slot] = set()
         for slot, error in own.items():
             bar = _UNDOING * max(whole[slot].size, noise)
             pending = [slot] * (error.gap.size > bar and not whole[slot].is_broken)
             for each in pending:
-                wrong = {source for source in regions.of(each).sources if whole[source].size > bar}
+                wrong = {source for source in segments.of(each).sources if whole[source].size > bar}
                 pending += wrong - found
                 found |= wrong
         return {slot for slot in found if not self.rows[slot].is_output}
@@ -134,12 +140,12 @@ class Inquiry:
     def _outliers(self, own: Mapping[Slot, Gap]) -> list[Slot]:
         if not any(each.is_quantized for each in self.precisions):
             return []
-        mine = Regions(self.reference.graph, self.pairs)
-        theirs = Regions(self.other.graph, {pair.second.slot for pair in self.pairs.values()})
+        mine = Segments(self.reference.graph, self.pairs)
+        theirs = Segments(self.other.graph, {pair.second.slot for pair in self.pairs.values()})
 
         def is_quantized(slot: Slot) -> bool:
-            regions = mine.of(slot), theirs.of(self.pairs[slot].second.slot)
-            return any(quantizes(node) for region in regions for node in region.nodes.values())
+            segments = mine.of(slot), theirs.of(self.pairs[slot].second.slot)
+            return any(quantizes(node) for segment in segments for node in segment.nodes.values())
 
         return outliers(own, is_quantized, self._float_noise())
 

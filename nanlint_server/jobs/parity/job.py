@@ -14,7 +14,8 @@ from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.dtypes import PRECISIONS
 from nanlint_server.jobs.keeping import keep_for, needs_half_transform
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.parity.checks import JUDGES, Check, Checker
+from nanlint_server.jobs.parity.checks import Check, CheckRunner
+from nanlint_server.jobs.parity.defaults import JUDGES
 from nanlint_server.jobs.parity.dump import Dump, is_dump
 from nanlint_server.jobs.parity.feeds import feeds_for, fixed_by, with_inputs_of
 from nanlint_server.jobs.parity.pairing import Kinship
@@ -111,15 +112,15 @@ def parity_sources(
         )
         renamed = None if second is not first else done.merged if done else {}
         kinship = Kinship(renamed, second is not first and any(s.parsed.syntax.numbers_values for s in sides))
-        checker = Checker(name, check, leader, dump or follower, kinship, options)
+        runner = CheckRunner(name, check, leader, dump or follower, kinship, options)
         for inputs in sets:
             try:
                 feeds = inputs.feeds, inputs.feeds if second is first else feeds_for(second, inputs)
-                failed = failed if checker.run(feeds, inputs.label, on_node) else failed or inputs
+                failed = failed if runner.run(feeds, inputs.label, on_node) else failed or inputs
             except NanlintError as error:
                 raise NanlintError(f"{error}{_circumstances(inputs.label, len(sets), outcomes)}") from error
             used.append(replace(inputs, feeds={}))
-        outcomes.append(checker.outcome())
+        outcomes.append(runner.outcome())
         outcomes[-1].remarks += _remarks(check, done, is_alone=second is first and not dump)
     notes += (*filter(None, [used[0].note]), *_weight_notes(first, second, stand_ins))
     shown = failed or used[0]

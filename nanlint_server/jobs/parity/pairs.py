@@ -60,7 +60,7 @@ def member_of(graph: Graph, index: int, name: str, path: Path = (), base: int | 
     return Member(Slot(path, name), graph.nodes[index], start, path[0][0] if path else index, graph)
 
 
-class Region(NamedTuple):
+class Segment(NamedTuple):
     """The ops that compute a paired value from the paired values before it."""
 
     nodes: dict[Slot, Node]  # by the result that is needed of each; constants are left out
@@ -75,26 +75,26 @@ class Region(NamedTuple):
         return [node.spelling for node in dict.fromkeys(self.nodes.values()) if not node.is_inner]
 
 
-class Regions:
+class Segments:
     def __init__(self, graph: Graph, paired: Container[Slot]) -> None:
         self.paired = paired
         self._graphs: dict[Path, Graph] = {(): graph}
         self._producers: dict[Path, dict[str, int]] = {}
 
-    def of(self, slot: Slot) -> Region:
-        region, pending, seen = Region({}, []), [slot], {slot}
+    def of(self, slot: Slot) -> Segment:
+        segment, pending, seen = Segment({}, []), [slot], {slot}
         for current in pending:
             index = self.producers(current.path).get(current.name)
             if index is None:
                 continue
             node = self._graphs[current.path].nodes[index]
             if not is_constant(node):
-                region.nodes[current] = node
+                segment.nodes[current] = node
             for operand in self.operands(current.path, index, node):
                 if operand not in seen:
                     seen.add(operand)
-                    (region.sources if operand in self.paired else pending).append(operand)
-        return region
+                    (segment.sources if operand in self.paired else pending).append(operand)
+        return segment
 
     def producers(self, path: Path) -> dict[str, int]:
         if path not in self._producers:

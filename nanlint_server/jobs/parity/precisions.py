@@ -9,7 +9,7 @@ from nanlint_server.ops.entry import Entry, Role
 from nanlint_server.ops.resolved import entry_of, resolve
 
 
-class Precision(NamedTuple):
+class NumberFormat(NamedTuple):
     """They sort from the widest to the narrowest."""
 
     noise: float  # the most that rounding moves a healthy model's values, as a share of their length
@@ -18,21 +18,21 @@ class Precision(NamedTuple):
     is_quantized: bool = False
 
 
-DOUBLE = Precision(1e-6, "double")
-SINGLE = Precision(1e-4, "float")
-_HALF = Precision(0.02, "float16", 0.9998)
-_BRAIN = Precision(0.045, "bfloat16", 0.999)
+DOUBLE = NumberFormat(1e-6, "double")
+SINGLE = NumberFormat(1e-4, "float")
+_HALF = NumberFormat(0.02, "float16", 0.9998)
+_BRAIN = NumberFormat(0.045, "bfloat16", 0.999)
 _BY_FLOAT = {dtypes.DOUBLE: DOUBLE, dtypes.FLOAT: SINGLE, dtypes.FLOAT16: _HALF, dtypes.BFLOAT16: _BRAIN}
 _BY_BITS = {
-    4: Precision(0.32, "4 bits", 0.95, is_quantized=True),
-    8: Precision(0.14, "8 bits", 0.99, is_quantized=True),
-    16: Precision(0.02, "16 bits", 0.9998, is_quantized=True),
+    4: NumberFormat(0.32, "4 bits", 0.95, is_quantized=True),
+    8: NumberFormat(0.14, "8 bits", 0.99, is_quantized=True),
+    16: NumberFormat(0.02, "16 bits", 0.9998, is_quantized=True),
 }
 
 
-def precisions_of(model: Model) -> frozenset[Precision]:
+def precisions_of(model: Model) -> frozenset[NumberFormat]:
     types: set[int] = set()
-    quantized: set[Precision] = set()
+    quantized: set[NumberFormat] = set()
     graphs = [placed.graph for placed in graphs_of(model)]
     stored = {name: tensor.dtype for graph in graphs for name, tensor in graph.initializers.items()}
     for graph in graphs:
@@ -43,12 +43,12 @@ def precisions_of(model: Model) -> frozenset[Precision]:
     return frozenset(quantized | of_types(types))
 
 
-def of_types(types: Iterable[int]) -> set[Precision]:
+def of_types(types: Iterable[int]) -> set[NumberFormat]:
     floats = dtypes.FLOATS.keys() & set(types)
     return {_BY_FLOAT.get(dtype) or _of_bits(dtypes.BITS[dtype]) for dtype in floats}
 
 
-def narrowest(precisions: Iterable[Precision]) -> Precision:
+def narrowest(precisions: Iterable[NumberFormat]) -> NumberFormat:
     return max(precisions, default=SINGLE)
 
 
@@ -69,5 +69,5 @@ def _bits_of(node: Node, stored: dict[str, int]) -> int:
     return int(resolve(node).get("bits") or min(widths, default=8))
 
 
-def _of_bits(bits: int) -> Precision:
+def _of_bits(bits: int) -> NumberFormat:
     return _BY_BITS[4 if bits < 8 else 8 if bits == 8 else 16]

@@ -25,21 +25,23 @@ _LARGEST_GROUP = 3000
 _SAME = 1e-6
 # Two unrelated values lie about 1.4 apart.
 RELATED = 0.7
+# Unrelated values of this many elements are hardly ever that near.
 _LONG_ENOUGH = 32
-_NEARER, _FAR_NEARER = 1.25, 3
+# By these factors one value is nearer than another, or far nearer.
+NEARER, _FAR_NEARER = 1.25, 3
 
 
-class Sample(NamedTuple):
+class ValueSample(NamedTuple):
     kind: tuple[tuple[int, ...], bool]  # the shape, and whether it holds floats
     elements: Array  # in float64, with 0 for a masked score, a NaN or an Inf
     is_telling: bool  # another value is unlikely to be like it by chance
     dtype: np.dtype[Any]
 
 
-Samples = Mapping[str, Sample]
+Samples = Mapping[str, ValueSample]
 
 
-def sample_of(value: Any) -> Sample | None:
+def sample_of(value: Any) -> ValueSample | None:
     if not isinstance(value, np.ndarray):
         return None
     if not is_float(value) and dtypes.from_numpy(value.dtype) not in dtypes.INTEGERS:
@@ -49,12 +51,12 @@ def sample_of(value: Any) -> Sample | None:
     elements[~((elements > MASKED) & (elements < np.finfo(np.float32).max))] = 0
     is_data = value.size > (1 if is_float(value) else _LONGEST_SHAPE)
     is_telling = is_data and elements.min() < elements.max()
-    return Sample((value.shape, is_float(value)), elements, is_telling, value.dtype)
+    return ValueSample((value.shape, is_float(value)), elements, is_telling, value.dtype)
 
 
-def survey(run: RunSetup, nested: bool, on_node: Callable[[int], None]) -> dict[Path, dict[str, Sample]]:
+def survey(run: RunSetup, nested: bool, on_node: Callable[[int], None]) -> dict[Path, dict[str, ValueSample]]:
     """Runs a graph once. A loop's values are those of its first round."""
-    found: dict[Path, dict[str, Sample]] = defaultdict(dict)
+    found: dict[Path, dict[str, ValueSample]] = defaultdict(dict)
     with suppress(Halted):  # the comparison will come to the same op, and report it
         tracer = Tracer(run, nested)
         while step := tracer.step():
@@ -105,8 +107,8 @@ class Likeness:
         mine, theirs = self.nearest_to_first[name], self.nearest_to_second[other]
         if min(mine.distance, theirs.distance) >= distance / _FAR_NEARER - _SAME:
             return "", ""
-        return mine.name * (mine.distance < distance / _NEARER), theirs.name * (
-            theirs.distance < distance / _NEARER
+        return mine.name * (mine.distance < distance / NEARER), theirs.name * (
+            theirs.distance < distance / NEARER
         )
 
     def is_near_rival(self, name: str, other: str, most_steps: int) -> bool:
@@ -134,7 +136,7 @@ class Likeness:
         for column, row in enumerate(distances.argmin(0).tolist()):
             self.nearest_to_second[others[column]] = Nearest(float(distances[row, column]), names[row])
         least = np.minimum(distances.min(1)[:, None], distances.min(0))
-        rows, columns = np.nonzero(distances <= _NEARER * least)
+        rows, columns = np.nonzero(distances <= NEARER * least)
         # Any two values are near if they share a large offset, and short ones are near by chance.
         spreads = np.maximum(a.var(1)[rows], b.var(1)[columns]) * a.shape[1]
         lengths = np.maximum(mine[rows, 0], theirs[columns])

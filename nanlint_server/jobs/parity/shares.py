@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from nanlint_server.jobs.parity.metrics import Gap
-from nanlint_server.jobs.parity.pairs import Region, Regions, Slot
+from nanlint_server.jobs.parity.pairs import Segment, Segments, Slot
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.resolved import entry_of
 
@@ -17,7 +17,7 @@ _LEAP = 10
 
 
 def estimated_shares(
-    output: Slot, whole: Mapping[Slot, Gap], own: Mapping[Slot, Gap], regions: Regions
+    output: Slot, whole: Mapping[Slot, Gap], own: Mapping[Slot, Gap], segments: Segments
 ) -> dict[Slot, float]:
     """`whole` holds each pair's error in the plain runs, in the order that they were computed."""
     shares: dict[Slot, float] = defaultdict(float)
@@ -29,9 +29,9 @@ def estimated_shares(
     for slot in reversed(list(whole)):
         if not (finite[slot] or broken[slot]):
             continue
-        region, mine = regions.of(slot), own.get(slot, Gap())
-        breakers = [source for source in region.sources if whole[source].is_broken]
-        weights = _weights(slot, region, whole)
+        segment, mine = segments.of(slot), own.get(slot, Gap())
+        breakers = [source for source in segment.sources if whole[source].is_broken]
+        weights = _weights(slot, segment, whole)
         own_part = min(mine.size / whole[slot].size, 1) ** 2 if whole[slot].size else 0.0
         if not breakers and not any(weights.values()):
             own_part = 1.0
@@ -41,7 +41,7 @@ def estimated_shares(
             kept = spoiled / 2 if breakers else spoiled
             shares[slot] += kept
             spoiled -= kept
-        largest = max((whole[source].size for source in region.sources), default=0)
+        largest = max((whole[source].size for source in segment.sources), default=0)
         if not breakers:
             inherited, spoiled = inherited + spoiled, 0
         elif whole[slot].size > _LEAP * largest:
@@ -53,9 +53,9 @@ def estimated_shares(
     return shares
 
 
-def _weights(slot: Slot, region: Region, whole: Mapping[Slot, Gap]) -> dict[Slot, float]:
+def _weights(slot: Slot, segment: Segment, whole: Mapping[Slot, Gap]) -> dict[Slot, float]:
     """How much each operand's error counts: by its amount in a sum, and elsewhere by its share."""
-    node = region.nodes.get(slot)
+    node = segment.nodes.get(slot)
     is_sum = node is not None and bool(entry_of(node).role(0) & Role.TERM)
-    gaps = {source: whole[source] for source in region.sources}
+    gaps = {source: whole[source] for source in segment.sources}
     return {source: min(gap.size * (gap.length if is_sum else 1), 1e100) ** 2 for source, gap in gaps.items()}

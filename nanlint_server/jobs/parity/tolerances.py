@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.parity.precisions import Precision
+from nanlint_server.jobs.parity.precisions import NumberFormat
 from nanlint_server.settings.values import one_of
 
 # How far fusing may move a result, as a share of the largest value: 64 steps of float32, whose sums are made
@@ -57,14 +57,14 @@ def tolerance_of(options: JobOptions, default: Tolerance = PRESETS["strict"]) ->
     return Tolerance("custom", preset.cos_min, preset.max_abs)._replace(**bounds) if bounds else preset
 
 
-def for_type(narrowest: Precision, reorders: bool) -> Tolerance:
+def for_type(narrowest: NumberFormat, reorders: bool) -> Tolerance:
     """The default for a pair. With `reorders`, the two sides may sum in different orders."""
     if narrowest.cos_min:
         return Tolerance("quantized", narrowest.cos_min, max_gain=narrowest.noise, chosen_by=narrowest.name)
     return for_fusing(PRESETS["strict"], narrowest) if reorders else PRESETS["strict"]
 
 
-def for_fusing(preset: Tolerance, narrowest: Precision) -> Tolerance:
+def for_fusing(preset: Tolerance, narrowest: NumberFormat) -> Tolerance:
     """Allows for rounding, since large neighbouring floats are further apart than a preset allows."""
     if narrowest.is_quantized:
         return for_type(narrowest, reorders=True)

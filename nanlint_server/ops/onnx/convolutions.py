@@ -73,7 +73,7 @@ def with_bias(result: Array, bias: Array | None) -> Array:
     return result if bias is None else result + bias.reshape(-1, *[1] * (result.ndim - 2))
 
 
-def _conv(call: KernelCall, x: Array, weight: Array, bias: Array | None = None) -> Any:
+def conv_kernel(call: KernelCall, x: Array, weight: Array, bias: Array | None = None) -> Any:
     groups = call.get("group")
     if x.ndim != weight.ndim or x.shape[1] != weight.shape[1] * groups:
         raise KernelError(f"a filter of {shape_text(weight.shape)} does not fit {shape_text(x.shape)}")
@@ -138,7 +138,7 @@ CONV = define(
     "Conv",
     choices=AUTO_PAD,
     shape=conv_shape,
-    kernel=_conv,
+    kernel=conv_kernel,
     wide=True,
     work=pairwise_work,
     bounds=conv_bounds,

@@ -48,7 +48,7 @@ def matmul_shape(op: OpContext, second: int = 1) -> PartialShape:
     return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
-def _matmul(call: KernelCall, a: Array, b: Array) -> Any:
+def matmul_kernel(call: KernelCall, a: Array, b: Array) -> Any:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise KernelError(f"the shapes {shape_text(a.shape)} and {shape_text(b.shape)} do not multiply")
     columns = b.shape[-1:] if b.ndim > 1 else ()
@@ -110,7 +110,7 @@ def pairwise_work(op: OpContext, results: float) -> float:
 MATMUL = define(
     "MatMul",
     shape=matmul_shape,
-    kernel=_matmul,
+    kernel=matmul_kernel,
     wide=True,
     work=lambda op, results: results * element_count((op[0].shape or ())[-1:]),
     bounds=matmul_bounds,
@@ -139,7 +139,9 @@ def _gemm_shape(op: OpContext) -> PartialShape:
 def _gemm(call: KernelCall, a: Array, b: Array, c: Array | None = None) -> Any:
     if (a.ndim != 2 and call.version < 29) or b.ndim != 2:
         raise KernelError(f"it needs two matrices, not {shape_text(a.shape)} and {shape_text(b.shape)}")
-    result = _matmul(call, a.mT if call.get("transA") and a.ndim > 1 else a, b.T if call.get("transB") else b)
+    result = matmul_kernel(
+        call, a.mT if call.get("transA") and a.ndim > 1 else a, b.T if call.get("transB") else b
+    )
     alpha, beta = call.get("alpha"), call.get("beta")
     if alpha != 1:
         result = result * alpha

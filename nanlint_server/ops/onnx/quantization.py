@@ -4,16 +4,18 @@ from nanlint_server.facts.bounds import Bounds, widened
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dtypes
-from nanlint_server.ops.common.bounds import zero_if_absent
+from nanlint_server.ops.common.bounds import holds_only_numbers, zero_if_absent
 from nanlint_server.ops.common.flows import absorbed, may_pass, per_taint
 from nanlint_server.ops.common.quantizers import quantizer_suspects, real_bounds, scaled
 from nanlint_server.ops.common.scales import check_linear_scales, check_matrix_scales, check_scales
 from nanlint_server.ops.common.shapes import set_dtype, size_along
 from nanlint_server.ops.common.windows import AUTO_PAD
 from nanlint_server.ops.entry import EVERY, Quantization, Role, Scaled
+from nanlint_server.ops.folding import element_count
 from nanlint_server.ops.hazards import Overflow, Pole
 from nanlint_server.ops.onnx.convolutions import conv_shape
-from nanlint_server.ops.onnx.products import matmul_shape
+from nanlint_server.ops.onnx.integer_kernels import integer_conv, integer_matmul, scaled_conv, scaled_matmul
+from nanlint_server.ops.onnx.products import matmul_shape, pairwise_work
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.suspects import IntegerSums
@@ -60,6 +62,10 @@ def _scaled_conv_shape(op: OpContext) -> PartialShape:
     check_scales(op, [1, 2, 6, 7])
     check_scales(op, [4, 5], "filter", (size_along(op, 3, 0),))
     return result
+
+
+def _scaled_work(op: OpContext, results: float) -> float:
+    return results * element_count(op[3].shape)
 
 
 def _dequantize_bounds(op: OpContext) -> Bounds:
@@ -119,6 +125,8 @@ define(
     "MatMulInteger",
     like=_SUMMING,
     shape=_integer_matmul_shape,
+    kernel=integer_matmul,
+    work=pairwise_work,
     roles=quantized_roles(),
     examples=["MatMulInteger(uint8[2,3], uint8[3,4], uint8[], uint8[])"],
 )
@@ -126,6 +134,9 @@ define(
     "QLinearMatMul",
     like=_QUANTIZED,
     shape=_scaled_matmul_shape,
+    kernel=scaled_matmul,
+    work=_scaled_work,
+    foldable=holds_only_numbers,
     roles=quantized_roles(1, 4, 6),
     hazards=[scale_pole(6)],
     quantization=Quantization(scaled(Scaled(0, 1, axis=-2), Scaled(3, 4))),
@@ -136,6 +147,8 @@ define(
     like=_SUMMING,
     choices=AUTO_PAD,
     shape=_integer_conv_shape,
+    kernel=integer_conv,
+    work=pairwise_work,
     roles=quantized_roles(),
     examples=["ConvInteger(uint8[1,2,3,3], uint8[2,2,2,2], uint8[])"],
 )
@@ -144,6 +157,9 @@ define(
     like=_QUANTIZED,
     choices=AUTO_PAD,
     shape=_scaled_conv_shape,
+    kernel=scaled_conv,
+    work=_scaled_work,
+    foldable=holds_only_numbers,
     roles=quantized_roles(1, 4, 6),
     hazards=[scale_pole(6)],
     quantization=CONVOLVED,
