@@ -95,7 +95,7 @@ def _explanation(outcome: ParityOutcome, row: Row) -> Iterator[str]:
             yield f"the bits first differ, within the tolerance, at {earliest.mention(side)}"
         if outcome.worst and outcome.worst is not row:
             yield f"the worst op is {outcome.worst.mention(side)}"
-    failed = [label for label, passed in outcome.attempts if not passed]
+    failed = [f"({label})" if ", " in label else label for label, passed in outcome.attempts if not passed]
     if len(outcome.attempts) > 1:
         yield f"inputs: {len(failed)} of {len(outcome.attempts)} sets fail: {listed(failed)}"
 
@@ -109,7 +109,7 @@ def _blame(blame: Blame, outcome: ParityOutcome) -> Iterator[str]:
         return
     own = blame.own
     if own is not None and own.is_measured:
-        amount = own.reason if own.max_abs == math.inf else f"it is off by {_percent(own.gap.size)}"
+        amount = own.reason if own.max_abs in (None, math.inf) else f"it is off by {_percent(own.gap.size)}"
         yield f"culprit: on the same operands, {'; '.join(filter(None, (amount, own.worst_element)))}"
     elif row.own_error:
         yield f"culprit: on the same operands, it is off by {_percent(row.own_error)}"

@@ -111,6 +111,11 @@ def test_a_wrong_permutation_is_blamed_though_its_shape_differs():
     assert compared(first, second, "--transform", "f16", status=1)["culprit"] == "t"
 
 
+def test_a_wrong_shape_is_traced_back_to_the_op_that_changed():
+    text = "g (float[4] x) => (float[?] y) <float[1] k = {2.5}> { f = Floor(k) n = Cast<to = 7>(f) y = Tile(x, n) }"
+    assert compared(*edited(text, "Floor", "Ceil"), status=1)["culprit"] == "f"
+
+
 def test_an_op_inside_a_loop_is_blamed_in_half():
     text = """g (float[8] x) => (float[8] y) <int64 n = {6}, bool go = {1}, float k = {9}> {
       last = Loop(n, go, x) <body = body (int64 i, bool c, float[8] v) => (bool more, float[8] w) {

@@ -40,10 +40,33 @@ def test_the_last_module_stands_for_the_output():
 def test_without_an_output_every_tensor_is_judged_and_the_pass_says_so():
     tensors = {key: value for key, value in dump().items() if key[0] in "01"}
     both = files(tensors, scopes="metadata")
-    assert "but no output was compared" in nanlint("parity", *both, *GIVEN).out.splitlines()[0]
+    assert "but 1 output was not compared" in nanlint("parity", *both, *GIVEN).out.splitlines()[0]
     assert nanlint("parity", *both, *GIVEN, "--judge", "outputs").status == 2
     found = compared(*files(tensors | {"1.up": -tensors["1.up"]}, scopes="metadata"), *GIVEN, status=1)
     assert pairs_in(found)[found["culprit"]] == "1.up"
+
+
+def test_a_dump_that_lacks_one_output_is_judged_by_every_tensor():
+    graph = write_graph(
+        "a.onnxtxt", "a = Neg(x)", "y = Exp(a)", "z = Abs(x)", output="float[2,3] y, float[2,3] z"
+    )
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.savez("dump.npz", x=x, a=x, z=x)
+    assert compared(graph, "dump.npz", status=1)["first_divergence"] == "a"
+
+
+def test_a_wrong_module_is_a_note_and_fails_among_the_ops():
+    both = files(dump() | {"1.up": np.full((2, 6, 24), 7, np.float32)}, scopes="metadata")
+    assert "1 op is outside the tolerance" in compared(*both, *GIVEN, status=0)["notes"][0]
+    found = compared(*both, *GIVEN, "--judge", "ops", status=1)
+    assert pairs_in(found)[found["first_divergence"]] == "1.up"
+
+
+def test_a_module_whose_last_transpose_is_gone_is_left_out():
+    graph = write_graph("a.onnxtxt", '"/rnn/t" = Transpose(x)', 'y = Neg("/rnn/t")', output="float[3,2] y")
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    np.savez("dump.npz", x=x, rnn=x, y=-x.T)
+    assert compared(graph, "dump.npz", status=0)["only_in_second"] == ["rnn"]
 
 
 def test_an_output_alone_gives_a_verdict_and_no_culprit():

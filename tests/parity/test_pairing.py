@@ -38,6 +38,28 @@ def test_a_counter_name_that_has_shifted_is_no_pair():
     assert pairs_in(found) == {"val_1": "val_2", "val_2": "val_3", "val_3": "val_4", "y": "y"}
 
 
+def test_counter_names_in_one_wiring_are_guesses_too():
+    files = pair_of(
+        *(
+            [f"val_1 = {a}(x)", f"val_2 = {b}(val_1)", "y = Exp(val_2)"]
+            for a, b in (["Neg", "Sin"], ["Sin", "Neg"])
+        )
+    )
+    assert pairs_in(compared(*files, status=0)) == {"val_2": "val_2", "y": "y"}
+
+
+def test_a_plain_name_that_means_another_value_is_no_pair():
+    first = ["m = Exp(x)", "a = Sin(m)", "n = LeakyRelu<alpha = 0.1>(a)", "y = Sin(n)"]
+    files = pair_of(first, ["a = Exp(x)", "b = Sin(a)", "c = LeakyRelu<alpha = 0.9>(b)", "y = Sin(c)"])
+    found = compared(*files, "--range", "x=1.2:1.8", status=1)
+    assert (pairs_in(found)["a"], found["culprit"]) == ("b", "n")
+
+
+def test_one_op_on_paired_operands_is_judged_though_the_outputs_agree():
+    files = pair_of(["a = Elu(x)", "y = Sign(a)"], ["b = Elu<alpha = 3.0>(x)", "y = Sign(b)"])
+    assert compared(*files, status=1)["first_divergence"] == "a"
+
+
 def test_parallel_ops_in_another_order_are_no_difference():
     text = """g (float[4,2] x) => (float[4,2] y) <float[2,2] u = {1,2,3,4}, float[2,2] v = {0,1,-1,5}>
         { %s y = Sub(%s) }"""

@@ -68,9 +68,31 @@ def test_a_quantised_graph_on_two_engines_is_judged_by_its_outputs():
     assert compared(graph, "--against", "modulo", status=0)["judge"] == "ops"
 
 
+def test_two_graphs_that_quantise_alike_are_held_to_their_floats():
+    text = quantized("int8", 0.1, "k = Constant<value_float = 1.0>() y = Mul(d, k)")
+    assert compared(*edited(text, "1.0>", "1.01>"), status=1)["tolerance"]["name"] == "strict"
+
+
+@pytest.mark.parametrize(
+    ("fill", "kind"), [(-3.4e38, "float"), (-1e9, "float"), (1e9, "float"), (-1e4, "half")]
+)
+def test_a_masked_element_hides_no_error_in_the_others(fill, kind):
+    text = f"""g (float[8] x) => (float[8] y) <float[8] ban = {{{fill},0,0,0,0,0,0,0}}> {{ %s y = Add(t, ban) }}"""
+    files = (
+        text_file("a.onnxtxt", text % "t = Sin(x)"),
+        text_file("b.onnxtxt", text % "n = Neg(x) t = Sin(n)"),
+    )
+    flags = ["--transform", "f16"] * (kind == "half")
+    assert row(compared(*files, *flags, status=1), "y")["reason"].startswith(
+        "apart from 1 masked element, cosine -1"
+    )
+    compared(files[0], files[0], *flags, "--against", "onnxruntime", status=0)
+
+
 def test_a_default_tolerance_sees_a_scaled_output(plain):
     twice = text_file("b.onnxtxt", quantized("int8", 0.05, "t = Tanh(d) y = Add(t, t)"))
     assert row(compared(plain, twice, status=1), "y")["reason"] == "the second side is 2 times as large"
+    compared(plain, twice, "--cos-min", "0.99", status=1)
     compared(plain, twice, "--tolerance", "quantized", status=0)
 
 
@@ -123,6 +145,12 @@ def test_a_collapsed_slice_fails_on_either_side(scores, is_first):
 )
 def test_what_is_no_collapse(scores, declared):
     compared(*with_outputs(detections(scores), detections(0), declared), status=0)
+
+
+def test_an_axis_is_fixed_if_the_inputs_fix_it():
+    arguments = with_outputs(detections(np.linspace(0.1, 0.9, 20)), detections(0), "[1,n,5]")
+    edited(Path("a.onnxtxt").read_text().partition("\n")[2].replace("[1,n,5] y", "[?,?,?] y"), "(a)", "(b)")
+    assert "collapsed" in row(compared(*arguments, status=1), "y")["reason"]
 
 
 def test_short_slices_that_round_to_one_value_are_no_collapse():

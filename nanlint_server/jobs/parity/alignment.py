@@ -77,6 +77,16 @@ class Aligner(Matcher):
         self.backward()
         self.by_doubtful_names(counters)
         self.by_layout()
+        self.guessed -= {name for name in self.guessed if self.is_certain(name, self.known[name])}
+
+    def is_certain(self, name: str, other: str) -> bool:
+        """Whether the two are one op in one place, so that a difference between them is a real one."""
+        if name not in self.mine or other not in self.theirs or not self.have_one_op(name, other):
+            return False
+        distance = self.distance(name, other)
+        return distance < math.inf and (
+            self.have_paired_operands(name, other) or (name == other and distance <= RELATED)
+        )
 
     def is_free(self, name: str, other: str) -> bool:
         """Integers of two types, or a mask as integers and as booleans, cannot be compared."""
@@ -90,7 +100,10 @@ class Aligner(Matcher):
             self.by_label()
             return []
         names = self.namesakes()
-        doubtful = {name for name in (*self.mine, *self.theirs) if is_counter(name)}
+        computed = {*self.mine, *self.theirs}
+        # The first of `mul`, `mul_1` and `mul_2` has no number.
+        doubtful = {name for name in computed if is_counter(name) or f"{name}_1" in computed}
+        doubtful |= set(filter(self.is_coincidence, names))
         self.by_name([name for name in names if name not in doubtful])
         counters = [name for name in names if name in doubtful and name in self.mine and name in self.theirs]
         seen = [name for name in counters if name in self.likeness.first and name in self.likeness.second]
@@ -100,6 +113,12 @@ class Aligner(Matcher):
             self.add(name, name, is_guess=True)
         return counters
 
+    def is_coincidence(self, name: str) -> bool:
+        """Whether each of two namesakes has another partner."""
+        mine, theirs = self.likeness.rivals(name, name)
+        distances = self.distance(name, mine), self.distance(theirs, name)
+        return mine != theirs and max(distances) <= self.noise
+
     def is_confirmed(self, name: str) -> bool:
         """Whether a counter name means the same value in both graphs."""
         distance = self.distance(name, name)
@@ -107,7 +126,9 @@ class Aligner(Matcher):
             return distance <= self.noise
         # Two values that have changed places show swapped weights, where a shifted counter would not.
         mine, theirs = self.likeness.rivals(name, name)
-        is_like = distance <= RELATED or (self.have_one_op(name, name) and self.have_paired_operands(name))
+        is_like = distance <= RELATED or (
+            self.have_one_op(name, name) and self.have_paired_operands(name, name)
+        )
         return is_like and mine == theirs and (not mine or self.output_error > self.noise)
 
     def by_doubtful_names(self, counters: list[str]) -> None:
@@ -118,17 +139,17 @@ class Aligner(Matcher):
                 self.add(name, name, is_guess=True)  # it did not run, or is no tensor of numbers
             elif self.likeness.are_telling(name, name):
                 self.guess([(name, name)])
-                if self.have_one_op(name, name) and self.have_paired_operands(name):
+                if self.have_one_op(name, name) and self.have_paired_operands(name, name):
                     self.add(name, name, is_guess=True)  # its shape differs
 
     def have_one_op(self, name: str, other: str) -> bool:
         return self.first.nodes[self.mine[name]].op == self.second.nodes[self.theirs[other]].op
 
-    def have_paired_operands(self, name: str) -> bool:
-        node, twin = self.first.nodes[self.mine[name]], self.second.nodes[self.theirs[name]]
-        return [
-            self.known.get(each, each * (each in self.first.initializers)) for each in node.inputs
-        ] == list(twin.inputs)
+    def have_paired_operands(self, name: str, other: str) -> bool:
+        """Weights count as paired."""
+        node, twin = self.first.nodes[self.mine[name]], self.second.nodes[self.theirs[other]]
+        mine = [self.known.get(each) for each in node.inputs if each and each not in self.first.initializers]
+        return mine == [each for each in twin.inputs if each and each not in self.second.initializers]
 
     def landmarks(self) -> Landmarks:
         pairs = ((name, self.known[name]) for name in self.mine if name in self.known.maps[0])

@@ -79,7 +79,12 @@ class CheckRunner:
             if not second.graph.outputs and self.named_judge == "outputs":
                 raise NanlintError(f"{self.second.file} holds no output, so only `--judge ops` applies")
             return Plan(
-                self.name, first, second, tolerance, judge if second.graph.outputs else "ops", pairing
+                self.name,
+                first,
+                second,
+                tolerance,
+                (self.named_judge or "ops") if None in pairing.outputs else judge,
+                pairing,
             ), remarks
         second = RunSetup(self.second, self.against, feeds[1], dequantizes)
         plan = Plan(self.name, first, second, tolerance, judge, Pairing())

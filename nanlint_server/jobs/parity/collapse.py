@@ -1,13 +1,12 @@
 """Finds a slice of an output that has become constant. Beside larger numbers, a cosine does not notice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from nanlint_server.engines.base import is_float
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.types import DeclaredDim
 from nanlint_server.jobs.parity.tolerances import PRESETS, Tolerance
 from nanlint_server.ops.kernels import part_of
 
@@ -16,13 +15,11 @@ _FEWEST_ELEMENTS = 4
 _ROUNDING = 2.0**-17
 
 
-def collapsed_slice(a: Any, b: Any, declared: Sequence[DeclaredDim] | None, tolerance: Tolerance) -> str:
+def collapsed_slice(a: Any, b: Any, fixed: Iterable[int], tolerance: Tolerance) -> str:
     """Says which slice along a fixed axis varies on one side and is constant on the other, if one does."""
     if not (is_float(a) and is_float(b) and a.shape == b.shape and a.size):
         return ""
     floor = max(tolerance.max_abs or 0, PRESETS["strict"].max_abs or 0)
-    dims = declared if declared is not None and len(declared) == a.ndim else a.shape
-    fixed = [axis for axis, dim in enumerate(dims) if isinstance(dim, int) and dim >= 0]
     x, y = (side if side.itemsize >= 4 else side.astype(np.float32) for side in (a, b))
     for axis in (None, *fixed):
         first, second = (side[None] if axis is None else np.moveaxis(side, axis, 0) for side in (x, y))

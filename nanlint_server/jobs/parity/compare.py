@@ -12,7 +12,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.jobs.options import PARITY_OPTIONS, read_options
-from nanlint_server.jobs.parity.metrics import Gap, Metrics, measure, peak
+from nanlint_server.jobs.parity.metrics import Gap, Metrics, fills_of, measure, peak
 from nanlint_server.jobs.parity.tolerances import Tolerance, tolerance_of
 from nanlint_server.words import counted, listed
 
@@ -236,6 +236,14 @@ def _measured(a: Array, b: Array, tolerance: Tolerance) -> Comparison:
     if not is_float and found.bits_different and tolerance.max_abs is None and tolerance.max_rel is None:
         kind = "booleans" if a.dtype == bool else "integers"
         reason = f"{found.bits_different:,} of {a.size:,} {kind} differ"
+    # Beside a mask's fill any error is a small angle and a small share, so the rest must pass by itself too.
+    may_hide = not reason and is_float and found.may_hold_fills
+    if (
+        may_hide
+        and (fills := fills_of(a, b)) is not None
+        and not (rest := _measured(a[~fills], b[~fills], tolerance))
+    ):
+        reason = f"apart from {counted(int(fills.sum()), 'masked element')}, {rest.reason}"
     return Comparison(
         not reason,
         tolerance,

@@ -10,6 +10,8 @@ from nanlint_server.jobs.parity.pairs import Segments, Slot
 from nanlint_server.jobs.parity.result import Blame, Row
 from nanlint_server.ops.resolved import is_constant
 
+_SOME_HARM = 0.1
+
 
 def find_culprit(run: Lockstep, on_node: Callable[[int], None]) -> Blame | None:
     """For a comparison that failed. Also gives the rows their causes and own errors."""
@@ -34,12 +36,7 @@ def _blame(run: Lockstep, on_node: Callable[[int], None]) -> Blame | None:
             "the output is right while each op is exposed, so a fusion is the likely cause"
         )
         return Blame(output, is_placed=False)
-    differing = (row for row in run.rows.values() if row.comparison.bits_different != 0)
-    changed = [
-        row
-        for row in differing
-        if row.comparison.is_retyped or not is_unchanged(plan.pairing.pairs[row.slot], plan)
-    ]
+    changed = [row for row in run.rows.values() if _differs(row) and _is_changed(run, row)]
     if len(changed) == 1:
         return _placed(run, Blame(changed[0], is_placed=True, own=changed[0].comparison), set(run.rows))
     inquiry = Inquiry(run, output, on_node)
@@ -50,10 +47,25 @@ def _blame(run: Lockstep, on_node: Callable[[int], None]) -> Blame | None:
 def _first_wrong(run: Lockstep) -> Row:
     """With no output to weigh errors by, a wrong shape or a wrong integer is likelier than rounding."""
     wrong = [row for row in run.rows.values() if not row.comparison]
-    return next((row for row in wrong if row.is_harsh), wrong[0])
+    row = next((row for row in wrong if row.is_harsh), wrong[0])
+    segments, seen = Segments(run.plan.first.graph, run.rows), {row}
+    while not _is_changed(run, row):
+        sources = {run.rows[slot] for slot in segments.of(row.slot).sources} - seen
+        if not (differing := [each for each in run.rows.values() if each in sources and _differs(each)]):
+            break
+        seen.add(row := max(differing, key=lambda each: each.severity))
+    return row
 
 
-def _placed(run: Lockstep, blame: Blame, kept: set[Slot]) -> Blame:
+def _differs(row: Row) -> bool:
+    return row.comparison.bits_different != 0
+
+
+def _is_changed(run: Lockstep, row: Row) -> bool:
+    return row.comparison.is_retyped or not is_unchanged(run.plan.pairing.pairs[row.slot], run.plan)
+
+
+def _placed(run: Lockstep, blame: Blame, kept: set[Slot], passed: tuple[Row, ...] = ()) -> Blame:
     """The error is made at the blamed row, or in the unpaired ops before it. Most of a graph is no place."""
     plan, pairs, row = run.plan, run.plan.pairing.pairs, blame.row
     # A pair of other shapes cannot be run on the same operands, so its error shows at the next.
@@ -71,6 +83,16 @@ def _placed(run: Lockstep, blame: Blame, kept: set[Slot]) -> Blame:
     is_tail = row.is_output and not is_dump and pair.first.node.op != pair.second.node.op
     is_vague = (is_most or is_tail) and mine.size > 1 and (theirs.size > 1 or is_dump)
     before = [each for slot, each in run.rows.items() if slot in mine.sources]
+    earlier = next((each for each in before if not each.comparison and each not in passed), None)
+    if earlier and (is_vague or not blame.is_placed):
+        # The error is older than this pair. Where it starts may be a culprit after all.
+        harm = dict(blame.suspects).get(earlier, 0)
+        start = Blame(
+            earlier, harm >= _SOME_HARM, suspects=[each for each in blame.suspects if each.row is earlier]
+        )
+        return _placed(
+            run, start if start.is_placed else start._replace(suspects=blame.suspects), kept, (*passed, row)
+        )
     return blame._replace(
         is_placed=blame.is_placed and not is_vague,
         last_agreed=before[-1] if before else None,

@@ -40,7 +40,8 @@ def terms_for(
         or any(each.fuses or each.compiles for each in engines)
         or (any(quantized) and not rounds_alike)  # the last bit of a float then decides a whole step
     )
-    least = narrowest(mine | theirs)
+    # Where both sides quantise alike, their integers are equal and add no error.
+    least = narrowest(each for each in mine | theirs if differs or not each.is_quantized)
     default = PRESETS[preset] if preset else for_type(least, reorders=differs or not rounds_alike)
     tolerance = tolerance_of(
         options, for_fusing(default, least) if preset and not default.is_exact else default

@@ -126,14 +126,14 @@ class Dump(Engine):
         for index, name in enumerate(order):
             if name in computed:
                 members = member_of(graph, computed[name], name), member_of(model.graph, index, keys[name])
-                is_guess = keys[name] != name and keys[name] not in places
+                is_guess = keys[name] in found.guessed and keys[name] not in places
                 pairing.pairs[Slot((), name)] = Pair(*members, is_guess)
         notes = []
-        if lacking := [f"`{name}`" for name in output_names(graph) if name not in keys]:
-            notes.append(f"{self.file} lacks {counted(len(lacking), 'output')}: {listed(lacking)}")
         if pairing.only_second:
             unused = [f"`{key}`" for key in pairing.only_second]
-            notes.append(f"the graph has no value for {counted(len(unused), 'tensor')}: {listed(unused)}")
+            notes.append(
+                f"no value of the graph pairs with {counted(len(unused), 'tensor')}: {listed(unused)}"
+            )
         side = Side(self.file, first.side.parsed, model, is_dump=True)
         return RunSetup(side, self, {}), pairing, notes
 

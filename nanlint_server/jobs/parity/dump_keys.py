@@ -12,6 +12,7 @@ from nanlint_server.ir.graph import Graph
 from nanlint_server.jobs.parity.modules import module_results, same_modules
 from nanlint_server.jobs.parity.pairs import results_of
 from nanlint_server.jobs.parity.samples import NEARER, RELATED, Likeness
+from nanlint_server.ops.resolved import entry_of
 
 
 class DumpKeys:
@@ -19,6 +20,7 @@ class DumpKeys:
 
     def __init__(self, file: str, arrays: Mapping[str, Array], graph: Graph, likeness: Likeness) -> None:
         self.file, self.arrays, self.likeness = file, arrays, likeness
+        self._moved = {name for node in graph.nodes if entry_of(node).move for name in node.outputs}
         values = {*results_of(graph), *output_names(graph)}
         self.of_value = {key: key for key in arrays if key in values}
         for key in self.of_value:
@@ -30,8 +32,8 @@ class DumpKeys:
         # A module that only passes its operand on, as dropout does, repeats a tensor that has a place.
         contents = {self._content(key) for key in placed if key in likeness.second}
         placed |= {key for key in likeness.second if self._content(key) in contents}
-        placed |= self._by_elements(placed)
-        self.unused = [key for key in arrays if key not in placed]
+        self.guessed = self._by_elements(placed)
+        self.unused = [key for key in arrays if key not in placed and key not in self.guessed]
 
     def _by_module(self, graph: Graph) -> list[str]:
         results = module_results(graph)
@@ -68,9 +70,15 @@ class DumpKeys:
         return self.likeness.second[key].kind, self.likeness.second[key].elements.tobytes()
 
     def _is_result(self, key: str, names: list[str]) -> bool:
-        """Whether the module gives such a tensor. If it gives several, the unused ones may be gone."""
+        """Whether the module gives such a tensor.
+
+        If it gives several, the unused ones may be gone. Its last Transpose may have merged with the next.
+        """
         if any(self.likeness.distance(name, key) < math.inf for name in names):
             return True
+        moved = (self.likeness.first[name] for name in self._moved.intersection(names, self.likeness.first))
+        if any(math.prod(sample.kind[0]) == self.arrays[key].size for sample in moved):
+            return False
         sizes = _without_ones(self.arrays[key].shape)
         if all(sizes != _without_ones(sample.kind[0]) for sample in self.likeness.first.values()):
             self._check_shape(key, names)

@@ -72,7 +72,7 @@ class HarmMeter:
             )
             return Harm(share, share)
         if self.has_collapsed:
-            share = float(bool(collapsed_slice(self.right, tried, None, self.tolerance)))
+            share = float(bool(collapsed_slice(self.right, tried, range(tried.ndim), self.tolerance)))
             return Harm(share, share)
         whole, part, rest = (gap.size * gap.length for gap in (error, move, gap_between(moved_to, wrong)))
         if not whole or move.is_broken:

@@ -193,7 +193,10 @@ def _read_sides(
         has_both = len(parsed.models) > 1 and other is None and options.transform is None
         for index in range(1 + has_both):
             model, changes = redeclared(report.analyses[index])
-            sides.append(side_of(file, parsed, index, stand_ins, model))
+            shapes = {
+                each.name: report.analyses[index].root.fact(each.name).shape for each in model.graph.outputs
+            }
+            sides.append(replace(side_of(file, parsed, index, stand_ins, model), output_shapes=shapes))
             notes += (f"in {file.name}, {change}" for change in changes)
         if len(parsed.models) > 1 and not has_both:
             notes.append(f"the graph after `// EXPECT` in {file.name} was not run")

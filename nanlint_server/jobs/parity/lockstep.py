@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from nanlint_server.engines.base import is_float
 from nanlint_server.ir.graph import Graph, Site
 from nanlint_server.jobs.parity.collapse import collapsed_slice
 from nanlint_server.jobs.parity.compare import Comparison, badness, judge
@@ -118,6 +121,7 @@ class Lockstep:
             row = self.rows.get(slot)
             if place is None:
                 if self.plan.second.side.is_dump:
+                    self.outcome.not_compared.append(name)
                     continue
                 if row and row.comparison:
                     del self.rows[slot]  # one row says that it is missing
@@ -131,13 +135,21 @@ class Lockstep:
             elif is_rerun:
                 row.comparison = judge(*values, tolerance)
             row.is_output = True
-            declared = graph.outputs[index].type
             if row.comparison.bits_different and row.comparison.max_abs != float("inf"):
-                collapse = collapsed_slice(*values, declared.dims if declared else None, tolerance)
+                collapse = collapsed_slice(*values, self._fixed_axes(index, first[index]), tolerance)
                 if collapse:
                     row.comparison = replace(row.comparison, passed=False, reason=collapse, worst_pair=None)
                     row.has_collapsed = True
         return extra
+
+    def _fixed_axes(self, index: int, value: Any) -> list[int]:
+        """Those of an output whose sizes the first graph declares, or which follow from its inputs'."""
+        output, rank = self.plan.first.graph.outputs[index], np.ndim(value) if is_float(value) else 0
+        shapes = output.type and output.type.dims, self.plan.first.side.output_shapes.get(output.name)
+        known = [shape for shape in shapes if shape is not None and len(shape) == rank]
+        return [
+            axis for axis in range(rank) if not known or any(isinstance(each[axis], int) for each in known)
+        ]
 
 
 def _output_sites(graph: Graph) -> list[tuple[int, Site]]:

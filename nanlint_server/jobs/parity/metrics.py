@@ -14,6 +14,7 @@ _PIECE = 2**14
 _RELATIVE_FLOOR = 1e-6
 # A score this low is masked. Masks come as -1e4, -65504, -3e38 and -Inf, and all mean the same.
 MASKED = -1e4
+_DWARFING = 20
 # Below this, the sums cannot tell an error from none.
 _FINEST_GAP = 1e-8
 
@@ -44,6 +45,7 @@ class Metrics:
     lone_non_finite: int = 0  # elements that are NaN or Inf on one side, and something else on the other
     is_blank: bool = False  # both sides hold nothing but zeros and NaNs
     gap: Gap = Gap()  # noqa: RUF009
+    may_hold_fills: bool = False
 
 
 def measure(a: Array, b: Array) -> Metrics:
@@ -71,6 +73,7 @@ def measure(a: Array, b: Array) -> Metrics:
     elif found.bits_different:
         found.cosine = max(-1.0, min(1.0, dot / math.sqrt(first * second)))
         found.length_ratio = math.sqrt(second / first) * (scales[1] / scales[0])
+    found.may_hold_fills = not first * scales[0] * scales[0] < MASKED**2
     found.gap = ordinary.gap(a.size) if found.bits_different else Gap()
     return found
 
@@ -86,6 +89,19 @@ def gap_between(a: Array, b: Array) -> Gap:
             sums.add(p, q, _products(p, q))
             differs = differs or not np.array_equal(p, q, equal_nan=True)
     return sums.gap(a.size) if differs else Gap()
+
+
+def fills_of(a: Array, b: Array) -> Array | None:
+    """Flags the elements that are huge on both sides and dwarf all others, as a banned token's score does."""
+    with np.errstate(all="ignore"):
+        sizes = np.minimum(*(abs(x if x.itemsize >= 4 else x.astype(np.float32)) for x in (a, b)))
+        # In bfloat16, 1e4 is rounded down.
+        fills: Array = (sizes >= -0.99 * MASKED) & np.isfinite(sizes)
+        rest = sizes.max(initial=0, where=sizes < -0.99 * MASKED)
+        are_apart = (
+            fills.any() and not fills.all() and sizes.min(initial=math.inf, where=fills) > _DWARFING * rest
+        )
+    return fills if are_apart else None
 
 
 def lone_non_finite(p: Array, q: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from nanlint_server.ir.graph import Graph, Model, graphs_of
-from nanlint_server.jobs.parity.alignment import Aligner
+from nanlint_server.jobs.parity.alignment import Aligner, is_counter
 from nanlint_server.jobs.parity.matching import Matcher, statements, wiring
 from nanlint_server.jobs.parity.pairs import Pair, Pairing, Path, Slot, member_of, results_of
 from nanlint_server.jobs.parity.runs import RunSetup
@@ -92,7 +92,10 @@ def _names_agree(first: Model, second: Model, kinship: Kinship) -> bool:
     """Whether one graph is the other with some ops changed, or with some added, under the same names."""
     mine, theirs = _statements_of(first), _statements_of(second)
     if wired_alike(first, second):
-        return kinship.numbered or [each[0] for each in mine] == [each[0] for each in theirs]
+        # One changed op is an edit. Several may be a rewrite, under names that an exporter counted out.
+        changed = [a[0] for a, b in zip(mine, theirs, strict=True) if a[1][0] != b[1][0]]
+        is_recounted = len(changed) > 1 and any(is_counter(name) for names in changed for name in names)
+        return kinship.numbered or ([a[0] for a in mine] == [b[0] for b in theirs] and not is_recounted)
     return not kinship.numbered and (set(mine) <= set(theirs) or set(mine) >= set(theirs))
 
 

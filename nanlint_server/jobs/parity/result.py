@@ -96,6 +96,7 @@ class ParityOutcome:
     halted: bool = False  # one side stopped before its outputs
     blame: Blame | None = None
     attempts: list[Attempt] = field(default_factory=list)
+    not_compared: list[str] = field(default_factory=list)  # the outputs that a dump lacks
     not_run: list[str] = field(default_factory=list)  # the subgraphs that no input reached
 
     @property
@@ -145,9 +146,10 @@ class ParityOutcome:
     def caveats(self) -> list[str]:
         """What a pass must be read with, each to follow "but"."""
         unseen = counted(len(self.not_run), "subgraph")
+        lacking = counted(len(self.not_compared), "output was", "outputs were")
         return [
             *["it tells nothing"] * self.tells_nothing,
-            *["no output was compared"] * (not self.outputs),
+            *[f"{lacking} not compared"] * bool(self.not_compared),
             *[f"{unseen} never ran"] * bool(self.not_run),
         ]
 
@@ -157,6 +159,8 @@ class ParityOutcome:
         if self.tells_nothing:
             blank = "all zero or all NaN" if any(row.comparison.total for row in self.outputs) else "empty"
             notes.append(f"every output is {blank} on both sides, so this run tells nothing")
+        if self.not_compared:
+            notes.append(f"{self.second.file} lacks {listed([f'`{name}`' for name in self.not_compared])}")
         if self.not_run:
             notes.append(f"no input reached {listed(self.not_run)}; give one that does with `--inputs`")
         if self.passed and (differing := self.differing):
@@ -184,7 +188,9 @@ class ParityOutcome:
         elif self.halted:
             outputs = "the run stopped before its outputs"
         else:
-            outputs = "the outputs agree, but not every op" if self.outputs else "not every op agrees"
+            outputs = (
+                "the outputs agree, but not every op" if not self.not_compared else "not every op agrees"
+            )
         if not wrong and not self.halted:
             return outputs, f"first divergence at {_named(first)}", first
         if self.culprit:

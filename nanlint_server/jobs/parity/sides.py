@@ -1,12 +1,14 @@
 """Reads the graphs to compare, and refuses one that is not well formed."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from nanlint_server.analysis.stale import stale_declarations
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.syntax import Parsed
+from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, Node, Site
 from nanlint_server.ir.order import sorted_model
@@ -29,6 +31,7 @@ class Side:
     missing_weights: int = 0
     transform: str = ""  # with one, the nodes have no place in the file
     is_dump: bool = False  # its nodes only stand for tensors that another program saved
+    output_shapes: Mapping[str, Shape | None] = field(default_factory=dict)  # as declared or inferred
 
     def line(self, site: Site | None) -> int | None:
         if site is None or site.start is None or self.transform:

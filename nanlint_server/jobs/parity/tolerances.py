@@ -1,5 +1,6 @@
 """How close two tensors must be."""
 
+import math
 from typing import Any, NamedTuple
 
 from nanlint_server.jobs.options import JobOptions
@@ -9,6 +10,7 @@ from nanlint_server.settings.values import one_of
 # How far fusing may move a result, as a share of the largest value: 64 steps of float32, whose sums are made
 # in another order, and 4 of a half type, which loses only some roundings between ops.
 _FUSING_SHARES = {"float": 64 * 2.0**-23, "float16": 4 * 2.0**-10, "bfloat16": 4 * 2.0**-7}
+_LEAST_GAIN = 1e-3
 
 
 class Tolerance(NamedTuple):
@@ -29,7 +31,7 @@ class Tolerance(NamedTuple):
     def __str__(self) -> str:
         bounds = {"cosine >=": self.cos_min, "max abs <=": self.max_abs, "max rel <=": self.max_rel}
         terms = [f"{words} {bound:.12g}" for words, bound in bounds.items() if bound is not None]
-        terms += [f"length within {self.max_gain:.0%}"] if self.max_gain else []
+        terms += [f"length within {100 * self.max_gain:.3g}%"] if self.max_gain else []
         share = f" or {100 * self.peak_share:.2g}% of the largest value" if self.peak_share else ""
         name = f"{self.name} for {self.chosen_by}" if self.chosen_by else self.name
         return f"{name} ({', '.join(terms) or 'equal bits'}{share})"
@@ -53,8 +55,13 @@ def tolerance_of(options: JobOptions, default: Tolerance = PRESETS["strict"]) ->
     )
     given = {"cos_min": options.cos_min, "max_abs": options.max_abs, "max_rel": options.max_rel}
     bounds: dict[str, Any] = {name: bound for name, bound in given.items() if bound is not None}
-    # What a default allows for the pair's types gives way to any bound that the user names.
-    return Tolerance("custom", preset.cos_min, preset.max_abs)._replace(**bounds) if bounds else preset
+    if not bounds:
+        return preset
+    # A named bound on the error replaces what a default allows for the types. A named cosine sees no scale,
+    # so the lengths may then differ by as much as that angle moves a value.
+    if preset.max_gain and bounds.keys() == {"cos_min"}:
+        bounds["max_gain"] = max(math.sqrt(2 - 2 * bounds["cos_min"]), _LEAST_GAIN)
+    return Tolerance("custom", preset.cos_min, preset.max_abs)._replace(**bounds)
 
 
 def for_type(narrowest: NumberFormat, reorders: bool) -> Tolerance:
