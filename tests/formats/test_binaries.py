@@ -1,5 +1,7 @@
 """Real binaries, and binaries against their text."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -71,3 +73,21 @@ def test_a_nan_in_one_minilm_weight_is_found_by_name_and_index():
     (found,) = errors("m.onnx")
     assert (found["rule"], found["value"], found["line"]) == ("non-finite-literal", weight.name, None)
     assert "[17,1001]" in found["message"].replace(", ", ",")
+
+
+def test_a_binary_is_read_without_importing_onnx_and_its_classes_stay_the_same(tmp_path):
+    weight = onnx.numpy_helper.from_array(np.float32([1, 2]), "w")
+    output = onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [2])
+    onnx.save(
+        onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [output], [weight])), tmp_path / "g.onnx"
+    )
+    program = """
+import sys
+from nanlint_server.formats.files import read_source
+from nanlint_server.formats.onnx_binary.messages import ModelProto
+print(read_source("g.onnx").parse().models[0].graph.initializers["w"].array().tolist(), "onnx" in sys.modules)
+import onnx
+print(onnx.ModelProto is ModelProto, onnx.load("g.onnx").graph.name)
+"""
+    ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert ran.stdout == "[1.0, 2.0] False\nTrue g\n", ran.stderr

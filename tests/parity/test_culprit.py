@@ -112,7 +112,8 @@ def test_a_wrong_permutation_is_blamed_though_its_shape_differs():
 
 
 def test_a_wrong_shape_is_traced_back_to_the_op_that_changed():
-    text = "g (float[4] x) => (float[?] y) <float[1] k = {2.5}> { f = Floor(k) n = Cast<to = 7>(f) y = Tile(x, n) }"
+    text = """g (float[4] x) => (float[?] y) <float[1] k = {2.5}> {
+        f = Floor(k)  n = Cast<to = 7>(f)  y = Tile(x, n) }"""
     assert compared(*edited(text, "Floor", "Ceil"), status=1)["culprit"] == "f"
 
 

@@ -77,7 +77,8 @@ def test_two_graphs_that_quantise_alike_are_held_to_their_floats():
     ("fill", "kind"), [(-3.4e38, "float"), (-1e9, "float"), (1e9, "float"), (-1e4, "half")]
 )
 def test_a_masked_element_hides_no_error_in_the_others(fill, kind):
-    text = f"""g (float[8] x) => (float[8] y) <float[8] ban = {{{fill},0,0,0,0,0,0,0}}> {{ %s y = Add(t, ban) }}"""
+    text = f"""g (float[8] x) => (float[8] y) <float[8] ban = {{{fill},0,0,0,0,0,0,0}}> {{
+        %s y = Add(t, ban) }}"""
     files = (
         text_file("a.onnxtxt", text % "t = Sin(x)"),
         text_file("b.onnxtxt", text % "n = Neg(x) t = Sin(n)"),

@@ -1,14 +1,16 @@
 """Reads ONNX's protobuf messages into the IR."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
 
 from nanlint_server import limits
 from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_FIELDS
+from nanlint_server.formats.onnx_binary.messages import AttributeProto, TensorProto
 from nanlint_server.formats.raw import byte_count, from_raw
 from nanlint_server.formats.sparse import densified
 from nanlint_server.formats.syntax import Problem
@@ -27,7 +29,10 @@ from nanlint_server.ir.graph import (
 )
 from nanlint_server.ir.types import SparseTensor, Tensor, Type
 
-_KINDS = {getattr(onnx.AttributeProto, kind.upper()): kind for kind in ATTRIBUTE_FIELDS}
+if TYPE_CHECKING:
+    import onnx
+
+_KINDS = {getattr(AttributeProto, kind.upper()): kind for kind in ATTRIBUTE_FIELDS}
 _SCOPES = "pkg.torch.onnx.name_scopes"
 _ALWAYS_SMALL = frozenset({"int", "float", "string", "ints", "floats", "strings", "type_proto"})
 
@@ -116,7 +121,9 @@ def _elements(proto: onnx.TensorProto, dtype: int, shape: tuple[int, ...]) -> Ar
         if len(data) != needed:
             raise ValueError(f"holds {len(data):,} bytes, but its shape needs {needed:,}")
         return from_raw(data, dtype, shape)
-    stored = getattr(proto, onnx.helper.tensor_dtype_to_field(dtype))
+    from onnx import helper, numpy_helper
+
+    stored = getattr(proto, helper.tensor_dtype_to_field(dtype))
     if dtype in (dtypes.COMPLEX64, dtypes.COMPLEX128):
         size *= 2
     elif dtypes.BITS.get(dtype) in (2, 4):
@@ -125,7 +132,7 @@ def _elements(proto: onnx.TensorProto, dtype: int, shape: tuple[int, ...]) -> Ar
         raise ValueError(f"holds {len(stored):,} values, but its shape needs {size:,}")
     if dtype == dtypes.STRING:
         return np.array([item.decode(errors="surrogateescape") for item in stored], object).reshape(shape)
-    return onnx.numpy_helper.to_array(proto)
+    return numpy_helper.to_array(proto)
 
 
 class _ProtoReader:
@@ -229,7 +236,7 @@ class _ProtoReader:
             )
         elif min(shape, default=0) < 0:
             rule, fault = "shape-mismatch", "has a negative size"
-        elif proto.data_location == onnx.TensorProto.EXTERNAL:
+        elif proto.data_location == TensorProto.EXTERNAL:
             return Tensor(
                 dtype, shape, external=dict(_pairs(proto.external_data)) or {"location": ""}, name=name
             )

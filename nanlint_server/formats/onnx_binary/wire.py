@@ -1,20 +1,20 @@
 """Decodes a model's bytes, and says why when they do not decode."""
 
-import onnx
 from google.protobuf.message import DecodeError
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.detection import is_onnx_binary
+from nanlint_server.formats.onnx_binary.messages import ModelProto
 
 _VARINT, _LENGTH_PREFIXED = 0, 2
 _FIRST_TAG = b"\x08"
 
 
-def decode_model(data: bytes) -> onnx.ModelProto:
+def decode_model(data: bytes) -> ModelProto:
     """Raises NanlintError with a message that is to follow the file's name."""
     if not data:
         raise NanlintError("is empty")
-    proto = onnx.ModelProto()
+    proto = ModelProto()
     try:
         proto.ParseFromString(data)
     except DecodeError as error:
@@ -45,7 +45,7 @@ def _claimed_size(data: bytes) -> int:
         tag, at = _varint(data, at)
         if (
             tag & 7 not in (_VARINT, _LENGTH_PREFIXED)
-            or tag >> 3 not in onnx.ModelProto.DESCRIPTOR.fields_by_number
+            or tag >> 3 not in ModelProto.DESCRIPTOR.fields_by_number
         ):
             return 0
         value, at = _varint(data, at)
