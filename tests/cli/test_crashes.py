@@ -6,13 +6,13 @@ import pty
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support.command import environment, finish, nanlint, start, write_binary, write_graph
+from support.waiting import eventually
 
 from nanlint_server import parity, probe
 from nanlint_server.engines import spare_worker
@@ -26,14 +26,6 @@ g (float[2,2,4,0] x) => (float[2,2,4,0] y) <float[2] s = {1, 1}> {
 }"""
 HANDED_OVER = """<ir_version: 9, opset_import: ["" : 17, "com.microsoft" : 1]>
 g (float[2,4] x) => (float[2,4] y) { y = com.microsoft.Trilu(x) }"""
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 def script(text, **variables):

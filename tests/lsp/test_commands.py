@@ -3,12 +3,13 @@
 import os
 import signal
 import sys
-import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.editing import case, codes, onnx
 from support.lsp_client import Client, ServerError
+from support.waiting import eventually
 
 PARITY, PROBE = "nanlint.parity", "nanlint.probe"
 CANCELLED, FAILED = -32800, -32803
@@ -27,14 +28,6 @@ ENDLESS = onnx(
 )
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 def status_of(pid):
@@ -82,6 +75,15 @@ def test_parity_against_another_file_beside_the_document(opened, tmp_path):
     (tmp_path / "other é.onnxtxt").write_text(onnx("  y = Abs(x)"))
     document = opened(onnx("  n = Neg(x)\n  y = Max(x, n)"))
     assert document.execute(PARITY, {"other": "other é.onnxtxt"})["passed"] is True
+
+
+def test_parity_runs_each_of_several_input_files_beside_the_document(opened, tmp_path):
+    (tmp_path / "other.onnxtxt").write_text(onnx("  y = Abs(x)", inputs="float[2,3] x"))
+    np.savez(tmp_path / "positive.npz", x=np.float32([[1, 2, 3], [4, 5, 6]]))
+    np.savez(tmp_path / "mixed.npz", x=np.float32([[1, -2, 3], [4, 5, 6]]))
+    document = opened(onnx("  y = Relu(x)", inputs="float[2,3] x"))
+    result = document.execute(PARITY, {"other": "other.onnxtxt", "inputs": ["positive.npz", "mixed.npz"]})
+    assert [run["passed"] for run in result["comparisons"][0]["runs"]] == [True, False]
 
 
 def test_probe_gives_a_diagnostic_with_a_fix(opened):
