@@ -75,9 +75,21 @@ def test_a_nan_in_one_minilm_weight_is_found_by_name_and_index():
     assert "[17,1001]" in found["message"].replace(", ", ",")
 
 
-def test_a_binary_is_read_without_importing_onnx_and_its_classes_stay_the_same(tmp_path):
-    weight = onnx.numpy_helper.from_array(np.float32([1, 2]), "w")
-    output = onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [2])
+@pytest.mark.parametrize(
+    ("elements", "raw"),
+    [
+        (np.float32([1, 2]), True),
+        (np.float32([0.1, -np.inf]), False),
+        (np.int8([-128, 127]), False),
+        (np.uint8([0, 255]), False),
+        (np.int32([-(2**31), 7]), False),
+        (np.int64([2**63 - 1, -3]), False),
+    ],
+)
+def test_a_binary_is_read_without_importing_onnx_and_its_classes_stay_the_same(tmp_path, elements, raw):
+    dtype = onnx.helper.np_dtype_to_tensor_dtype(elements.dtype)
+    weight = onnx.helper.make_tensor("w", dtype, [2], elements, raw)
+    output = onnx.helper.make_tensor_value_info("w", dtype, [2])
     onnx.save(
         onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [output], [weight])), tmp_path / "g.onnx"
     )
@@ -85,9 +97,10 @@ def test_a_binary_is_read_without_importing_onnx_and_its_classes_stay_the_same(t
 import sys
 from nanlint_server.formats.files import read_source
 from nanlint_server.formats.onnx_binary.messages import ModelProto
-print(read_source("g.onnx").parse().models[0].graph.initializers["w"].array().tolist(), "onnx" in sys.modules)
+weight = read_source("g.onnx").parse().models[0].graph.initializers["w"].array()
+print(weight.dtype, weight.tolist(), "onnx" in sys.modules)
 import onnx
 print(onnx.ModelProto is ModelProto, onnx.load("g.onnx").graph.name)
 """
     ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
-    assert ran.stdout == "[1.0, 2.0] False\nTrue g\n", ran.stderr
+    assert ran.stdout == f"{elements.dtype} {elements.tolist()} False\nTrue g\n", ran.stderr

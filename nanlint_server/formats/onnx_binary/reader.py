@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nanlint_server import limits
-from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_FIELDS
+from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_FIELDS, PLAIN_FIELDS
 from nanlint_server.formats.onnx_binary.messages import AttributeProto, TensorProto
 from nanlint_server.formats.raw import byte_count, from_raw
 from nanlint_server.formats.sparse import densified
@@ -121,6 +121,9 @@ def _elements(proto: onnx.TensorProto, dtype: int, shape: tuple[int, ...]) -> Ar
         if len(data) != needed:
             raise ValueError(f"holds {len(data):,} bytes, but its shape needs {needed:,}")
         return from_raw(data, dtype, shape)
+    # As quantisers store their scales and zero points, which need not wait for `import onnx`.
+    if dtype in PLAIN_FIELDS and len(stored := getattr(proto, PLAIN_FIELDS[dtype])) == size:
+        return np.array(stored).astype(dtypes.to_numpy(dtype)).reshape(shape)
     from onnx import helper, numpy_helper
 
     stored = getattr(proto, helper.tensor_dtype_to_field(dtype))

@@ -1,4 +1,4 @@
-"""Products of quantised operands. Sums in float64 are exact here, and far quicker than in integers."""
+"""Kernels of the quantised ops. Sums in float64 are exact here, and far quicker than in integers."""
 
 import numpy as np
 
@@ -41,6 +41,24 @@ def _window_sums(
 ) -> Array:
     sums: Array = conv_kernel(call, _centred(x, zeros[0]), _centred(w, _first_axis(zeros[1], w.ndim)), bias)
     return sums
+
+
+def quantize_by_range(call: KernelCall, x: Array) -> tuple[Array, Array, Array]:
+    """Spreads the elements, and zero, over the 256 values of uint8."""
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.asarray((high - low) / np.float32(255) if high != low else np.float32(1))
+    if x.dtype != np.float32 or not 0 < scale < np.inf:
+        raise NotCovered
+    zero = np.rint(-low / scale).clip(0, 255)
+    return (np.rint(x / scale) + zero).clip(0, 255).astype(np.uint8), scale, zero.astype(np.uint8)
+
+
+def dequantize(call: KernelCall, x: Array, scale: Array, zero: Array | None = None) -> Array:
+    """Only with one float32 scale for the whole tensor, which is how activations are quantised."""
+    if x.dtype.kind not in "iu" or scale.ndim or scale.dtype != np.float32 or call.get("output_dtype"):
+        raise NotCovered
+    floats: Array = np.subtract(x, 0 if zero is None else zero.item(), dtype=np.float32) * scale
+    return floats
 
 
 def integer_matmul(

@@ -14,7 +14,14 @@ from nanlint_server.ops.entry import EVERY, Quantization, Role, Scaled
 from nanlint_server.ops.folding import element_count
 from nanlint_server.ops.hazards import Overflow, Pole
 from nanlint_server.ops.onnx.convolutions import conv_shape
-from nanlint_server.ops.onnx.integer_kernels import integer_conv, integer_matmul, scaled_conv, scaled_matmul
+from nanlint_server.ops.onnx.integer_kernels import (
+    dequantize,
+    integer_conv,
+    integer_matmul,
+    quantize_by_range,
+    scaled_conv,
+    scaled_matmul,
+)
 from nanlint_server.ops.onnx.products import matmul_shape, pairwise_work
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
@@ -106,6 +113,7 @@ DEQUANTIZE = define(
     "DequantizeLinear",
     like=_QUANTIZED,
     shape=_dequantize_shape,
+    kernel=dequantize,
     reference_since=19,
     foldable=lambda op: True,  # a plain product, which all backends compute alike
     bounds=_dequantize_bounds,
@@ -113,13 +121,22 @@ DEQUANTIZE = define(
     roles=quantized_roles(1),
     hazards=[Overflow()],
     quantization=Quantization(_linear_operand, converts=True, bias=0),
-    examples=["DequantizeLinear(int8[2,3], [])", "DequantizeLinear(uint8[2,3], [3], uint8[3])"],
+    examples=[
+        "DequantizeLinear(int8[2,3], [])",
+        "DequantizeLinear(uint8[2,3], [], uint8[])",
+        "DequantizeLinear(uint8[2,3], [3], uint8[3])",
+    ],
 )
 define(
     "DynamicQuantizeLinear",
     flow=may_pass,
     shape=lambda op: [op[0].shape, (), ()],
-    examples=["y, scale, zero = DynamicQuantizeLinear(x)"],
+    kernel=quantize_by_range,
+    foldable=holds_only_numbers,
+    examples=[
+        "y, scale, zero = DynamicQuantizeLinear(x)",
+        "y, scale, zero = DynamicQuantizeLinear(float[2] {0, 0})",
+    ],
 )
 define(
     "MatMulInteger",
