@@ -72,6 +72,15 @@ def test_the_estimate_decides_where_the_results_could_not_be_kept(monkeypatch):
     assert (found["culprit"], found["suspects"]) == ("b", [])
 
 
+def test_of_two_errors_that_only_harm_together_one_is_blamed():
+    text = """g (float[2] x) => (float[2] y) <float[2] u = {%s}, float[2] v = {%s}, float k = {%s}> {
+        harmless = Mul(x, k)  a = Mul(harmless, u)  b = Mul(x, v)  y = Mul(a, b) }"""
+    first = text_file("a.onnxtxt", text % ("2, 0", "2, 0", 1))
+    second = text_file("b.onnxtxt", text % ("20, 1", "0.2, 1", 1.00001))
+    # Alone, each moves the first element. Together they leave it, and move the second.
+    assert compared(first, second, "--range", "x=1:1", status=1)["culprit"] in ("a", "b")
+
+
 def test_a_rounded_position_is_found_among_hundreds_of_other_roundings():
     chain = [f"v{i + 1} = {'Sin' if i % 2 else 'Asinh'}(v{i})" for i in range(200)]
     statements = ["v0 = Abs(x)", *chain, "p = Cast<to = 1>(ids)", "c = Cos(p)", "y = Mul(v200, c)"]

@@ -80,7 +80,8 @@ class Inquiry:
             harm = harms[slot] or Harm(shares[slot], shares[slot])
             # Two errors may do together what neither does alone. Then the estimate decides.
             overshoot = max(harm.moved - 1, 0)
-            explained = round(min(harm.explained, 1) - min(overshoot, 0.5), 2) * (harm.moved >= _NOTICEABLE)
+            net = max(min(harm.explained, 1) - min(overshoot, 0.5), 0)
+            explained = round(net, 2) if harm.moved >= _NOTICEABLE else 0
             if slot in odd and harm.moved > least_move:
                 return True, explained, harm.moved
             return False, explained, shares[slot]
