@@ -130,3 +130,11 @@ def test_a_dump_that_does_not_fit_is_refused(change, flags, message):
     ran = nanlint("parity", *files(change(dump()), scopes="metadata"), *flags)
     assert (ran.status, ran.out) == (2, "")
     assert message in ran.err
+
+
+def test_dynamos_placeholder_is_not_offered_as_a_module():
+    model = network(scopes="metadata")
+    model.graph.node[0].metadata_props[0].value = "['_empty_nn_module_stack_from_metadata_hook', 'sym_size']"
+    np.savez("other.npz", other=np.ones(3))
+    ran = nanlint("parity", saved("a.onnx", model), "other.npz", *GIVEN)
+    assert "such as `y`, `0.norm`, `0.up`" in ran.err

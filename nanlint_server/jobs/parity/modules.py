@@ -9,6 +9,8 @@ from nanlint_server.ir.graph import Graph, Node
 _QUOTED = re.compile(r"'([^']*)'")
 _CALL_NUMBER = re.compile(r"_\d+$")
 _PARAMETER = re.compile(r"(.+)\.(?:weight|bias)")
+# What dynamo writes for the outermost module, and for a node outside any.
+_NO_MODULE = {"", "_empty_nn_module_stack_from_metadata_hook"}
 
 
 def module_results(graph: Graph) -> dict[str, list[str]]:
@@ -51,7 +53,7 @@ def _with_outer(module: str) -> Iterator[str]:
 def _modules_of(node: Node) -> set[str]:
     if node.scopes:
         # The last entry is the op itself. The others are whole paths, from the outside in.
-        return set(filter(None, _QUOTED.findall(node.scopes)[:-1]))
+        return set(_QUOTED.findall(node.scopes)[:-1]) - _NO_MODULE
     path = next((name for name in (node.name, node.value) if name.startswith("/")), "")
     modules: set[str] = set()
     outer = before = ""
