@@ -121,7 +121,7 @@ def _elements(proto: onnx.TensorProto, dtype: int, shape: tuple[int, ...]) -> Ar
         if len(data) != needed:
             raise ValueError(f"holds {len(data):,} bytes, but its shape needs {needed:,}")
         return from_raw(data, dtype, shape)
-    # As quantisers store their scales and zero points, which need not wait for `import onnx`.
+    # Quantisers store scales and zero points this way. Reading them here saves the slow `import onnx`.
     if dtype in PLAIN_FIELDS and len(stored := getattr(proto, PLAIN_FIELDS[dtype])) == size:
         return np.array(stored).astype(dtypes.to_numpy(dtype)).reshape(shape)
     from onnx import helper, numpy_helper

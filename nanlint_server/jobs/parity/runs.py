@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nanlint_server.engines.base import Engine, Feeds, RunError, Step, Unsupported, is_float
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.errors import NanlintError
@@ -17,6 +15,7 @@ from nanlint_server.jobs.parity.precisions import is_converter, quantizes
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.ops.hazards import Pole
 from nanlint_server.ops.kernels import TooLarge
+from nanlint_server.ops.onnx.integer_kernels import floats_of
 from nanlint_server.ops.resolved import entry_of
 
 Rounds = tuple[int, ...]
@@ -71,10 +70,7 @@ def _dequantized(step: Step) -> Step:
     scale, zero = (*step.operands[scales[0] :], None, None)[:2]
     if scale is None or scale.size != 1:
         return step
-    real = (step.results[0].astype(np.float32) - (0 if zero is None else zero.item())) * np.float32(
-        scale.item()
-    )
-    return step._replace(results=[np.asarray(real), *step.results[1:]])
+    return step._replace(results=[floats_of(step.results[0], scale, zero), *step.results[1:]])
 
 
 class Tracer:

@@ -53,12 +53,18 @@ def quantize_by_range(call: KernelCall, x: Array) -> tuple[Array, Array, Array]:
     return (np.rint(x / scale) + zero).clip(0, 255).astype(np.uint8), scale, zero.astype(np.uint8)
 
 
+def floats_of(x: Array, scale: Array, zero: Array | None) -> Array:
+    """The float32 values that `x` stands for, under one scale and one zero point."""
+    return np.asarray(
+        (x.astype(np.float32) - (0 if zero is None else zero.item())) * np.float32(scale.item())
+    )
+
+
 def dequantize(call: KernelCall, x: Array, scale: Array, zero: Array | None = None) -> Array:
     """Only with one float32 scale for the whole tensor, which is how activations are quantised."""
     if x.dtype.kind not in "iu" or scale.ndim or scale.dtype != np.float32 or call.get("output_dtype"):
         raise NotCovered
-    floats: Array = np.subtract(x, 0 if zero is None else zero.item(), dtype=np.float32) * scale
-    return floats
+    return floats_of(x, scale, zero)
 
 
 def integer_matmul(
