@@ -7,7 +7,8 @@ from nanlint_server.cli import flags
 from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source
-from nanlint_server.formats.saving import Notes, check_target, save_model
+from nanlint_server.formats.left_behind import left_behind
+from nanlint_server.formats.saving import check_target, save_model
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.dtypes import PRECISIONS
 from nanlint_server.ir.graph import Model, graphs_of
@@ -38,7 +39,7 @@ def run(args: Namespace) -> int:
     # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
     report = read_checked(source)[0] if args.transform else None
     parsed = report.parsed if report else _parsed(source)
-    notes, summary = _left_behind(source, parsed, halves), ""
+    notes, summary = left_behind(source, parsed, halves), ""
     model, changes = redeclared(report.analyses[0]) if report else (parsed.models[0], [])
     warnings = needs_half_transform(patterns)
     if halves:
@@ -75,22 +76,6 @@ def _parsed(source: SourceFile) -> Parsed:
         line = f":{parsed.lines.line_of(span.start) + 1}" if span else ""
         raise NanlintError(f"{source.name}{line}: {rule}: {message} (`nanlint check` lists every error)")
     return parsed
-
-
-def _left_behind(source: SourceFile, parsed: Parsed, halves: bool) -> Notes:
-    """What the file holds beside the model that was read from it."""
-    if source.binary and source.path and source.path.is_file():
-        from nanlint_server.formats.onnx_binary.dropped_fields import dropped_fields
-        from nanlint_server.formats.onnx_binary.wire import decode_model
-
-        # Decoded again, so that `check` need not keep a second copy of every weight.
-        return dropped_fields(decode_model(source.path.read_bytes()))
-    unused = [each.text for each in parsed.directives if not (halves and each.text.startswith("keep"))]
-    notes = {
-        "comments are left out, and with them these settings": unused,
-        "the graph after `// EXPECT` is left out": [model.graph.name for model in parsed.models[1:]],
-    }
-    return {note: owners for note, owners in notes.items() if owners}
 
 
 def _listed(owners: list[str]) -> str:

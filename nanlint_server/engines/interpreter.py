@@ -25,12 +25,14 @@ from nanlint_server.engines.base import (
     site_of,
     stored_elements,
 )
+from nanlint_server.engines.mapped_weights import WeightsInUse
 from nanlint_server.engines.noise import for_round
 from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound, without
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Function, Graph, Model, Node, Site
+from nanlint_server.ir.mapped import aligned, release
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.entry import Control, Role
 from nanlint_server.ops.kernels import (
@@ -57,7 +59,7 @@ def computed(node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list
     from nanlint_server.engines.contrib import by_runtime
 
     try:
-        return by_runtime(node, opsets, operands)
+        return by_runtime(node, opsets, [*map(aligned, operands)])
     except KernelError:
         if node.domain != ML:
             raise
@@ -71,7 +73,7 @@ class NumpyEngine(Engine):
     The statements in `kept` are left as they are. What they give is retyped where another op reads it.
 
     An engine that `repeats` one model keeps its half-precision matrices as float32, since widening them
-    takes longer than the products do.
+    takes longer than the products do. Any other gives back the pages of a mapped weight once it is used.
     """
 
     name = "numpy"
@@ -80,6 +82,7 @@ class NumpyEngine(Engine):
         self, retype: Mapping[int, int] | None = None, repeats: bool = False, kept: Kept | None = None
     ) -> None:
         self.kept = kept or {}
+        self.in_use = WeightsInUse() if repeats else None
         self._room = _WIDENED_BYTES if repeats else 0
         self._weights: dict[int, list[Array]] = {}  # by identity: a half weight, then its wide copy
         self.retype = retype or {}
@@ -137,6 +140,8 @@ class NumpyEngine(Engine):
             return self._retyped[tensor]
         stored = stored_elements(name, tensor)
         array = self.retyped(stored)
+        if array is not stored:
+            release(stored)
         # A widened copy of every weight could take four times the model's memory.
         if array is not stored and (array.nbytes <= stored.nbytes or array.size <= limits.SMALL_ELEMENTS):
             self._retyped[tensor] = array
@@ -160,8 +165,8 @@ class ModuloEngine(NumpyEngine):
     def compute(self, node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
         own_kernel = node.lowering is not None and (node.lowering.fused or node.is_inner)
         # Before opset 7 an attribute aligns the operands, and there is no broadcast to misread.
-        aligned = "axis" in node.attributes.values
-        if entry_of(node).broadcast and not (own_kernel or aligned):
+        has_axis = "axis" in node.attributes.values
+        if entry_of(node).broadcast and not (own_kernel or has_axis):
             shape = reserve_joint(*operands)
             operands = [_read_by_modulo(x, shape) for x in operands]
         return super().compute(node, opsets, operands)
@@ -200,6 +205,7 @@ class _ModelRun:
         self.nested = nested
         self.whole = whole
         self.live_bytes = 0
+        self.in_use = engine.in_use or WeightsInUse()
 
     def graph(
         self,
@@ -211,6 +217,7 @@ class _ModelRun:
         held: dict[str, int] = {}
         shown = self.nested or not frame.path
         kept = self.engine.kept_in(frame)
+        repeats = bool(self.engine.in_use) or any(round_ for _, _, round_ in frame.path)
         for name in kept.defined and kept.defined & frame.graph.initializers.keys():
             values.setdefault(name, stored_elements(name, frame.graph.initializers[name]))
         for index, node, frees in self.engine.tasks(frame.graph, only):
@@ -219,6 +226,8 @@ class _ModelRun:
                     bound(node, arguments), (values.get(name) is _LEFT_OUT for name in node.inputs)
                 )
             operands = [self.read(frame, values, name) if name else None for name in node.inputs]
+            if repeats and entry_of(node).wide:
+                operands = [*map(self.in_use.for_sums, operands)]
             try:
                 function = self.functions.called_by(node)
                 seeded = for_round(node, frame) if frame.path else node
@@ -237,6 +246,10 @@ class _ModelRun:
             if shown:
                 yield Step(frame, index, node, operands, results)
             values.update(zip(node.outputs, results, strict=True))
+            if not self.engine.in_use:
+                self.in_use.add(operands)
+                if not repeats:
+                    self.in_use.release()
             del operands, read, results
             for name in frees:
                 values.pop(name, None)

@@ -36,6 +36,7 @@ from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
+from nanlint_server.ir.mapped import aligned, release
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.kernels import BAD_OPERANDS, KernelCall, KernelError, evaluate, seed_of
 from nanlint_server.ops.resolved import entry_of, is_constant
@@ -118,7 +119,7 @@ class RuntimeEngine(Engine):
         found |= {name: stored_elements(name, weights[name]) for name in wanted if name in weights}
         if not part.graph.outputs:
             return found
-        fed = {value.name: values[value.name] for value in graph.inputs}
+        fed = {value.name: aligned(values[value.name]) for value in graph.inputs}
         try:
             return found | self._in_session(part, weights, fed, whole, self._activity(tasks))
         except sessions.ERRORS as error:
@@ -131,11 +132,10 @@ class RuntimeEngine(Engine):
         for function in proto.functions:
             _seed_random_ops(function.node)
         data = proto.SerializeToString()
-        given = {
-            name: sessions.to_runtime(stored_elements(name, weights[name]))
-            for name in part.graph.initializers
-            if name in weights
+        stored = {
+            name: stored_elements(name, weights[name]) for name in part.graph.initializers if name in weights
         }
+        given = {name: sessions.to_runtime(aligned(array)) for name, array in stored.items()}
         optimises = whole and (self.fuses or self.compiles)
         with in_onnxruntime(activity):
             session = sessions.start(data, optimises, given, provider=self.provider)
@@ -144,6 +144,8 @@ class RuntimeEngine(Engine):
             if whole and not narrow:
                 self._note_placement(session, activity)
             del session  # freeing it is onnxruntime's work too
+        for array in stored.values():
+            release(array)
         names = output_names(part.graph)
         if not narrow:
             return dict(zip(names, results, strict=True))

@@ -1,7 +1,6 @@
 """The facts of tensors whose elements are known, as numbers or as symbolic sizes."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,10 @@ from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.mapped import map_behind, pieces
 
 # The most elements of an integer tensor that are followed one by one.
 MOST_ITEMS = 128
-
-# Mapped weights are scanned a piece at a time, so that no temporary grows with them.
-_PIECE = 2**20
-
-
-def pieces(values: Array) -> Iterator[tuple[int, Array]]:
-    flat = values.reshape(-1)
-    return ((start, flat[start : start + _PIECE]) for start in range(0, flat.size, _PIECE))
 
 
 def comparable(piece: Array) -> Array:
@@ -63,6 +55,9 @@ def bounds_of_values(values: Array, dtype: int) -> Bounds:
 
 def known_fact(dtype: int, shape: Shape | None, values: Array, taints: tuple[Taint, ...] = ()) -> Fact:
     """The fact of a constant. Values with one element for a larger or symbolic shape fill it."""
+    if values.size <= limits.SMALL_ELEMENTS and map_behind(values):
+        # Such a fact is shared by content, so it may still be in use when the file has been rewritten.
+        values = values.copy()
     bounds = bounds_of_values(values, dtype)
     clean = (
         bounds_of_values(values[np.isfinite(values)], dtype) if taints and dtype in dtypes.FLOATS else None

@@ -2,6 +2,8 @@
 
 import re
 
+from nanlint_server.formats.mapping import Content
+
 _HEAD = 4096
 _GAP = r"(?:\s++|(?:#|//)[^\r\n]*+)*+"
 
@@ -44,7 +46,7 @@ def is_onnx_text(text: str) -> bool:
     return _ONNX_TEXT.match(text) is not None
 
 
-def is_onnx_binary(data: bytes) -> bool:
+def is_onnx_binary(data: Content) -> bool:
     return _ONNX_BINARY.match(data) is not None
 
 

@@ -1,15 +1,15 @@
 """Moves a model's large tensors into one weights file."""
 
-import mmap
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from nanlint_server.formats.raw import to_raw
+from nanlint_server.formats.raw import raw_size, to_raw, write_raw
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Value
+from nanlint_server.ir.mapped import pieces
 from nanlint_server.ir.types import Tensor
 
 # Gets a tensor and the name of the value that it belongs to.
@@ -17,7 +17,6 @@ Change = Callable[[Tensor, str], Tensor]
 
 # Mapped elements are then aligned for any vector instruction.
 _ALIGNMENT = 64
-_PIECE = 2**24
 
 
 def with_tensors(model: Model, change: Change) -> Model:
@@ -61,10 +60,10 @@ class WeightsFile:
 
     def add(self, tensor: Tensor, array: Array) -> Tensor:
         """The reference that stands for the tensor. Its location is filled in by `place`."""
-        offset, raw = self.size + -self.size % _ALIGNMENT, to_raw(array)
-        external = {"location": "", "offset": str(offset), "length": str(raw.size)}
-        self._stored.append((offset, raw, external))
-        self.size = offset + raw.size
+        offset, length = self.size + -self.size % _ALIGNMENT, raw_size(array)
+        external = {"location": "", "offset": str(offset), "length": str(length)}
+        self._stored.append((offset, array, external))
+        self.size = offset + length
         return Tensor(tensor.dtype, tensor.shape, external=external, name=tensor.name)
 
     def place(self, model: Path, reserved: Collection[str]) -> Path:
@@ -80,19 +79,18 @@ class WeightsFile:
         return path
 
     def write(self, file: BinaryIO) -> None:
-        for offset, piece in self._pieces():
+        for offset, array, _ in self._stored:
             file.write(bytes(offset - file.tell()))
-            file.write(piece)
-
-    def _pieces(self) -> Iterator[tuple[int, memoryview]]:
-        for offset, raw, _ in self._stored:
-            for start in range(0, raw.size, _PIECE):
-                yield offset + start, raw[start : start + _PIECE].data
+            write_raw(file, array)
 
     def _is_in(self, path: Path) -> bool:
         status = path.stat()
         # ONNX refuses a weights file that has a second hard link.
         if not path.is_file() or status.st_size != self.size or status.st_nlink > 1:
             return False
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            return all(content[at : at + len(piece)] == piece.tobytes() for at, piece in self._pieces())
+        with path.open("rb") as file:
+            for offset, array, _ in self._stored:
+                file.seek(offset)
+                if any(file.read(piece.size) != piece.tobytes() for _, piece in pieces(to_raw(array))):
+                    return False
+        return True

@@ -1,5 +1,6 @@
 """Turns a path, or the bytes of standard input, into something to parse. Every failure is a NanlintError."""
 
+import io
 import os
 import stat
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats import detection
 from nanlint_server.formats.atomic import write_file
 from nanlint_server.formats.encoding import Encoding, decode
+from nanlint_server.formats.mapping import Content, map_of
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.rlx.syntax import RLX
@@ -35,6 +37,8 @@ class SourceFile:
     text: str = ""  # without a byte-order mark; empty for a binary
     encoding: Encoding = field(default_factory=Encoding)
     binary: Parsed | None = None
+    content: Content = field(default=b"", repr=False)  # of a binary, whose large tensors are views of it
+    status: os.stat_result | None = None  # of the file when it was mapped
 
     def parse(self) -> Parsed:
         return self.binary or self.syntax.parse(self.text)
@@ -42,6 +46,16 @@ class SourceFile:
     @cached_property
     def weights(self) -> Weights | None:
         return Weights(self.path.parent) if self.path else None
+
+    def check_unchanged(self) -> None:
+        """A map shows what is written over its file, so weights that were read from it may be a mix."""
+        if self.status and self.path and self.path.exists():
+            old, new = self.status, self.path.stat()
+            if os.path.samestat(old, new) and (old.st_size, old.st_mtime_ns) != (
+                new.st_size,
+                new.st_mtime_ns,
+            ):
+                raise NanlintError(f"{self.name} changed while it was being read, so nothing was written")
 
     def save(self, text: str) -> None:
         """Puts `text` in the file's place, in the encoding that the file had."""
@@ -73,8 +87,12 @@ def wrong_kind(text: str, syntax: Syntax) -> str | None:
     return detection.foreign_text(text)
 
 
-def read_source(path: str | os.PathLike[str]) -> SourceFile:
-    """A file in the format of its extension. Under any other extension, the content decides."""
+def read_source(path: str | os.PathLike[str], may_map: bool = True) -> SourceFile:
+    """A file in the format of its extension. Under any other extension, the content decides.
+
+    A process that must outlive the file's next version may not map it: reading a map whose file has shrunk
+    kills the process, and Windows lets nobody replace a mapped file.
+    """
     name, file = os.fspath(path), Path(path)
     try:
         mode = file.stat().st_mode
@@ -84,12 +102,14 @@ def read_source(path: str | os.PathLike[str]) -> SourceFile:
         if not stat.S_ISREG(mode) and syntax_for(file):
             raise NanlintError(f"{name} is not a regular file")
         with file.open("rb") as stream:
-            return read_stream(stream, name, file)
+            return read_stream(stream, name, file, may_map)
     except (OSError, ValueError) as error:
         raise NanlintError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_stream(stream: BinaryIO, name: str = "-", path: Path | None = None) -> SourceFile:
+def read_stream(
+    stream: BinaryIO, name: str = "-", path: Path | None = None, may_map: bool = True
+) -> SourceFile:
     """The format is that of `name`'s extension, else of the content. Weights are sought beside `path`."""
     syntax = syntax_for(name)
     head = stream.read(_HEAD)
@@ -100,10 +120,11 @@ def read_stream(stream: BinaryIO, name: str = "-", path: Path | None = None) -> 
             raise NanlintError(f"{name} is an ONNX binary; give it the extension .onnx")
         syntax = ONNX_BINARY
     if syntax is ONNX_BINARY:
-        data = _whole(
-            stream, head, name, limits.BINARY_BYTES, "an ONNX binary, whose weights can be external"
-        )
-        return SourceFile(name, path, syntax, binary=_parse_binary(data, name))
+        limit, what = limits.BINARY_BYTES, "an ONNX binary, whose weights can be external"
+        mapped = map_of(stream) if may_map else None
+        status = os.fstat(stream.fileno()) if mapped else None
+        data = mapped if mapped and len(mapped) <= limit else _whole(stream, head, name, limit, what)
+        return SourceFile(name, path, syntax, binary=_parse_binary(data, name), content=data, status=status)
     text, encoding = _decode(_whole(stream, head, name, limits.TEXT_BYTES, "text"), name)
     syntax = syntax or sniff(text)
     if kind := wrong_kind(text, syntax):
@@ -120,12 +141,13 @@ def _whole(stream: BinaryIO, head: bytes, name: str, limit: int, what: str) -> b
             raise too_large
         stream.seek(0)
         return stream.read(size)
-    pieces, size = [head], len(head)
-    while piece := stream.read(2**20):
-        pieces.append(piece)
-        if (size := size + len(piece)) > limit:
+    # Joining a list of pieces would hold everything twice.
+    whole = io.BytesIO()
+    whole.write(head)
+    while whole.write(stream.read(2**20)):
+        if whole.tell() > limit:
             raise too_large
-    return b"".join(pieces)
+    return whole.getvalue()
 
 
 def _decode(data: bytes, name: str) -> tuple[str, Encoding]:
@@ -135,7 +157,7 @@ def _decode(data: bytes, name: str) -> tuple[str, Encoding]:
         raise NanlintError(f"{name}: {error}") from None
 
 
-def _parse_binary(data: bytes, name: str) -> Parsed:
+def _parse_binary(data: Content, name: str) -> Parsed:
     if not detection.is_onnx_binary(data) and (
         kind := wrong_kind(_decode(data[:_HEAD], name)[0], ONNX_BINARY)
     ):

@@ -1,16 +1,21 @@
 """Tensor elements as files store them: little-endian, row-major, narrow types packed low bits first."""
 
 import math
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.mapped import pieces
 
 
 def byte_count(dtype: int, shape: tuple[int, ...]) -> int:
     return (math.prod(shape) * dtypes.BITS[dtype] + 7) // 8
+
+
+def raw_size(array: Array) -> int:
+    return byte_count(dtypes.from_numpy(array.dtype), array.shape)
 
 
 def from_raw(buffer: Any, dtype: int, shape: tuple[int, ...], offset: int = 0) -> Array:
@@ -33,6 +38,11 @@ def to_raw(array: Array) -> Array:
     return np.packbits(
         np.unpackbits(stored[:, None], axis=1, count=bits, bitorder="little"), bitorder="little"
     )
+
+
+def write_raw(file: BinaryIO, array: Array) -> None:
+    for _, piece in pieces(to_raw(array)):
+        file.write(piece.data)
 
 
 def _pack(codes: Array, bits: int) -> Array:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from nanlint_server.formats.files import SourceFile, syntax_for
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.printer import is_word, print_model, subgraph_name
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
-from nanlint_server.formats.raw import byte_count
+from nanlint_server.formats.raw import byte_count, raw_size, write_raw
 from nanlint_server.formats.sparse import densified
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
@@ -28,7 +28,7 @@ from nanlint_server.ir.types import Tensor
 # For each remark, the names that it is about.
 Notes = dict[str, list[str]]
 
-# Well under protobuf's limit, since writing one message takes three times its size in memory.
+# Well under protobuf's limit, since most programs take several times a message's size to load it.
 INLINE_BYTES = 2**30
 _DECIMAL_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.COMPLEX64, dtypes.COMPLEX128)
 
@@ -77,14 +77,20 @@ def save_model(model: Model, source: SourceFile, target: Path) -> Saved:
         model = with_tensors(model, stored)
     if store:
         saved.weights, saved.external = store.place(target, missing), len(store)
-    content = _text(model) if as_text else _binary(model)
+    parts = [_text(model)] if as_text else _binary(model)
     with replacing(target) as file:
-        file.write(content)
+        for part in parts:
+            if isinstance(part, bytes):
+                file.write(part)
+            else:
+                write_raw(file, part)
         settle(file)
+        source.check_unchanged()
         # The weights are in place before the model that needs them.
         if saved.weights and not saved.weights.exists():
             with replacing(saved.weights) as weights:
                 store.write(weights)
+                source.check_unchanged()
     return saved
 
 
@@ -157,8 +163,20 @@ def _text(model: Model) -> bytes:
     return content
 
 
-def _binary(model: Model) -> bytes:
+def _binary(model: Model) -> Sequence[bytes | Array]:
+    """The file's parts. Protobuf encodes all but the elements of large tensors, which it would copy twice."""
+    from nanlint_server.formats.onnx_binary.splicing import LARGE_BYTES, new_prefix, with_weights
     from nanlint_server.formats.onnx_binary.writer import to_proto
 
-    content: bytes = to_proto(model).SerializeToString()
-    return content
+    prefix = new_prefix()
+    arrays: dict[bytes, Array] = {}
+
+    def with_ticket(tensor: Tensor, owner: str) -> Tensor:
+        array = tensor.array()
+        if array is None or tensor.dtype == dtypes.STRING or raw_size(array) < LARGE_BYTES:
+            return tensor
+        ticket = b"%b%d" % (prefix, len(arrays))
+        arrays[ticket] = array
+        return Tensor(tensor.dtype, tensor.shape, np.frombuffer(ticket, np.uint8), name=tensor.name)
+
+    return with_weights(to_proto(with_tensors(model, with_ticket)).SerializeToString(), prefix, arrays)

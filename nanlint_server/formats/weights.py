@@ -1,28 +1,23 @@
 """Weights that a model keeps in other files. They are memory-mapped, and only from the model's folder."""
 
-import mmap
 import os
 import stat
-import sys
-from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.detection import foreign_text
+from nanlint_server.formats.mapping import Content, map_of
 from nanlint_server.formats.raw import byte_count, from_raw
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.types import Tensor
 
-# A smaller file is read: a map holds a descriptor, and some models have a file for each tensor.
-_WORTH_MAPPING = 2**18
-
 
 class _Opened(NamedTuple):
     version: tuple[int, ...]
-    content: bytes | mmap.mmap
+    content: Content
     arrays: dict[tuple[int, int, tuple[int, ...]], Array]
 
 
@@ -90,28 +85,9 @@ class Weights:
             raise NanlintError(f"the weights path `{location}` is not a regular file")
         opened = self._opened.get(path)
         if opened is None or opened.version != version:
-            content = path.read_bytes() if status.st_size < _WORTH_MAPPING else _mapped(path)
-            opened = self._opened[path] = _Opened(version, content, {})
+            with path.open("rb") as file:
+                opened = self._opened[path] = _Opened(version, map_of(file) or file.read(), {})
         return opened
-
-
-def _mapped(path: Path) -> mmap.mmap:
-    with path.open("rb") as file:
-        _make_room_for(file.fileno())
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def _make_room_for(descriptor: int) -> None:
-    """Raises the soft limit on open files as it comes near. It is 256 on macOS."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 < soft < 2 * descriptor:
-            with suppress(ValueError, OSError):
-                resource.setrlimit(
-                    resource.RLIMIT_NOFILE, (min(2 * soft, hard) if hard > 0 else 2 * soft, hard)
-                )
 
 
 def _number(external: dict[str, str], key: str, default: int) -> int:
@@ -121,7 +97,7 @@ def _number(external: dict[str, str], key: str, default: int) -> int:
     return int(text)
 
 
-def _checked_offset(tensor: Tensor, external: dict[str, str], content: bytes | mmap.mmap) -> int:
+def _checked_offset(tensor: Tensor, external: dict[str, str], content: Content) -> int:
     if tensor.dtype not in dtypes.BITS or min(tensor.shape, default=0) < 0:
         raise NanlintError("external data needs a numeric type and sizes that are not negative")
     location, needed = external["location"], byte_count(tensor.dtype, tensor.shape)

@@ -12,6 +12,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node, Operation
+from nanlint_server.ir.mapped import aligned
 from nanlint_server.ops.resolved import Opsets, ResolvedOp
 
 # What NumPy raises for operands that do not fit an op. Anything else is a bug in nanlint, and is let out.
@@ -77,7 +78,7 @@ def _dispatch(call: KernelCall, operands: Sequence[Any]) -> list[Any]:
     kernel, wide = call.entry.kernel, call.entry.wide
     if kernel:
         try:
-            results = kernel(call, *(map(widen, operands) if wide else operands))
+            results = kernel(call, *(map(_for_sums, operands) if wide else operands))
         except NotCovered:
             pass
         else:
@@ -88,6 +89,11 @@ def _dispatch(call: KernelCall, operands: Sequence[Any]) -> list[Any]:
     from nanlint_server.ops.reference import by_reference
 
     return by_reference(call, operands)
+
+
+def _for_sums(operand: Any) -> Any:
+    # NumPy sums unaligned elements in another order, so a weight's place in its file would change a result.
+    return aligned(widen(operand))
 
 
 def _contiguous(result: Any) -> Any:

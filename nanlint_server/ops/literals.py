@@ -8,12 +8,13 @@ from nanlint_server import limits
 from nanlint_server.facts.bounds import finite_of, fitted
 from nanlint_server.facts.cells import is_set, spoiled, union
 from nanlint_server.facts.classes import FINITE, NAN, NON_FINITE, classify
-from nanlint_server.facts.constants import bounds_of_values, comparable, known_fact, pieces
+from nanlint_server.facts.constants import bounds_of_values, comparable, known_fact
 from nanlint_server.facts.fact import Fact, fact
 from nanlint_server.facts.taints import Origin, Taint, from_cells
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.mapped import pieces, release
 from nanlint_server.ops.births import birth_of
 from nanlint_server.ops.events import Birth, Event, Vanished
 from nanlint_server.ops.op_context import Environment
@@ -47,6 +48,7 @@ def literal(
         return _large(dtype, values, origin, environment)
     rounded = at_precision(values, dtype, environment)
     found, events = known_fact(dtype, shape, rounded), vanished(values, rounded, environment.precision)
+    release(values)
     if dtype in dtypes.FLOATS and values.size == 1 and not values.any():
         return found, [Vanished(0.0, dtype)]
     if found.bounds.finite or dtype not in dtypes.FLOATS:

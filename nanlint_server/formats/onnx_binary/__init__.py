@@ -1,1 +1,1 @@
-"""ONNX binaries. Only the modules that touch protobuf import onnx."""
+"""ONNX binaries."""

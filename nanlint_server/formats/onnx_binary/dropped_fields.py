@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import onnx
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_FIELDS
+from nanlint_server.formats.onnx_binary.messages import ModelProto
 
 # Any other field, one that a later ONNX adds included, is dropped. A type that is not listed is kept whole.
 _KEPT = {
@@ -32,7 +32,7 @@ _KEPT = {
 _NOUNS = {"ValueInfoProto": "value", "Dimension": "dim"}
 
 
-def dropped_fields(proto: onnx.ModelProto) -> dict[str, list[str]]:
+def dropped_fields(proto: ModelProto) -> dict[str, list[str]]:
     """For each kind of thing that is left out or changed, such as "node `doc_string`", who has it."""
     found = defaultdict(list)
     for what, owner in _walk(proto, ""):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,9 +37,14 @@ _SCOPES = "pkg.torch.onnx.name_scopes"
 _ALWAYS_SMALL = frozenset({"int", "float", "string", "ints", "floats", "strings", "type_proto"})
 
 
-def from_proto(proto: onnx.ModelProto, problems: list[Problem] | None = None) -> Model:
-    """The model. A tensor whose data does not fit its type has no elements, and is added to `problems`."""
-    reader = _ProtoReader([] if problems is None else problems)
+def from_proto(
+    proto: onnx.ModelProto, problems: list[Problem] | None = None, views: Mapping[bytes, Array] = {}
+) -> Model:
+    """The model. A tensor whose data does not fit its type has no elements, and is added to `problems`.
+
+    `views` has the bytes of the tensors whose `raw_data` is only a ticket.
+    """
+    reader = _ProtoReader([] if problems is None else problems, views)
     header = {key: _text(value) for key in HEADER_FIELDS if (value := getattr(proto, key))}
     return Model(
         reader.graph(proto.graph),
@@ -113,11 +118,14 @@ def _is_small(proto: onnx.AttributeProto) -> bool:
     return kind in _ALWAYS_SMALL or (kind == "tensor" and math.prod(proto.t.dims) <= limits.SMALL_ELEMENTS)
 
 
-def _elements(proto: onnx.TensorProto, dtype: int, shape: tuple[int, ...]) -> Array:
+def _elements(
+    proto: onnx.TensorProto, dtype: int, shape: tuple[int, ...], views: Mapping[bytes, Array]
+) -> Array:
     """Raises ValueError with a message that is to follow the tensor's name."""
     size = math.prod(shape)
     if dtype != dtypes.STRING and proto.HasField("raw_data"):
-        data, needed = proto.raw_data, byte_count(dtype, shape)
+        raw, needed = proto.raw_data, byte_count(dtype, shape)
+        data = views.get(raw, raw) if views else raw
         if len(data) != needed:
             raise ValueError(f"holds {len(data):,} bytes, but its shape needs {needed:,}")
         return from_raw(data, dtype, shape)
@@ -139,7 +147,8 @@ def _elements(proto: onnx.TensorProto, dtype: int, shape: tuple[int, ...]) -> Ar
 
 
 class _ProtoReader:
-    def __init__(self, problems: list[Problem]) -> None:
+    def __init__(self, problems: list[Problem], views: Mapping[bytes, Array]) -> None:
+        self.views = views
         self.problems = problems
         self.shared: dict[tuple[bytes, ...], Attributes] = {(): NO_ATTRIBUTES}
 
@@ -247,7 +256,7 @@ class _ProtoReader:
             return Tensor(dtype, shape, name=name)
         else:
             try:
-                return Tensor(dtype, shape, _elements(proto, dtype, shape), name=name)
+                return Tensor(dtype, shape, _elements(proto, dtype, shape, self.views), name=name)
             except ValueError as error:
                 rule, fault = "shape-mismatch", str(error)
         self.problems.append(Problem(rule, None, f"`{owner or name}` {fault}", value=owner or name))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.mapping import Content
 from nanlint_server.formats.onnx_text.syntax import OnnxText
 from nanlint_server.formats.syntax import Names, Parsed, Problem
 from nanlint_server.ir.graph import Node, Site, Value
@@ -14,14 +15,14 @@ class OnnxBinary(OnnxText):
     name = "binary"
     is_binary = True
 
-    def read(self, data: bytes) -> Parsed:
+    def read(self, data: Content) -> Parsed:
         """Raises NanlintError with a message that is to follow the file's name."""
         from nanlint_server.formats.onnx_binary.reader import from_proto
         from nanlint_server.formats.onnx_binary.wire import decode_model
 
         problems: list[Problem] = []
-        proto = decode_model(data)
-        return Parsed(self, "", (from_proto(proto, problems),), problems)
+        proto, views = decode_model(data)
+        return Parsed(self, "", (from_proto(proto, problems, views),), problems)
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         raise NanlintError("an ONNX binary has no text: convert it first, with `nanlint convert`")

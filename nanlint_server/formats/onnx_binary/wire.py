@@ -4,19 +4,24 @@ from google.protobuf.message import DecodeError
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.detection import is_onnx_binary
+from nanlint_server.formats.mapping import Content
 from nanlint_server.formats.onnx_binary.messages import ModelProto
+from nanlint_server.formats.onnx_binary.splicing import LENGTH_PREFIXED, VARINT, varint, without_weights
+from nanlint_server.ir.dtypes import Array
 
-_VARINT, _LENGTH_PREFIXED = 0, 2
 _FIRST_TAG = b"\x08"
 
 
-def decode_model(data: bytes) -> ModelProto:
-    """Raises NanlintError with a message that is to follow the file's name."""
+def decode_model(data: Content) -> tuple[ModelProto, dict[bytes, Array]]:
+    """The model, in which a large tensor's `raw_data` is only a ticket, and the bytes for each ticket.
+
+    Raises NanlintError with a message that is to follow the file's name.
+    """
     if not data:
         raise NanlintError("is empty")
-    proto = ModelProto()
+    proto, (slim, views) = ModelProto(), without_weights(data)
     try:
-        proto.ParseFromString(data)
+        proto.ParseFromString(slim)
     except DecodeError as error:
         raise NanlintError(_cause(data, str(error))) from None
     if not proto.HasField("graph"):
@@ -25,10 +30,10 @@ def decode_model(data: bytes) -> ModelProto:
         raise NanlintError(
             "has no `opset_import`: it is truncated after its graph, or was written without one"
         )
-    return proto
+    return proto, views
 
 
-def _cause(data: bytes, complaint: str) -> str:
+def _cause(data: Content, complaint: str) -> str:
     if not is_onnx_binary(data) and data != _FIRST_TAG:
         return "is not an ONNX model: it does not decode as protobuf"
     if "depth" in complaint.lower():
@@ -38,26 +43,13 @@ def _cause(data: bytes, complaint: str) -> str:
     return "is damaged: its protobuf does not decode"
 
 
-def _claimed_size(data: bytes) -> int:
+def _claimed_size(data: Content) -> int:
     """Where the model's own fields say that they end."""
     at = 0
     while at < len(data):
-        tag, at = _varint(data, at)
-        if (
-            tag & 7 not in (_VARINT, _LENGTH_PREFIXED)
-            or tag >> 3 not in ModelProto.DESCRIPTOR.fields_by_number
-        ):
+        tag, at = varint(data, at)
+        if tag & 7 not in (VARINT, LENGTH_PREFIXED) or tag >> 3 not in ModelProto.DESCRIPTOR.fields_by_number:
             return 0
-        value, at = _varint(data, at)
-        at += value if tag & 7 == _LENGTH_PREFIXED else 0
+        value, at = varint(data, at)
+        at += value if tag & 7 == LENGTH_PREFIXED else 0
     return at
-
-
-def _varint(data: bytes, start: int) -> tuple[int, int]:
-    """The value and its end, which is past the data's if the number is cut off."""
-    value, piece = 0, data[start : start + 10]
-    for index, byte in enumerate(piece):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, start + index + 1
-    return value, start + len(piece) + 1

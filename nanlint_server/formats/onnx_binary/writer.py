@@ -1,24 +1,34 @@
 """Writes the IR as ONNX's protobuf messages. Each is filled in place, so that weights are copied once."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from __future__ import annotations
 
-import onnx
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_FIELDS
+from nanlint_server.formats.onnx_binary.messages import (
+    AttributeProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+)
 from nanlint_server.formats.raw import to_raw
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor, Type
 
+if TYPE_CHECKING:
+    import onnx
+
 Loader = Callable[[Tensor], Array | None] | None
 
 
-def to_proto(model: Model, weights: Loader = None) -> onnx.ModelProto:
+def to_proto(model: Model, weights: Loader = None) -> ModelProto:
     """The model. External tensors that `weights` gives are written inline; the others stay references."""
-    proto = onnx.ModelProto()
+    proto = ModelProto()
     try:
         if model.ir_version:
             proto.ir_version = model.ir_version
@@ -35,14 +45,14 @@ def to_proto(model: Model, weights: Loader = None) -> onnx.ModelProto:
     return proto
 
 
-def node_to_proto(node: Node, weights: Loader = None) -> onnx.NodeProto:
-    proto = onnx.NodeProto()
+def node_to_proto(node: Node, weights: Loader = None) -> NodeProto:
+    proto = NodeProto()
     _node(proto, node, weights)
     return proto
 
 
-def type_to_proto(type: Type) -> onnx.TypeProto:
-    proto = onnx.TypeProto()
+def type_to_proto(type: Type) -> TypeProto:
+    proto = TypeProto()
     _type(proto, type)
     return proto
 
@@ -64,7 +74,7 @@ def _pairs(field: Any, pairs: Iterable[tuple[str, str]]) -> None:
         field.add(key=key, value=value)
 
 
-def _type(proto: onnx.TypeProto, type: Type | None) -> None:
+def _type(proto: TypeProto, type: Type | None) -> None:
     if type is None:
         return
     part = getattr(proto, "sequence_type" if type.kind == "seq" else f"{type.kind}_type")
@@ -88,13 +98,13 @@ def _bytes(text: str | bytes) -> bytes:
     return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
 
 
-def _tensor(proto: onnx.TensorProto, tensor: Tensor, name: str, weights: Loader) -> None:
+def _tensor(proto: TensorProto, tensor: Tensor, name: str, weights: Loader) -> None:
     _set(proto, name=name, data_type=tensor.dtype)
     proto.dims.extend(tensor.shape)
     array = weights(tensor) if tensor.external and weights else tensor.array()
     if array is None:
         if tensor.external:
-            proto.data_location = onnx.TensorProto.EXTERNAL
+            proto.data_location = TensorProto.EXTERNAL
             _pairs(proto.external_data, tensor.external.items())
     elif tensor.dtype == dtypes.STRING:
         proto.string_data.extend(map(_bytes, array.flat))
@@ -116,10 +126,10 @@ def _message(proto: Any, kind: str, value: Any, weights: Loader) -> None:
         proto.dims.extend(value.shape)
 
 
-def _attribute(proto: onnx.AttributeProto, item: Attribute, weights: Loader) -> None:
+def _attribute(proto: AttributeProto, item: Attribute, weights: Loader) -> None:
     proto.name = item.name
     if item.kind:
-        proto.type = getattr(onnx.AttributeProto, item.kind.upper())
+        proto.type = getattr(AttributeProto, item.kind.upper())
     if item.ref:
         proto.ref_attr_name = item.ref
         return
@@ -136,7 +146,7 @@ def _attribute(proto: onnx.AttributeProto, item: Attribute, weights: Loader) -> 
             _message(getattr(proto, field).add(), kind, value, weights)
 
 
-def _node(proto: onnx.NodeProto, node: Node, weights: Loader) -> None:
+def _node(proto: NodeProto, node: Node, weights: Loader) -> None:
     if node.broken is not None:
         raise NanlintError(f"cannot write a statement that does not parse: {node.broken[:60]!r}")
     _set(proto, op_type=node.op, name=node.name, domain=node.domain, overload=node.overload)
