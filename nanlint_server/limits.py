@@ -31,3 +31,5 @@ ORIGINS = 8
 # Findings of one rule that come with a path, and the statements listed on one after its culprit.
 PATHS = 50
 PATH_STEPS = 40
+# A proof of half precision takes an axis of open size to be at most this long.
+OPEN_AXIS = 2**20

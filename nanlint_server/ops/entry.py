@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from nanlint_server.facts.bounds import Bounds
+    from nanlint_server.facts.envelopes import Envelope
     from nanlint_server.facts.fact import Fact
     from nanlint_server.facts.mask_rows import MaskRow
     from nanlint_server.facts.relations import Relation
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from nanlint_server.ops.kernels import KernelCall
     from nanlint_server.ops.loop_nest import LoopNest
     from nanlint_server.ops.op_context import OpContext
+    from nanlint_server.ops.proof_step import ProofStep
     from nanlint_server.ops.resolved import ResolvedOp
     from nanlint_server.ops.rewrites import Neighbourhood, StableForm
 
@@ -221,6 +223,11 @@ class Entry:
     mask_rows: Callable[[OpContext, Shape | None], list[MaskRow]] | None = None
     relation: Callable[[OpContext], Relation | None] | None = None
     notices: Callable[[OpContext], Iterable[Event]] | None = None  # what a rule should look at
+
+    # For half precision. Neither is taken from `like`, since a fused op does more than its pattern.
+    # Bounds from the real weights. Without it, `bounds` is asked, with the operands' tighter intervals.
+    envelope: Callable[[ProofStep], Envelope | list[Envelope | None] | None] | None = None
+    bilinear: bool = False  # its result is a sum of products of the first two operands, plus the third
 
     # For the search, the fixes and the transforms.
     gradient: Callable[[Backward], Any] | None = None

@@ -12,6 +12,7 @@ from nanlint_server.ops.schemas import MICROSOFT, ML
 
 _PACKAGES = {"": "onnx", ML: "onnx_ml", MICROSOFT: "microsoft"}
 _entries: dict[tuple[str, str], list[Entry]] = {}
+_NOT_INHERITED = {"examples": (), "envelope": None, "bilinear": False}
 
 NOTHING_KNOWN = Entry()
 
@@ -24,7 +25,7 @@ def _registering(make: Callable[_Parts, Entry]) -> Callable[_Parts, Entry]:
     def define(*name: _Parts.args, **parts: _Parts.kwargs) -> Entry:
         entry = make(*name, **parts)
         if entry.like:
-            stated: dict[str, Any] = {"name": entry.name, "examples": (), **parts}
+            stated: dict[str, Any] = {"name": entry.name, **_NOT_INHERITED, **parts}
             entry = replace(entry.like, **stated)
         if entry.name:
             _entries.setdefault((entry.domain, entry.name), []).append(entry)

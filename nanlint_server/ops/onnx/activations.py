@@ -15,6 +15,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.class_tables import by_classes, combined, table_of
 from nanlint_server.ops.common.elementwise import BROADCASTING, UNARY, define_legacy, unary_kernel
+from nanlint_server.ops.common.elementwise_envelopes import gated_envelope, rectified_envelope
 from nanlint_server.ops.common.monotone import ABOUT_ONE, EXP, Monotone
 from nanlint_server.ops.common.shapes import broadcast_shape
 from nanlint_server.ops.common.sizes import elementwise_sizes
@@ -180,6 +181,7 @@ _activation(
     lambda call, x: np.where(x < 0, x * call.get("alpha"), x),
     "alpha = -2.0",
     bounds=_leaky_bounds,
+    envelope=rectified_envelope,
 )
 _activation(
     "ThresholdedRelu",
@@ -193,12 +195,14 @@ _activation(
     lambda call, x: np.where(x < 0, call.get("alpha") * np.expm1(x), x),
     "alpha = 2.0",
     bounds=_elu_bounds,
+    envelope=rectified_envelope,
 )
 _activation(
     "Selu",
     _selu,
     "alpha = 2.0, gamma = 3.0",
     bounds=_elu_bounds,
+    envelope=rectified_envelope,
     hazards=[Overflow()],
     acts_on={"gamma": ActsOn(0, inf_too=True)},
 )
@@ -221,19 +225,26 @@ define_legacy(_PRELU)
 
 GELU_FORMS = {"approximate": ("none", "tanh")}
 
-_activation("HardSwish", lambda call, x: x * np.clip(x * (1 / 6) + 0.5, 0, 1), bounds=gated_bounds)
+_activation(
+    "HardSwish",
+    lambda call, x: x * np.clip(x * (1 / 6) + 0.5, 0, 1),
+    bounds=gated_bounds,
+    envelope=gated_envelope,
+)
 _activation(
     "Swish",
     lambda call, x: x * sigmoid(x * call.get("alpha")),
     "alpha = 0.5",
     bounds=gated_bounds,
+    envelope=gated_envelope,
     acts_on={"alpha": ActsOn(0)},
 )
-_activation("Mish", lambda call, x: x * np.tanh(softplus(x)), bounds=gated_bounds)
+_activation("Mish", lambda call, x: x * np.tanh(softplus(x)), bounds=gated_bounds, envelope=gated_envelope)
 _activation(
     "Gelu",
     lambda call, x: gelu(x, call.get("approximate") == "tanh"),
     'approximate = "tanh"',
     choices=GELU_FORMS,
     bounds=gated_bounds,
+    envelope=gated_envelope,
 )

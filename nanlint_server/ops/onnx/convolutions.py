@@ -16,6 +16,7 @@ from nanlint_server.ops.common.bounds import biased, count_range, sum_of_product
 from nanlint_server.ops.common.checks import check_divides, may_have_shape, positive
 from nanlint_server.ops.common.flows import Flow, per_channel, per_taint
 from nanlint_server.ops.common.gradients import Backward, nudged_gradient
+from nanlint_server.ops.common.product_envelopes import convolved
 from nanlint_server.ops.common.sliding import (
     padded_for,
     window_axes,
@@ -142,6 +143,8 @@ CONV = define(
     wide=True,
     work=pairwise_work,
     bounds=conv_bounds,
+    envelope=convolved,
+    bilinear=True,
     flow=per_taint(conv_flow),
     roles={1: Role.WEIGHT},
     hazards=[Overflow()],

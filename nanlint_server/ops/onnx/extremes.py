@@ -27,6 +27,11 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.checks import may_be_single
 from nanlint_server.ops.common.class_tables import NO_CLASS, ElementClasses, by_classes, combined, table_of
 from nanlint_server.ops.common.elementwise import BROADCASTING, UNARY, at_joint_shape, define_legacy
+from nanlint_server.ops.common.elementwise_envelopes import (
+    clipped_envelope,
+    largest_envelope,
+    smallest_envelope,
+)
 from nanlint_server.ops.common.sizes import elementwise_sizes
 from nanlint_server.ops.common.zeros import keeps_zeros, zero_if_all_are, zero_where_masked
 from nanlint_server.ops.entry import EVERY, Entry, Role
@@ -57,6 +62,7 @@ def _extreme(
         since=7,
         kernel=lambda call, *operands: reduce(compute, at_joint_shape(*operands)),
         bounds=bounds,
+        envelope=largest_envelope if role is Role.FLOOR else smallest_envelope,
         flow=by_classes(differs=_is_lowered),
         roles={EVERY: role},
         sizes=elementwise_sizes(lambda *sizes: reduce(size, sizes)),
@@ -152,6 +158,7 @@ _CLIP = define(
     kernel=_clip,
     foldable=_no_inf_at_open_end,
     bounds=_clip_bounds,
+    envelope=clipped_envelope,
     flow=by_classes(_clip_classes, _has_nan_bound),
     roles={1: Role.FLOOR, 2: Role.CEILING},
     zeros=_clip_zeros,
@@ -162,6 +169,7 @@ define(
     like=_CLIP,
     since=1,
     until=10,
+    envelope=clipped_envelope,
     kernel=lambda call, x: _clip(call, x, *(np.array(call.get(end), x.dtype) for end in ("min", "max"))),
     foldable=lambda op: not has_inf(op[0].bounds) or len(op.attributes.values) == 2,
     examples=["Clip<min = -0.5, max = 1.5>(x)", "Clip(x)"],

@@ -12,6 +12,7 @@ from nanlint_server.ir import dims
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import clean_from_clean, skipping_masked
 from nanlint_server.ops.common.elementwise import UNARY, unary_kernel
+from nanlint_server.ops.common.elementwise_envelopes import absolute_envelope, negated_envelope, to_the_power
 from nanlint_server.ops.common.gradients import unchanged
 from nanlint_server.ops.common.monotone import ABOUT_ONE, EXP, LOG, SQRT, Monotone, capped
 from nanlint_server.ops.common.sizes import elementwise_sizes
@@ -62,6 +63,7 @@ _function(
     np.abs,
     exact=True,
     bounds=lambda op: absolute(op[0].bounds),
+    envelope=absolute_envelope,
     roles={0: Role.BASE},
     sizes=elementwise_sizes(lambda a: dims.maximum(a, -a)),
     zeros=keeps_zeros,
@@ -71,6 +73,7 @@ _function(
     np.negative,
     exact=True,
     bounds=lambda op: negated(op[0].bounds),
+    envelope=negated_envelope,
     roles={0: Role.FACTOR},
     clean=clean_from_clean,
     sizes=elementwise_sizes(lambda a: -a),
@@ -87,6 +90,7 @@ _function(
     "Sqrt",
     np.sqrt,
     bounds=SQRT,
+    envelope=to_the_power(0.5),
     roles={0: Role.BASE},
     hazards=[LimitedDomain(0, low=0, hint="`Sqrt` of a negative number is NaN: give the operand a floor")],
     float_sizes=True,
@@ -97,6 +101,7 @@ _function(
     "Reciprocal",
     np.reciprocal,
     bounds=lambda op: divide(point(1.0), op[0].bounds),
+    envelope=to_the_power(-1),
     hazards=[Pole(0), Overflow()],
 )
 _function(

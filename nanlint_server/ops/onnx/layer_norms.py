@@ -26,6 +26,7 @@ from nanlint_server.ops.common.norms import (
     with_running_variance,
     write_standardised,
 )
+from nanlint_server.ops.common.row_envelopes import VECTOR_WIDTH, norm_envelope
 from nanlint_server.ops.common.shapes import collapsed, set_dtype
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.expansion import Expansion
@@ -33,9 +34,6 @@ from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.kernels import KernelCall, axis_of, widen
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
-
-# onnxruntime keeps a running variance in rows that are narrower than this.
-_VECTOR_WIDTH = 8
 
 
 def _axes(op: OpContext) -> tuple[int, ...]:
@@ -78,7 +76,7 @@ def _rms_norm(call: KernelCall, x: Array, scale: Array) -> Any:
 
 def _layer_bounds(op: OpContext) -> Bounds | None:
     (fewest, most), gain = combined_count(op), op[1].bounds
-    if fewest < _VECTOR_WIDTH and op.dtypes[0] == dtypes.FLOAT:
+    if fewest < VECTOR_WIDTH and op.dtypes[0] == dtypes.FLOAT:
         gain = with_running_variance(op, gain, op[0].bounds, int(fewest))
     return standardised_bounds(op, op[0].bounds, most, gain, zero_if_absent(op, 2))
 
@@ -127,6 +125,7 @@ define(
     kernel=_layer_norm,
     wide=True,
     bounds=_layer_bounds,
+    envelope=norm_envelope(centred=True),
     flow=per_taint(partial(_flow, centred=True)),
     hazards=[Epsilon(centred=True), Growth()],
     gradient=partial(_gradient, centred=True),
@@ -137,6 +136,7 @@ _RMS_NORM = define(
     "RMSNormalization",
     like=_NORM,
     kernel=_rms_norm,
+    envelope=norm_envelope(centred=False),
     flow=per_taint(partial(_flow, centred=False)),
     hazards=[Epsilon(centred=False), Growth()],
     gradient=partial(_gradient, centred=False),
@@ -147,6 +147,7 @@ _RMS_NORM = define(
 define(
     "SimplifiedLayerNormalization",
     like=_RMS_NORM,
+    envelope=_RMS_NORM.envelope,
     expansion=None,
     examples=[
         "SimplifiedLayerNormalization(x, [4])",

@@ -17,6 +17,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import biased, count_range, sum_of_products, zero_if_absent
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.gradients import Backward, summed_to
+from nanlint_server.ops.common.product_envelopes import matrix_product_envelope
 from nanlint_server.ops.entry import ActsOn, Role
 from nanlint_server.ops.folding import element_count
 from nanlint_server.ops.hazards import Overflow
@@ -114,6 +115,8 @@ MATMUL = define(
     wide=True,
     work=lambda op, results: results * element_count((op[0].shape or ())[-1:]),
     bounds=matmul_bounds,
+    envelope=matrix_product_envelope,
+    bilinear=True,
     flow=per_taint(product_flow),
     roles={1: Role.WEIGHT},
     hazards=[Overflow()],
@@ -169,6 +172,8 @@ GEMM = define(
     kernel=_gemm,
     work=pairwise_work,
     bounds=_gemm_bounds,
+    envelope=matrix_product_envelope,
+    bilinear=True,
     acts_on={"alpha": ActsOn(0, inf_too=True), "beta": ActsOn(2, inf_too=True)},
     examples=[
         "Gemm([2,3], [3,4], [4])",

@@ -25,6 +25,7 @@ from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.elementwise import BROADCASTING, at_joint_shape, define_legacy, second_aligned
+from nanlint_server.ops.common.elementwise_envelopes import power_envelope, quotient_envelope
 from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.common.shapes import broadcast_shape
 from nanlint_server.ops.common.sizes import Size, elementwise_sizes
@@ -96,6 +97,7 @@ _DIV = define(
     shape=_shape,
     kernel=_div,
     bounds=_div_bounds,
+    envelope=quotient_envelope,
     roles={0: Role.FACTOR, 1: Role.DIVISOR},
     hazards=[Pole(1), Overflow()],
     # A spoiled divisor can give a finite quotient.
@@ -224,6 +226,7 @@ _POW = define(
     since=7,
     kernel=_pow,
     bounds=_pow_bounds,
+    envelope=power_envelope,
     roles={0: Role.BASE},
     hazards=[
         Pole(

@@ -135,6 +135,7 @@ define(
     kernel=_dropout,
     keeps_width=True,
     bounds=lambda op: op[0].bounds if _is_at_rest(op) else None,
+    envelope=lambda step: step.operands[0] if _is_at_rest(step.op) else None,
     flow=per_taint(
         lambda flow: flow.taint if _is_at_rest(flow.op) and not flow.operand else flow.undecided()
     ),

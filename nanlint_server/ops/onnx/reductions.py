@@ -39,6 +39,7 @@ from nanlint_server.ops.common.bounds import (
 from nanlint_server.ops.common.flows import Flow, all_origins, may_fill_row, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.common.monotone import LOG, SQRT, Monotone
+from nanlint_server.ops.common.row_envelopes import picked_envelope, reduced_envelope
 from nanlint_server.ops.common.shapes import collapsed, spatial_axes
 from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.common.windows import has_plain_peaks, pooled_peak_bounds
@@ -221,6 +222,7 @@ _reduction(
     _sum,
     lambda x, y: 1,
     bounds=_sum_bounds(same_bounds),
+    envelope=reduced_envelope(),
     flow=_LINEAR,
     roles={0: Role.FACTOR},
     hazards=[Overflow()],
@@ -233,6 +235,7 @@ _MEAN = _reduction(
     lambda x, y: y.size / x.size,
     foldable=lambda op: not op[0].may_be_empty,  # the mean of nothing is NaN, or in onnxruntime 0
     bounds=lambda op: average(op, op[0].bounds, *combined_count(op)),
+    envelope=reduced_envelope(averages=True),
     flow=_LINEAR,
     roles={0: Role.FACTOR},
     zeros=_rows_of_zeros,
@@ -243,6 +246,7 @@ _MAX = _reduction(
     np.equal,
     foldable=holds_no_nan,
     bounds=_peak_bounds(-inf),
+    envelope=picked_envelope,
     flow=per_taint(partial(_peak_flow, loser=NEG_INF)),
     roles={0: Role.COPIED},
     clean=skipping_masked(),
@@ -255,6 +259,7 @@ _reduction(
     np.equal,
     foldable=holds_no_nan,
     bounds=_peak_bounds(inf),
+    envelope=picked_envelope,
     flow=per_taint(partial(_peak_flow, loser=POS_INF)),
     roles={0: Role.COPIED},
 )
@@ -278,6 +283,7 @@ _reduction(
     lambda x, axes: np.sqrt(_sum(x * x, axes)),
     lambda x, y: x / y,
     bounds=_sum_bounds(_squares, SQRT),
+    envelope=reduced_envelope(squares=True, root=True),
     hazards=[Overflow()],
     zeros=_rows_of_zeros,
 )
@@ -286,6 +292,7 @@ _reduction(
     lambda x, axes: _sum(x * x, axes),
     lambda x, y: 2 * x,
     bounds=_sum_bounds(_squares),
+    envelope=reduced_envelope(squares=True),
     hazards=[Overflow()],
     zeros=_rows_of_zeros,
 )
@@ -314,7 +321,13 @@ _reduction(
     hazards=[MaskedRow(0, hint="a row that is all -Inf gives -Inf: keep one element finite")],
 )
 
-define("GlobalAveragePool", like=_MEAN, axes=spatial_axes, examples=["GlobalAveragePool(x)"])
+define(
+    "GlobalAveragePool",
+    like=_MEAN,
+    axes=spatial_axes,
+    envelope=_MEAN.envelope,
+    examples=["GlobalAveragePool(x)"],
+)
 define(
     "GlobalMaxPool",
     like=_MAX,

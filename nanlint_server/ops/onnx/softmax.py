@@ -30,6 +30,7 @@ from nanlint_server.ops.common.flows import Flow, all_origins, by_rank, may_fill
 from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.common.mask_rows import hidden_row
 from nanlint_server.ops.common.monotone import EXP
+from nanlint_server.ops.common.row_envelopes import softmax_envelope
 from nanlint_server.ops.common.zeros import zero_where_masked
 from nanlint_server.ops.expansion import Expansion
 from nanlint_server.ops.hazards import MaskedRow
@@ -172,6 +173,7 @@ define(
     like=_ALONG_ROWS,
     kernel=_by_rows(_softmax),
     bounds=lambda op: within(EXP.apply(op, _log_bounds(op)), 0, 1),
+    envelope=softmax_envelope,
     flow=per_taint(_flow),
     hazards=[MaskedRow(operand=0)],
     clean=skipping_masked(0, 1),

@@ -19,6 +19,11 @@ from nanlint_server.facts.bounds import (
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import clean_from_clean
 from nanlint_server.ops.common.elementwise import BROADCASTING, binary_kernel, define_legacy
+from nanlint_server.ops.common.elementwise_envelopes import (
+    difference_envelope,
+    product_envelope,
+    sum_envelope,
+)
 from nanlint_server.ops.common.gradients import unchanged
 from nanlint_server.ops.common.sizes import elementwise_sizes
 from nanlint_server.ops.common.zeros import zero_if_all_are, zero_if_any_is
@@ -56,6 +61,7 @@ ADD = define(
     like=_BINARY,
     kernel=binary_kernel(np.add),
     bounds=lambda op: add(op[0].bounds, op[1].bounds),
+    envelope=sum_envelope,
     roles={EVERY: Role.ADDED},
     hazards=[Overflow()],
     sizes=elementwise_sizes(lambda a, b: a + b),
@@ -68,6 +74,7 @@ _SUB = define(
     like=_BINARY,
     kernel=binary_kernel(np.subtract),
     bounds=_difference_bounds,
+    envelope=difference_envelope,
     roles={EVERY: Role.SUBTRACTED},
     hazards=[Overflow()],
     sizes=elementwise_sizes(lambda a, b: a - b),
@@ -80,6 +87,7 @@ _MUL = define(
     like=_BINARY,
     kernel=binary_kernel(np.multiply),
     bounds=lambda op: square(op[0].bounds) if op.same_operands else multiply(op[0].bounds, op[1].bounds),
+    envelope=product_envelope,
     roles={EVERY: Role.FACTOR | Role.GAIN},
     hazards=[Overflow()],
     sizes=elementwise_sizes(lambda a, b: a * b),

@@ -15,6 +15,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.checks import check_divides
 from nanlint_server.ops.common.flows import Flow, per_channel, per_taint
 from nanlint_server.ops.common.gradients import Backward, nudged_gradient
+from nanlint_server.ops.common.product_envelopes import convolved
 from nanlint_server.ops.common.sliding import (
     WindowAxis,
     halves,
@@ -134,6 +135,8 @@ define(
     shape=_shape,
     kernel=_kernel,
     bounds=partial(conv_bounds, transposed=True),
+    envelope=partial(convolved, transposed=True),
+    bilinear=True,
     flow=per_taint(_flow),
     gradient=_gradient,
     fan_in=_fan_in,

@@ -14,6 +14,7 @@ from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import clean_from_clean
 from nanlint_server.ops.common.elementwise import BROADCASTING
+from nanlint_server.ops.common.elementwise_envelopes import chosen_envelope
 from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.common.known_booleans import booleans_in
 from nanlint_server.ops.common.sizes import Size, elementwise_sizes
@@ -90,6 +91,7 @@ define(
     kernel=_kernel,
     wide=False,
     bounds=_bounds,
+    envelope=chosen_envelope,
     flow=lambda op, output, shape: (_selected(op, origin) for origin in origins_of(op.operands)),
     roles=dict.fromkeys((1, 2), Role.CHOSEN | Role.COPIED),
     clean=clean_from_clean,

@@ -1,0 +1,218 @@
+"""Envelopes of the ops that work on one element at a time. They also follow a norm that is spelt out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from math import inf
+
+import numpy as np
+
+from nanlint_server.facts.envelopes import (
+    ZEROS,
+    Ball,
+    Envelope,
+    Intervals,
+    RowSize,
+    Stored,
+    of_ball,
+    rounded,
+    scaled,
+)
+from nanlint_server.facts.fact import ABSENT
+from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.bounds import slack
+from nanlint_server.ops.common.exactness import holds_all
+from nanlint_server.ops.kernels import KernelCall
+from nanlint_server.ops.proof_step import ProofStep, same_rows
+
+# The lowest that x times a gate between 0 and 1 goes, and the gate's own error times x.
+_DIP = -0.376
+
+
+def ball_of(step: ProofStep, slot: int) -> Ball | None:
+    """An operand's ball, unless broadcasting repeats the elements of its rows."""
+    ball = step.operands[slot].ball
+    return ball if ball and same_rows(step.op[slot].shape, step.shapes[0], ball.axes) else None
+
+
+def shifted(x: Envelope, by: Intervals) -> Envelope:
+    ball = x.ball and x.ball._replace(shift=x.ball.shift.plus(by))
+    size = x.size if x.size and x.size.power > 0 and by.bounds.low >= 0 else None
+    return Envelope(x.intervals.plus(by), ball, size)
+
+
+def multiplied(x: Envelope, by: Intervals) -> Envelope:
+    ball, size, (least, most, _) = x.ball, x.size, by.bounds
+    if ball:
+        ball = ball._replace(gain=scaled(ball.gain, by.magnitude), shift=ball.shift.times(by))
+    if size and 0 < least <= most < inf:
+        factor = least if size.power > 0 else most
+        size = size._replace(factor=size.factor * factor, error=size.error * most)
+    else:
+        size = None
+    return Envelope(x.intervals.times(by), ball, size)
+
+
+def _leading(step: ProofStep, slots: tuple[int, int] = (0, 1)) -> tuple[Envelope, Envelope]:
+    """Two operands that may change places. The first is the one of which more is known."""
+    a, b = (replace(step.operands[slot], ball=ball_of(step, slot)) for slot in slots)
+    return (b, a) if (b.ball or b.size) and not (a.ball or a.size) else (a, b)
+
+
+def sum_envelope(step: ProofStep) -> Envelope:
+    a, b = _leading(step)
+    return shifted(a, b.intervals)
+
+
+def difference_envelope(step: ProofStep) -> Envelope:
+    return shifted(replace(step.operands[0], ball=ball_of(step, 0)), -step.operands[1].intervals)
+
+
+def negated_envelope(step: ProofStep) -> Envelope:
+    return multiplied(step.operands[0], Intervals.of(-1, -1))
+
+
+def _magnitudes(x: Intervals) -> Intervals:
+    return Intervals.of(np.maximum(np.maximum(x.low, -x.high), 0), x.magnitude)
+
+
+def absolute_envelope(step: ProofStep) -> Envelope:
+    return Envelope(_magnitudes(step.operands[0].intervals))
+
+
+def _inverse(x: Intervals) -> Intervals:
+    has_zero = (x.low <= 0) & (x.high >= 0)
+    return Intervals.of(np.where(has_zero, -inf, 1 / x.high), np.where(has_zero, inf, 1 / x.low))
+
+
+def raised_to(x: Envelope, exponent: float) -> Envelope:
+    low, high = x.intervals
+    is_whole = exponent % 1 == 0
+    if is_whole and exponent % 2:
+        intervals = Intervals.of(low ** abs(exponent), high ** abs(exponent))
+    else:
+        base = _magnitudes(x.intervals) if is_whole else Intervals.of(np.maximum(low, 0), np.maximum(high, 0))
+        intervals = Intervals.of(base.low ** abs(exponent), base.high ** abs(exponent))
+    size = x.size
+    if exponent == 2:
+        size = RowSize(x.original, (), 2)
+    elif size and size.power > 0 and x.bounds.low >= 0 and (not size.error or 0 < exponent <= 1):
+        error = size.error and size.error**exponent
+        size = RowSize(size.subject, size.axes, size.power * exponent, size.factor**exponent, error)
+    else:
+        size = None
+    return Envelope(_inverse(intervals) if exponent < 0 else intervals, size=size)
+
+
+def approximate(step: ProofStep, exact: Envelope) -> Envelope:
+    """With room for a function that is not correctly rounded."""
+    size, error = exact.size, slack(step.op)
+    if size:
+        size = size._replace(factor=size.factor * (1 - error if size.power > 0 else 1 + error))
+    return Envelope(exact.intervals.widened(error), size=size)
+
+
+def to_the_power(exponent: float) -> Callable[[ProofStep], Envelope]:
+    return lambda step: approximate(step, raised_to(step.operands[0], exponent))
+
+
+def power_envelope(step: ProofStep) -> Envelope | None:
+    exponent = step.operands[1].number
+    return to_the_power(exponent)(step) if exponent and abs(exponent) <= 64 else None
+
+
+def _over_own_size(step: ProofStep, slot: int, inverse: Envelope) -> Envelope | None:
+    """An operand times the inverse of the length of its own rows."""
+    x, size = step.operands[slot], inverse.size
+    if not size or size.subject is not x.original or size.power != -1:
+        return None
+    if not same_rows(step.op[slot].shape, step.shapes[0], size.axes):
+        return None
+    error = min(x.peak, dtypes.FLOATS[step.op[slot].dtype].largest) * size.error
+    unit = of_ball(Ball(size.axes, size.factor, shift=Intervals.of(-error, error)))
+    return replace(unit, intervals=x.intervals.times(inverse.intervals).within(unit.intervals))
+
+
+def product_envelope(step: ProofStep) -> Envelope:
+    first, second = step.operands
+    if first.original is second.original:
+        return raised_to(first, 2)
+    a, b = _leading(step)
+    return _over_own_size(step, 0, second) or _over_own_size(step, 1, first) or multiplied(a, b.intervals)
+
+
+def quotient_envelope(step: ProofStep) -> Envelope:
+    """Some backends multiply by an inverse."""
+    x, inverse = step.operands[0], approximate(step, raised_to(step.operands[1], -1))
+    if unit := _over_own_size(step, 0, inverse):
+        return unit
+    if inverse.size:
+        return multiplied(inverse, x.intervals)
+    return multiplied(replace(x, ball=ball_of(step, 0)), inverse.intervals)
+
+
+def _larger(a: Intervals, b: Intervals) -> Intervals:
+    return Intervals.of(np.maximum(a.low, b.low), np.maximum(a.high, b.high))
+
+
+def largest_envelope(step: ProofStep) -> Envelope:
+    size = next((each.size for each in step.operands if each.size and each.size.power > 0), None)
+    return Envelope(reduce(_larger, (each.intervals for each in step.operands)), size=size)
+
+
+def smallest_envelope(step: ProofStep) -> Envelope:
+    return Envelope(-reduce(_larger, (-each.intervals for each in step.operands)))
+
+
+def clipped_envelope(step: ProofStep) -> Envelope:
+    op, x = step.op, step.operands[0]
+    floor, ceiling = (
+        Intervals.of(op.get(name, end), op.get(name, end))
+        if op[slot] is ABSENT
+        else Intervals.of(*step.operands[slot].bounds[:2])
+        for slot, name, end in ((1, "min", -inf), (2, "max", inf))
+    )
+    is_floor = x.size and x.size.power > 0 and not op.given(2, "max")
+    return Envelope(-_larger(-_larger(x.intervals, floor), -ceiling), size=x.size if is_floor else None)
+
+
+def chosen_envelope(step: ProofStep) -> Envelope:
+    a, b = _leading(step, (1, 2))
+    ball = a.ball and a.ball._replace(shift=a.ball.shift.either(b.intervals))
+    return Envelope(a.intervals.either(b.intervals), ball)
+
+
+def converted(x: Envelope, source: int, target: int) -> Envelope:
+    """A value in another float type."""
+    if holds_all(target, source):
+        return replace(x, widens=x.original, inner=0.0)
+    is_plain = x.stored and dtypes.from_numpy(x.stored.elements.dtype) == x.stored.dtype
+    stored = Stored(x.stored.elements, target) if x.stored and is_plain else None
+    return rounded(replace(x, stored=stored, inner=0.0), target)
+
+
+def rising_intervals(step: ProofStep, x: Intervals, error: float = 1e-6) -> Intervals:
+    """For an op of one operand that only rises or only falls. `error` is that of runtimes' approximations."""
+    kernel = step.op.entry.kernel
+    assert kernel
+    a, b = (kernel(KernelCall(step.op.operation, step.op.opsets), end) for end in x)
+    return Intervals.of(np.minimum(a, b), np.maximum(a, b)).widened(slack(step.op), error)
+
+
+def rectified_envelope(step: ProofStep) -> Envelope:
+    """For an op that is linear or monotonic on each side of 0."""
+    x = step.operands[0].intervals
+    sides = (Intervals.of(*np.minimum(x, 0)), Intervals.of(*np.maximum(x, 0)))
+    return Envelope(reduce(Intervals.either, (rising_intervals(step, side) for side in sides)))
+
+
+def gated_intervals(step: ProofStep, x: Intervals) -> Intervals:
+    """x times a gate between 0 and 1, as in GELU."""
+    found = x.either(ZEROS).widened(slack(step.op))
+    return Intervals.of(np.maximum(found.low, _DIP), found.high)
+
+
+def gated_envelope(step: ProofStep) -> Envelope | None:
+    if step.op.get("alpha", 1) < 1:
+        return None
+    return Envelope(gated_intervals(step, step.operands[0].intervals))

@@ -1,0 +1,134 @@
+"""Envelopes of the ops that combine the elements of a row: sums, means, norms and softmax."""
+
+import math
+from collections.abc import Callable
+
+from nanlint_server.facts.cells import Axes
+from nanlint_server.facts.envelopes import ZEROS, Ball, Envelope, Intervals, RowSize, of_ball
+from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ops.common.bounds import slack
+from nanlint_server.ops.common.elementwise_envelopes import approximate, multiplied, raised_to, shifted
+from nanlint_server.ops.proof_step import ProofStep, most_along
+
+# onnxruntime keeps a running variance in rows that are narrower than this.
+VECTOR_WIDTH = 8
+
+
+def _sizes(shape: Shape | None, axes: Axes) -> list[Dim]:
+    return [(shape or ())[axis] for axis in axes]
+
+
+def _without_axes(step: ProofStep, found: Envelope, axes: Axes) -> Envelope:
+    rank = len(step.op[0].shape or ())
+    if len(step.shapes[0] or ()) == rank:
+        return found
+    full = found.intervals.at_rank(rank)
+    kept = (size for axis, size in enumerate(full.shape, -rank) if axis not in axes)
+    return Envelope(full.reshaped(kept), inner=found.inner)
+
+
+def _summed(step: ProofStep, x: Envelope, axes: Axes, averages: bool) -> Envelope:
+    sizes = _sizes(step.op[0].shape, axes)
+    most, fewest = most_along(sizes), math.prod(max(dims.low(size), 0) for size in sizes)
+    error, own = step.sum_error(most), tuple(axis for axis in axes if -axis <= len(x.intervals.shape))
+    low, high, magnitude = (each.mean(own, keepdims=True) for each in (*x.intervals, x.intervals.magnitude))
+    mean = Intervals.of(low, high).widened(0, magnitude * error)
+    if (floor := x.bounds.low) >= 0:
+        mean = mean.within(Intervals.of(floor * (1 - error), math.inf))
+    total = mean.times(Intervals.of(fewest, most))
+    size = None
+    if x.size and x.size[1:3] == ((), 2) and most and x.size.factor > 0 and error < 1:
+        share = 1 / most if averages else 1
+        size = RowSize(
+            x.size.subject, axes, 2, x.size.factor * share * (1 - error), x.size.error * most * share
+        )
+    partial = float(magnitude.max()) * most * (1 + error)
+    if step.sums == dtypes.FLOAT and partial > dtypes.FLOATS[dtypes.FLOAT].largest:
+        mean = total = Intervals.of(min(0, floor * math.inf), math.inf)
+    inner = partial if step.sums == step.op.rounding else 0.0
+    return Envelope((mean if fewest else mean.either(ZEROS)) if averages else total, size=size, inner=inner)
+
+
+def reduced_envelope(
+    averages: bool = False, squares: bool = False, root: bool = False
+) -> Callable[[ProofStep], Envelope | None]:
+    def rule(step: ProofStep) -> Envelope | None:
+        axes, x = step.row_axes(), step.operands[0]
+        if not axes or step.shapes[0] is None:
+            return None
+        if squares:
+            x = raised_to(x, 2)
+            x = Envelope(
+                x.intervals, size=x.size and x.size._replace(error=dtypes.FLOATS[step.sums].smallest)
+            )
+        found = _summed(step, x, axes, averages)
+        if root:
+            # Backends take the root of a sum that they hold in the result's type.
+            inner, found = found.peak, approximate(step, raised_to(found, 0.5))
+            found = Envelope(found.intervals, size=found.size, inner=inner)
+        return _without_axes(step, found, axes)
+
+    return rule
+
+
+def picked_envelope(step: ProofStep) -> Envelope | None:
+    """For an op that gives one element of each row."""
+    axes = step.row_axes()
+    if axes is None or step.shapes[0] is None or step.op[0].may_be_empty:
+        return None
+    return _without_axes(step, Envelope(step.operands[0].intervals.across(axes)), axes)
+
+
+def shares_total(step: ProofStep, terms: float) -> float:
+    """The most that the shares of a softmax add up to, before they are rounded."""
+    error = step.sum_error(terms)
+    return min(1 / (1 - error) if error < 1 else math.inf, max(terms, 1)) * (1 + slack(step.op))
+
+
+def softmax_envelope(step: ProofStep) -> Envelope | None:
+    if not (axes := step.row_axes()):
+        return None
+    terms = most_along(_sizes(step.op[0].shape, axes))
+    inner = terms if step.sums == step.op.rounding else 0.0
+    return Envelope(Intervals.of(0, 1), Ball(axes, shares_total(step, terms), order=1), inner=inner)
+
+
+def normalised(
+    step: ProofStep, rows: Envelope, axes: Axes, width: float, centred: bool, gain: Envelope, bias: Envelope
+) -> Envelope | None:
+    """A fused norm: rows of length √width at most, then a gain and a bias."""
+    op = step.op
+    if not 1e-30 < op.get("epsilon") < math.inf or op.get("stash_type", dtypes.FLOAT) != dtypes.FLOAT:
+        return None
+    radius = math.sqrt(width * shares_total(step, width))
+    if centred and width < VECTOR_WIDTH:
+        # As in `norms.with_running_variance`.
+        last_bit = min(rows.peak, dtypes.FLOATS[op.rounding].largest) * dtypes.FLOATS[dtypes.FLOAT].epsilon
+        radius *= 2 * max(last_bit / math.sqrt(op.get("epsilon") * max(width, 1)), 1)
+    # Some backends round the unit row to the result's type before they apply the gain.
+    unit = of_ball(Ball(axes, radius * (1 + 2 * dtypes.FLOATS[op.rounding].epsilon)))
+    scaled = multiplied(unit, gain.intervals)
+    squares = 4 * width * rows.peak * rows.peak if step.sums == op.rounding != dtypes.FLOAT else 0.0
+    found = shifted(scaled, bias.intervals)
+    return Envelope(found.intervals, found.ball, inner=max(squares, scaled.peak))
+
+
+def norm_envelope(centred: bool) -> Callable[[ProofStep], Envelope | None]:
+    """For a norm over the last axes, whose operands are the rows, a gain and perhaps a bias."""
+
+    def rule(step: ProofStep) -> Envelope | None:
+        axes, shape = step.row_axes(), step.op[0].shape
+        if not axes or shape is None:
+            return None
+        gain, bias = (_on_last_axes(step, slot, len(axes)) for slot in (1, 2))
+        return normalised(step, step.operands[0], axes, most_along(_sizes(shape, axes)), centred, gain, bias)
+
+    return rule
+
+
+def _on_last_axes(step: ProofStep, slot: int, count: int) -> Envelope:
+    """onnxruntime also takes a flat gain for several normalised axes."""
+    given = step.operand(slot)
+    is_flat = count > 1 and len(given.intervals.shape) == 1
+    return Envelope(given.intervals.across([-1])) if is_flat else given
