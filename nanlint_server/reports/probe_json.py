@@ -32,6 +32,10 @@ def probe_json(result: ProbeResult) -> Json:
             ]
             for verdict in VERDICTS
         },
+        "limits": [
+            {"value": at.value, "op": at.op, "line": at.line, "input": at.input, "magnitude": at.magnitude}
+            for at in result.limits
+        ],
         "ranges": {s.name: {"low": s.low, "high": s.high, "basis": s.basis} for s in result.inputs.specs},
         "dims": result.inputs.dims,
         "seed": result.inputs.seed,

@@ -9,17 +9,26 @@ import numpy as np
 
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dims import shape_text
-from nanlint_server.jobs.probe.result import VERDICTS, ProbeResult, RiskyOp, Witness, as_numbers
+from nanlint_server.jobs.probe.result import Limit, ProbeResult, RiskyOp, Verdict, Witness, as_numbers
 from nanlint_server.reports.finding_text import concise_line, findings_text
+from nanlint_server.reports.probe_groups import FindingGroup, finding_groups, repeats
 from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.rules.describe import number_text
-from nanlint_server.rules.findings import CHANGES
-from nanlint_server.words import counted, plain, wrapped
+from nanlint_server.rules.findings import CHANGES, Finding
+from nanlint_server.words import counted, listed, plain, wrapped
 
 _FINDINGS_IN_FULL = 10
 _SHOWN_ELEMENTS = 32
 _SHOWN_INPUTS = 8
 _NAMED_OPS = 6
+_SHOWN_LIMITS = 4
+_LISTED_LINES = 8
+_LABELS: dict[Verdict, str] = {
+    "proven_safe": "proven safe:",
+    "fine_in_assumed_ranges": "fine in range:",
+    "shown_to_fail": "shown to fail:",
+    "undecided": "undecided:",
+}
 _BASES = {
     "declared": "declared",
     "type": "its type",
@@ -37,12 +46,15 @@ def write_probe_text(result: ProbeResult, stream: TextIO) -> None:
         # The findings that are left are on lines of a text that was not written.
         print(*_fix_lines(result, width), *wrapped(result.summary(), width), sep="\n", file=stream)
         return
-    for finding, witness in zip(result.findings[:_FINDINGS_IN_FULL], result.witnesses, strict=False):
-        text = findings_text(result.file, replace(result.report, findings=[finding]), stream, fix_flags=False)
-        print(text.rstrip("\n"), file=stream)
-        print(*(f"  {line}" for line in _witness_lines(witness, width - 2)), "", sep="\n", file=stream)
-    for finding in result.findings[_FINDINGS_IN_FULL:]:
-        print(concise_line(result.file, result.report, finding, stream), file=stream)
+    groups = finding_groups(result)
+    for group in groups[:_FINDINGS_IN_FULL]:
+        report = replace(result.report, findings=[group.first])
+        print(findings_text(result.file, report, stream, fix_flags=False).rstrip("\n"), file=stream)
+        lines = [*_repeat_lines(result, group, width - 2), *_witness_lines(group.witness, width - 2)]
+        print(*(f"  {line}" for line in lines), "", sep="\n", file=stream)
+    for group in groups[_FINDINGS_IN_FULL:]:
+        lines = [f"  {line}" for line in _repeat_lines(result, group, width - 2)]
+        print(concise_line(result.file, result.report, group.first, stream), *lines, sep="\n", file=stream)
     for line in _fix_lines(result, width):
         print(line, file=stream)
     summary, *rest = _summary_lines(result, width)
@@ -52,11 +64,13 @@ def write_probe_text(result: ProbeResult, stream: TextIO) -> None:
 def probe_report(result: ProbeResult) -> str:
     """The report without source lines or colour, for an editor."""
     lines, width = [], LOG_COLUMNS
-    for finding, witness in zip(result.findings, result.witnesses, strict=True):
-        line = f":{result.report.parsed.lines.line_of(finding.span.start) + 1}" if finding.span else ""
+    for group in finding_groups(result):
+        finding = group.first
+        line = f":{_line_of(result, finding)}" if finding.span else ""
         lines += wrapped(f"{result.file}{line}: {finding.message}", width)
         lines += wrapped(f"help: {finding.hint}", width, 2) if finding.hint else []
-        lines += [*(f"  {row}" for row in _witness_lines(witness, width - 2)), ""]
+        rows = [*_repeat_lines(result, group, width - 2), *_witness_lines(group.witness, width - 2)]
+        lines += [*(f"  {row}" for row in rows), ""]
     return "\n".join([*lines, *_summary_lines(result, width)])
 
 
@@ -68,11 +82,15 @@ def _fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
     if result.applied:
         verb = "Would fix" if result.fixing == "diff" else "Fixed"
         yield f"{verb} {counted(len(result.applied), 'fault')}; each fix was run against float64:"
-    for value, title in result.applied[:_FINDINGS_IN_FULL]:
-        place = f", for `{value}`" * (f"`{value}`" not in title)
-        yield from wrapped(title.removesuffix(CHANGES) + place, width, 2)
-    if len(result.applied) > _FINDINGS_IN_FULL:
-        yield f"  and {len(result.applied) - _FINDINGS_IN_FULL:,} more"
+    titles = [
+        title.removesuffix(CHANGES) + f", for `{value}`" * (f"`{value}`" not in title)
+        for value, title in result.applied
+    ]
+    groups = repeats(titles, lambda title: title)
+    for _, (title, *others) in groups[:_FINDINGS_IN_FULL]:
+        yield from wrapped(title + f" (and {len(others):,} more like it)" * bool(others), width, 2)
+    if left := sum(len(group) for _, group in groups[_FINDINGS_IN_FULL:]):
+        yield f"  and {left:,} more"
     if unfixed := sum(not finding.fixes for finding in result.findings):
         yield f"No fix works for {counted(unfixed, 'fault')}."
     yield from (
@@ -80,6 +98,18 @@ def _fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
         if result.applied
         else ["Nothing to fix."] * (not result.findings)
     )
+
+
+def _line_of(result: ProbeResult, finding: Finding) -> int | None:
+    return result.report.parsed.lines.line_of(finding.span.start) + 1 if finding.span else None
+
+
+def _repeat_lines(result: ProbeResult, group: FindingGroup, width: int) -> list[str]:
+    if not group.others:
+        return []
+    lines = [str(line) for finding in group.others if (line := _line_of(result, finding))]
+    places = f", on lines {listed(lines, _LISTED_LINES)}" if lines else ""
+    return wrapped(f"the same at {len(group.others):,} more places: `{group.pattern}`{places}", width)
 
 
 def _witness_lines(witness: Witness, width: int) -> list[str]:
@@ -101,26 +131,46 @@ def _witness_lines(witness: Witness, width: int) -> list[str]:
 def _summary_lines(result: ProbeResult, width: int) -> Iterator[str]:
     """The summary, the risky ops by verdict, and what was assumed."""
     yield from wrapped(result.summary(), width)
-    for verdict in VERDICTS:
-        ops = result.with_verdict(verdict)
-        label = f"{verdict.replace('_', ' ')}:"
-        yield from wrapped(f"{label:<14} {len(ops):,}{_listed(ops)}", width, 2)
+    for verdict, label in _LABELS.items():
+        # An empty list of safe ops is left out, so that a glance finds no good news where there is none.
+        if (ops := result.with_verdict(verdict)) or verdict in ("shown_to_fail", "undecided"):
+            yield from wrapped(f"{label:<14} {len(ops):,}{_listed(ops)}", width, 2)
     if specs := result.inputs.specs:
         yield from wrapped(f"{'ranges:':<14} {'; '.join(map(_range, specs))}", width, 2)
     if sizes := result.inputs.dims:
         yield from wrapped(
             f"{'sizes:':<14} {', '.join(f'{name}={n}' for name, n in sizes.items())}", width, 2
         )
+    yield from _limit_lines(result.limits, width)
     for note in result.notes:
         yield from wrapped(f"note: {note}", width)
     yield plain(f"Reproduce with {result.reproduce}")
 
 
+def _limit_lines(limits: list[Limit], width: int) -> Iterator[str]:
+    groups = repeats(limits, lambda limit: limit.value, lambda limit: (limit.op, limit.input))
+    for pattern, (lowest, *others) in groups[:_SHOWN_LIMITS]:
+        about = f"{float(f'{lowest.magnitude:.3g}'):g}"
+        text = f"{_named(lowest)} fails once `{lowest.input}` reaches a magnitude of about {about}"
+        text += f", and {len(others):,} more like it do later (`{pattern}`)" * bool(others)
+        yield from wrapped(f"{'limit:':<14} {text}", width, 2)
+    if left := sum(len(group) for _, group in groups[_SHOWN_LIMITS:]):
+        yield f"  {'':<14} and {left:,} more; `--format json` lists them all"
+
+
 def _listed(ops: list[RiskyOp]) -> str:
-    if len(ops) > _NAMED_OPS:
+    groups = repeats(ops, lambda op: op.value, lambda op: op.op)
+    if len(groups) > _NAMED_OPS:
         return f" ({', '.join(f'{count} {op}' for op, count in Counter(op.op for op in ops).most_common())})"
-    named = (f"{op.op} on line {op.line}" if op.line else f"{op.op} `{op.value}`" for op in ops)
+    named = (
+        f"{len(group):,} {group[0].op} `{pattern}`" if len(group) > 1 else _named(group[0])
+        for pattern, group in groups
+    )
     return f" ({', '.join(named)})" if ops else ""
+
+
+def _named(op: RiskyOp | Limit) -> str:
+    return f"{op.op} on line {op.line}" if op.line else f"{op.op} `{op.value}`"
 
 
 def _range(spec: Spec) -> str:

@@ -71,6 +71,12 @@ class Outcome:
                 return self.ran.status == int(number)
             case ["culprit", value]:
                 return self.ran.json["comparisons"][0]["culprit"] == value
+            case ["limit", value]:
+                return any(limit["value"] == value for limit in self.ran.json["probe"]["limits"])
+            case ["unproven"]:
+                return bool(self.faults()) or any(
+                    file["unproven_overflows"] for file in self.ran.json["files"]
+                )
             case ["quiet"]:
                 return all(finding["rule"] == "broadcast-needs-expand" for finding in self.faults())
             case ["no", "error"]:
@@ -93,9 +99,9 @@ class Outcome:
 def alternatives(claim):
     """`status 0|2` stands for `status 0|status 2`."""
     kind, _, rest = claim.partition(" ")
-    return (
-        [f"{kind} {each}" for each in rest.split("|")] if kind in ("status", "culprit") else claim.split("|")
-    )
+    if kind in ("status", "culprit", "limit"):
+        return [f"{kind} {each}" for each in rest.split("|")]
+    return claim.split("|")
 
 
 @pytest.mark.parametrize(("path", "command", "claims"), RUNS)

@@ -68,7 +68,8 @@ def test_a_clean_graph_writes_no_witness(tmp_path):
     ran = nanlint("probe", write_graph("g.onnxtxt", "y = Exp(x)"), "--witness", "w.npz")
     assert ran.status == 0
     assert "x -10 to 10 (assumed)" in ran.out
-    assert "proven safe:   1 (Exp on line 3)" in ran.out
+    assert "fine in range: 1 (Exp on line 3)" in ran.out
+    assert "proven safe" not in ran.out
     assert not (tmp_path / "w.npz").exists()
 
 

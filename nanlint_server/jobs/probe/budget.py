@@ -2,26 +2,35 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 DEFAULT_SECONDS = 20.0
-# A probe that has not run the graph once has shown nothing, so its first run gets this much more.
-_GRACE = 2.0
-_DEFAULT_GRACE = 100.0
+# The first run also converts the weights, and before it nothing is shown. So it has an allowance of its own.
+_FIRST_RUN = 120.0
+_LEAST_FIRST_RUN = 15.0  # with a budget that the user chose
 
 
 class OutOfTime(Exception):
     pass
 
 
+class _SliceSpent(Exception):
+    pass
+
+
 class Budget:
-    """It starts when it is made. `asked` is the user's own budget, if there is one."""
+    """`seconds` count from the end of the first run. `asked` is the user's own budget, if there is one."""
 
     def __init__(self, asked: float | None, searches: bool = True) -> None:
         self.asked = asked
         self._searches = searches
         self.seconds = asked or (DEFAULT_SECONDS if searches else math.inf)
         self._start = time.monotonic()
-        self._end = self.seconds + (_GRACE if asked else _DEFAULT_GRACE)
+        # Times are in seconds since the start.
+        self._end = max(asked, _LEAST_FIRST_RUN) if asked else _FIRST_RUN
+        self._has_run = False
+        self._end_after_finding = self._end_of_slice = math.inf
 
     @property
     def spent(self) -> float:
@@ -29,16 +38,46 @@ class Budget:
 
     @property
     def left(self) -> float:
-        return self._end - self.spent
+        return min(self._end, self._end_after_finding) - self.spent
+
+    @property
+    def ran_out(self) -> bool:
+        """False where a finding ended the search early."""
+        return self.spent >= self._end
 
     def tick(self) -> None:
-        if self.left < 0:
+        spent = self.spent
+        if spent > min(self._end, self._end_after_finding):
             raise OutOfTime
+        if spent > self._end_of_slice:
+            raise _SliceSpent
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For preparations, whose length depends on the file's size alone."""
+        began = self.spent
+        yield
+        pause = self.spent - began
+        self._end += pause
+        self._end_after_finding += pause
+
+    @contextmanager
+    def at_most(self, seconds: float) -> Iterator[None]:
+        """Leaves the block at the first `tick` after this long."""
+        self._end_of_slice = self.spent + seconds
+        try:
+            yield
+        except _SliceSpent:
+            pass
+        finally:
+            self._end_of_slice = math.inf
 
     def ran_once(self) -> None:
-        self._end = min(self._end, self.seconds)
+        if not self._has_run:
+            self._has_run, self._end = True, self.spent + self.seconds
 
     def found_one(self) -> None:
         """Someone has a fault to mend, so further ones are sought only for a while."""
         if self._searches:
-            self._end = min(self.seconds, self.spent + max(min(max(self.spent, 1), 4), (self.asked or 0) / 4))
+            spent = self.spent
+            self._end_after_finding = spent + max(min(max(spent, 1), 4), (self.asked or 0) / 4)

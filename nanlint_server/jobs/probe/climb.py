@@ -13,7 +13,9 @@ from nanlint_server.jobs.probe.goals import NOWHERE, Goal, Reading
 from nanlint_server.jobs.probe.judge import Judge
 from nanlint_server.jobs.probe.origins import non_finite
 from nanlint_server.jobs.probe.patterns import Generator, Point, mutated, valid
+from nanlint_server.jobs.probe.sequences import with_one_extreme_row
 from nanlint_server.jobs.probe.slopes import slopes
+from nanlint_server.jobs.probe.tables import Table
 
 _SLOPE_STEPS = 24
 _MISSES = 24  # random moves in a row that gain nothing
@@ -22,6 +24,9 @@ _HARMLESS_HITS = 8
 # Shares of an input's range.
 _STRIDES = (1, 1 / 4, 1 / 16, 1 / 128)
 _TAPE_BYTES = 2**29
+_LOOKUPS = 8
+_SWAPS_ALONE = 2
+_SWAPS_TOGETHER = (4, 32)
 
 
 class Space(NamedTuple):
@@ -45,13 +50,21 @@ class Climb:
     """`confirm` runs the whole graph on a point where the op failed, and says if that spoiled an output."""
 
     def __init__(
-        self, judge: Judge, space: Space, goal: Goal, generator: Generator, confirm: Callable[[Point], bool]
+        self,
+        judge: Judge,
+        space: Space,
+        goal: Goal,
+        generator: Generator,
+        confirm: Callable[[Point], bool],
+        tables: Sequence[Table] = (),
     ) -> None:
         self.judge = judge
         self.space = space
         self.goal = goal
         self.generator = generator
         self.confirm = confirm
+        self._positions = {spec.name: i for i, spec in enumerate(space.specs)}
+        self.tables = [table for table in tables if table.input in self._positions]
         path, index = goal.place
         self.wanted = frozenset(judge.model.graph.nodes[path[0][0] if path else index].outputs)
         self.hits = 0
@@ -68,13 +81,24 @@ class Climb:
         for _ in range(_RANDOM_MOVES if best.reading.near else 0):
             if self.over or misses == _MISSES:
                 break
-            trial = self._try(mutated(self.space.specs, best.point, self.generator))
+            trial = self._try(self._mutated(best.point))
             gained = trial.reading.distance < best.reading.distance
             misses = 0 if gained else misses + 1
             # Moves that change nothing are taken too: they cross plateaus.
             if trial.reading.distance <= best.reading.distance:
                 best = self._follow_slopes(trial, 1) if gained else trial
         return best.reading.near
+
+    def by_slopes(self, start: Point) -> bool:
+        """Without random moves. Whether the fault was shown."""
+        self._follow_slopes(self._try(start))
+        return self.shown
+
+    def _mutated(self, point: Point) -> Point:
+        if self.tables and self.generator.random() < 0.5:
+            table = self.tables[self.generator.integers(len(self.tables))]
+            return with_one_extreme_row(self.space.specs, point, table, self.generator)
+        return mutated(self.space.specs, point, self.generator)
 
     def _try(self, point: Point) -> _Trial:
         reading, hit = NOWHERE, False
@@ -112,8 +136,26 @@ class Climb:
         return best
 
     def _moves(self, trial: _Trial) -> Iterator[Point]:
+        lookups = [(t, step) for t in self.tables for step in trial.tape if step.place == t.place][:_LOOKUPS]
+        picked = [step.results[0] for _, step in lookups]
+        found = slopes(trial.tape, trial.reading.handles, [*trial.point, *picked], self.judge.tick)
+        for (table, step), slope in zip(lookups, found[len(trial.point) :], strict=True):
+            yield from self._swapped(trial, table, step, slope)
+        yield from self._nudged(trial, found[: len(trial.point)])
+
+    def _swapped(self, trial: _Trial, table: Table, step: Step, slope: Array) -> Iterator[Point]:
+        """Other rows in the places that matter most. The slope is a rough guide, so the best go alone."""
+        i, point = self._positions[table.input], trial.point
+        swaps = table.swaps(step, point[i], slope, trial.reading.distance, self.goal.aim.way == "zero")
+        together = (swaps[:count] for count in _SWAPS_TOGETHER if len(swaps) > max(count // 4, 1))
+        for chosen in (*([swap] for swap in swaps[:_SWAPS_ALONE]), *together):
+            ids = point[i].copy()
+            for swap in chosen:
+                ids.flat[swap.places] = swap.row
+            yield (*point[:i], self.space.specs[i].fitted(ids), *point[i + 1 :])
+
+    def _nudged(self, trial: _Trial, found: Sequence[Array]) -> Iterator[Point]:
         specs = self.space.specs
-        found = slopes(trial.tape, trial.reading.handles, trial.point, self.judge.tick)
         movable = [i for i, slope in enumerate(found) if slope.any() and specs[i].dtype != dtypes.STRING]
         values = {i: trial.point[i].astype(np.float64) for i in movable}
         # An element at the end of its range cannot go on that way.

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.probe.candidates import hint_for, is_input, is_literal
-from nanlint_server.jobs.probe.judge import Fault
+from nanlint_server.jobs.probe.judge import Fault, statement_of
 from nanlint_server.jobs.probe.origins import Sample, SeenBirth
 from nanlint_server.jobs.probe.risks import only_overflows
-from nanlint_server.jobs.probe.search import statement_of
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.ops.hazards import MaskedRow, hazard_in
 from nanlint_server.ops.resolved import entry_of

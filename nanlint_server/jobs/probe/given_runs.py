@@ -6,8 +6,8 @@ import numpy as np
 
 from nanlint_server.engines.base import Feeds
 from nanlint_server.engines.inputs import Inputs, Ranges
-from nanlint_server.jobs.probe.judge import Fault
-from nanlint_server.jobs.probe.search import Search, statement_of
+from nanlint_server.jobs.probe.judge import Fault, statement_of
+from nanlint_server.jobs.probe.search import Search
 
 
 class GivenRuns:

@@ -23,6 +23,7 @@ from nanlint_server.ops.hazards import (
     StoredVariance,
     hazards_of,
 )
+from nanlint_server.ops.kernels import widen
 from nanlint_server.ops.op_context import OpContext
 
 RESULT = -1
@@ -48,6 +49,7 @@ class Reading(NamedTuple):
     # The elements to move: an array, a flat index, and the sign of the distance's slope there.
     handles: tuple[tuple[Array, int, float], ...] = ()
     near: bool = True  # False for an overflow that is still orders of magnitude away
+    share: float | None = None  # for an overflow, how much of the type's range is used
 
 
 NOWHERE = Reading(math.inf, near=False)
@@ -62,6 +64,8 @@ class Goal(NamedTuple):
         arrays = [step.results[0] if slot == RESULT else step.operands[slot] for slot in slots]
         if not all(array.size and array.dtype != object for array in arrays):
             return NOWHERE
+        if slots == (RESULT,):
+            return _overflow_reading(arrays[0], 1 if way == "down" else -1)
         values = [converted(array, dtypes.DOUBLE) for array in arrays]
         if way == "row":
             return _row_reading(arrays[0], values[0], axes)
@@ -80,8 +84,19 @@ class Goal(NamedTuple):
             ]
             signs = [float(np.sign(x.flat[i])) for x, i in zip(values, own, strict=True)]
             return Reading(distance, tuple(zip(arrays, own, signs, strict=True)))
-        near = slots != (RESULT,) or -distance > math.sqrt(_largest(arrays[0]))
-        return Reading(distance, ((arrays[0], at, 1 if way == "down" else -1),), near)
+        return Reading(distance, ((arrays[0], at, 1 if way == "down" else -1),))
+
+
+def _overflow_reading(array: Array, sign: int) -> Reading:
+    """It is taken of every sum in a half model, so it makes no copy that it can spare."""
+    values = widen(array).reshape(-1)
+    at = int(values.argmin() if sign > 0 else values.argmax())
+    if not math.isfinite(distance := sign * float(values[at])):
+        distances = np.where(np.isfinite(values), sign * converted(values, dtypes.DOUBLE), math.inf)
+        at = int(distances.argmin())
+        distance = float(distances[at])
+    largest = _largest(array)
+    return Reading(distance, ((array, at, sign),), -distance > math.sqrt(largest), -distance / largest)
 
 
 def _largest(array: Array) -> float:
@@ -126,6 +141,8 @@ def _aims_of(hazard: Hazard, op: OpContext) -> Sequence[Aim]:
 
 def goals_of(risk: Risk) -> list[Goal]:
     op = risk.op
+    if risk.is_fixed:
+        return []
     # The search cannot move a constant.
     return [
         Goal(risk.place, aim)

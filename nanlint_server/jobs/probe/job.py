@@ -13,20 +13,21 @@ from nanlint_server.engines.specs import Spec
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source
+from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Node, Site
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe.budget import DEFAULT_SECONDS, Budget, OutOfTime
 from nanlint_server.jobs.probe.findings import finding_of, with_echoes
 from nanlint_server.jobs.probe.given_runs import GivenRuns
 from nanlint_server.jobs.probe.judge import Fault
 from nanlint_server.jobs.probe.patterns import mixture
-from nanlint_server.jobs.probe.result import Ending, ProbeResult, RiskyOp, Verdict, Witness
-from nanlint_server.jobs.probe.search import Search, statement_of
+from nanlint_server.jobs.probe.result import Ending, ProbeResult, Witness
+from nanlint_server.jobs.probe.search import QUICK_RUN, Search
 from nanlint_server.jobs.probe.spaces import Spaces
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.jobs.probe.trials import Trials, offers
+from nanlint_server.jobs.probe.verdicts import limits_of, risky_ops
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.jobs.reproducing import flags_as_given
@@ -35,9 +36,9 @@ from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted
 
-_QUICK_RUN = 0.05  # seconds; a slower graph is not tried at the long size
 _FINE_WHEN_SLOW = 2
 _MADE_UP = 8
+_MANY_OVERFLOWS = 3
 _LEAST_FOR_FIXES = 5.0  # seconds
 
 
@@ -100,7 +101,8 @@ class ProbeJob:
             settings, self.warnings = for_file(source.path)
         progress(0, 1, "reading")
         self.stand_ins = stand_ins or StandIns(options.seed)
-        self.subject = subject = Subject(source, options, settings, self.stand_ins)
+        with self.budget.paused():
+            self.subject = subject = Subject(source, options, settings, self.stand_ins)
         self.side, self.half, self.ranges = subject.side, subject.half, subject.ranges
         self.warnings += subject.warnings
         wide = subject.kept.get((), NOTHING_KEPT).defined
@@ -115,7 +117,7 @@ class ProbeJob:
         try:
             self.run()
         except OutOfTime:
-            self.ending = "budget" if self.budget.spent >= self.budget.seconds else "finished"
+            self.ending = "budget" if self.budget.ran_out else "finished"
         except KeyboardInterrupt:
             if not survive_interrupt:
                 raise
@@ -136,14 +138,16 @@ class ProbeJob:
         sets = self.sets_for(self.options, try_sizes, self.budget.tick)
         self.given = GivenRuns(() if self.searches else sets, self.ranges, self.as_fed)
         if self.searches:
-            self.spaces = Spaces(sets, self.narrowed)
+            self.spaces = Spaces(self.side.model.graph, sets, self.narrowed)
             self.inputs = self.spaces.covering()
         else:
             self.inputs = replace(sets[0], feeds={})
         # The range of a length or a position moves with the sizes, so nothing is proven from it.
         specs = (spec for spec in self.inputs.specs if spec.basis not in ("length", "position", "type"))
         self.subject.assume({spec.name: (spec.low, spec.high) for spec in specs})
-        self.search = Search(self.judge, self.subject.analysis, self.budget, self.options.seed, self.progress)
+        self.progress(0, 1, "bounding the values")
+        with self.budget.paused():
+            self.search = Search(self.judge, self.subject, self.inputs.specs, self.budget, self.progress)
 
     def sets_for(self, options: JobOptions, try_sizes: bool, tick: Callable[[], None]) -> Sequence[Inputs]:
         return input_sets([self.side.model], options, self.stand_ins, self.ranges, tick, try_sizes)
@@ -166,7 +170,7 @@ class ProbeJob:
         if self.search.refusal and self.inputs.dims:
             self.prepare(try_sizes=True)
             starts = [(space, self.search.begin(space, inputs.feeds)) for space, inputs in self.spaces]
-        self.search.explore(starts, lambda: self.spaces.resized(self.search.quickest < _QUICK_RUN))
+        self.search.explore(starts, self.spaces)
 
     def placed(self, error: RunError) -> NanlintError:
         return NanlintError(f"{self.side.where(error.site)}: {error}")
@@ -182,13 +186,14 @@ class ProbeJob:
 
     def fine_inputs(self, tick: Callable[[], None]) -> list[Feeds]:
         """Inputs without a fault. Where the inputs were given, some are made up at their sizes."""
-        count = None if self.search.quickest < _QUICK_RUN else _FINE_WHEN_SLOW
+        count = None if self.search.quickest < QUICK_RUN else _FINE_WHEN_SLOW
         if self.searches:
             return self.search.fine[:count]
         fine, judge = [], self.subject.judge(tick)
         with suppress(NanlintError):
             options = replace(self.options, inputs=None, dims=self.inputs.dims)
-            spaces = [space for space, _ in Spaces(self.sets_for(options, False, tick), self.narrowed)]
+            sets = self.sets_for(options, False, tick)
+            spaces = [space for space, _ in Spaces(self.side.model.graph, sets, self.narrowed)]
             for space in islice(cycle(spaces), count or _MADE_UP):
                 feeds = space.feeds(mixture(space.specs, self.search.generator))
                 with suppress(RunError):  # the given sizes may suit one branch only
@@ -207,7 +212,7 @@ class ProbeJob:
         budget.ran_once()
         try:
             trials = self.trials(self.subject, self.fine_inputs(budget.tick), budget.tick)
-            for index, finding in offers(trials, found, all_kinds=self.search.quickest < _QUICK_RUN):
+            for index, finding in offers(trials, found, all_kinds=self.search.quickest < QUICK_RUN):
                 findings[index] = finding
                 self.progress(index, len(found), "running the fixes")
         except OutOfTime:
@@ -234,7 +239,7 @@ class ProbeJob:
             self.source.name,
             replace(subject.checked, analyses=(subject.analysis,), findings=findings),
             witnesses,
-            self.risky_ops(faults),
+            risky_ops(subject, faults),
             self.inputs,
             self.searches,
             subject.precision,
@@ -247,6 +252,7 @@ class ProbeJob:
             list(self.notes(len(pairs) - len(kept), bool(kept))),
             self.warnings,
             shown_by=[self.given.showing(fault) for _, fault in kept],
+            limits=limits_of(subject, self.search.breaches, faults),
         )
 
     def witness(self, fault: Fault) -> Witness:
@@ -255,23 +261,12 @@ class ProbeJob:
         feeds = {value.public_name: bound[value.name] for value in graph.inputs if value.name in bound}
         return Witness(feeds, frozenset(self.stand_ins.names))
 
-    def risky_ops(self, faults: list[Fault]) -> list[RiskyOp]:
-        """One for each statement, with the worst verdict of its nodes and calls."""
-        rated: list[tuple[Site, Verdict]] = [
-            *((r.scope.site(r.place[1]), "proven_safe") for r in self.search.risks if r.safe),
-            *((r.scope.site(r.place[1]), "undecided") for r in self.search.risks if r.listed and not r.safe),
-            *((fault.birth.site, "shown_to_fail") for fault in faults),
-        ]
-        ops = {
-            statement_of(site): RiskyOp(
-                site.item.value,
-                site.item.spelling if isinstance(site.item, Node) else "value",
-                self.side.line(site),
-                verdict,
-            )
-            for site, verdict in rated
-        }
-        return sorted(ops.values(), key=lambda op: op.line or 0)
+    def suits_halve(self) -> bool:
+        """Whether this is a whole ONNX model that overflows float16, where a fix for each op is a chore."""
+        births = [fault.birth for fault in self.search.faults.values()]
+        overflows = sum(bool(birth.overflows) and birth.sample.dtype == dtypes.FLOAT16 for birth in births)
+        is_whole = self.side.parsed.syntax is ONNX_TEXT and not self.stand_ins.names
+        return is_whole and overflows >= (1 if self.source.binary else _MANY_OVERFLOWS)
 
     def notes(self, ignored: int, found: bool) -> Iterator[str]:
         if precision := self.subject.precision:
@@ -280,10 +275,16 @@ class ProbeJob:
             yield f"no time was left to run fixes for {counted(self.untried, 'finding')}; raise `--budget`"
         if found and self.source.binary:
             yield "for fixes, convert the binary first: `nanlint convert IN.onnx OUT.onnxtxt`"
+        if found and self.suits_halve():
+            yield "`nanlint halve IN OUT` writes a half-precision model that is proven not to overflow"
         if names := self.stand_ins.names:
             missing = counted(len(names), "missing weight")
             yield f"stand-in weights replace {missing}; the real ones may behave otherwise"
         yield from self.spaces.notes() if self.searches else self.given.notes()
+        if self.search.longest and not found:
+            yield f"the longest sequences that were tried have {self.search.longest} tokens"
+        if self.search.limits_unfinished and not found:
+            yield "the search for limits past the assumed ranges was cut short; raise `--budget`"
         if self.search.refusal:
             refused = counted(self.search.refused, "input")
             yield f"the graph did not run on {refused}; the first time, {self.placed(self.search.refusal)}"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -46,6 +47,11 @@ class Fault(NamedTuple):
     expected: float | None = None  # what float64 gives, where an overflow vanished into a finite value
 
 
+def statement_of(site: Site) -> object:
+    """The same for every call of a function, and for the nodes that one RLX statement becomes."""
+    return site.start, site.item.value
+
+
 def watched_run(engine: NumpyEngine, model: Model, feeds: Feeds, see: Callable[[Step], None]) -> list[Any]:
     """The outputs. `see` gets each op that they need, in subgraphs and functions too."""
     trace = engine.trace(model, feeds, nested=True, only=output_names(model.graph))
@@ -75,6 +81,15 @@ class Judge:
         """From now on, gives up an input whose values make a tensor far larger than any so far."""
         self._ceiling = max(_GROWTH * self._largest, _SMALL_BYTES)
 
+    @contextmanager
+    def any_growth(self) -> Iterator[None]:
+        """For a run at sizes that were made large on purpose. The limit then moves up with them."""
+        self._ceiling = math.inf
+        try:
+            yield
+        finally:
+            self.limit_growth()
+
     def admit(self, step: Step) -> None:
         self.tick()
         size = bytes_of(step.results)
@@ -83,7 +98,7 @@ class Judge:
             raise RunError(message, step.site)
         self._largest = max(self._largest, size)
 
-    def faults(self, feeds: Feeds, watch: Callable[[Step], None] | None = None) -> Iterator[Fault]:
+    def faults(self, feeds: Feeds, watch: Callable[[Step], object] | None = None) -> Iterator[Fault]:
         """Raises RunError if the graph does not run on this input."""
         origins = Origins(self.engine)
         at_edges: dict[Place, SeenBirth] = {}

@@ -139,6 +139,17 @@ PATTERNS: tuple[Pattern, ...] = (
 )
 
 
+# Those that hold only the ends of a range and zero, so that clipping one keeps its form.
+EXTREMES: tuple[Pattern, ...] = (
+    _corners,
+    lambda spec, _: spec.high,
+    lambda spec, _: spec.low,
+    lambda spec, generator: spec.between(_one_element(spec, generator)),
+    lambda spec, generator: spec.between(~_one_element(spec, generator)),
+    _with(lambda spec: spec.high, _one_element, lambda spec, _: 0),
+)
+
+
 def drawn(spec: Spec, pattern: Pattern, generator: Generator) -> Array:
     if spec.dtype == dtypes.STRING:
         return spec.fitted(0)
@@ -149,11 +160,11 @@ def drawn(spec: Spec, pattern: Pattern, generator: Generator) -> Array:
 def mixture(specs: Sequence[Spec], generator: Generator) -> Point:
     """A pattern for each input, or one for all with the same draws, which makes like inputs equal."""
     if generator.random() < 0.4:
-        return _together(specs, PATTERNS[generator.integers(len(PATTERNS))], generator)
+        return together(specs, PATTERNS[generator.integers(len(PATTERNS))], generator)
     return tuple(drawn(spec, PATTERNS[generator.integers(len(PATTERNS))], generator) for spec in specs)
 
 
-def _together(specs: Sequence[Spec], pattern: Pattern, generator: Generator) -> Point:
+def together(specs: Sequence[Spec], pattern: Pattern, generator: Generator) -> Point:
     seed = generator.integers(2**63)
     return tuple(drawn(spec, pattern, np.random.default_rng(seed)) for spec in specs)
 
@@ -167,16 +178,16 @@ def structured(
         for i in order[:_ALONE]:
             yield (*typical[:i], drawn(specs[i], pattern, generator), *typical[i + 1 :])
         if len(specs) > 1:
-            yield _together(specs, pattern, generator)
+            yield together(specs, pattern, generator)
     for landmark in landmarks:
         inside = [i for i, spec in enumerate(specs) if spec.low < landmark < spec.high]
         for i in inside[:_ALONE]:
             yield (*typical[:i], valid(specs[i], landmark), *typical[i + 1 :])
     # Whether a cancellation rounds below zero is luck, so it gets many tries.
     for _ in range(_CANCELLATIONS):
-        yield _together(specs, _nearly_level, generator)
+        yield together(specs, _nearly_level, generator)
         if len(specs) > 1:
-            alike = zip(specs, _together(specs, _uniform, generator), strict=True)
+            alike = zip(specs, together(specs, _uniform, generator), strict=True)
             yield tuple(
                 valid(s, jittered(s, x.astype(np.float64), generator)) if s.is_float else x for s, x in alike
             )

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from nanlint_server.engines.base import converted, is_float
+from nanlint_server.engines.base import Feeds, converted, is_float
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.ir import dtypes
 from nanlint_server.lint.report import Report
 from nanlint_server.rules.findings import Finding
 from nanlint_server.words import counted, plain
 
-Verdict = Literal["proven_safe", "shown_to_fail", "undecided"]
-VERDICTS: tuple[Verdict, ...] = ("proven_safe", "shown_to_fail", "undecided")
+Verdict = Literal["proven_safe", "fine_in_assumed_ranges", "shown_to_fail", "undecided"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 Ending = Literal["finished", "budget", "interrupted"]
 
 
@@ -23,6 +23,17 @@ class RiskyOp(NamedTuple):
     op: str
     line: int | None
     verdict: Verdict
+
+
+class Limit(NamedTuple):
+    """An op that spoils an output once an input, whose range was assumed, reaches a magnitude."""
+
+    value: str
+    op: str
+    line: int | None
+    input: str
+    magnitude: float
+    feeds: Feeds  # of the run that showed it
 
 
 class Applied(NamedTuple):
@@ -64,6 +75,7 @@ class ProbeResult:
     fixing: Literal["", "fix", "diff"] = ""
     applied: tuple[Applied, ...] = ()  # with `fixing`; the rest of the result is about the fixed graph
     shown_by: list[list[str]] = field(default_factory=list)  # for each finding, the given inputs that show it
+    limits: list[Limit] = field(default_factory=list)  # the lowest first
 
     @property
     def findings(self) -> list[Finding]:
@@ -81,7 +93,9 @@ class ProbeResult:
         if not self.findings:
             undecided = len(self.with_verdict("undecided"))
             left = f"; {counted(undecided, 'risky op')} undecided" if undecided else ""
-            return f"No NaN or Inf reached an output {tried}{ending}{left}"
+            is_assumed = self.limits or self.with_verdict("fine_in_assumed_ranges")
+            within = " within the assumed ranges" if is_assumed else ""
+            return f"No NaN or Inf reached an output {tried}{within}{ending}{left}"
         first = f"{'the first ' * (len(self.findings) > 1)}at `{plain(self.findings[0].value)}`"
         return f"Found {counted(len(self.findings), 'fault')} {tried}{ending}, {first}"
 

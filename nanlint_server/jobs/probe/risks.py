@@ -1,5 +1,6 @@
 """Which ops could give birth to a NaN or Inf, and which of them the bounds prove safe."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,8 +9,9 @@ from nanlint_server.engines.base import Place, output_names
 from nanlint_server.engines.schedule import schedule
 from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Node
-from nanlint_server.ops.hazards import Growth, Hazard, Narrowing, Overflow, hazards_of
+from nanlint_server.ir.graph import Graph, Node, Site
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.hazards import Growth, Hazard, MaskedRow, Narrowing, Overflow, hazards_of
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.resolved import entry_of
 
@@ -24,6 +26,20 @@ class Risk(NamedTuple):
     safe: bool
     # False for a float32 sum whose bounds are open only because an op before it is undecided.
     listed: bool
+    # False where no other input could give birth to a fault here.
+    searched: bool
+    is_fixed: bool = False  # only the sizes of the inputs bear on it
+
+    @property
+    def site(self) -> Site:
+        return self.scope.site(self.place[1])
+
+    @property
+    def is_wide_sum(self) -> bool:
+        """Whether it fails only past 1e38."""
+        return (
+            only_overflows(self.op.entry.hazards) and self.scope.rounding(self.node.value) != dtypes.FLOAT16
+        )
 
     @property
     def node(self) -> Node:
@@ -58,34 +74,63 @@ def risks_of(analysis: Analysis) -> Iterator[Risk]:
         if not scope.taken or (path and path[-1][0] not in live.get(path[:-1], ())):
             continue
         live[path] = {task.index for task in schedule(scope.graph, frozenset(output_names(scope.graph)))}
+        moved = _moved_by_inputs(scope.graph) if not path else None
         for index in sorted(live[path]):
-            named = zip(scope.graph.nodes[index].outputs, scope.steps[index].results, strict=True)
-            every = (scope.narrowest(name) if scope.kept.rounded else known for name, known in named if name)
-            results = [known for known in every if not known.dtype or known.dtype in dtypes.FLOATS]
-            if not results:
-                continue
-            op, is_finite = scope.op(index), all(known.bounds.finite for known in results)
-            hazards = hazards_of(op)
-            if op.operation.domain and not op.entry.bounds and not op.entry.hazards:
-                yield Risk((path, index), scope, False, True)  # it runs, but nothing is known of its bounds
-            elif hazards and not only_overflows(op.entry.hazards):
-                # A NaN is harmless if no output can keep it. An overflow could still vanish.
-                may_vanish = any(isinstance(hazard, Overflow | Growth | Narrowing) for hazard in hazards)
-                yield Risk((path, index), scope, is_finite or (outputs_finite and not may_vanish), True)
-            elif hazards and not is_finite:
-                operands = (fact for fact in op.operands if fact is not ABSENT)
-                yield Risk(
-                    (path, index),
-                    scope,
-                    False,
-                    results[0].dtype == dtypes.FLOAT16 or all(map(_is_proven, operands)),
-                )
+            if risk := _risk_at((path, index), scope, outputs_finite):
+                is_fixed = moved is not None and moved.isdisjoint(risk.node.outputs)
+                yield risk._replace(is_fixed=is_fixed)
+
+
+def _risk_at(place: Place, scope: Scope, outputs_finite: bool) -> Risk | None:
+    index = place[1]
+    named = zip(scope.graph.nodes[index].outputs, scope.steps[index].results, strict=True)
+    every = (scope.narrowest(name) if scope.kept.rounded else known for name, known in named if name)
+    results = [known for known in every if not known.dtype or known.dtype in dtypes.FLOATS]
+    if not results:
+        return None
+    op, is_finite = scope.op(index), all(known.bounds.finite for known in results)
+    hazards = hazards_of(op)
+    if op.operation.domain and not op.entry.bounds and not op.entry.hazards:
+        return Risk(place, scope, False, True, True)  # it runs, but nothing is known of its bounds
+    if hazards and not only_overflows(op.entry.hazards):
+        # A NaN is harmless if no output can keep it. An overflow could still vanish.
+        may_vanish = any(isinstance(hazard, Overflow | Growth | Narrowing) for hazard in hazards)
+        is_harmless = is_finite or (outputs_finite and not may_vanish)
+        return Risk(place, scope, is_harmless and not _may_hide_a_fault(op, hazards), True, not is_harmless)
+    if hazards and not is_finite:
+        operands = (fact for fact in op.operands if fact is not ABSENT)
+        return Risk(
+            place, scope, False, results[0].dtype == dtypes.FLOAT16 or all(map(_is_proven, operands)), True
+        )
+    return None
+
+
+def _may_hide_a_fault(op: OpContext, hazards: Sequence[Hazard]) -> bool:
+    """Whether a NaN or Inf may come in and leave as a wrong number, as in `x / Inf`."""
+    # An exponential gives what is right for -Inf, which is how masks work.
+    masks = {
+        h.operand for h in hazards if isinstance(h, MaskedRow) or (isinstance(h, Growth) and not h.both_ways)
+    }
+    return any(
+        known.bounds.nan or known.bounds.high == math.inf if slot in masks else not known.bounds.finite
+        for slot, known in enumerate(op.operands)
+        if known.dtype in dtypes.FLOATS and Role.FACTOR not in op.entry.role(slot)
+    )
+
+
+def _moved_by_inputs(graph: Graph) -> set[str]:
+    """The values that depend on the elements of an input, and not only on its sizes."""
+    moved = {value.name for value in graph.inputs}
+    for node in graph.nodes:
+        if not moved.isdisjoint(node.reads()) and not entry_of(node).reads_sizes:
+            moved.update(filter(None, node.outputs))
+    return moved
 
 
 def unproven(analyses: Sequence[Analysis]) -> tuple[int, int]:
     """How many risky statements are not proven safe, and how many outputs are not proven finite."""
     risks = (risk for analysis in analyses for risk in risks_of(analysis))
-    sites = (risk.scope.site(risk.place[1]) for risk in risks if risk.listed and not risk.safe)
+    sites = (risk.site for risk in risks if risk.listed and not risk.safe)
     outputs = (each.root.fact(name) for each in analyses for name in output_names(each.root.graph))
     open_ended = (known for known in outputs if not known.dtype or known.dtype in dtypes.FLOATS)
     return len({(site.start, site.item.value) for site in sites}), sum(not _is_proven(k) for k in open_ended)

@@ -1,83 +1,97 @@
-"""The order of the search: a typical input, structured ones, the guided search, then other sizes."""
+"""The order of the search: a typical input, tokens, structured inputs, limits, guided moves, other sizes."""
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain, count, islice, repeat, zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nanlint_server.analysis.result import Analysis
-from nanlint_server.engines.base import Feeds, Place, RunError, Step, Unsupported
+from nanlint_server.engines.base import Feeds, RunError, Step, Unsupported
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Site
+from nanlint_server.jobs.probe import sequences
 from nanlint_server.jobs.probe.budget import Budget
 from nanlint_server.jobs.probe.climb import Climb, Space
-from nanlint_server.jobs.probe.goals import Goal, Reading, goals_of
-from nanlint_server.jobs.probe.judge import Fault, Judge
+from nanlint_server.jobs.probe.goals import goals_of
+from nanlint_server.jobs.probe.guided import Lead, Leads
+from nanlint_server.jobs.probe.judge import Fault, Judge, statement_of
+from nanlint_server.jobs.probe.limits import Breach, LimitSearch, seek_limits
 from nanlint_server.jobs.probe.patterns import Point, mixture, structured, valid
-from nanlint_server.jobs.probe.risks import landmarks_of, only_overflows, risks_of
+from nanlint_server.jobs.probe.risks import landmarks_of
+from nanlint_server.jobs.probe.spaces import Spaces
+from nanlint_server.jobs.probe.subject import Subject
+from nanlint_server.jobs.probe.tables import Tables
 from nanlint_server.jobs.progress import Progress
 from nanlint_server.ops.kernels import TooLarge
 
+QUICK_RUN = 0.05  # seconds; a slower graph is spared what takes many runs
 _STARTS = 5
 _RESIZED_POINTS = 30
 _FIRST_FINE = 12
+_PARAGRAPH = 64  # tokens
+_PARAGRAPHS = 2
+_LONGEST = (512, 256, 128)
+# Shares of the time that is left.
+_FOR_LONGEST = 1 / 5
+_FOR_STRUCTURED = 1 / 3
+_FOR_LIMITS = 1 / 2
+_FOR_ONE_GOAL = 1 / 2
+_RUNS_FOR_ONE_GOAL = 40  # with less time than these take, it would get nowhere
 
-
-def statement_of(site: Site) -> object:
-    """The same for every call of a function, and for the nodes that one RLX statement becomes."""
-    return site.start, site.item.value
-
-
-class _Lead(NamedTuple):
-    """The input that came nearest to a goal."""
-
-    reading: Reading
-    space: Space
-    point: Point
+Start = tuple[Space, Point]
 
 
 class Search:
     """What it has found stays readable when `budget` or Ctrl-C ends it."""
 
     def __init__(
-        self, judge: Judge, analysis: Analysis, budget: Budget, seed: int, progress: Progress
+        self, judge: Judge, subject: Subject, specs: Sequence[Spec], budget: Budget, progress: Progress
     ) -> None:
-        self.risks = list(risks_of(analysis))
-        self.landmarks = landmarks_of(analysis)
+        self.subject = subject
+        self.stated_risks = subject.stated_risks
+        self.landmarks = landmarks_of(subject.analysis)
         self.judge = judge
         self.budget = budget
         self.progress = progress
-        self.generator = np.random.default_rng(seed)
-        self.open = {risk.place: risk for risk in self.risks if not risk.safe}
-        self.goals = {place: goals_of(risk) for place, risk in self.open.items()}
+        self.generator = np.random.default_rng(subject.options.seed)
+        self.open = {risk.place: risk for risk in subject.risks if risk.searched}
         self.faults: dict[object, Fault] = {}
         self.fine: list[Feeds] = []  # some of the inputs without a fault, which a fix must leave alone
         self.runs = 0
         self.quickest = math.inf  # seconds for one run
         self.refusal: RunError | None = None  # the first
         self.refused = 0
+        self.longest = 0  # the most tokens in a sequence that was made long on purpose
+        self.limits_unfinished = any(spec.basis == "assumed" for spec in specs)
         self._total = len(self.open)
         self._seen: set[bytes] = set()
-        self._leads: dict[tuple[Goal, object], _Lead] = {}  # for each combination of flags too
+        self._leads = Leads(self.open.values())
+        self._tables = Tables(judge.model, specs)
+        self._limit_searches: list[tuple[LimitSearch, Point]] = []
+
+    @property
+    def breaches(self) -> list[Breach]:
+        return [breach for search, _ in self._limit_searches for breach in search.breaches.values()]
 
     def run_given(self, feeds: Feeds) -> list[Fault]:
         return self._judge(feeds)
 
     def begin(self, space: Space, typical: Feeds) -> Point:
-        start = tuple(_start(spec, typical[spec.name]) for spec in space.specs)
+        start = _point(space, typical)
         self._attempt(space, start, lead=True)
         if self.refusal and isinstance(self.refusal.__cause__, TooLarge):
             raise self.refusal
         return start
 
-    def explore(self, starts: Sequence[tuple[Space, Point]], resized: Callable[[], Iterable[Space]]) -> None:
+    def explore(self, starts: Sequence[Start], spaces: Spaces) -> None:
         """One pass. With a budget that the user chose, passes go on until there is a finding."""
         if self.runs:
             self.judge.limit_growth()
+            self._tokens(starts, spaces)
         for turn in count():
             before = self.runs + self.refused
             each = (
@@ -85,11 +99,13 @@ class Search:
             )
             # The branches take turns, so that each gets its share of a short budget.
             points = filter(None, chain.from_iterable(zip_longest(*each)))
-            # On a slow graph the guided search still gets its share of the time.
-            self._sweep(points, until=self.budget.left / 2, lead=True)
+            # On a slow graph the later steps still get their share of the time.
+            self._sweep(points, until=self.budget.left * (1 - _FOR_STRUCTURED), lead=True)
+            if turn == 0 and self.runs:
+                self._limits(starts)
             self._guided(from_leads=turn == 0)
             self._sweep(points)
-            for other in resized() if any(space.specs for space, _ in starts) else ():
+            for other in spaces.resized(self.quickest < QUICK_RUN) if any(s.specs for s, _ in starts) else ():
                 base = mixture(other.specs, self.generator)
                 some = islice(structured(other.specs, base, (), self.generator), _RESIZED_POINTS)
                 self._sweep(zip(repeat(other), some))
@@ -97,68 +113,116 @@ class Search:
             if self.faults or exhausted or not (self.open and self.runs and self.budget.asked):
                 return
 
-    def _sweep(self, points: Iterator[tuple[Space, Point]], until: float = 0, lead: bool = False) -> None:
+    def _sweep(self, points: Iterator[Start], until: float = 0, lead: bool = False) -> None:
         for space, point in points:
             self._report("structured inputs")
             self._attempt(space, point, lead)
             if self.budget.left < until:
                 return
 
-    def _guided(self, from_leads: bool) -> None:
-        def urgency(pair: tuple[Goal, _Lead]) -> tuple[bool, bool]:
-            return not pair[1].reading.near, only_overflows(self.open[pair[0].place].op.entry.hazards)
+    def _tokens(self, starts: Sequence[Start], spaces: Spaces) -> None:
+        """What real text brings and random ids do not: padding, the rare extreme rows, and length."""
+        tables = self._tables.found
+        for space, typical in starts:
+            extremes = sequences.with_extreme_rows(space.specs, typical, tables)
+            for point in chain(sequences.padded(space.specs, typical), extremes):
+                self._report("padding and extreme rows")
+                self._attempt(space, point, lead=True)
+        looked_up = {table.input for table in tables}
+        seconds = self._long(spaces, looked_up, _PARAGRAPH, _PARAGRAPHS, lead=True)
+        for size in _LONGEST if seconds is not None else ():
+            # Attention grows faster than the length does.
+            is_affordable = (seconds or 0) * (size / _PARAGRAPH) ** 1.2 < self.budget.left * _FOR_LONGEST
+            if is_affordable and self._long(spaces, looked_up, size, 1, lead=False) is not None:
+                break
 
-        # An op that no run has reached, such as one in a rare branch, gives no distance to follow.
-        leads = ((goal, lead) for (goal, _), lead in self._leads.items() if lead.space.specs)
-        goals = sorted((pair for pair in leads if pair[0].place in self.open), key=urgency)
+    def _long(self, spaces: Spaces, looked_up: set[str], size: int, draws: int, lead: bool) -> float | None:
+        """The seconds for one draw, or None if the graph takes no sequence of this size."""
+        began, before = self.budget.spent, self.runs
+        for space, feeds in spaces.lengthened(looked_up, size):
+            self._report(f"sequences of {size} tokens")
+            typical, tables = _point(space, feeds), self._tables.found
+            for _ in range(draws):
+                point = sequences.among_ordinary_rows(space.specs, typical, tables, self.generator)
+                # A table of positions may be shorter, which is no news.
+                with suppress(RunError), self.judge.any_growth():
+                    self._run(space, point, lead)
+        if self.runs == before:
+            return None
+        self.longest = size
+        return (self.budget.spent - began) / draws
+
+    def _limits(self, starts: Sequence[Start]) -> None:
+        self._report("limits of the assumed ranges")
+        # A generator of its own, since how much it draws depends on the time.
+        generator = np.random.default_rng(self.subject.options.seed)
+        self._limit_searches = [
+            (LimitSearch(self.judge, space, i, generator, partial(self._attempt, space)), typical)
+            for space, typical in starts
+            for i, spec in enumerate(space.specs)
+            if spec.basis == "assumed"
+        ]
+        risks = self.stated_risks if self._limit_searches else ()
+        goals = [(r.site, goal) for r in risks if r.searched and not r.is_wide_sum for goal in goals_of(r)]
+        with self.budget.at_most(self.budget.left * _FOR_LIMITS):
+            seek_limits(self._limit_searches, goals)
+            self.limits_unfinished = False
+
+    def _guided(self, from_leads: bool) -> None:
+        leads = self._leads.by_promise(self.open)
         for turn in range(_STARTS):
             worthwhile = []
-            for done, (goal, lead) in enumerate(goals):
-                if goal.place not in self.open:
+            for done, lead in enumerate(leads):
+                if lead.goal.place not in self.open:
                     continue
-                self._report(f"guided search, `{self.open[goal.place].node.value}`", done / len(goals))
+                self._report(f"guided search, `{self.open[lead.goal.place].node.value}`", done / len(leads))
                 start = lead.point if from_leads and not turn else mixture(lead.space.specs, self.generator)
-
-                def confirm(point: Point, place: Place = goal.place, space: Space = lead.space) -> bool:
-                    self._attempt(space, point)
-                    return place not in self.open
-
-                near = Climb(self.judge, lead.space, goal, self.generator, confirm).run(start)
                 # The best structured input may be a dead end, such as all zeros.
-                if near or not turn:
-                    worthwhile.append((goal, lead))
-            goals = worthwhile
+                if self._climb(lead, start) or not turn:
+                    worthwhile.append(lead)
+            leads = worthwhile
+
+    def _climb(self, lead: Lead, start: Point) -> bool:
+        """Whether the op came near enough to failing to be worth another start."""
+
+        def confirm(point: Point) -> bool:
+            self._attempt(lead.space, point)
+            return lead.goal.place not in self.open
+
+        climb = Climb(self.judge, lead.space, lead.goal, self.generator, confirm, self._tables.found)
+        with self.budget.at_most(max(self.budget.left * _FOR_ONE_GOAL, self.quickest * _RUNS_FOR_ONE_GOAL)):
+            return climb.run(start)
+        return True
 
     def _report(self, label: str, share: float = 0) -> None:
         self.progress(round(share * self._total), self._total, label)
 
     def _attempt(self, space: Space, point: Point, lead: bool = False) -> None:
+        try:
+            self._run(space, point, lead)
+        except Unsupported:
+            raise
+        except RunError as error:
+            self.refused += 1
+            self.refusal = self.refusal or error.with_traceback(None)
+
+    def _run(self, space: Space, point: Point, lead: bool) -> None:
         digest = hashlib.blake2b(repr(space.flags).encode(), digest_size=16)
         for array in point:
             digest.update(repr(array.shape).encode() + (b"" if array.dtype == object else array.tobytes()))
         if digest.digest() in self._seen:
             self.budget.tick()
             return
-        self._seen.add(digest.digest())
 
         def watch(step: Step) -> None:
-            for goal in self.goals.get(step.place, ()):
-                reading = goal.read(step)._replace(handles=())
-                best = self._leads.get((goal, space.flags))
-                if best is None or reading.distance < best.reading.distance:
-                    self._leads[goal, space.flags] = _Lead(reading, space, point)
+            self._tables.see(step)
+            self._leads.see(step, space, point)
 
-        try:
-            found = self._judge(feeds := space.feeds(point), watch if lead else None)
-        except Unsupported:
-            raise
-        except RunError as error:
-            self.refused += 1
-            self.refusal = self.refusal or error.with_traceback(None)
-        else:
-            # The first ones, and then ever fewer.
-            if not found and len(self.fine) < _FIRST_FINE + self.runs.bit_length():
-                self.fine.append(feeds)
+        self._seen.add(digest.digest())
+        found = self._judge(feeds := space.feeds(point), watch if lead else None)
+        # The first ones, and then ever fewer.
+        if not found and len(self.fine) < _FIRST_FINE + self.runs.bit_length():
+            self.fine.append(feeds)
 
     def _judge(self, feeds: Feeds, watch: Callable[[Step], None] | None = None) -> list[Fault]:
         began, found = self.budget.spent, []
@@ -173,11 +237,15 @@ class Search:
                 self.faults[key] = fault
             if fault.birth.place:
                 self.open.pop(fault.birth.place, None)
-                self.goals.pop(fault.birth.place, None)
+                self._leads.drop(fault.birth.place)
         self.runs += 1
         self.quickest = min(self.quickest, self.budget.spent - began)
         self.budget.ran_once()
         return found
+
+
+def _point(space: Space, feeds: Feeds) -> Point:
+    return tuple(_start(spec, feeds[spec.name]) for spec in space.specs)
 
 
 def _start(spec: Spec, fed: Any) -> Array:

@@ -1,14 +1,17 @@
 """The spaces of made-up inputs to search: one for each combination of the flags that pick a branch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from nanlint_server.engines.base import Feeds
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.engines.made_up_sets import MadeUpSets
+from nanlint_server.engines.sizes import dims_of
 from nanlint_server.engines.specs import Spec
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Graph
 from nanlint_server.jobs.probe.climb import Space
 
 # A dim of 1 leaves a variance no freedom, and a long one makes a sum overflow.
@@ -19,7 +22,8 @@ _RESIZED_DIMS = 4
 class Spaces:
     """`narrowed` gives an input's spec in the precision of the job."""
 
-    def __init__(self, sets: Sequence[Inputs], narrowed: Callable[[Spec], Spec]) -> None:
+    def __init__(self, graph: Graph, sets: Sequence[Inputs], narrowed: Callable[[Spec], Spec]) -> None:
+        self._declared = {value.public_name: value for value in graph.inputs}
         self._source, self._narrowed = sets, narrowed
         self.sets = [self._in_precision(each) for each in sets]
 
@@ -42,6 +46,23 @@ class Spaces:
                 for name in sets.free_dims(index)[:_RESIZED_DIMS]:
                     with suppress(NanlintError):  # too large
                         yield _space(self._in_precision(sets.resized(index, name, size)))
+
+    def lengthened(self, looked_up: Collection[str], size: int) -> Iterator[tuple[Space, Feeds]]:
+        """With each free dim that counts tokens at this size: a mask's, or the last of an input of ids."""
+        if not isinstance(sets := self._source, MadeUpSets):
+            return
+        for index, inputs in enumerate(self.sets):
+            tokens = {
+                dims_of(self._declared[spec.name])[spec.padding.axis if spec.padding else -1]
+                for spec in inputs.specs
+                if spec.shape and (spec.padding or spec.name in looked_up)
+            }
+            for name in [name for name in sets.free_dims(index) if name in tokens][:_RESIZED_DIMS]:
+                try:
+                    long = self._in_precision(sets.resized(index, name, size))
+                except NanlintError:
+                    continue  # too large
+                yield _space(long), long.feeds
 
     def covering(self) -> Inputs:
         """The first set, with ranges that hold those of all."""

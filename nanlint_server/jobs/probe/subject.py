@@ -17,7 +17,7 @@ from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked, side_of
 from nanlint_server.jobs.probe.judge import Judge
-from nanlint_server.jobs.probe.risks import ScopePath, scopes_by_path
+from nanlint_server.jobs.probe.risks import Risk, ScopePath, risks_of, scopes_by_path
 from nanlint_server.lint.comments import read_comments
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.reachable_non_finite import RULE
@@ -57,12 +57,26 @@ class Subject:
     def assume(self, ranges: Mapping[str, tuple[float, float]]) -> None:
         """Adds the ranges that made-up inputs keep to."""
         self._assumed = ranges
-        for name in ("analysis", "scopes"):
+        for name in ("analysis", "scopes", "risks"):
             vars(self).pop(name, None)
 
     @cached_property
     def analysis(self) -> Analysis:
-        assumptions = Assumptions({**self.ranges, **self._assumed}, self.half, self.source.weights, self.keep)
+        return self._analysed({**self.ranges, **self._assumed})
+
+    @cached_property
+    def risks(self) -> list[Risk]:
+        return list(risks_of(self.analysis))
+
+    @cached_property
+    def stated_risks(self) -> list[Risk]:
+        """As the types and the user's own ranges alone leave them."""
+        if self._assumed.keys() <= self.ranges.keys():
+            return self.risks
+        return list(risks_of(self._analysed(self.ranges)))
+
+    def _analysed(self, ranges: Mapping[str, tuple[float, float]]) -> Analysis:
+        assumptions = Assumptions(ranges, self.half, self.source.weights, self.keep)
         return analyze(self.side.parsed.models[0], assumptions)
 
     @cached_property

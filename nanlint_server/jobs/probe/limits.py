@@ -1,0 +1,158 @@
+"""How large an input may grow, past the range that was assumed for it, before an op spoils an output."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from nanlint_server.engines.base import Feeds, RunError, Step
+from nanlint_server.engines.specs import Spec
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Site
+from nanlint_server.jobs.probe.climb import Climb, Space
+from nanlint_server.jobs.probe.goals import Goal
+from nanlint_server.jobs.probe.judge import Judge, statement_of
+from nanlint_server.jobs.probe.patterns import EXTREMES, Generator, Point, together, valid
+
+# It ends just past where a square overflows float32. Further out every sum fails, in any graph.
+_RUNGS = (1e2, 1e3, 1e5, 1e10, 1e20)
+_RUNGS_FOR_INTEGERS = _RUNGS_FOR_SLOPES = 3
+_JUST_BELOW = 0.99
+# A magnitude is reported once one that is this share of it has been seen to pass.
+_ABOUT = 0.8
+# An integer may count the rounds of a loop.
+_MORE_STEPS = 1000
+
+
+class Breach(NamedTuple):
+    """The run on `feeds` has a fault at `site`. There no element of `input` is larger than `magnitude`."""
+
+    site: Site
+    input: str
+    magnitude: float
+    feeds: Feeds
+
+
+class LimitSearch:
+    """The search for one input, the `index`th of `space`. The others keep to their ranges.
+
+    What it has found stays readable when the judge's `tick` ends it. `inside` is given each point that
+    fails without leaving the assumed range.
+    """
+
+    def __init__(
+        self, judge: Judge, space: Space, index: int, generator: Generator, inside: Callable[[Point], None]
+    ) -> None:
+        self.judge, self.space, self.index, self.generator, self.inside = (
+            judge,
+            space,
+            index,
+            generator,
+            inside,
+        )
+        self.spec = spec = space.specs[index]
+        self.breaches: dict[object, Breach] = {}  # by the statement
+        rungs = _RUNGS if spec.is_float else _RUNGS[:_RUNGS_FOR_INTEGERS]
+        self._rungs = sorted({min(rung, _largest(spec)) for rung in rungs})
+        self._fail_inside: set[object] = set()
+        self._most_steps = math.inf
+
+    def ascend(self, pattern: int, typical: Point) -> None:
+        """From small to large, since the fault of a large input may hide that of a smaller one."""
+        specs = self._widened(self._rungs[-1]).specs
+        drawn = zip(specs, typical, together(specs, EXTREMES[pattern], self.generator), strict=True)
+        # Floats beside it make the worst of it. Ids, lengths and masks stay as a caller gives them.
+        point = tuple(
+            x if spec.basis == "assumed" or (spec.is_float and not spec.padding) else usual
+            for spec, usual, x in drawn
+        )
+        with suppress(RunError):
+            if not self.spec.is_float and self._most_steps == math.inf:
+                steps = count()
+                list(self.judge.faults(self.space.feeds(typical), lambda _: next(steps)))
+                self._most_steps = 2 * next(steps) + _MORE_STEPS
+            for rung in self._rungs:
+                self._descend(self._clipped(point, rung))
+
+    def climb(self, site: Site, goal: Goal, typical: Point) -> None:
+        """No pattern finds a pole, or a sum that needs every sign right."""
+        known = self.breaches.get(statement := statement_of(site))
+
+        def confirm(point: Point) -> bool:
+            with suppress(RunError):
+                self._descend(point)
+            return self.breaches.get(statement) is not known or statement in self._fail_inside
+
+        reaches = [known.magnitude * _JUST_BELOW] if known else self._rungs[:_RUNGS_FOR_SLOPES]
+        for reach in reaches if self.spec.is_float and statement not in self._fail_inside else ():
+            if Climb(self.judge, self._widened(reach), goal, self.generator, confirm).by_slopes(typical):
+                return
+
+    def _descend(self, point: Point) -> None:
+        """For each op that fails on a point, finds the lowest clip of the input that still fails it."""
+        runs: dict[float, dict[object, Site]] = {}
+
+        def failing(magnitude: float) -> dict[object, Site]:
+            if magnitude not in runs:
+                runs[magnitude] = self._failing(self._clipped(point, magnitude))
+            return runs[magnitude]
+
+        peak, assumed = float(abs(point[self.index].astype(np.float64)).max()), self.spec.high
+        for statement, site in failing(peak).items():
+            known = self.breaches.get(statement)
+            high = min(peak, known.magnitude * _JUST_BELOW) if known else peak
+            if statement in self._fail_inside or statement not in failing(high):
+                continue
+            if high <= assumed or statement in failing(assumed):
+                self._fail_inside.add(statement)
+                self.inside(self._clipped(point, assumed))
+                continue
+            # The runs for other ops have narrowed it already.
+            high = min(size for size, found in runs.items() if statement in found)
+            low = max(size for size in runs if size < high)
+            while True:
+                if low >= _ABOUT * high:
+                    feeds = self.space.feeds(self._clipped(point, high))
+                    self.breaches[statement] = Breach(site, self.spec.name, high, feeds)
+                middle = float(f"{math.sqrt(low * high):.3g}")
+                if not low < middle < high:
+                    break
+                low, high = (low, middle) if statement in failing(middle) else (middle, high)
+
+    def _failing(self, point: Point) -> dict[object, Site]:
+        steps = count(1)
+
+        def watch(step: Step) -> None:
+            if next(steps) > self._most_steps:
+                raise RunError("it takes too many steps to search with", step.site)
+
+        sites = [fault.birth.site for fault in self.judge.faults(self.space.feeds(point), watch)]
+        return {statement_of(site): site for site in sites}
+
+    def _widened(self, reach: float) -> Space:
+        spec, specs = self.spec, list(self.space.specs)
+        specs[self.index] = spec.within(
+            -reach if spec.low < 0 else spec.low, max(reach, spec.low), spec.basis
+        )
+        return self.space._replace(specs=specs)
+
+    def _clipped(self, point: Point, reach: float) -> Point:
+        i = self.index
+        return (*point[:i], valid(self._widened(reach).specs[i], point[i]), *point[i + 1 :])
+
+
+def seek_limits(searches: Sequence[tuple[LimitSearch, Point]], goals: Sequence[tuple[Site, Goal]]) -> None:
+    """Each search with its typical point. They take turns, since a slow graph leaves time for few runs."""
+    for pattern in range(len(EXTREMES)):
+        for search, typical in searches:
+            search.ascend(pattern, typical)
+    for site, goal in goals:
+        for search, typical in searches:
+            search.climb(site, goal, typical)
+
+
+def _largest(spec: Spec) -> float:
+    return dtypes.FLOATS[spec.dtype].largest if spec.is_float else dtypes.INTEGERS[spec.dtype][1]
