@@ -3,20 +3,22 @@
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from nanlint_server.cli.failures import describe
 from nanlint_server.cli.fixed_text import deliver, refuse_binary
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source, read_stream
 from nanlint_server.lint.files import input_names, lint_source, matched_patterns
-from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.check_result import Fixing, RenderedFile
 from nanlint_server.reports.registry import file_renderer
 from nanlint_server.reports.tally import Tally, tally_of
 from nanlint_server.settings.files import SettingsFile, nearest_file
 from nanlint_server.settings.model import Settings
+
+if TYPE_CHECKING:
+    from nanlint_server.lint.relinter import Relinter
 
 
 @dataclass(frozen=True)
@@ -57,35 +59,39 @@ def failed(name: str, message: str) -> FileOutcome:
     return outcome
 
 
-def check_file(request: CheckRequest, file: str, linter: Linter | None = None) -> FileOutcome:
+def check_file(request: CheckRequest, file: str, linter: "Relinter | None" = None) -> FileOutcome:
     """Any error becomes this file's `failure`, so the other files are still checked."""
     name = request.name_of(file)
     try:
-        return _check(request, _read(request, file), file, linter)
+        return _check(request, _read(request, file, is_watched=linter is not None), file, linter)
     except NanlintError as error:
         return failed(name, str(error) if name in str(error) else f"{name}: {error}")
     except Exception as error:
         return failed(name, f"{name}: {describe(error)}")
 
 
-def _read(request: CheckRequest, file: str) -> SourceFile:
+def _read(request: CheckRequest, file: str, is_watched: bool) -> SourceFile:
+    if is_watched:
+        return read_source(file, may_map=False)
     if file != "-":
         return read_source(file)
     path = Path(request.stdin_name) if request.stdin_name else None
     return read_stream(sys.stdin.buffer, request.name_of(file), path)
 
 
-def _check(request: CheckRequest, source: SourceFile, file: str, linter: Linter | None) -> FileOutcome:
+def _check(request: CheckRequest, source: SourceFile, file: str, linter: "Relinter | None") -> FileOutcome:
     outcome = FileOutcome(source.name, settings_file=nearest_file(source.name))
     settings = (outcome.settings_file.settings if outcome.settings_file else Settings()).merged(
         request.settings
     )
     report = _fix(request, source, file, settings, outcome) if request.fixing else None
-    report = report or lint_source(source, settings, linter)
-    outcome.tally.add(tally_of(report))
+    report = report or (linter.lint(source, settings) if linter else lint_source(source, settings))
+    outcome.tally.add(tally_of(source.name, report))
     outcome.inputs = input_names(report)
     outcome.patterns = matched_patterns(settings.keep, report.parsed)
-    outcome.weights = list(source.weights.sought) if source.weights else []
+    outcome.weights = [
+        path for each in (source.weights, linter and linter.weights) if each for path in each.sought
+    ]
     if request.fixing != "diff":
         outcome.rendered = file_renderer(request.format)(source.name, report, request.stream)
     return outcome

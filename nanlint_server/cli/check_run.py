@@ -59,7 +59,7 @@ def show(request: CheckRequest, outcomes: Iterable[FileOutcome]) -> int:
         tally.counts.update(failures=1)
     files = [outcome.rendered for outcome in seen if outcome.rendered]
     failures = [(outcome.name, outcome.failure) for outcome in seen if outcome.failure]
-    result = CheckResult(files, failures, tally, request.fixing, request.unsafe)
+    result = CheckResult(files, failures, tally, request.fixing, request.unsafe, request.settings)
     result_writer("check", request.format)(result, stream)
     if not tally.finished:
         return 2

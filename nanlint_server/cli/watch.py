@@ -12,7 +12,7 @@ from nanlint_server.cli.check_run import show
 from nanlint_server.cli.failures import INTERRUPTED
 from nanlint_server.formats.weights import version_of
 from nanlint_server.lint.folders import find_graphs
-from nanlint_server.lint.linter import Linter
+from nanlint_server.lint.relinter import Relinter
 from nanlint_server.reports.terminal import Paint, is_live
 from nanlint_server.settings.files import nearest_file
 from nanlint_server.words import counted
@@ -34,7 +34,7 @@ class _Session:
     request: CheckRequest
     files: dict[str, _Watched] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
-    linters: dict[str, Linter] = field(default_factory=dict)  # of the files that changed last
+    linters: dict[str, Relinter] = field(default_factory=dict)  # of the files that changed last
 
     def stale(self) -> dict[str, object] | None:
         """The files to check again, with their versions, or None if the last report still stands."""
@@ -60,7 +60,7 @@ class _Session:
         return not old or old.version != version or old.weights != _versions(old.outcome.weights)
 
     def _check(self, file: str, version: object) -> _Watched:
-        linter = self.linters[file] = self.linters.pop(file, Linter())
+        linter = self.linters[file] = self.linters.pop(file, Relinter())
         if len(self.linters) > _KEPT_LINTERS:
             del self.linters[next(iter(self.linters))]
         outcome = check_file(self.request, file, linter)

@@ -46,6 +46,7 @@ def check_json(reports: Iterable[tuple[str, Report]]) -> dict[str, list[Json]]:
                 "undecided_broadcasts": report.undecided_broadcasts,
                 "missing_weights": report.missing_weights,
                 "unfolded": report.unfolded,
+                "unproven_overflows": report.half_fit().unproven,
             }
         )
     return result

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from nanlint_server.reports.tally import Tally
+from nanlint_server.settings.model import Settings
 
 Fixing = Literal["", "fix", "diff"]
 
@@ -20,3 +21,4 @@ class CheckResult(NamedTuple):
     tally: Tally
     fixing: Fixing
     unsafe: bool  # whether fixing included the fixes that change results
+    flags: Settings  # what the command line set, for the commands that a report suggests

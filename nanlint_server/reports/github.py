@@ -6,7 +6,7 @@ from typing import TextIO
 from nanlint_server.reports.check_json import merged_json
 from nanlint_server.reports.check_json import render_file as render_file
 from nanlint_server.reports.check_result import CheckResult
-from nanlint_server.reports.ci_annotations import message_paragraphs, relative_path
+from nanlint_server.reports.ci_annotations import message_paragraphs, overflow_notes, relative_path
 from nanlint_server.reports.json_output import Json
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
 from nanlint_server.words import plain
@@ -21,7 +21,14 @@ def write_check_github(result: CheckResult, stream: TextIO) -> None:
         _command("error", {"title": "nanlint", "file": relative_path(failure["file"])}, [failure["message"]])
         for failure in document.get("failures", ())
     ]
+    notes = [
+        _command("notice", {"title": "nanlint (half precision)", "file": relative_path(file)}, paragraphs)
+        for file, paragraphs in overflow_notes(result)
+    ]
     for finding in sorted(document["findings"], key=_urgency):
+        if finding["severity"] == "hint":
+            lines += notes
+            notes = []
         where = {"line": finding["line"], "endLine": finding["end_line"]}
         if finding["line"] == finding["end_line"]:  # GitHub refuses columns across lines
             where |= {"col": finding["column"], "endColumn": finding["end_column"]}
@@ -31,7 +38,7 @@ def write_check_github(result: CheckResult, stream: TextIO) -> None:
             **where,
         }
         lines.append(_command(_LEVELS[finding["severity"]], properties, message_paragraphs(finding)))
-    stream.write("".join(lines))
+    stream.write("".join(lines + notes))
 
 
 def _urgency(finding: Json) -> tuple[int, bool]:

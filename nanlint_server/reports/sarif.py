@@ -10,7 +10,7 @@ from nanlint_server import __version__
 from nanlint_server.reports.check_json import merged_json
 from nanlint_server.reports.check_json import render_file as render_file
 from nanlint_server.reports.check_result import CheckResult
-from nanlint_server.reports.ci_annotations import message_paragraphs, relative_path
+from nanlint_server.reports.ci_annotations import message_paragraphs, overflow_notes, relative_path
 from nanlint_server.reports.json_output import Json, write_json
 from nanlint_server.rules.registry import RULES
 from nanlint_server.words import plain
@@ -19,11 +19,11 @@ _LEVELS = {"error": "error", "warning": "warning", "hint": "note"}
 
 
 def write_check_sarif(result: CheckResult, stream: TextIO) -> None:
-    write_json(_log(merged_json(result), result.tally.finished), stream, indented=stream.isatty())
+    write_json(_log(result), stream, indented=stream.isatty())
 
 
-def _log(document: Json, finished: bool) -> Json:
-    """`finished` is false when some file could not be checked in full."""
+def _log(result: CheckResult) -> Json:
+    document, finished = merged_json(result), result.tally.finished
     rules = [
         {
             "id": rule.name,
@@ -37,6 +37,10 @@ def _log(document: Json, finished: bool) -> Json:
     notifications = [
         {"level": "error", "message": _message(failure["message"]), "locations": [_location(failure["file"])]}
         for failure in document.get("failures", ())
+    ]
+    notifications += [
+        {"level": "note", "message": _message(*paragraphs), "locations": [_location(file)]}
+        for file, paragraphs in overflow_notes(result)
     ]
     run = {
         "tool": {"driver": {"name": "nanlint", "version": __version__, "rules": rules}},

@@ -1,4 +1,4 @@
-"""The lines that end the report of `check`: the counts, the fixes on offer and what was not analysed."""
+"""The lines that end the report of `check`: counts, fixes on offer, half precision, what was not analysed."""
 
 from typing import TextIO
 
@@ -38,6 +38,8 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
         comment = f" or add `{mark} nanlint: ignore-file {BROADCAST_RULE}`" if mark else ""
         lines.append("If you ship only on onnxruntime, which needs no Expand,")
         lines.append(f"  pass `--ignore {BROADCAST_RULE}`{comment}.")
+    if tally.half:
+        lines += _half_precision(result, stream)
     if gaps := _gaps(tally):
         separator = "\n  " if len(gaps) > 1 else " "
         listed = "".join(separator + printable(gap, stream) for gap in gaps)
@@ -51,8 +53,18 @@ def _verdict(tally: Tally, paint: Paint) -> str:
     found = [paint(counted(counts[each], each), each) for each in SEVERITIES if counts[each]]
     if counts["error"] or counts["warning"]:
         return f"Found {' and '.join(filter(None, [', '.join(found[:-1]), found[-1]]))} in {scope}."
-    clean = paint("No errors or warnings", *["green"] * tally.finished)
-    return f"{clean} in {scope}{f'; {found[0]}' if found else ''}."
+    clean = paint("No errors or warnings", *["green"] * (tally.finished and not tally.unproven))
+    doubt = f", {paint('but an overflow is not ruled out', 'yellow')}" * bool(tally.unproven)
+    return f"{clean} in {scope}{doubt}{f'; {found[0]}' if found else ''}."
+
+
+def _half_precision(result: CheckResult, stream: TextIO) -> list[str]:
+    from nanlint_server.reports.half_summary import proven_text, unproven_text
+
+    tally = result.tally
+    first, *rest = unproven_text(tally.half, result.flags) if tally.unproven else proven_text(tally.half)
+    head = Paint(stream)(first, "warning" if tally.unproven else "bold")
+    return [head, *(f"  {printable(line, stream)}" for line in rest)]
 
 
 def _still_unproven(tally: Tally, paint: Paint, would: bool) -> list[str]:

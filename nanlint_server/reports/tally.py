@@ -2,11 +2,21 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nanlint_server.formats.syntax import Names
 from nanlint_server.lint.files import UNFINISHED_RULES
+from nanlint_server.lint.half_fit import HalfFit
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.ordering import BROADCAST_RULE
+
+
+class HalfFile(NamedTuple):
+    """A file with ops in half precision."""
+
+    name: str
+    fit: HalfFit
+    lacks_weights: bool
 
 
 @dataclass
@@ -15,19 +25,25 @@ class Tally:
     unknown_ops: Counter[str] = field(default_factory=Counter)
     offers: set[str] = field(default_factory=set)  # "safe" and "unsafe" fixes, or fixes for a "binary"
     comment_marks: set[str] = field(default_factory=set)  # `#` or `//`, of files with a broadcast finding
+    half: list[HalfFile] = field(default_factory=list)
 
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
         self.unknown_ops.update(other.unknown_ops)
         self.offers |= other.offers
         self.comment_marks |= other.comment_marks
+        self.half += other.half
+
+    @property
+    def unproven(self) -> list[HalfFile]:
+        return [file for file in self.half if file.fit.unproven]
 
     @property
     def finished(self) -> bool:
         return not (self.counts["failures"] or self.counts["unfinished"])
 
 
-def tally_of(report: Report) -> Tally:
+def tally_of(name: str, report: Report) -> Tally:
     counts: Counter[str] = Counter(finding.severity for finding in report.findings) + report.unlisted
     counts.update(
         files=1,
@@ -39,6 +55,8 @@ def tally_of(report: Report) -> Tally:
         unfinished=int(any(finding.rule in UNFINISHED_RULES for finding in report.findings)),
     )
     tally = Tally(counts, Counter(report.unknown_ops))
+    if report.half_fit().ops:
+        tally.half.append(HalfFile(name, report.half_fit(), bool(report.missing_weights)))
     is_binary = report.parsed.syntax.is_binary
     names = Names(())  # these edits are never shown, so their names need not be fresh
     for finding in report.findings:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nanlint_server.facts.bounds import Bounds, finite_of, is_empty, magnitude
+from nanlint_server.facts.bounds import Bounds, finite_of, is_empty, magnitude, nearest
 from nanlint_server.facts.classes import INF, NAN, NEG_INF, POS_INF
 from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Syntax
@@ -49,6 +49,20 @@ def bounds_text(bounds: Bounds, dtype: int) -> str:
     if below and above:
         return f"between {number_text(ends[0])} and {number_text(ends[1])}"
     return f"at least {number_text(ends[0])}" if below else f"at most {number_text(ends[1])}" if above else ""
+
+
+def limit_text(dtype: int) -> str:
+    return f"{dtypes.FLOATS[dtype].largest:.5g}"
+
+
+def size_text(size: float, dtype: int) -> str:
+    """A finite bound in few digits. It is rounded up, but never across the end of the type."""
+    digits, _, exponent = f"{size:.3e}".partition("e")
+    rounded = float(f"{digits}e{exponent}")
+    if rounded < size:
+        rounded += 10.0 ** (int(exponent) - 3)
+    fits = math.isfinite(nearest(size, dtype))
+    return limit_text(dtype) if fits and rounded > dtypes.FLOATS[dtype].largest else f"{rounded:.6g}"
 
 
 def _elements(values: Array) -> str:

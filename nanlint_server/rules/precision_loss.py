@@ -28,6 +28,7 @@ from nanlint_server.ops.suspects import RoundsIntegers
 from nanlint_server.rules.cast_pairs import CastPair, cast_pairs
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.halve_hint import or_halve
 from nanlint_server.rules.keep_wide import SMALL, keep_wide
 from nanlint_server.rules.known_numbers import KnownNumbers, not_held
 from nanlint_server.rules.lineage import Made, suspects
@@ -92,6 +93,7 @@ def _of_integers(review: Review, numbers: KnownNumbers, cast: Made, dtype: int) 
     if fits_float:
         fixes = keep_wide(cast.scope, cast.name, SMALL)
         hint = f"compute with these in {review.syntax.spell_dtype(dtypes.FLOAT)}, and narrow the result"
+        hint = or_halve(hint, dtype) if fixes else hint
     else:
         hint = (
             f"subtract an offset while they are integers, or use {review.syntax.spell_dtype(dtypes.DOUBLE)}"
@@ -133,7 +135,7 @@ def _of_pair(review: Review, numbers: KnownNumbers, pair: CastPair) -> Finding |
     hint = "remove both casts: converters leave such a pair between two ops that they keep wide"
     if pair.is_shared:
         hint = f"make {widening.shown} from {value.shown} itself, and see that the other readers can take Inf"
-    return _finding(review, cast, message, hint, group, _without(pair))
+    return _finding(review, cast, message, or_halve(hint, dtype), group, _without(pair))
 
 
 def _bits(dtype: int) -> int:

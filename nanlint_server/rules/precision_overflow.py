@@ -7,6 +7,9 @@ depends on, is a hint.
 
 The fix keeps the ops from the constant to where values fit again in float32, with `keep` comments. For a
 mask there is a second one: a value that is finite in the type, with room for what is added to it.
+
+The rule speaks only of constants, so a graph without this finding may still overflow as it runs. `check`
+counts the ops that are not proven to fit, and `nanlint halve` writes a model that keeps those in float32.
 """
 
 from collections.abc import Iterator
@@ -19,6 +22,7 @@ from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.births import Case, cases, ending, extent
 from nanlint_server.rules.describe import kinds_text, number_text
 from nanlint_server.rules.findings import Finding, Severity
+from nanlint_server.rules.halve_hint import or_halve
 from nanlint_server.rules.keep_wide import keep_wide
 from nanlint_server.rules.masks import finite_mask
 from nanlint_server.rules.review import Review
@@ -62,6 +66,7 @@ def check(review: Review) -> Iterator[Finding]:
         else:
             fixes = (*keep_wide(case.scope, birth.origin.name), *finite_mask(case.scope, case.site))
         severity: Severity = "hint" if _is_harmless(case) else "warning"
+        hint = hint if severity == "hint" else or_halve(hint, precision)
         yield case.finding(RULE.name, severity, message, hint, fixes)
 
 

@@ -35,6 +35,7 @@ from nanlint_server.ops.schemas import lookup
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import CHANGES, Fix
 from nanlint_server.rules.guards import protected_op, reads_of
+from nanlint_server.rules.halve_hint import or_halve
 from nanlint_server.rules.keep_wide import keep_wide
 from nanlint_server.rules.masked_forms import along_with, finite_masks_in
 from nanlint_server.rules.masks import finite_mask, masks_behind
@@ -143,6 +144,8 @@ class Options(NamedTuple):
 def remedy(scope: Scope, index: int) -> Remedy:
     hint, stable, overflows, others = options(scope, index)
     kept = keep_wide(scope, scope.graph.nodes[index].outputs[0]) if overflows else ()
+    if kept and not stable:
+        hint = or_halve(hint, _Culprit(scope, index).rounding)
     return hint, (*stable, *kept, *others)
 
 

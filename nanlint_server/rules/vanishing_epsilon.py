@@ -30,6 +30,7 @@ from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import CHANGES, Finding, Fix
 from nanlint_server.rules.guards import Read, guard_and_protected, guard_behind, protected_op
+from nanlint_server.rules.halve_hint import or_halve
 from nanlint_server.rules.keep_wide import keep_wide
 from nanlint_server.rules.literal_fixes import rewritten
 from nanlint_server.rules.paths import Waypoint, build_path
@@ -119,6 +120,7 @@ def _of_guard(
     is_constant = scope.fact(name).is_constant
     message = f"the {'guard' if is_constant else 'floor of'} {shown(scope, name)} {_loss(review, event)}"
     message += f", so the `{protected.node.spelling}` that gives `{protected.node.value}` can meet 0"
+    hint = f"use at least {number_text(safe)}" + f", or keep this part in {wide}" * (narrow != wide)
     lost = Waypoint(site, site.item.value, f"{'is' if is_constant else 'can be'} 0 in {narrow}")
     guarding = Waypoint(guard.site, guard.node.value, f"`{guard.node.spelling}` guards nothing")
     meeting = Waypoint(protected.site, protected.node.value, f"`{protected.node.spelling}` can meet 0")
@@ -132,7 +134,7 @@ def _of_guard(
         site,
         review.span(site, "value"),
         message,
-        hint=f"use at least {number_text(safe)}" + f", or keep this part in {wide}" * (narrow != wide),
+        hint=or_halve(hint, event.dtype),
         group=f"a guard that is 0 in {narrow}",
         path=build_path(partial(review.span, part="name"), causes, lost, carriers, None),
         fixes=(*(keep_wide(scope, name) if event.value else ()), *_raised(guard, safe)),

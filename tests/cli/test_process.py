@@ -78,6 +78,34 @@ def test_stopping_leaves_no_worker(stop, status, jobs):
     assert (ran.status, ran.err) == (status, "nanlint: error: interrupted\n" * (stop == "ctrl-c"))
 
 
+def test_watch_proves_again_when_the_weights_change():
+    path = Path(
+        write_graph("g.onnxtxt", "t = Tanh(x)", "y = Mul(t, w)", "z = Mul(y, y)", output="float[2,3] z")
+    )
+    path.write_text(path.read_text().replace(" {\n", ' <float[3] w = ["location": "w.bin"]> {\n'))
+    np.float32([1, 2, 3]).tofile("w.bin")
+    process = start("check", path, "--watch", "--precision", "f16", "--format", "json")
+
+    def replace(file, data):
+        Path("new").write_bytes(data)
+        os.replace("new", file)
+
+    def unproven():
+        return json.loads(process.stdout.readline())["files"][0]["unproven_overflows"]
+
+    try:
+        assert unproven() == 0
+        replace("w.bin", np.float32([1, 300, 3]).tobytes())
+        assert unproven() == 1
+        replace(path, path.read_bytes().replace(b"Mul(y, y)", b"Add(y, y)"))
+        assert unproven() == 0
+        replace("w.bin", np.float32([1, 40000, 3]).tobytes())
+        assert unproven() == 1
+    finally:
+        process.kill()
+        finish(process)
+
+
 def test_watch_follows_graphs_settings_and_weights():
     os.mkdir("w")
     write_graph("w/a.onnxtxt", "y = Relu(x)")

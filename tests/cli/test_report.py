@@ -23,6 +23,8 @@ def snapshot(name, *args, **variables):
     [
         ("error_and_warning", [BROKEN]),
         ("clean", ["classifier.onnxtxt"]),
+        ("half_unproven", ["classifier.onnxtxt", "--precision", "f16"]),
+        ("half_proven", ["classifier.onnxtxt", "--precision", "f16", "--range", "x=-10:10"]),
         ("rlx", ["frozen_norm.rlx"]),
         ("concise", [".", "--format", "concise"]),
         ("fix", [BROKEN, "--fix"]),

@@ -1,0 +1,39 @@
+"""External weights for a process that lints one file again and again."""
+
+from pathlib import Path
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.weights import Weights, version_of
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.types import Tensor
+
+
+class CachedWeights:
+    """Looks each tensor up once, so that a keystroke costs no look-up on the disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self._weights = Weights(folder)
+        self._found: dict[object, Array | str | None] = {}
+        self._versions: dict[str, tuple[int, ...]] = {}
+
+    def __call__(self, tensor: Tensor) -> Array | None:
+        external = tensor.external or {}
+        key = tensor.dtype, tensor.shape, *external.items()
+        if key not in self._found:
+            try:
+                path = str(self._weights.path_of(external.get("location", "")))
+                self._versions.setdefault(path, version_of(path))
+                self._found[key] = self._weights(tensor)
+            except NanlintError as error:
+                self._found[key] = str(error)
+        found = self._found[key]
+        if isinstance(found, str):
+            raise NanlintError(found)
+        return found
+
+    def changed(self) -> bool:
+        return any(version_of(path) != version for path, version in list(self._versions.items()))
+
+    @property
+    def sought(self) -> set[Path]:
+        return self._weights.sought

@@ -1,0 +1,21 @@
+"""What the proof says of a file's half-precision ops, as plain data for a report."""
+
+from typing import NamedTuple
+
+
+class FirstUnproven(NamedTuple):
+    name: str
+    bound: float  # on the size of its elements
+    dtype: int
+    line: int | None  # from 1; None in a binary
+
+
+class HalfFit(NamedTuple):
+    ops: int = 0  # in a half type, real or by `precision`; a function's count once for each call
+    unproven: int = 0
+    dtypes: tuple[int, ...] = ()  # of the unproven ops, or of all if there are none
+    first: FirstUnproven | None = None
+    untyped: int = 0  # ops whose type is not known, and so may be half too
+    ranged: tuple[str, ...] = ()  # the inputs whose ranges were assumed
+    unranged: tuple[str, ...] = ()  # those without one, whose numbers reach an unproven op
+    failure: str = ""  # why nothing was proven
