@@ -10,7 +10,8 @@ AutoCast runs on the CPU, in an environment of its own:
 
     python -m venv autocast
     autocast/bin/pip install --no-deps nvidia-modelopt==0.49.0
-    autocast/bin/pip install "onnx~=1.21.0" onnxruntime onnx-graphsurgeon polygraphy lief ml_dtypes tqdm
+    autocast/bin/pip install "onnx~=1.21.0" onnxruntime onnxscript onnx-graphsurgeon polygraphy
+    autocast/bin/pip install lief ml_dtypes nvidia-ml-py tqdm
     python benchmarks/halve.py FOLDER --autocast autocast/bin/python
 """
 
