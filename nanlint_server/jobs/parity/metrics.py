@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.mapped import pieces
 
 # Tensors are widened to float64 a piece at a time, so that comparing costs no memory to speak of.
 _PIECE = 2**14
@@ -112,8 +113,8 @@ def lone_non_finite(p: Array, q: Array) -> Array:
 
 def peak(x: Array) -> float:
     """The largest finite magnitude in a flat array."""
-    pieces = (p.astype(np.float64) for _, p, _ in _pieces(x, x))
-    return max((float(abs(p).max(initial=0, where=np.isfinite(p))) for p in pieces), default=0.0)
+    wide = (p.astype(np.float64) for _, p, _ in _pieces(x, x))
+    return max((float(abs(p).max(initial=0, where=np.isfinite(p))) for p in wide), default=0.0)
 
 
 class _GapSums:
@@ -148,9 +149,9 @@ def _products(p: Array, q: Array) -> Array:
 
 
 def _pieces(a: Array, b: Array) -> Iterator[tuple[int, Array, Array]]:
-    return (
-        (start, a[start : start + _PIECE], b[start : start + _PIECE]) for start in range(0, a.size, _PIECE)
-    )
+    for (offset, x), (_, y) in zip(pieces(a), pieces(b), strict=True):
+        for start in range(0, x.size, _PIECE):
+            yield offset + start, x[start : start + _PIECE], y[start : start + _PIECE]
 
 
 def _bits(x: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from nanlint_server.engines.base import is_float
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.mapped import release
 from nanlint_server.jobs.parity.metrics import MASKED
 from nanlint_server.jobs.parity.pairs import Path
 from nanlint_server.jobs.parity.runs import Halted, RunSetup, Tracer, position_of
@@ -48,6 +49,7 @@ def sample_of(value: Any) -> ValueSample | None:
         return None
     picked = value.ravel() if value.size <= _PLACES.size else value.flat[(_PLACES * value.size).astype(int)]
     elements = picked.astype(np.float64)
+    release(value)
     elements[~((elements > MASKED) & (elements < np.finfo(np.float32).max))] = 0
     is_data = value.size > (1 if is_float(value) else _LONGEST_SHAPE)
     is_telling = is_data and elements.min() < elements.max()
