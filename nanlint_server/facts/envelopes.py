@@ -44,6 +44,10 @@ class Intervals(NamedTuple):
     def bounds(self) -> Bounds:
         return Bounds(float(self.low.min()), float(self.high.max()), False)
 
+    @property
+    def peak(self) -> float:
+        return float(self.magnitude.max())
+
     def __neg__(self) -> "Intervals":
         return Intervals(np.asarray(-self.high), np.asarray(-self.low))
 
@@ -76,9 +80,16 @@ class Intervals(NamedTuple):
         own = tuple(axis for axis in axes if -axis <= self.low.ndim)
         return Intervals.of(self.low.min(own, keepdims=True), self.high.max(own, keepdims=True))
 
+    def hull(self) -> "Intervals":
+        return Intervals.of(self.low.min(), self.high.max())
+
+    def columns(self, axis: int = -1) -> "Intervals":
+        """A vector, which broadcasts along an axis that counts from the end."""
+        return self.across(each for each in range(-self.low.ndim, 0) if each != axis).reshaped([-1])
+
     def along(self, axis: int, size: int) -> "Intervals":
-        """A vector, with one interval for each place along an axis that counts from the end."""
-        low, high = self.across(each for each in range(-self.low.ndim, 0) if each != axis).reshaped([-1])
+        """The same, with one interval for each place."""
+        low, high = self.columns(axis)
         return Intervals(np.broadcast_to(low, size), np.broadcast_to(high, size))
 
     def few(self) -> "Intervals":
@@ -162,7 +173,7 @@ class Envelope:
 
     @property
     def peak(self) -> float:
-        return float(self.intervals.magnitude.max())
+        return self.intervals.peak
 
     @property
     def number(self) -> float | None:

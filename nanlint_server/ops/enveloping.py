@@ -16,6 +16,7 @@ from nanlint_server.ops.common.elementwise_envelopes import converted, rising_in
 from nanlint_server.ops.common.monotone import Monotone
 from nanlint_server.ops.common.moved_envelopes import moved_envelopes
 from nanlint_server.ops.entry import Role
+from nanlint_server.ops.hazards import MaskedRow, hazard_in
 from nanlint_server.ops.kernels import KernelError
 from nanlint_server.ops.proof_step import ProofStep
 
@@ -43,9 +44,11 @@ def result_envelopes(step: ProofStep, results: Sequence[Fact]) -> list[Envelope]
     op = step.op
     slots = [slot for slot, operand in enumerate(step.operands) if operand.masked]
     masked = bool(slots) and all(op.entry.role(slot) & _KEEPS_A_MASK or op.entry.move for slot in slots)
-    if slots and not masked:
-        step = step._replace(operands=[_opened(each) if each.masked else each for each in step.operands])
-    found = _by_rule(step) if op.dtypes[0] in dtypes.ARITHMETIC_FLOATS and not results[0].container else []
+    # A softmax passes over a masked element, so its rule is given the others.
+    hidden = hazard_in(op.entry, MaskedRow)
+    ruled = step if masked else _opened(step, hidden.operand if hidden else None)
+    step = step if masked else _opened(step)
+    found = _by_rule(ruled) if op.dtypes[0] in dtypes.ARITHMETIC_FLOATS and not results[0].container else []
     envelopes = []
     for index, known in enumerate(results):
         own = found[index] if index < len(found) else None
@@ -55,8 +58,13 @@ def result_envelopes(step: ProofStep, results: Sequence[Fact]) -> list[Envelope]
     return envelopes
 
 
-def _opened(x: Envelope) -> Envelope:
-    return Envelope(Intervals.of(-inf, x.intervals.high))
+def _opened(step: ProofStep, spared: int | None = None) -> ProofStep:
+    """With the -Inf of each masked operand in its intervals."""
+    operands = [
+        Envelope(Intervals.of(-inf, x.intervals.high)) if x.masked and slot != spared else x
+        for slot, x in enumerate(step.operands)
+    ]
+    return step._replace(operands=operands)
 
 
 def _by_rule(step: ProofStep) -> list[Envelope | None]:

@@ -1,6 +1,7 @@
 """One op applied to envelopes: all that an entry's `envelope` rule gets to see."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
 from nanlint_server.facts.cells import Axes
@@ -33,17 +34,23 @@ class ProofStep(NamedTuple):
         """
         return min((terms + 2) * dtypes.FLOATS[self.sums].epsilon / 2, 1)
 
+    def held(self, size: float) -> float:
+        """What a partial sum of this magnitude counts for in `Envelope.inner`."""
+        if self.sums == self.op.rounding != dtypes.FLOAT:
+            return size
+        return 0.0 if size < dtypes.FLOATS[self.sums].largest else inf
+
     def row_axes(self) -> Axes | None:
         """The axes that the op combines, counted from the end."""
         axes, shape = self.op.combined_axes(), self.op[0].shape
         return None if axes is None or shape is None else tuple(sorted(axis - len(shape) for axis in axes))
 
 
-def most_along(sizes: Sequence[Dim]) -> float:
+def most_along(sizes: Sequence[Dim | None]) -> float:
     """The most elements along these axes."""
     count = 1.0
     for size in sizes:
-        count *= size if isinstance(size, int) else min(dims.high(size), OPEN_AXIS)
+        count *= size if isinstance(size, int) else min(inf if size is None else dims.high(size), OPEN_AXIS)
     return count
 
 

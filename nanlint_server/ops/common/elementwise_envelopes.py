@@ -1,6 +1,6 @@
 """Envelopes of the ops that work on one element at a time. They also follow a norm that is spelt out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from math import inf
@@ -15,7 +15,9 @@ from nanlint_server.facts.envelopes import (
     RowSize,
     Stored,
     of_ball,
+    overflow_at,
     rounded,
+    rounded_intervals,
     scaled,
 )
 from nanlint_server.facts.fact import ABSENT
@@ -27,6 +29,8 @@ from nanlint_server.ops.proof_step import ProofStep, same_rows
 
 # The lowest that x times a gate between 0 and 1 goes, and the gate's own error times x.
 _DIP = -0.376
+# onnxruntime's tanh can pass -1 in its last bit, which makes the gate of a negative number negative.
+_GATE_ERROR = 1e-5
 
 
 def ball_of(step: ProofStep, slot: int) -> Ball | None:
@@ -62,6 +66,25 @@ def _leading(step: ProofStep, slots: tuple[int, int] = (0, 1)) -> tuple[Envelope
 def sum_envelope(step: ProofStep) -> Envelope:
     a, b = _leading(step)
     return shifted(a, b.intervals)
+
+
+def added(step: ProofStep, terms: Sequence[Intervals]) -> Envelope:
+    """Terms that are added in any order, each time at any width from the result's up."""
+    size = reduce(Intervals.plus, (_magnitudes(each) for each in terms)).high
+    error = size * (len(terms) - 1) * dtypes.FLOATS[step.op.rounding].epsilon / 2
+    return Envelope(reduce(Intervals.plus, terms).widened(0, error), inner=float((size + error).max()))
+
+
+def terms_envelope(averages: bool) -> Callable[[ProofStep], Envelope]:
+    def rule(step: ProofStep) -> Envelope:
+        total = added(step, [each.intervals for each in step.operands])
+        if not averages or total.inner >= overflow_at(step.op.rounding):
+            return total
+        share = Intervals.of(1 / len(step.operands), 1 / len(step.operands))
+        share = share.widened(dtypes.FLOATS[step.op.rounding].epsilon)
+        return Envelope(total.intervals.times(share), inner=total.inner)
+
+    return rule
 
 
 def difference_envelope(step: ProofStep) -> Envelope:
@@ -209,10 +232,15 @@ def rectified_envelope(step: ProofStep) -> Envelope:
 def gated_intervals(step: ProofStep, x: Intervals) -> Intervals:
     """x times a gate between 0 and 1, as in GELU."""
     found = x.either(ZEROS).widened(slack(step.op))
-    return Intervals.of(np.maximum(found.low, _DIP), found.high)
+    return Intervals.of(np.maximum(found.low, _DIP), np.maximum(found.high, _GATE_ERROR))
 
 
 def gated_envelope(step: ProofStep) -> Envelope | None:
-    if step.op.get("alpha", 1) < 1:
+    """A second operand is a bias, which is added first."""
+    if not 1 <= step.op.get("alpha", 1) < inf:
         return None
-    return Envelope(gated_intervals(step, step.operands[0].intervals))
+    x = step.operands[0].intervals
+    if step.op[1] is ABSENT:
+        return Envelope(gated_intervals(step, x))
+    biased = rounded_intervals(x.plus(step.operands[1].intervals), step.op.rounding)
+    return Envelope(gated_intervals(step, biased), inner=biased.peak)

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from nanlint_server.facts.cells import Axes
-from nanlint_server.facts.envelopes import MOST_CHANNELS, Ball, Envelope, Intervals, Stored, rounded
+from nanlint_server.facts.envelopes import MOST_CHANNELS, Ball, Envelope, Intervals, rounded
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dtypes import Array
@@ -34,7 +34,7 @@ def moved_envelopes(step: ProofStep) -> list[Envelope | None]:
         if is_known and (move.in_order or move.transposes or move.picks):
             results = op.run([x.stored.elements, *others])
             return [Envelope(x.intervals, stored=x.stored._replace(elements=each)) for each in results]
-        x = _by_rows(x.stored) if move.picks and x.stored.elements.ndim > 1 else x
+        x = by_rows(x) if move.picks and x.stored.elements.ndim > 1 else x
     given = {slot: step.operands[slot].intervals for slot in data} | {data[0]: x.intervals}
     found: list[Envelope | None] = []
     for index in range(len(step.shapes)):
@@ -43,8 +43,10 @@ def moved_envelopes(step: ProofStep) -> list[Envelope | None]:
     return found
 
 
-def _by_rows(table: Stored) -> Envelope:
+def by_rows(x: Envelope) -> Envelope:
     """What holds for every row of a table: each column's interval, and the greatest length."""
+    if (table := x.stored) is None:
+        return x
     rows = table.elements.reshape(-1, table.elements.shape[-1])
     count = max(_PIECE // rows.shape[1], 1)
     ends, longest = [], 0.0

@@ -4,15 +4,12 @@ import math
 from collections.abc import Callable
 
 from nanlint_server.facts.cells import Axes
-from nanlint_server.facts.envelopes import ZEROS, Ball, Envelope, Intervals, RowSize, of_ball
+from nanlint_server.facts.envelopes import ZEROS, Ball, Envelope, Intervals, RowSize
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ops.common.bounds import slack
-from nanlint_server.ops.common.elementwise_envelopes import approximate, multiplied, raised_to, shifted
+from nanlint_server.ops.common.elementwise_envelopes import approximate, raised_to
 from nanlint_server.ops.proof_step import ProofStep, most_along
-
-# onnxruntime keeps a running variance in rows that are narrower than this.
-VECTOR_WIDTH = 8
 
 
 def _sizes(shape: Shape | None, axes: Axes) -> list[Dim]:
@@ -44,9 +41,8 @@ def _summed(step: ProofStep, x: Envelope, axes: Axes, averages: bool) -> Envelop
             x.size.subject, axes, 2, x.size.factor * share * (1 - error), x.size.error * most * share
         )
     partial = float(magnitude.max()) * most * (1 + error)
-    if step.sums == dtypes.FLOAT and partial > dtypes.FLOATS[dtypes.FLOAT].largest:
-        mean = total = Intervals.of(min(0, floor * math.inf), math.inf)
-    inner = partial if step.sums == step.op.rounding else 0.0
+    if (inner := step.held(partial)) == math.inf:
+        mean = total = Intervals.of(0 if floor >= 0 else -math.inf, math.inf)
     return Envelope((mean if fewest else mean.either(ZEROS)) if averages else total, size=size, inner=inner)
 
 
@@ -90,45 +86,5 @@ def softmax_envelope(step: ProofStep) -> Envelope | None:
     if not (axes := step.row_axes()):
         return None
     terms = most_along(_sizes(step.op[0].shape, axes))
-    inner = terms if step.sums == step.op.rounding else 0.0
+    inner = step.held(terms)
     return Envelope(Intervals.of(0, 1), Ball(axes, shares_total(step, terms), order=1), inner=inner)
-
-
-def normalised(
-    step: ProofStep, rows: Envelope, axes: Axes, width: float, centred: bool, gain: Envelope, bias: Envelope
-) -> Envelope | None:
-    """A fused norm: rows of length √width at most, then a gain and a bias."""
-    op = step.op
-    if not 1e-30 < op.get("epsilon") < math.inf or op.get("stash_type", dtypes.FLOAT) != dtypes.FLOAT:
-        return None
-    radius = math.sqrt(width * shares_total(step, width))
-    if centred and width < VECTOR_WIDTH:
-        # As in `norms.with_running_variance`.
-        last_bit = min(rows.peak, dtypes.FLOATS[op.rounding].largest) * dtypes.FLOATS[dtypes.FLOAT].epsilon
-        radius *= 2 * max(last_bit / math.sqrt(op.get("epsilon") * max(width, 1)), 1)
-    # Some backends round the unit row to the result's type before they apply the gain.
-    unit = of_ball(Ball(axes, radius * (1 + 2 * dtypes.FLOATS[op.rounding].epsilon)))
-    scaled = multiplied(unit, gain.intervals)
-    squares = 4 * width * rows.peak * rows.peak if step.sums == op.rounding != dtypes.FLOAT else 0.0
-    found = shifted(scaled, bias.intervals)
-    return Envelope(found.intervals, found.ball, inner=max(squares, scaled.peak))
-
-
-def norm_envelope(centred: bool) -> Callable[[ProofStep], Envelope | None]:
-    """For a norm over the last axes, whose operands are the rows, a gain and perhaps a bias."""
-
-    def rule(step: ProofStep) -> Envelope | None:
-        axes, shape = step.row_axes(), step.op[0].shape
-        if not axes or shape is None:
-            return None
-        gain, bias = (_on_last_axes(step, slot, len(axes)) for slot in (1, 2))
-        return normalised(step, step.operands[0], axes, most_along(_sizes(shape, axes)), centred, gain, bias)
-
-    return rule
-
-
-def _on_last_axes(step: ProofStep, slot: int, count: int) -> Envelope:
-    """onnxruntime also takes a flat gain for several normalised axes."""
-    given = step.operand(slot)
-    is_flat = count > 1 and len(given.intervals.shape) == 1
-    return Envelope(given.intervals.across([-1])) if is_flat else given

@@ -9,6 +9,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.elementwise import UNARY
+from nanlint_server.ops.common.elementwise_envelopes import gated_envelope
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.entry import ActsOn
 from nanlint_server.ops.hazards import Overflow
@@ -40,15 +41,29 @@ def _gelu_bounds(op: OpContext) -> Bounds:
     return found._replace(high=max(found.high, 1e-5)) if summed.low < 0 else found
 
 
-_GELU = define("Gelu", like=UNARY, domain=MICROSOFT, kernel=_gelu, bounds=_gelu_bounds, examples=["Gelu(x)"])
+_GELU = define(
+    "Gelu",
+    like=UNARY,
+    domain=MICROSOFT,
+    kernel=_gelu,
+    bounds=_gelu_bounds,
+    envelope=gated_envelope,
+    examples=["Gelu(x)"],
+)
 # It has no `broadcast`, since the bias is stretched inside the kernel, where no backend can misread it.
 _BIAS_GELU = define(
-    "BiasGelu", like=_GELU, shape=_biased_shape, hazards=[Overflow()], examples=["BiasGelu(x, [4])"]
+    "BiasGelu",
+    like=_GELU,
+    shape=_biased_shape,
+    envelope=gated_envelope,
+    hazards=[Overflow()],
+    examples=["BiasGelu(x, [4])"],
 )
 define(
     "FastGelu",
     like=_BIAS_GELU,
     kernel=partial(_gelu, by_tanh=True),
+    envelope=gated_envelope,
     examples=["FastGelu(x)", "FastGelu(x, [4])"],
 )
 define(
@@ -57,6 +72,7 @@ define(
     kernel=lambda call, x: x * sigmoid(x * call.get("alpha")),
     # A gentler gate dips lower.
     bounds=lambda op: gated(op, op[0].bounds) if 1 <= op.get("alpha") < float("inf") else None,
+    envelope=gated_envelope,
     acts_on={"alpha": ActsOn(0)},
     examples=["QuickGelu(x)", "QuickGelu<alpha = 1.0>(x)", "QuickGelu<alpha = -0.5>(x)"],
 )

@@ -1,11 +1,21 @@
 """Attention that also holds the product which makes its queries, keys and values, and its quantised form."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from nanlint_server.facts.bounds import Bounds, hull
+from nanlint_server.facts.envelopes import Envelope, rounded_intervals
 from nanlint_server.facts.shapes import differ
+from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.attention_envelopes import (
+    Heads,
+    Rotation,
+    attended,
+    packed_heads,
+)
 from nanlint_server.ops.common.bounds import biased, most_of, zero_if_absent
 from nanlint_server.ops.common.checks import positive
+from nanlint_server.ops.common.product_envelopes import matrix_sums
 from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
@@ -42,6 +52,7 @@ from nanlint_server.ops.microsoft.attention_form import (
 )
 from nanlint_server.ops.onnx.products import matmul_bounds, product_fan_in
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep, most_along
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.schemas import MICROSOFT
 
@@ -167,6 +178,33 @@ def _bounds(op: OpContext) -> list[Bounds | None] | None:
     return _attended(op, form, product, _PLAIN.past)
 
 
+def _envelope(step: ProofStep) -> list[Envelope | None]:
+    op, heads = step.op, step.op.get("num_heads")
+    if not has_bounds(op, form := _form(op)) or op[_WEIGHTS].shape is None:
+        return []
+    depth, columns = op[_WEIGHTS].shape or ()
+    product = matrix_sums(step.operands[_INPUT], step.operands[_WEIGHTS], depth)
+    plain, whole = (
+        each.computed(step, most_along([depth]))
+        for each in (product, product.plus(step.operand(_BIAS).intervals))
+    )
+    # A kernel may round the product before it adds the bias.
+    error = plain.intervals.magnitude * dtypes.FLOATS[op.rounding].epsilon
+    width, value_width = _widths(op, columns, heads)
+    projected = rounded_intervals(whole.intervals.widened(0, error), op.rounding)
+    query, key, value = packed_heads(projected, (width, width, value_width), (heads, heads, heads))
+    if op.get("do_rotary"):
+        query, key = (Rotation(1, 1).of(step, each) for each in (query, key))
+    if op.has_operand(_PLAIN.past):
+        key, value = (each.either(step.operands[_PLAIN.past].intervals.hull()) for each in (key, value))
+    bias = step.operand(_PLAIN.score_bias).peak
+    output = attended(step, Heads(query, key, value), heads, form.head_size, form.all_keys, bias)[0]
+    return [
+        output and replace(output, inner=max(output.inner, plain.peak, whole.inner)),
+        Envelope(key.hull().either(value.hull())),
+    ]
+
+
 def _quantized_bounds(op: OpContext) -> list[Bounds | None] | None:
     if not has_bounds(op, form := _quantized_form(op)):
         return None
@@ -188,6 +226,7 @@ define(
     domain=MICROSOFT,
     shape=lambda op: shapes_of(op, _form(op)),
     bounds=_bounds,
+    envelope=_envelope,
     flow=attention_flow(_form),
     acts_on={"scale": ActsOn(_INPUT, inf_too=True)},
     clean=without_mask(_PLAIN.score_bias),

@@ -9,6 +9,7 @@ import numpy as np
 from nanlint_server import limits
 from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.constants import known_fact
+from nanlint_server.facts.envelopes import ZEROS, Envelope
 from nanlint_server.facts.fact import ABSENT, Fact, fact
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, scattered
@@ -16,6 +17,9 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.bounds import count_range
 from nanlint_server.ops.common.checks import check_shape
+from nanlint_server.ops.common.elementwise_envelopes import added
+from nanlint_server.ops.common.moved_envelopes import by_rows
+from nanlint_server.ops.common.norm_envelopes import normalised
 from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
@@ -24,12 +28,14 @@ from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.microsoft.norms import check_epsilon, normed_bounds, sum_bounds
 from nanlint_server.ops.microsoft.parts import Part, part_on
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep, most_along
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.resolved import ResolvedOp
 from nanlint_server.ops.schemas import MICROSOFT
 
 _WORD_IDS, _SEGMENT_IDS, _WORDS, _POSITIONS, _SEGMENTS, _GAIN, _SHIFT, _MASK, _POSITION_IDS = range(9)
 _NORMED, _LENGTHS, _SUM = range(3)
+_TABLES = (_WORDS, _POSITIONS, _SEGMENTS)
 _TABLE_OF = {_WORD_IDS: _WORDS, _SEGMENT_IDS: _SEGMENTS, _POSITION_IDS: _POSITIONS}
 # The quantised op has no position ids. After the mask come a scale for each weight, then their zero points.
 _SCALE_OF = {weight: weight + 6 for weight in range(_WORDS, _MASK)}
@@ -110,12 +116,25 @@ def _lookups(op: OpContext, read: _Read) -> list[tuple[Fact, Fact]]:
 
 
 def _bounds(op: OpContext, read: _Read) -> list[Bounds | None]:
-    rows = sum_bounds(
-        op, [read(op, slot) for slot in (_WORDS, _POSITIONS, _SEGMENTS) if op.has_operand(slot)]
-    )
+    rows = sum_bounds(op, [read(op, slot) for slot in _TABLES if op.has_operand(slot)])
     normed = normed_bounds(op, rows, size_along(op, _WORDS, 1), read(op, _GAIN).bounds, read(op, _SHIFT))
     tokens = op[_WORD_IDS].shape
     return [normed, Bounds(0, count_range(tokens and tokens[1:])[1], False), rows]
+
+
+def _envelope(step: ProofStep) -> list[Envelope | None]:
+    op = step.op
+    words, positions, segments = (by_rows(step.operand(slot)).intervals.columns() for slot in _TABLES)
+    # Without segment ids, a kernel may add no segment.
+    rows = added(
+        step, [words, positions, segments if op.has_operand(_SEGMENT_IDS) else segments.either(ZEROS)]
+    )
+    gain, shift = (step.operands[slot].intervals for slot in (_GAIN, _SHIFT))
+    return [
+        normalised(step, rows, (-1,), most_along([size_along(op, _WORDS, 1)]), True, gain, shift),
+        None,
+        rows,
+    ]
 
 
 def _flow(op: OpContext, output: int, shape: Shape | None, read: _Read) -> Iterable[Taint | None]:
@@ -137,6 +156,7 @@ _EMBEDDING = define(
     domain=MICROSOFT,
     shape=lambda op: _shape(op, op.has_operand(_POSITION_IDS)),
     bounds=partial(_bounds, read=OpContext.__getitem__),
+    envelope=_envelope,
     flow=partial(_flow, read=OpContext.__getitem__),
     roles={
         **dict.fromkeys(_TABLE_OF, Role.INDEX),

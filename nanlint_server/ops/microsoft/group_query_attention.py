@@ -5,8 +5,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from nanlint_server.facts.bounds import Bounds, hull, point
+from nanlint_server.facts.envelopes import ZEROS, Envelope
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.ir import dims
+from nanlint_server.ops.common.attention_envelopes import (
+    Heads,
+    Rotation,
+    attended,
+    heads_in,
+    packed_heads,
+)
 from nanlint_server.ops.common.checks import known_elements, outside, positive
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
@@ -37,6 +45,7 @@ from nanlint_server.ops.microsoft.attention_form import (
     times,
 )
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.resolved import ResolvedOp
 from nanlint_server.ops.schemas import MICROSOFT
@@ -220,6 +229,26 @@ def _bounds(op: OpContext) -> list[Bounds | None] | None:
     return [mix_of_values(op, form, query, key, value), key, value]
 
 
+def _envelope(step: ProofStep) -> list[Envelope | None]:
+    op = step.op
+    if not has_bounds(op, form := _form(op)):
+        return []
+    heads, key_heads = op.get("num_heads"), op.get("kv_num_heads")
+    counts = (heads, key_heads, key_heads)
+    if op.has_operand(_KEY):
+        query, key, value = (heads_in(step, slot, count) for slot, count in enumerate(counts))
+    else:
+        widths = tuple(times(form.head_size, count) for count in counts)
+        query, key, value = packed_heads(step.operands[_QUERY].intervals, widths, counts)
+    if form.rotates:
+        cos, sin = (step.operands[slot].peak for slot in (_COS, _SIN))
+        rotation = Rotation(cos, sin, size_along(op, _COS, 1), op.get("rotary_interleaved") == 1)
+        query, key = (rotation.of(step, each) for each in (query, key))
+    # The unused rows of a cache are 0.
+    every = Heads(query, key.either(ZEROS), value.either(ZEROS)).with_past(step, _PAST_KEY, _PAST_VALUE)
+    return attended(step, every, heads, form.head_size, form.all_keys, step.operand(_SCORE_BIAS).peak)
+
+
 def _positions(op: ResolvedOp, operands: list[Any], slot: int) -> int:
     """A prompt counts on from its first position."""
     return int(len(operands[_COS]) - operands[_QUERY].shape[1] + 1) if op.has_operand(_COS) else 1
@@ -249,6 +278,7 @@ define(
     domain=MICROSOFT,
     shape=_shape,
     bounds=_bounds,
+    envelope=_envelope,
     flow=attention_flow(_form),
     acts_on={"scale": ActsOn(_QUERY)},
     clean=without_mask(_SCORE_BIAS),

@@ -3,7 +3,14 @@
 from typing import NamedTuple
 
 from nanlint_server.facts.bounds import Bounds, add, fitted, hull
+from nanlint_server.facts.envelopes import Envelope, rounded_intervals
 from nanlint_server.facts.shapes import differ
+from nanlint_server.ops.common.attention_envelopes import (
+    Heads,
+    attended,
+    heads_in,
+    packed_heads,
+)
 from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.checks import positive
 from nanlint_server.ops.common.shapes import size_along
@@ -31,6 +38,7 @@ from nanlint_server.ops.microsoft.attention_form import (
     times,
 )
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.schemas import MICROSOFT
 
@@ -152,6 +160,25 @@ def _bounds(op: OpContext) -> list[Bounds | None] | None:
     return [mix_of_values(op, form, query, key, value), key, value]
 
 
+def _envelope(step: ProofStep) -> list[Envelope | None]:
+    op, heads = step.op, step.op.get("num_heads")
+    if not has_bounds(op, form := _form(op)):
+        return []
+    sizes, is_packed = _operands(op, heads), not op.has_operand(_VALUE)
+    given = [
+        step.operands[slot].intervals.hull().at_rank(2) if is_packed else heads_in(step, slot, heads)
+        for slot in _holders(op)
+    ]
+    widths = (sizes.width, sizes.width, sizes.value_width)
+    biases = packed_heads(step.operand(_BIAS).intervals, widths, (heads, heads, heads))
+    # Some forms leave the bias out.
+    summed = (
+        x.either(rounded_intervals(x.plus(bias), op.rounding)) for x, bias in zip(given, biases, strict=True)
+    )
+    every = Heads(*summed).with_past(step, _PAST_KEY, _PAST_VALUE)
+    return attended(step, every, heads, form.head_size, form.all_keys, step.operand(_SCORE_BIAS).peak)
+
+
 def _cache(op: OpContext) -> KeyCache | None:
     if not op.has_operand(_PAST_KEY) or _shares_buffer(op):
         return None
@@ -166,6 +193,7 @@ define(
     domain=MICROSOFT,
     shape=lambda op: shapes_of(op, _form(op)),
     bounds=_bounds,
+    envelope=_envelope,
     flow=attention_flow(_form),
     acts_on={"scale": ActsOn(_QUERY, inf_too=True)},
     clean=without_mask(_SCORE_BIAS),

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from nanlint_server.facts.bounds import ANYTHING, Bounds, add, hull, magnitude, point, rounded_sum
 from nanlint_server.facts.cells import spread, summary
 from nanlint_server.facts.classes import NAN, NON_FINITE
+from nanlint_server.facts.envelopes import ZEROS, Envelope
 from nanlint_server.facts.fact import ABSENT, Fact, fact
 from nanlint_server.facts.shapes import PartialShape, better
 from nanlint_server.facts.taints import Taint, cells_of, from_cells, scattered
@@ -13,12 +14,15 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ops.common.bounds import most_of
 from nanlint_server.ops.common.checks import check_shape
+from nanlint_server.ops.common.elementwise_envelopes import added
+from nanlint_server.ops.common.norm_envelopes import normalised, statistics
 from nanlint_server.ops.common.norms import standardised_bounds, with_running_variance
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.microsoft.parts import Part
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep, most_along
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.schemas import MICROSOFT
 
@@ -75,6 +79,17 @@ def _bounds(op: OpContext, centred: bool) -> list[Bounds | None]:
     return [normed_bounds(op, rows, _width(op), gain, op[_SHIFT] if centred else ABSENT), None, None, rows]
 
 
+def _envelope(step: ProofStep, centred: bool) -> list[Envelope | None]:
+    op = step.op
+    slots = [slot for slot in (_DATA, _SKIP, _SHIFT + centred) if op[slot] is not ABSENT]
+    rows, width = (
+        added(step, [step.operands[slot].intervals.columns() for slot in slots]),
+        most_along([_width(op)]),
+    )
+    gain, shift = step.operands[_GAIN].intervals, step.operand(_SHIFT).intervals if centred else ZEROS
+    return [normalised(step, rows, (-1,), width, centred, gain, shift), *statistics(step, rows, width), rows]
+
+
 def _residual(op: OpContext) -> Fact:
     """onnxruntime takes a residual of any batch size, and repeats it or cuts it short."""
     skip, data = op[_SKIP], op[_DATA].shape
@@ -114,6 +129,7 @@ def _define(name: str, centred: bool, examples: list[str]) -> None:
         domain=MICROSOFT,
         shape=_shape,
         bounds=partial(_bounds, centred=centred),
+        envelope=partial(_envelope, centred=centred),
         flow=partial(_flow, centred=centred),
         roles={_GAIN: Role.GAIN},
         hazards=[Epsilon(centred), Growth(_DATA), Growth(_SKIP)],

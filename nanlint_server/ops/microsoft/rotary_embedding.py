@@ -5,16 +5,24 @@ from typing import Any
 
 from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.cells import certain
+from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.attention_envelopes import (
+    Rotation,
+    as_result,
+    heads_in,
+)
 from nanlint_server.ops.common.flows import Flow, may_spoil_row, per_taint
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.microsoft.attention_bounds import rotated
 from nanlint_server.ops.microsoft.attention_form import check_layouts, laid_out, split
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.resolved import ResolvedOp
 from nanlint_server.ops.schemas import MICROSOFT
@@ -95,6 +103,18 @@ def _bounds(op: OpContext) -> Bounds | None:
     return rotated(op, op[_INPUT].bounds, op[_COS].bounds, op[_SIN].bounds, max(scale, 1))
 
 
+def _envelope(step: ProofStep) -> Envelope | None:
+    op, scale = step.op, max(abs(step.op.get("scale", 1.0)), 1)
+    if not _is_modelled(op) or not math.isfinite(scale):
+        return None
+    pairs, width, heads = size_along(op, _COS, 1), size_along(op, _INPUT, -1), op.get("num_heads", 0)
+    if not heads and isinstance(pairs, int) and isinstance(width, int):
+        heads = width // max(2 * pairs, 1)
+    cos, sin = (step.operands[slot].peak * scale for slot in (_COS, _SIN))
+    rotation = Rotation(cos, sin, op.get(_TURNED, 0) // 2 or pairs, op.get("interleaved") == 1)
+    return Envelope(as_result(step, 0, rotation.of(step, heads_in(step, _INPUT, heads)), heads or None))
+
+
 def _flow(flow: Flow) -> Taint | None:
     if flow.operand == _POSITIONS or not _is_modelled(flow.op):
         return flow.undecided()
@@ -116,6 +136,7 @@ define(
     domain=MICROSOFT,
     shape=_shape,
     bounds=_bounds,
+    envelope=_envelope,
     flow=per_taint(_flow),
     roles={_POSITIONS: Role.INDEX | Role.POSITION},
     table_rows=_positions,

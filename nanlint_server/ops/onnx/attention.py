@@ -2,9 +2,12 @@
 
 from nanlint_server.facts.cells import aligned, all_along, certain, is_set
 from nanlint_server.facts.classes import NAN, NEG_INF, NON_FINITE, POS_INF
+from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.attention_envelopes import Heads, Rotation, as_result, attended, heads_in
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.onnx.attention_shapes import (
@@ -13,11 +16,14 @@ from nanlint_server.ops.onnx.attention_shapes import (
     MASK,
     PAST_KEY,
     PAST_VALUE,
+    QUERY,
     VALUE,
     attention_cache,
     attention_shape,
+    by_head,
     rotation_shape,
 )
+from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 
 
@@ -56,9 +62,22 @@ def _results_flow(flow: Flow) -> Taint | None:
     return flow.undecided() if flow.output else _attention_flow(flow)
 
 
+def _attention_envelope(step: ProofStep) -> list[Envelope | None]:
+    op = step.op
+    if op.get("softmax_precision", op.rounding) not in (op.rounding, dtypes.FLOAT, dtypes.DOUBLE):
+        return []
+    _, heads, _, head_size = by_head(op, QUERY, "q_num_heads")
+    counts = {QUERY: "q_num_heads", KEY: "kv_num_heads", VALUE: "kv_num_heads"}
+    given = Heads(*(heads_in(step, slot, op.get(name, 0)) for slot, name in counts.items()))
+    every = given.with_past(step, PAST_KEY, PAST_VALUE)
+    keys = None if op.given(PAST_KEY) else size_along(op, KEY, -2)
+    return attended(step, every, heads, head_size, keys, step.operand(MASK).peak)
+
+
 define(
     "Attention",
     shape=attention_shape,
+    envelope=_attention_envelope,
     roles={MASK: Role.KEY_MASK},
     cache=attention_cache,
     flow=per_taint(_results_flow, every_result=True),
@@ -82,9 +101,17 @@ def _rotation_flow(flow: Flow) -> Taint | None:
     return flow.undecided() if flow.operand else absorbed(flow)
 
 
+def _rotation_envelope(step: ProofStep) -> Envelope:
+    op, heads = step.op, step.op.get("num_heads", 0)
+    cos, sin = (step.operands[slot].peak for slot in (1, 2))
+    rotation = Rotation(cos, sin, size_along(op, 1, -1), bool(op.get("interleaved")))
+    return Envelope(as_result(step, 0, rotation.of(step, heads_in(step, 0, heads)), heads or None))
+
+
 define(
     "RotaryEmbedding",
     shape=rotation_shape,
+    envelope=_rotation_envelope,
     roles={3: Role.POSITION},
     flow=per_taint(_rotation_flow),
     examples=[

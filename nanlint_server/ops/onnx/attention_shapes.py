@@ -13,7 +13,7 @@ QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS = range(7)
 _Heads = tuple[Dim | None, Dim | None, Dim | None, Dim | None]
 
 
-def _by_head(op: OpContext, slot: int, attribute: str) -> _Heads:
+def by_head(op: OpContext, slot: int, attribute: str) -> _Heads:
     shape = op.ranked(slot, 3, 4)
     if shape is None:
         return None, None, None, None
@@ -72,8 +72,8 @@ def attention_shape(op: OpContext) -> list[PartialShape]:
     shape = op.ranked(QUERY, 3, 4)
     for slot in (KEY, VALUE) if shape else ():
         op.ranked(slot, len(shape or ()), len(shape or ()))
-    query = _by_head(op, QUERY, "q_num_heads")
-    key, value = _by_head(op, KEY, "kv_num_heads"), _by_head(op, VALUE, "kv_num_heads")
+    query = by_head(op, QUERY, "q_num_heads")
+    key, value = by_head(op, KEY, "kv_num_heads"), by_head(op, VALUE, "kv_num_heads")
     _check_heads(op, query, key, value)
     (batch, heads, length, _), total, size = query, _total_length(op, key, value), value[3]
     scores = (batch, heads, length, total)
@@ -91,7 +91,7 @@ def attention_shape(op: OpContext) -> list[PartialShape]:
 def attention_cache(op: OpContext) -> KeyCache | None:
     if not op.given(PAST_KEY):
         return None
-    key, value = _by_head(op, KEY, "kv_num_heads"), _by_head(op, VALUE, "kv_num_heads")
+    key, value = by_head(op, KEY, "kv_num_heads"), by_head(op, VALUE, "kv_num_heads")
     past = size_along(op, PAST_KEY, 2)
     wanted = {PAST_KEY: (*key[:2], past, key[3]), PAST_VALUE: (*value[:2], past, value[3])}
     equal = [(size_along(op, slot, axis), sizes[axis]) for slot, sizes in wanted.items() for axis in range(4)]
@@ -99,7 +99,7 @@ def attention_cache(op: OpContext) -> KeyCache | None:
 
 
 def rotation_shape(op: OpContext) -> PartialShape:
-    batch, _, length, size = _by_head(op, 0, "num_heads")
+    batch, _, length, size = by_head(op, 0, "num_heads")
     turned = op.get("rotary_embedding_dim") or size
     if isinstance(turned, int) and (turned < 0 or (isinstance(size, int) and turned > size)):
         message = f"`rotary_embedding_dim` must be from 0 to the head size of {op.shaped(0)}"

@@ -14,6 +14,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import combined_count, zero_if_absent
 from nanlint_server.ops.common.flows import Flow, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward, elementwise_gradient
+from nanlint_server.ops.common.norm_envelopes import VECTOR_WIDTH, norm_envelope
 from nanlint_server.ops.common.norms import (
     gain_or_bias,
     mean_along,
@@ -26,7 +27,6 @@ from nanlint_server.ops.common.norms import (
     with_running_variance,
     write_standardised,
 )
-from nanlint_server.ops.common.row_envelopes import VECTOR_WIDTH, norm_envelope
 from nanlint_server.ops.common.shapes import collapsed, set_dtype
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.expansion import Expansion

@@ -23,6 +23,7 @@ from nanlint_server.ops.common.elementwise_envelopes import (
     difference_envelope,
     product_envelope,
     sum_envelope,
+    terms_envelope,
 )
 from nanlint_server.ops.common.gradients import unchanged
 from nanlint_server.ops.common.sizes import elementwise_sizes
@@ -101,6 +102,7 @@ _SUM = define(
     since=7,
     kernel=_sum,
     bounds=_sum_bounds,
+    envelope=terms_envelope(averages=False),
     roles={EVERY: Role.ADDED},
     hazards=[Overflow()],
     zeros=zero_if_all_are,
@@ -113,6 +115,7 @@ _MEAN = define(
     since=7,
     kernel=lambda call, *operands: _sum(call, *operands) / len(operands),
     bounds=lambda op: divide(_sum_bounds(op), point(len(op.operands))),
+    envelope=terms_envelope(averages=True),
     hazards=[Overflow()],
     examples=["Mean(x, x, x)"],
 )

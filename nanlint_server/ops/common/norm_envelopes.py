@@ -1,0 +1,78 @@
+"""Envelopes of the fused norms. Their rows have length √width at most before the gain and the bias."""
+
+import math
+from collections.abc import Callable
+
+from nanlint_server.facts.cells import Axes
+from nanlint_server.facts.envelopes import ZEROS, Ball, Envelope, Intervals, of_ball
+from nanlint_server.facts.shapes import stretches_to
+from nanlint_server.ir import dtypes
+from nanlint_server.ops.common.bounds import slack
+from nanlint_server.ops.common.elementwise_envelopes import multiplied, shifted
+from nanlint_server.ops.common.row_envelopes import shares_total
+from nanlint_server.ops.proof_step import ProofStep, most_along
+
+# onnxruntime keeps a running variance in rows that are narrower than this.
+VECTOR_WIDTH = 8
+
+
+def _has_guard(step: ProofStep) -> bool:
+    op = step.op
+    return bool(1e-30 < op.get("epsilon") < math.inf and op.get("stash_type", dtypes.FLOAT) == dtypes.FLOAT)
+
+
+def normalised(
+    step: ProofStep, rows: Envelope, axes: Axes, width: float, centred: bool, gain: Intervals, bias: Intervals
+) -> Envelope | None:
+    op = step.op
+    if not _has_guard(step):
+        return None
+    radius = math.sqrt(width * shares_total(step, width))
+    if centred and width < VECTOR_WIDTH:
+        # As in `norms.with_running_variance`.
+        last_bit = min(rows.peak, dtypes.FLOATS[op.rounding].largest) * dtypes.FLOATS[dtypes.FLOAT].epsilon
+        radius *= 2 * max(last_bit / math.sqrt(op.get("epsilon") * max(width, 1)), 1)
+    if step.sums != dtypes.FLOAT:
+        # Small squares vanish in a half sum, and only the epsilon makes up for them.
+        lost = dtypes.FLOATS[step.sums].smallest
+        radius *= (
+            math.sqrt(1 + lost / (op.get("epsilon") - lost / 2)) if op.get("epsilon") > lost else math.inf
+        )
+    # Some backends round the unit row to the type of the operand or of the result before they apply the gain.
+    types = {op.rounding, op.environment.effective(op[0].dtype)} & dtypes.ARITHMETIC_FLOATS
+    unit = of_ball(Ball(axes, radius * (1 + 2 * max(dtypes.FLOATS[each].epsilon for each in types))))
+    gained = multiplied(unit, gain)
+    squares = step.held(4 * width * rows.peak * rows.peak)
+    found = shifted(gained, bias.widened(slack(op)))
+    return Envelope(found.intervals, found.ball, inner=max(squares, gained.peak, rows.inner))
+
+
+def statistics(step: ProofStep, rows: Envelope, width: float) -> tuple[Envelope, Envelope | None]:
+    """The mean of each row, which is 0 if it is not centred, and the inverse of its spread."""
+    size = rows.peak * (1 + step.sum_error(width))
+    mean = Envelope(ZEROS.widened(0, size if step.held(size * width) < math.inf else math.inf))
+    if not _has_guard(step):
+        return mean, None
+    return mean, Envelope(Intervals.of(0, step.op.get("epsilon") ** -0.5).widened(slack(step.op)))
+
+
+def norm_envelope(centred: bool) -> Callable[[ProofStep], list[Envelope | None]]:
+    """For a norm over the last axes, whose operands are the rows, a gain and perhaps a bias."""
+
+    def rule(step: ProofStep) -> list[Envelope | None]:
+        axes, shape = step.row_axes(), step.op[0].shape
+        if not axes or shape is None:
+            return []
+        rows, width = Envelope(step.operands[0].intervals), most_along([shape[axis] for axis in axes])
+        gain, bias = (_on_last_axes(step, slot, len(axes)) for slot in (1, 2))
+        mean, inverse = statistics(step, rows, width)
+        return [normalised(step, rows, axes, width, centred, gain, bias), *[mean] * centred, inverse]
+
+    return rule
+
+
+def _on_last_axes(step: ProofStep, slot: int, count: int) -> Intervals:
+    """onnxruntime also takes a flat gain for several normalised axes."""
+    given = step.operand(slot).intervals
+    is_flat = count > 1 and len(given.shape) == 1
+    return given if stretches_to(given.shape, step.op[0].shape or ()) and not is_flat else given.hull()
