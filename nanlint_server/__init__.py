@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from nanlint_server.api import check, parity, probe
+    from nanlint_server.api import check, halve, parity, probe
     from nanlint_server.jobs.parity.compare import assert_parity, compare
 
 __version__ = "0.1.0"
-__all__ = ["assert_parity", "check", "compare", "parity", "probe"]
+__all__ = ["assert_parity", "check", "compare", "halve", "parity", "probe"]
 
 
 def __getattr__(name: str) -> object:

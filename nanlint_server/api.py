@@ -9,9 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.jobs.options import CHECK_OPTIONS, PARITY_OPTIONS, PROBE_OPTIONS, JobOptions, read_options
+from nanlint_server.jobs.options import (
+    CHECK_OPTIONS,
+    HALVE_OPTIONS,
+    PARITY_OPTIONS,
+    PROBE_OPTIONS,
+    JobOptions,
+    read_options,
+)
 
-# Each function imports the rest as it needs it: `parity` and `probe` need it only in their worker.
+# Each function imports the rest as it needs it: the jobs that run graphs need it only in their worker.
 if TYPE_CHECKING:
     from nanlint_server.formats.files import SourceFile
 
@@ -89,6 +96,16 @@ def probe(path: FilePath, **options: Any) -> dict[str, Any]:
     return _run(_probe, Path(_path(path)), options=read_options(options, PROBE_OPTIONS))
 
 
+def halve(source: FilePath, output: FilePath | None = None, **options: Any) -> dict[str, Any]:
+    """Writes a half-precision model that is proven not to overflow. Returns `{"passed": ..., "kept": [...]}`.
+
+    Without `output` it only plans. The options are the command's flags: `precision`, `inputs` (as for
+    `parity`), `keep`, `half_io`, `accumulate`, `ranges`, `dims` and `seed`.
+    """
+    target = None if output is None else Path(_path(output))
+    return _run(_halve, Path(_path(source)), target, options=read_options(options, HALVE_OPTIONS))
+
+
 def _run(job: Callable[..., dict[str, Any]], *paths: Path | None, options: JobOptions) -> dict[str, Any]:
     """In a worker, so that the caller outlives a crash in onnxruntime."""
     from nanlint_server.engines.spare_worker import in_worker
@@ -112,6 +129,14 @@ def _probe(path: Path, options: JobOptions) -> dict[str, Any]:
     from nanlint_server.reports.probe_json import probe_json
 
     return probe_json(probe_file(path, options))
+
+
+def _halve(source: Path, target: Path | None, options: JobOptions) -> dict[str, Any]:
+    from nanlint_server.formats.files import read_source
+    from nanlint_server.jobs.halve.job import halve_source
+    from nanlint_server.reports.halve_json import halve_json
+
+    return halve_json(halve_source(read_source(source), target, options))
 
 
 def _plain(given: Any) -> Any:

@@ -20,12 +20,13 @@ COMMANDS = {
     "check": "lint graphs: NaN, Inf, broadcasts and structure",
     "parity": "run two graphs, or one in two ways, and blame the op that spoils the output",
     "probe": "search for an input that makes an output NaN or Inf",
+    "halve": "write a half-precision model that is proven not to overflow",
     "convert": "convert between .onnx and ONNX text",
     "explain": "describe a rule, or list them all",
 }
 
 # These may call onnxruntime, whose crash would otherwise be nanlint's.
-_RUN_GRAPHS = ("parity", "probe")
+_RUN_GRAPHS = ("parity", "probe", "halve")
 
 _STATUSES = "exit status: 0 clean, 1 findings or failed parity, 2 the job could not be done"
 

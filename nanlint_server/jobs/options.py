@@ -20,6 +20,8 @@ PARITY_OPTIONS = (
 )  # fmt: skip
 CHECK_OPTIONS = ("ranges", "precision", "keep")
 PROBE_OPTIONS = ("precision", "keep", "budget", "witness", *_INPUT_OPTIONS)
+HALVE_OPTIONS = ("precision", "keep", "half_io", "accumulate", *_INPUT_OPTIONS)
+ACCUMULATORS = ("f16", "f32")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class JobOptions(InputOptions):
     budget: float | None = None  # seconds
     witness: Path | None = None
     keep: tuple[str, ...] = ()
+    half_io: bool = False
+    accumulate: str | None = None
 
 
 def read_options(given: Mapping[str, Any], allowed: Collection[str]) -> JobOptions:
@@ -68,6 +72,16 @@ def _word(what: str, value: object) -> str:
 
 def _precision(what: str, value: object) -> str:
     return precision_name(_word(what, value))
+
+
+def _accumulator(what: str, value: object) -> str:
+    return one_of(_word(what, value), ACCUMULATORS, "type of sums")
+
+
+def _switch(what: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise _wrong(what, "true or false", value)
+    return value
 
 
 def _patterns(what: str, value: object) -> tuple[str, ...]:
@@ -146,4 +160,6 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "keep": _patterns,
     "budget": _number("a number of seconds above 0", lambda seconds: 0 < seconds < math.inf),
     "witness": _path,
+    "half_io": _switch,
+    "accumulate": _accumulator,
 }

@@ -37,7 +37,7 @@ class Expansion:
         return self.op("Sub", a, b)
 
     def multiply(self, a: str, b: str) -> str:
-        return self.op("Mul", a, b)
+        return self.writer.multiply(a, b)
 
     def divide(self, a: str, b: str) -> str:
         return self.op("Div", a, b)

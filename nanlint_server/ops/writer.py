@@ -36,6 +36,9 @@ class NodeWriter:
     def cast(self, x: str, dtype: int, into: str = "") -> str:
         return self.op("Cast", x, into=into, to=dtype)
 
+    def multiply(self, a: str, b: str, into: str = "") -> str:
+        return self.op("Mul", a, b, into=into)
+
     def shape_of(self, x: str) -> str:
         return self.op("Shape", x)
 
@@ -55,6 +58,10 @@ class NodeWriter:
 
 def constant_node(name: str, tensor: Tensor) -> Node:
     return Node("Constant", (), (name,), Attributes.of(value=tensor))
+
+
+def cast_node(source: str, name: str, dtype: int) -> Node:
+    return Node("Cast", (source,), (name,), Attributes.of(to=dtype))
 
 
 def copy_node(source: str, name: str) -> Node:

@@ -34,6 +34,8 @@ RENDERERS = (
     Renderer(("parity",), ("json",), "parity_json"),
     Renderer(("probe",), ("text",), "probe_text"),
     Renderer(("probe",), ("json",), "probe_json"),
+    Renderer(("halve",), ("text",), "halve_text"),
+    Renderer(("halve",), ("json",), "halve_json"),
 )
 
 

@@ -7,6 +7,7 @@ where they meet the others.
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,12 +17,11 @@ from nanlint_server.analysis.kept_statements import kept_statements
 from nanlint_server.analysis.result import Scope
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.errors import NanlintError
-from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor, Type
-from nanlint_server.ops.resolved import entry_of, resolve
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.writer import NodeWriter
 from nanlint_server.transforms.editing import (
     Loader,
@@ -30,21 +30,24 @@ from nanlint_server.transforms.editing import (
     with_nodes,
     with_subgraphs,
 )
+from nanlint_server.transforms.half_forms import (
+    FIRST_OPSETS,
+    half_form,
+    is_float32,
+    is_mapped,
+    maps_sequences,
+)
 from nanlint_server.transforms.inline import inline_all, renamed
 from nanlint_server.transforms.keep_marks import marked_names
 from nanlint_server.transforms.opsets import raised
 from nanlint_server.transforms.schema import refused_slots
 from nanlint_server.words import counted
 
-_OPSETS = {dtypes.FLOAT16: 9, dtypes.BFLOAT16: 13}
-# With one of these attributes, a result's type does not follow the operands'.
-_TYPE_ATTRIBUTES = frozenset({"dtype", "output_dtype", "output_datatype", "output_type"})
-
 
 def halve(model: Model, dtype: int, weights: Loader = None) -> Transformed:
     """`keep_marks.marked` tells it what the user asks to keep."""
     flat = inline_all(model)
-    newer = raised(flat, _OPSETS[dtype])
+    newer = raised(flat, FIRST_OPSETS[dtype])
     keep = Keep() if newer.model is flat else Keep(results=marked_names(flat))
     halver = _Halver(newer.model, dtype, weights, keep)
     result = replace(newer.model, graph=halver.graph(halver.root, None))
@@ -65,25 +68,6 @@ def halve(model: Model, dtype: int, weights: Loader = None) -> Transformed:
             f"starting with `{halver.overflowed[0]}`"
         )
     return Transformed(model, result, halver.changed, notes=tuple(notes))
-
-
-def _is_float(fact: Fact) -> bool:
-    return fact.dtype == dtypes.FLOAT and not fact.container
-
-
-def _maps_sequences(node: Node, operands: list[Fact]) -> bool:
-    """Whether a body gets the items of a sequence, which stay float32, as plain tensors."""
-    control = entry_of(node).control
-    return bool(control and control.first_passed == 0 and operands[0].container)
-
-
-def _is_mapped(scope: Scope) -> bool:
-    """Inside a map over a sequence, onnxruntime fails to expand an op that it lacks in half."""
-    while scope.parent:
-        holder, scope = scope.parent.graph.nodes[scope.holder], scope.parent
-        if _maps_sequences(holder, [scope.fact(name) for name in holder.inputs]):
-            return True
-    return False
 
 
 @dataclass
@@ -137,7 +121,7 @@ class _Halver:
 
     def in_width(self, name: str, wide: bool, widths: _Widths, writer: NodeWriter) -> str:
         """The name of a value in float32, or in the narrow type. One cast serves all its readers."""
-        if (name in widths.wide) == wide or not _is_float(widths.scope.fact(name)):
+        if (name in widths.wide) == wide or not is_float32(widths.scope.fact(name)):
             return name
         if name not in widths.twins:
             dtype = dtypes.FLOAT if wide else self.dtype
@@ -155,7 +139,7 @@ class _Halver:
         """A subgraph whose inputs and outputs stay float32."""
         graph = scope.graph
         inputs, outputs = (
-            [value for value in block if _is_float(scope.fact(value.name))]
+            [value for value in block if is_float32(scope.fact(value.name))]
             for block in (graph.inputs, graph.outputs)
         )
         head, tail = (NodeWriter(self.names, self.opsets, graph.name) for _ in range(2))
@@ -195,20 +179,23 @@ class _Halver:
         operands, results = ([widths.scope.fact(n) for n in names] for names in (node.inputs, node.outputs))
         node = node if read == node.inputs else node.replace(inputs=read)
         floats = [
-            [slot for slot, fact in enumerate(facts) if _is_float(fact)] for facts in (operands, results)
+            [slot for slot, fact in enumerate(facts) if is_float32(fact)] for facts in (operands, results)
         ]
         self.changed += any(floats)
         self.untyped += (n for n, fact in zip(node.outputs, results, strict=True) if n and not fact.dtype)
         refused = refused_slots(node, self.opsets, self.dtype, floats[0], floats[1])
         # An op that has no schema is left to take the narrow type.
         if refused is None or (
-            entry_of(node).control and not any(refused) and not _maps_sequences(node, operands)
+            entry_of(node).control and not any(refused) and not maps_sequences(node, operands)
         ):
             return [with_subgraphs(node, lambda inner: self.graph(held[inner], widths, gives_half=True))]
         if not any(floats) and not node.attributes.graphs:
             return [node]
-        is_refused = any(refused) or (floats[0] and _is_mapped(widths.scope))
-        if not is_refused and (narrow := self.narrowed(node, operands, results)):
+        is_refused = any(refused) or (floats[0] and is_mapped(widths.scope))
+        narrowed = partial(self.tensor, name=node.value)
+        if not is_refused and (
+            narrow := half_form(node, self.opsets, self.dtype, operands, results, narrowed)
+        ):
             return [narrow]
         writer = NodeWriter(self.names, self.opsets, node.value)
         inputs, outputs = list(node.inputs), list(node.outputs)
@@ -226,24 +213,3 @@ class _Halver:
         for slot in floats[1]:
             writer.cast(outputs[slot], self.dtype, into=node.outputs[slot])
         return writer.nodes
-
-    def narrowed(self, node: Node, operands: list[Fact], results: list[Fact]) -> Node | None:
-        """The node working in the narrow type, or None if it would not give its results in that type."""
-        op, values = resolve(node, self.opsets), node.attributes.values
-        if op.entry.literal and "sparse_value" not in values:
-            listed = values.get("value_float", values.get("value_floats", [0]))
-            tensor = values.get("value") or Tensor.of(np.array(listed, np.float32))
-            return node.replace(attributes=Attributes.of(value=self.tensor(tensor, node.value)))
-        if op.entry.casts and values.get("to") == dtypes.FLOAT:
-            items = (a._replace(value=self.dtype) if a.name == "to" else a for a in node.attributes.items)
-            return node.replace(attributes=Attributes(items))
-        is_fixed = (
-            op.entry.fixed_types
-            or (op.entry.lacks_half and op.entry.lacks_half(op, self.dtype))
-            or node.attributes.graphs
-            or any(isinstance(value, Tensor) and value.dtype == dtypes.FLOAT for value in values.values())
-            or not _TYPE_ATTRIBUTES.isdisjoint(values)
-            or (op.get("stash_type") and any(node.outputs[1:]))
-            or any(fact.container for fact in (*operands, *results) if fact.container != ("absent",))
-        )
-        return node if any(map(_is_float, operands)) and not is_fixed else None

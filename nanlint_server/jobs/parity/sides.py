@@ -56,9 +56,12 @@ class Side:
         return replace(self, model=model)
 
 
-def read_checked(source: SourceFile) -> tuple[Report, list[str]]:
-    """The file's report, and a message for each of its `nanlint:` comments that has no effect."""
-    structural = frozenset(name for name, rule in RULES.items() if rule.structural)
+def read_checked(source: SourceFile, tolerated: str = "") -> tuple[Report, list[str]]:
+    """The file's report, and a message for each of its `nanlint:` comments that has no effect.
+
+    Errors of the rule `tolerated` do not stop the job.
+    """
+    structural = frozenset(name for name, rule in RULES.items() if rule.structural) - {tolerated}
     report = lint_source(replace(source, path=None), Settings(select=structural))
     parsed = report.parsed
 

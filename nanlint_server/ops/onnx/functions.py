@@ -36,7 +36,16 @@ def _function(name: str, compute: Callable[[Array], Any], **parts: Any) -> None:
 
 def _rounding(name: str, compute: Callable[[Array], Any], rounded: Callable[[float], int]) -> None:
     bounds = Monotone(_whole(rounded), exact=True)
-    _function(name, compute, bounds=bounds, exact=True, float_sizes=True, gradient=None, trend=unchanged)
+    _function(
+        name,
+        compute,
+        bounds=bounds,
+        exact=True,
+        needs_digits=True,
+        float_sizes=True,
+        gradient=None,
+        trend=unchanged,
+    )
 
 
 def _within_one(op: OpContext) -> Bounds:
@@ -132,9 +141,9 @@ _function(
     hazards=[LimitedDomain(0, low=-1, open=True, guard=(-0.999, inf))],
 )
 
-_function("Sin", np.sin, bounds=_within_one)
-_function("Cos", np.cos, bounds=_within_one)
-_function("Tan", np.tan, bounds=_tan_bounds, hazards=[Overflow()])
+_function("Sin", np.sin, bounds=_within_one, needs_digits=True)
+_function("Cos", np.cos, bounds=_within_one, needs_digits=True)
+_function("Tan", np.tan, bounds=_tan_bounds, needs_digits=True, hazards=[Overflow()])
 _function("Asin", np.arcsin, bounds=Monotone(math.asin, (-1, 1)), hazards=[LimitedDomain(0, -1, 1)])
 _function("Acos", np.arccos, bounds=Monotone(math.acos, (-1, 1), (0, inf)), hazards=[LimitedDomain(0, -1, 1)])
 _function("Atan", np.arctan, bounds=Monotone(math.atan, image=(-_HALF_PI, _HALF_PI)))

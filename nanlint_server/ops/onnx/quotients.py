@@ -145,6 +145,7 @@ define(
     shape=_shape,
     kernel=_mod,
     bounds=_mod_bounds,
+    needs_digits=True,
     hazards=[Pole(1)],
     sizes=_mod_sizes,
     examples=["Mod<fmod = 1>(x, [4])", "Mod(int64[2,3], {2, -3, 1})"],

@@ -1,0 +1,1 @@
+"""`halve`: a half-precision model that is proven not to overflow."""

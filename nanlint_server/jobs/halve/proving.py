@@ -1,0 +1,119 @@
+"""Plans with the bounds of the float32 model, then proves the half model itself, and mends what fails."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from nanlint_server.analysis.proof import ProofMemo, prove
+from nanlint_server.analysis.result import Analysis, Assumptions
+from nanlint_server.analysis.walk import analyze
+from nanlint_server.errors import NanlintError
+from nanlint_server.facts.envelopes import Envelope
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Model
+from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
+from nanlint_server.jobs.halve.plan import Plan, Planner
+from nanlint_server.jobs.halve.ranges import Ranges
+from nanlint_server.jobs.halve.reasons import Reason
+from nanlint_server.jobs.halve.rewriting import HalfWeights, Rewritten, rewritten
+from nanlint_server.ops.events import Refusal
+from nanlint_server.ops.hazards import LimitedDomain, Pole, hazards_of
+
+# After this many rounds a value that still does not fit is no longer scaled, but kept in float32.
+_PATIENCE = 4
+
+
+class Prover:
+    """Proves several models under the same assumptions. They share the work that they have in common."""
+
+    def __init__(self, ranges: Mapping[str, tuple[float, float]], sums: int) -> None:
+        self.assumptions, self.sums, self.memo = Assumptions(ranges), sums, ProofMemo()
+
+    def analyze(self, model: Model) -> Analysis:
+        return analyze(model, self.assumptions)
+
+    def envelopes(self, analysis: Analysis) -> Callable[[str], Envelope]:
+        """By name, in a model whose names are unique."""
+        proof = prove(analysis, self.memo)
+        scopes = {name: scope for scope in reversed(analysis.scopes) for name in scope.facts}
+        return lambda name: proof.envelope(scopes[name], name)
+
+
+class Candidate(NamedTuple):
+    plan: Plan
+    done: Rewritten
+
+
+class Candidates:
+    """Gives the half model for each choice of ops to widen."""
+
+    def __init__(self, planner: Planner, ranges: Ranges, prover: Prover) -> None:
+        self.planner, self.ranges, self.prover = planner, ranges, prover
+        self.flow: Dataflow = planner.flow
+        self.weights = HalfWeights()
+        self.mended: dict[FloatOp, Reason] = {}
+
+    def planned(self, widened: Mapping[FloatOp, Reason] = {}) -> Candidate:
+        plan = self.planner.plan(self.ranges, {**widened, **self.mended})
+        return Candidate(plan, rewritten(self.flow, plan, self.planner.ends, self.weights))
+
+    def proven(self, widened: Mapping[FloatOp, Reason], on_round: Callable[[], None]) -> Candidate:
+        """Every half tensor of it is proven to fit, or else is among those that `unproven` gives."""
+        rounds = 0
+        while True:
+            on_round()
+            candidate, rounds = self.planned(widened), rounds + 1
+            if not self.mend(candidate, is_patient=rounds <= _PATIENCE):
+                return candidate
+
+    def mend(self, candidate: Candidate, is_patient: bool) -> bool:
+        """Whether anything had to change."""
+        origins, analysis = candidate.done.origins, self.prover.analyze(candidate.done.model)
+        _check_well_formed(analysis)
+        proof = prove(analysis, ProofMemo(), self.prover.sums)
+        before = len(self.mended), dict(self.ranges.raised)
+        for each in proof.unproven():
+            name, form = origins.get(each.name, ("", None))
+            if not form or name in self.ranges.measured or not self.ranges.is_proven(name, form.power):
+                continue
+            maker = self.flow.makers.get(name)
+            self.ranges.raised[name] = math.ldexp(each.bound, form.power)
+            if not is_patient and maker:
+                self.mended[maker] = Reason.RANGE
+        scopes = {name: scope for scope in reversed(analysis.scopes) for name in scope.facts}
+        for new, (name, _) in origins.items():
+            maker = self.flow.makers.get(name)
+            is_lost = proof.envelope(scopes[new], new).peak == math.inf > self.ranges.bound(name)
+            if (
+                is_lost
+                and maker
+                and any(isinstance(h, Pole | LimitedDomain) for h in hazards_of(maker.context))
+            ):
+                self.mended |= dict.fromkeys(self.nearest_half(maker, candidate.plan), Reason.POLE)
+        return before != (len(self.mended), self.ranges.raised)
+
+    def nearest_half(self, op: FloatOp, plan: Plan) -> Iterator[FloatOp]:
+        """The op itself if it is half, or else the half ops whose results reach it."""
+        pending, seen = [op], {op}
+        for each in pending:
+            if each not in plan.kept:
+                yield each
+                continue
+            pending += (new := set(self.flow.sources(each)) - seen)
+            seen |= new
+
+    def unproven(self, candidate: Candidate) -> list[str]:
+        """The values that some half tensor holds without a proof."""
+        held = (origin for origin in candidate.done.origins.values() if origin[1].dtype != dtypes.FLOAT)
+        unsure = {name for name, form in held if not self.ranges.is_proven(name, form.power)}
+        return [name for name in self.flow.scopes if name in unsure and not self.planner.is_given_half(name)]
+
+
+def _check_well_formed(analysis: Analysis) -> None:
+    for scope in analysis.scopes:
+        for site, _, event in scope.events:
+            if isinstance(event, Refusal):
+                raise NanlintError(
+                    f"the half form of `{site.item.value}` is not valid ({event.rule}), which is a fault in "
+                    "nanlint; `--keep` with its name leaves it in float32"
+                )

@@ -1,0 +1,63 @@
+"""How large the plan takes each value to be: its proven bound, or else its measured peak with a margin."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from nanlint_server.facts.envelopes import Envelope
+from nanlint_server.ir import dtypes
+from nanlint_server.jobs.halve.dataflow import Dataflow
+
+# One flan-t5 tensor peaks 51 times as high on a paragraph as on a sentence.
+MARGIN = 64
+# Scaled further, a typical result would be below the smallest normal float16.
+MOST_POWER = 12
+# The bounds are those of the float32 model, and rounding to half moves them a little.
+_HEADROOM = 1.04
+
+
+class Ranges:
+    def __init__(self, envelope: Callable[[str], Envelope], dtype: int) -> None:
+        self.envelope, self.dtype = envelope, dtype
+        self.measured: dict[str, float] = {}  # the peaks of the values whose bounds are of no use
+        self.raised: dict[str, float] = {}  # bounds that the proof of the half model found to be higher
+        self._bounds: dict[str, tuple[float, float]] = {}
+
+    def bound(self, name: str) -> float:
+        return max(self._proven(name)[0], self.raised.get(name, 0))
+
+    def _proven(self, name: str) -> tuple[float, float]:
+        if name not in self._bounds:
+            self._bounds[name] = self.envelope(name).peak, self.envelope(name).inner
+        return self._bounds[name]
+
+    def power(self, name: str) -> float:
+        """The least power of two to divide a value by so that it fits. Inf if there is none."""
+        return self._power_for(MARGIN * self.measured[name] if name in self.measured else self.bound(name))
+
+    def power_of_op(self, name: str) -> float:
+        """The same, with what the op that gives it holds on the way."""
+        return max(self.power(name), 0 if name in self.measured else self._power_for(self._proven(name)[1]))
+
+    def _power_for(self, bound: float) -> float:
+        excess = bound * _HEADROOM / dtypes.FLOATS[self.dtype].largest
+        return 0 if excess <= 1 else math.ceil(math.log2(excess)) if excess < math.inf else math.inf
+
+    def is_proven(self, name: str, power: int) -> bool:
+        bound = math.ldexp(max(self.bound(name), self._proven(name)[1]), -power)
+        return not self._power_for(bound)
+
+    def with_measured(self, flow: Dataflow, peaks: Mapping[str, float]) -> "Ranges":
+        """Trusts the samples where no scale could make a bound fit, and in the products that lead there."""
+        found = Ranges(self.envelope, self.dtype)
+        lost = {name for name in flow.scopes if not self.is_proven(name, MOST_POWER)}
+        pending = [name for op in flow.ops if flow.is_heavy(op) for name in op.results if name in lost]
+        seen = set(pending)
+        for name in pending:
+            operands = flow.makers[name].operands.values() if name in flow.makers else ()
+            pending += (
+                new := [each for each in operands if each not in seen and not self.is_proven(each, 0)]
+            )
+            seen.update(new)
+        useless = (name for name in lost | seen if name in peaks and name not in flow.constants)
+        found.measured = {name: peaks[name] for name in useless}
+        return found

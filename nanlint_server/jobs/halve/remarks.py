@@ -1,0 +1,62 @@
+"""What a halve report says beside its figures: what was assumed, and what the user can do next."""
+
+from collections.abc import Iterator, Mapping
+
+from nanlint_server import limits
+from nanlint_server.analysis.result import Analysis
+from nanlint_server.facts.bounds import has_inf
+from nanlint_server.formats.saving import Notes
+from nanlint_server.ir import dtypes
+from nanlint_server.jobs.halve.dataflow import Dataflow
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.resolved import entry_of
+from nanlint_server.words import listed
+
+InputRanges = Mapping[str, tuple[float, float]]
+
+
+def assumptions(analysis: Analysis, ranges: InputRanges, sums: int) -> Iterator[str]:
+    inputs = analysis.model.graph.inputs
+    for name in (value.public_name for value in inputs if value.public_name in ranges):
+        yield f"`{name}` within {ranges[name][0]:g} to {ranges[name][1]:g}"
+    shapes = (analysis.root.fact(value.name).shape for value in inputs)
+    if any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes):
+        yield f"open sizes up to {limits.OPEN_AXIS:,}"
+    yield f"sums inside an op in {'float32' if sums == dtypes.FLOAT else dtypes.NAMES[sums]}"
+
+
+def open_inputs(flow: Dataflow, ranges: InputRanges) -> Iterator[str]:
+    """Names the inputs without a range that floats are computed from."""
+    graph = flow.model.graph
+    sources = {value.name: {value.public_name} for value in graph.inputs if value.public_name not in ranges}
+    for node in graph.nodes:
+        if node.inputs and node.inputs[0] in sources and node.value not in flow.scopes:
+            sources |= dict.fromkeys(
+                node.outputs if entry_of(node).keeps_values else (), sources[node.inputs[0]]
+            )
+    used = {
+        source
+        for op in flow.ops
+        for name in (*op.operands.values(), *op.node.inputs[: op.entry.casts])
+        for source in sources.get(name, ())
+        if op.context[0].dtype != dtypes.BOOL
+    }
+    if names := [f"`{value.public_name}`" for value in graph.inputs if value.public_name in used]:
+        yield f"with `--range NAME=LO:HI` for {listed(names)}, more may be proven"
+
+
+def stored_faults(flow: Dataflow, was_half: bool) -> Iterator[str]:
+    """A half weight that is Inf was most likely a number once."""
+    harmless = Role.COPIED | Role.FLOOR | Role.CEILING | Role.TERM
+    for name in flow.constants if was_half else ():
+        roles = (
+            op.entry.role(slot) for op in flow.readers[name] for slot, x in op.operands.items() if x == name
+        )
+        if has_inf(flow.fact(name).bounds) and not all(role & harmless for role in roles):
+            yield f"the weight `{name}` holds Inf. If it overflowed, only the float32 model can give it back"
+
+
+def lost_notes(notes: Notes) -> Iterator[str]:
+    for note, owners in notes.items():
+        names = [f"`{name}`" for name in dict.fromkeys(owners) if name]
+        yield note + f": {listed(names)}" * bool(names)

@@ -1,0 +1,74 @@
+"""What a halve job planned, proved and wrote."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from nanlint_server.ir import dtypes
+from nanlint_server.jobs.halve.reasons import Reason
+from nanlint_server.jobs.halve.shares import HalfShares
+from nanlint_server.jobs.parity.result import ParityResult
+from nanlint_server.words import counted, plain
+
+
+class KeptOp(NamedTuple):
+    value: str
+    node: str
+    op: str
+    reason: Reason
+    bound: float  # of its result
+
+
+class ScaledValue(NamedTuple):
+    value: str
+    node: str
+    power: int  # it is held divided by 2 to this power
+
+
+class MeasuredValue(NamedTuple):
+    value: str
+    peak: float | None  # None if no sample reached it
+
+
+@dataclass(eq=False)
+class HalveResult:
+    source: str
+    target: Path | None
+    dtype: int
+    shares: HalfShares
+    half_tensors: int
+    kept: list[KeptOp]
+    scaled: list[ScaledValue]
+    unproven: list[MeasuredValue]
+    parity: ParityResult
+    assumed: list[str]  # what the proof rests on, each as a clause
+    repairs: list[str]
+    notes: list[str]
+    warnings: list[str]
+    written: list[Path] = field(default_factory=list)  # the model, and perhaps its weights
+
+    @property
+    def passed(self) -> bool:
+        return self.parity.passed
+
+    @property
+    def type_name(self) -> str:
+        return dtypes.NAMES[self.dtype]
+
+    def verdict(self) -> str:
+        """What is known of overflow, as a clause."""
+        if not self.half_tensors:
+            return f"nothing is in {self.type_name}"
+        if not self.unproven:
+            return f"no {self.type_name} tensor can overflow"
+        count = counted(self.half_tensors, f"{self.type_name} tensor")
+        verb = "rests" if len(self.unproven) == 1 else "rest"
+        return f"{len(self.unproven):,} of {count} {verb} on measured peaks, not on a proof"
+
+    def summary(self) -> str:
+        """The verdict in one line."""
+        if not self.passed:
+            return f"Nothing was written. {self.parity.summary()}"
+        done = f"Wrote {plain(str(self.target))}" if self.written else "Planned"
+        share = f"{float(self.shares.weights):.0%} of the weights in half" * bool(self.shares.weights.total)
+        return f"{done}: {'; '.join(filter(None, (self.verdict(), share)))}; parity holds"

@@ -1,0 +1,123 @@
+"""What the float32 model does on the sample inputs: its outputs, each value's peak, and where the work is."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nanlint_server.engines.base import Feeds, Step, output_names
+from nanlint_server.engines.interpreter import NumpyEngine
+from nanlint_server.engines.masks import is_named_mask
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Model
+from nanlint_server.jobs.halve.masks import MASK_FLOOR
+from nanlint_server.ops.hazards import MaskedRow, hazard_in
+from nanlint_server.ops.resolved import is_constant, resolve
+
+
+class NotFinite(NanlintError):
+    """The float32 model gives NaN or Inf."""
+
+
+class _Spoiled(NamedTuple):
+    is_nan: bool
+    cause: str  # where it was born, as a clause
+
+
+@dataclass
+class Samples:
+    peaks: dict[str, float] = field(default_factory=dict)  # Inf for a value that held NaN or Inf
+    work: Counter[str] = field(default_factory=Counter)  # multiply-adds, by op
+    hiding_rows: set[str] = field(default_factory=set)  # the ops that met a row which is masked throughout
+
+
+def with_left_padding(feeds: Feeds) -> Iterator[Feeds]:
+    """Samples are often padded on the right or not at all. On the left, padding can hide a whole row."""
+    masks = {}
+    for name, fed in feeds.items():
+        is_row = isinstance(fed, np.ndarray) and fed.dtype.kind in "biuf" and fed.ndim and fed.shape[-1] > 1
+        if is_row and fed.size and is_named_mask(name) and fed.any() and np.isin(fed, (0, 1)).all():
+            masks[name] = fed.copy()
+            masks[name][..., 0], masks[name][..., -1] = 0, 1
+    if masks:
+        yield {**feeds, **masks}
+
+
+class SampleRun:
+    """Adds one run to `samples`. Raises NotFinite, once all of it is recorded."""
+
+    def __init__(self, model: Model, samples: Samples, constants: Collection[str]) -> None:
+        self.model, self.samples, self.constants = model, samples, constants
+        self.spoiled: dict[str, _Spoiled] = {}
+
+    def run(self, feeds: Feeds, on_step: Callable[[], None]) -> list[Any]:
+        for value in self.model.graph.inputs:
+            self.see(value.name, feeds.get(value.public_name), f"the input `{value.public_name}` holds")
+        trace = NumpyEngine().trace(self.model, feeds, nested=True)
+        try:
+            while True:
+                self.record(next(trace))
+                on_step()
+        except StopIteration as end:
+            outputs: list[Any] = end.value
+        for name, output in zip(output_names(self.model.graph), outputs, strict=True):
+            if not all(math.isfinite(_peak(part)) for part in _arrays(output)):
+                cause = self.spoiled[name].cause if name in self.spoiled else f"`{name}` holds NaN or Inf"
+                raise NotFinite(f"{cause}, which reaches the output `{name}`")
+        return outputs
+
+    def record(self, step: Step) -> None:
+        node, op = step.node, resolve(step.node, step.frame.opsets)
+        verb = "holds" if is_constant(node) else f"({node.spelling}) gives"
+        for name, result in zip(node.outputs, step.results, strict=True):
+            self.see(name, result, f"`{name}` {verb}", step)
+        if op.entry.fan_in and len(step.operands) > 1 and isinstance(step.results[0], np.ndarray):
+            terms = op.entry.fan_in(op, 1, np.shape(step.operands[1]), False)
+            self.samples.work[node.value] += step.results[0].size * terms
+        row = hazard_in(op.entry, MaskedRow)
+        scores = step.operands[row.operand] if row and row.operand < len(step.operands) else None
+        if isinstance(scores, np.ndarray) and scores.dtype.kind == "f" and scores.size and scores.ndim:
+            axis = op.get("axis", -1) if op.entry.axes else -1
+            if (scores.max(axis if -scores.ndim <= axis < scores.ndim else -1) < -MASK_FLOOR).any():
+                self.samples.hiding_rows.add(node.value)
+
+    def see(self, name: str, value: Any, subject: str, step: Step | None = None) -> None:
+        if not (isinstance(value, np.ndarray) and value.dtype.kind in "fV"):
+            return
+        peak, peaks = _peak(value), self.samples.peaks
+        peaks[name] = max(peaks.get(name, 0.0), math.inf if math.isnan(peak) else peak)
+        if math.isfinite(peak):
+            self.spoiled.pop(name, None)
+            return
+        own = _Spoiled(math.isnan(peak), f"{subject} {'NaN' if math.isnan(peak) else 'Inf'}")
+        earlier = list(self.spoiled_operands(step)) if step else []
+        inherited = next((each for each in earlier if each.is_nan >= own.is_nan), None)
+        if earlier and not inherited:
+            own = own._replace(cause=f"{own.cause}, as {earlier[0].cause}")
+        self.spoiled[name] = inherited or own
+
+    def spoiled_operands(self, step: Step) -> Iterator[_Spoiled]:
+        for name, operand in zip(step.node.inputs, step.operands, strict=True):
+            if name in self.constants and name not in self.spoiled:
+                self.see(name, operand, f"the weight `{name}` holds")
+            if name in self.spoiled:
+                yield self.spoiled[name]
+        inner = (value.name for _, graph in step.node.attributes.graphs for value in graph.outputs)
+        yield from (self.spoiled[name] for name in inner if name in self.spoiled)
+
+
+def _arrays(value: Any) -> Iterator[Array]:
+    if isinstance(value, list):
+        yield from (array for item in value for array in _arrays(item))
+    elif isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        yield value
+
+
+def _peak(values: Array) -> float:
+    """NaN if it holds one."""
+    wide = values if values.dtype.kind == "f" and values.itemsize >= 4 else values.astype(np.float32)
+    return float(np.maximum(-wide.min(initial=0), wide.max(initial=0)))

@@ -1,0 +1,137 @@
+"""The model to halve, in one plain form: sorted, inlined, all float32, and with its weights at hand."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from nanlint_server.analysis.keep import Keep
+from nanlint_server.analysis.kept_statements import kept_statements
+from nanlint_server.analysis.result import Analysis
+from nanlint_server.analysis.walk import analyze
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.external import with_tensors
+from nanlint_server.formats.files import SourceFile
+from nanlint_server.formats.left_behind import left_behind
+from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Model
+from nanlint_server.ir.types import Tensor
+from nanlint_server.jobs.halve.reasons import Reason
+from nanlint_server.jobs.halve.tidying import (
+    replaceable_weights,
+    with_unique_names,
+    without_idle_ops,
+    without_inputs,
+)
+from nanlint_server.jobs.halve.widening import HALVES, half_types_of, widened
+from nanlint_server.jobs.keeping import keep_for
+from nanlint_server.jobs.options import JobOptions
+from nanlint_server.jobs.parity.sides import read_checked
+from nanlint_server.lint.linter import settings_with_comments
+from nanlint_server.ops.events import Refusal
+from nanlint_server.settings.model import Settings
+from nanlint_server.transforms.half_forms import FIRST_OPSETS
+from nanlint_server.transforms.inline import inline_all
+from nanlint_server.transforms.keep_marks import marked
+from nanlint_server.transforms.opsets import raised
+from nanlint_server.transforms.redeclare import redeclared
+from nanlint_server.words import counted, listed
+
+
+class HalveSubject:
+    """Raises NanlintError for a model that is not well formed or lacks its weights."""
+
+    def __init__(self, source: SourceFile, options: JobOptions, settings: Settings) -> None:
+        self.source = source
+        was_half = half_types_of(source.parse().models[0]) if source.parse().models else set()
+        # A converter leaves wrong types behind. They are judged once the model is float32 again.
+        report, self.warnings = read_checked(source, "type-mismatch" if was_half else "")
+        self.parsed, self.was_half = report.parsed, bool(was_half)
+        stated = settings_with_comments(self.parsed, settings)
+        self.ranges = {**stated.ranges, **options.ranges}
+        named = dtypes.PRECISIONS.get(options.precision or stated.precision)
+        self.dtype = named or min(was_half, default=dtypes.FLOAT16)
+        keep, unmatched = keep_for(self.parsed, settings, options.keep)
+        self.warnings += unmatched
+        self.repairs: list[str] = []
+        model, changes = redeclared(report.analyses[0])
+        model, unwritten = source.syntax.to_onnx(marked(model, keep))
+        self.lost = left_behind(source, self.parsed, uses_keep=True) | unwritten
+        self.repairs += changes
+        model = with_unique_names(inline_all(self.with_weights(model)))
+        if not model.graph.outputs:
+            raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to halve")
+        declared = [value for value in (*model.graph.inputs, *model.graph.outputs) if value.type]
+        self.ends = {
+            v.name: v.type.dtype
+            for v in declared
+            if v.type and v.type.kind == "tensor" and v.type.dtype in HALVES
+        }
+        self.kept: dict[str, Reason] = {}
+        if was_half:
+            model = self.as_float32(model)
+        if keep:
+            self.kept |= dict.fromkeys(_kept_names(analyze(model)), Reason.ASKED)
+        newer = raised(model, FIRST_OPSETS[self.dtype])
+        self.notes = list(newer.notes)
+        self.model = newer.model
+
+    def with_weights(self, model: Model) -> Model:
+        source, absent = self.source, [value.public_name for value in model.graph.inputs if value.is_weight]
+        places: dict[str, None] = {}
+
+        def loaded(tensor: Tensor, owner: str) -> Tensor:
+            try:
+                array = source.weights(tensor) if source.weights else tensor.array()
+            except NanlintError as error:
+                raise NanlintError(f"{source.name}: cannot read the weight `{owner}`: {error}") from None
+            if array is None:
+                absent.append(owner)
+                places.update(
+                    dict.fromkeys([f"`{tensor.external.get('location')}`"] if tensor.external else [])
+                )
+            return Tensor(tensor.dtype, tensor.shape, array, name=tensor.name)
+
+        found = with_tensors(model, loaded)
+        if absent:
+            reader = next((node for node in model.graph.nodes if absent[0] in node.reads()), None)
+            read = f", which `{reader.value}` ({reader.spelling}) reads" if reader else ""
+            remedy = f"; put {listed(list(places))} beside the model" if places else ""
+            raise NanlintError(
+                f"{source.name}: {counted(len(absent), 'weight is', 'weights are')} absent, starting with "
+                f"`{absent[0]}`{read}. The proof needs the real weights{remedy}"
+            )
+        return found
+
+    def as_float32(self, model: Model) -> Model:
+        analysis = analyze(model)
+        if any(_mismatches(analysis)):
+            self.repairs.append("casts and declarations that gave ops the wrong type were replaced")
+        else:
+            self.kept |= dict.fromkeys(_kept_names(analysis), Reason.UPCAST)
+        wide = Parsed(ONNX_BINARY, "", (widened(model),))
+        report, _ = read_checked(SourceFile(self.source.name, None, ONNX_BINARY, binary=wide))
+        return redeclared(report.analyses[0])[0]
+
+    def tidied(self, fed: Collection[str]) -> Model:
+        """`fed` names the inputs that the samples give."""
+        model = self.model
+        if weights := replaceable_weights(model, fed):
+            if model.defaults():
+                self.notes.append(
+                    f"{counted(len(weights), 'weight is', 'weights are')} no longer listed as inputs, from "
+                    f"`{weights[0]}` on: the proof rests on their values"
+                )
+            model = without_inputs(model, weights)
+        model = replace(model, ir_version=model.ir_version and max(model.ir_version, 4))
+        return without_idle_ops(analyze(model))
+
+
+def _kept_names(analysis: Analysis) -> Iterator[str]:
+    """What is asked for is marked on the statements."""
+    return (name for each in kept_statements(analysis, Keep()).values() for name in each.defined)
+
+
+def _mismatches(analysis: Analysis) -> Iterator[Refusal]:
+    events = (noticed.event for scope in analysis.scopes for noticed in scope.events)
+    return (event for event in events if isinstance(event, Refusal) and event.rule == "type-mismatch")

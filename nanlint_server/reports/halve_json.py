@@ -1,0 +1,33 @@
+"""The result of `halve` as JSON."""
+
+from typing import TextIO
+
+from nanlint_server.jobs.halve.result import HalveResult
+from nanlint_server.reports.json_output import Json, strict_json, write_json
+from nanlint_server.reports.parity_json import parity_json
+
+
+def write_halve_json(result: HalveResult, stream: TextIO) -> None:
+    write_json(halve_json(result), stream, indented=True)
+
+
+def halve_json(result: HalveResult) -> Json:
+    shares = result.shares
+    return {
+        "passed": result.passed,
+        "output": str(result.target) if result.written else None,
+        "weights_in_half": float(shares.weights),
+        "multiply_adds_in_half": float(shares.multiply_adds),
+        "ops_in_half": float(shares.ops),
+        "casts": shares.casts,
+        "kept": [
+            {"value": each.value, "node": each.node, "op": each.op, "reason": each.reason.value}
+            for each in result.kept
+        ],
+        "scaled": [{"value": each.value, "power": each.power} for each in result.scaled],
+        "unproven": [{"value": each.value, "peak": strict_json(each.peak)} for each in result.unproven],
+        "parity": parity_json(result.parity),
+        "assumed": result.assumed,
+        "repairs": result.repairs,
+        "notes": [*result.notes, *result.warnings],
+    }
