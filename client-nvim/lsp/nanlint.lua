@@ -7,5 +7,5 @@ return {
   filetypes = { 'onnxtxt', 'rlx' },
   root_markers = { 'nanlint.toml', 'pyproject.toml', '.git' },
   -- Code lenses name these commands. Handling them here shows the report.
-  commands = { ['nanlint.parity'] = run, ['nanlint.probe'] = run },
+  commands = { ['nanlint.parity'] = run, ['nanlint.probe'] = run, ['nanlint.halve'] = run },
 }

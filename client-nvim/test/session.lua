@@ -91,6 +91,52 @@ vim.cmd.NanlintProbe()
 await_report('log_probs')
 assert(await_rule('reachable-non-finite').lnum == 13)
 
+-- Half precision: a hover, the code lens and its plan, and a model that is written.
+vim.fn.writefile({
+  '# nanlint: precision f16',
+  '# nanlint: range x -300 300',
+  '<ir_version: 10, opset_import: ["" : 18]>',
+  'g (float[2,3] x) => (float[2,3] y) {',
+  '  square = Mul(x, x)',
+  '  t = Tanh(square)',
+  '  w = Constant <value = float[3,3] {1, 2, 3, -4, 5, 6, 7, 8, -9}> ()',
+  '  y = MatMul(t, w)',
+  '}',
+}, 'square.onnxtxt')
+vim.cmd.edit('square.onnxtxt')
+if vim.lsp.codelens.enable then
+  vim.lsp.codelens.enable(true, { bufnr = 0 })
+  local lens
+  await('the lens', function()
+    lens = vim.iter(vim.lsp.codelens.get({ bufnr = 0 })):find(function(each)
+      return each.lens.command.title:find('1 of 3 half%-precision ops not proven') ~= nil
+    end)
+    return lens ~= nil
+  end)
+  vim.lsp.get_client_by_id(lens.client_id):exec_cmd(lens.lens.command, { bufnr = vim.api.nvim_get_current_buf() })
+  await_report('square')
+end
+vim.api.nvim_win_set_cursor(0, { 5, 3 })
+vim.lsp.buf.hover()
+await('the bound in a hover', function()
+  local window = vim.b.lsp_floating_preview
+  return window ~= nil and text(vim.api.nvim_win_get_buf(window)):find('not proven to fit float16.*65504') ~= nil
+end)
+vim.api.nvim_win_close(vim.b.lsp_floating_preview, true)
+vim.cmd.NanlintHalve()
+await_report('square')
+vim.fn.writefile({ '# mine' }, 'half model.onnxtxt')
+local notify, said = vim.notify, nil
+vim.notify = function(message)
+  said = message
+end
+vim.cmd('NanlintHalve half model.onnxtxt')
+vim.notify = notify
+assert(said:find('exists'))
+vim.cmd('NanlintHalve! half model.onnxtxt')
+await_report('half model%.onnxtxt')
+assert(table.concat(vim.fn.readfile('half model.onnxtxt')):find('Cast'))
+
 -- RLX under an upper-case extension, and fix-all.
 vim.fn.rename('rlx_broadcast_channel.rlx', 'CHANNEL.RLX')
 vim.cmd.edit('CHANNEL.RLX')

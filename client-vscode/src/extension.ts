@@ -1,5 +1,6 @@
 import * as vscode from "vscode";
 import { convert, offerToConvert } from "./convert";
+import { halve } from "./halve";
 import { showError } from "./messages";
 import { LANGUAGES, Server } from "./server";
 
@@ -37,11 +38,13 @@ export function activate(context: vscode.ExtensionContext): void {
       void server.start();
     }
   };
-  // The client library registers nanlint.parity and nanlint.probe itself.
+  // The client library registers nanlint.parity, nanlint.probe and nanlint.halve itself.
   const commands = {
     runParity: onActiveGraph((uri) => server.run("nanlint.parity", uri.toString())),
     runParityAgainst: onActiveGraph((uri) => parityAgainst(server, uri)),
     runProbe: onActiveGraph((uri) => server.run("nanlint.probe", uri.toString())),
+    runHalve: onActiveGraph((uri) => halve(server, uri)),
+    planHalve: onActiveGraph((uri) => server.run("nanlint.halve", uri.toString(), { output: "" })),
     fixAll: onActiveGraph(() =>
       vscode.commands.executeCommand("editor.action.sourceAction", { kind: "source.fixAll.nanlint", apply: "first" }),
     ),

@@ -8,6 +8,16 @@ import { Workbench } from "./workbench.mjs";
 
 const program = process.env.NANLINT_PROGRAM;
 const graph = (name) => readFileSync(new URL(`../../tests/cases/${name}`, import.meta.url), "utf8");
+const SQUARE = `# nanlint: precision f16
+# nanlint: range x -300 300
+<ir_version: 10, opset_import: ["" : 18]>
+g (float[2,3] x) => (float[2,3] y) {
+  square = Mul(x, x)
+  t = Tanh(square)
+  w = Constant <value = float[3,3] {1, 2, 3, -4, 5, 6, 7, 8, -9}> ()
+  y = MatMul(t, w)
+}
+`;
 const code = new Workbench();
 const starts = () => (existsSync(`${code.home}/starts`) ? readFileSync(`${code.home}/starts`, "utf8") : "");
 
@@ -15,6 +25,7 @@ before(async () => {
   const gate = code.write("gate.onnxtxt", graph("gate_over_middle_axis.onnxtxt").replace("  gated =", '  ["😋é"] gated ='));
   code.write("softmax.onnxtxt", graph("log_of_softmax.onnxtxt"));
   code.write("channel.rlx", graph("rlx_broadcast_channel.rlx"));
+  code.write("square.onnxtxt", SQUARE);
   code.write(".venv/bin/nanlint", `#!/bin/sh\necho "$1" >> '${code.home}/starts'\nexec '${program}' "$@"\n`, { mode: 0o755 });
   execFileSync(program, ["convert", gate, `${code.folder}/model.onnx`]);
   await code.start("gate.onnxtxt", { "nanlint.fixOnSave": true, "nanlint.probeOptions": { budget: 30 } });
@@ -68,6 +79,24 @@ test("shows what probe finds", async () => {
   await code.command("nanlint: Probe for NaN and Inf");
   await code.shows(".panel .view-line", "log_probs");
   await code.hover(".squiggly-warning", "reachable-non-finite");
+});
+
+test("counts the unproven half ops, gives a bound, and shows the plan", async () => {
+  await code.open("square.onnxtxt");
+  const lens = await code.shows(".codelens-decoration a", /1\sof\s3\shalf-precision\sops\snot\sproven/);
+  await code.hover(".view-line span span:text-is('square')", /not proven to fit float16.*65504/);
+  await lens.click();
+  await code.shows(".panel .view-line", "square");
+});
+
+test("asks where to save the half-precision model, and writes it", async () => {
+  await code.open("square.onnxtxt");
+  await code.command("nanlint: Save in Half Precision");
+  await code.shows(".quick-input-title", "Save the half-precision model as");
+  await code.page.waitForFunction(() => document.querySelector(".quick-input-box input").value.endsWith("/square.f16.onnx"));
+  await (await code.shows(".quick-input-action .monaco-button", "OK")).click();
+  await code.shows(".panel .view-line", "square.f16.onnx");
+  assert.ok(existsSync(`${code.folder}/square.f16.onnx`));
 });
 
 test("fixes RLX on save, after a restart", async () => {

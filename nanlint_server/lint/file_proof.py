@@ -20,6 +20,7 @@ class ValueBound(NamedTuple):
     bounds: Bounds
     unproven: Unproven | None  # its op, if that is not proven to fit
     is_conditional: bool  # it holds only if some unproven op before it does not overflow
+    is_masked: bool  # it may also hold a -Inf that the model means
 
 
 class FileProver:
@@ -64,6 +65,7 @@ class FileProof:
             proof.bounds(scope, name) if proof else ANYTHING,
             self._by_place.get((scope, index)),
             self._is_conditional(analysis, scope, index),
+            proof is not None and proof.envelope(scope, name).masked,
         )
 
     def _is_conditional(self, analysis: Analysis, scope: Scope, index: int) -> bool:

@@ -18,6 +18,7 @@ class AnalysisThread:
     def __init__(self) -> None:
         self._waiting: dict[str, Callable[[], None]] = {}
         self._wake = threading.Condition()
+        self._idle = threading.Event()
 
     def start(self) -> None:
         # Python's own collections would fall inside keystrokes, and walk all the imported modules too.
@@ -29,7 +30,12 @@ class AnalysisThread:
     def submit(self, key: str, job: Callable[[], None]) -> None:
         with self._wake:
             self._waiting[key] = job
+            self._idle.clear()
             self._wake.notify()
+
+    def wait_until_idle(self) -> None:
+        """For other threads: while one runs Python, the analysis gets only half of the interpreter."""
+        self._idle.wait()
 
     @staticmethod
     def hand_over(loop: asyncio.AbstractEventLoop, deliver: Callable[[], None]) -> None:
@@ -41,6 +47,8 @@ class AnalysisThread:
 
     def _take(self) -> Callable[[], None] | None:
         with self._wake:
+            if not self._waiting:
+                self._idle.set()
             if not self._wake.wait_for(lambda: self._waiting, _IDLE_SECONDS):
                 return None
             return self._waiting.pop(next(iter(self._waiting)))

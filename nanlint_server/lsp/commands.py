@@ -1,4 +1,4 @@
-"""The server's side of parity and probe: arguments, the child process, progress and results."""
+"""The server's side of parity, probe and halve: arguments, the child process, progress and results."""
 
 import asyncio
 import os
@@ -15,15 +15,21 @@ from lsprotocol import types
 
 from nanlint_server.engines.worker import Worker
 from nanlint_server.errors import NanlintError
-from nanlint_server.jobs.options import PARITY_OPTIONS, PROBE_OPTIONS, option_name, read_options
+from nanlint_server.jobs.options import (
+    HALVE_OPTIONS,
+    PARITY_OPTIONS,
+    PROBE_OPTIONS,
+    option_name,
+    read_options,
+)
 from nanlint_server.jobs.progress import Progress
 from nanlint_server.lsp.document import Document, path_of
-from nanlint_server.lsp.job_process import PARITY, PROBE, Job, JobOutcome, run_job
+from nanlint_server.lsp.job_process import HALVE, PARITY, PROBE, Job, JobOutcome, run_job
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.session import Session
 from nanlint_server.settings.values import is_unset, one_of
 
-COMMANDS = {PARITY: (*PARITY_OPTIONS, "other"), PROBE: PROBE_OPTIONS}
+COMMANDS = {PARITY: (*PARITY_OPTIONS, "other"), PROBE: PROBE_OPTIONS, HALVE: (*HALVE_OPTIONS, "output")}
 Token = int | str
 
 
@@ -106,20 +112,35 @@ def _job(command: str, document: Document, defaults: Mapping[str, Any], given: o
         raise NanlintError("the options must be an object of names and values")
     named = {**defaults, **(given if isinstance(given, Mapping) else {})}
     options = {option_name(name, COMMANDS[command]): value for name, value in named.items()}
-    for name in ("other", "inputs", "witness"):
+    file = _target(options.pop("output", None), document) or _named_file(
+        "other", options.pop("other", None), document
+    )
+    for name in ("inputs", "witness"):
         if isinstance(options.get(name), str):
             options[name] = _file(options[name], document)
     if isinstance(options.get("inputs"), list):
         options["inputs"] = [
             _file(each, document) if isinstance(each, str) else each for each in options["inputs"]
         ]
-    other = options.pop("other", None)
-    if other is not None and not isinstance(other, Path):
-        raise NanlintError("`other` must be a file's path or URI")
     checked = read_options(options, COMMANDS[command])
     return Job(
-        command, document.text.string, document.path, document.syntax.name, document.settings, checked, other
+        command, document.text.string, document.path, document.syntax.name, document.settings, checked, file
     )
+
+
+def _named_file(option: str, name: object, document: Document) -> Path | None:
+    if name is not None and (not isinstance(name, str) or "\0" in name):
+        raise NanlintError(f"`{option}` must be a file's path or URI")
+    return None if name is None else _file(name, document)
+
+
+def _target(name: object, document: Document) -> Path | None:
+    """An empty name asks for the plan alone, whatever the default is. Not every editor can send a null."""
+    target = None if name == "" else _named_file("output", name, document)
+    # The job cannot tell for a document that was never saved.
+    if target and document.path and os.path.realpath(target) == os.path.realpath(document.path):
+        raise NanlintError(f"{target} is the input; give the output another name")
+    return target
 
 
 def _file(name: str, document: Document) -> Path:
@@ -128,10 +149,8 @@ def _file(name: str, document: Document) -> Path:
 
 
 async def _in_child(job: Job, progress: Progress) -> JobOutcome:
-    # OpenBLAS's threads spin against the editor's, which slows both.
-    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
     try:
-        worker = Worker(stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, env=environment)
+        worker = Worker(stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     except OSError as error:
         raise NanlintError(f"cannot start a process for the job: {error.strerror}") from None
     loop = asyncio.get_running_loop()

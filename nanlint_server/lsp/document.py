@@ -18,6 +18,7 @@ from nanlint_server.lsp.checker import Checker
 from nanlint_server.lsp.diagnostics import DiagnosticWriter
 from nanlint_server.lsp.features.outline import Entries
 from nanlint_server.lsp.languages.registry import LANGUAGES
+from nanlint_server.lsp.prover import DocumentProver
 from nanlint_server.lsp.text import Text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
@@ -43,6 +44,7 @@ class Document:
         encoding: str,
         analysis_thread: AnalysisThread,
         send: Callable[[str], None],
+        proven: Callable[[], None],
     ) -> None:
         self.uri = item.uri
         self.path = path_of(item.uri)
@@ -56,6 +58,7 @@ class Document:
         self.report: Report | None = None
         self.edited: EditedRegion | None = None  # since the text of `report`
         self.checker = Checker(self.syntax, self.path)
+        self.prover = DocumentProver(analysis_thread, self.checker.weights_changed, proven)
         self.outline: Entries = {}
         self._results: dict[str, Sequence[Finding]] = {}  # of commands, shown until the next edit
         self._analysis_thread = analysis_thread
@@ -89,6 +92,7 @@ class Document:
         """Starts on the present text, and stops the analysis of any earlier one."""
         self._wanted = ticket = object()
         self._settled.clear()
+        self.prover.forget()
         loop, string, settings = asyncio.get_running_loop(), self.text.string, self.settings
 
         def job() -> None:
@@ -102,6 +106,7 @@ class Document:
             old, self.report, self.edited = self.report, report, None
             self._settled.set()
             self._publish()
+            self.prover.follow(report)
             del old  # only now: freeing a large analysis takes longer than publishing
 
     @property
@@ -135,6 +140,7 @@ class Document:
 
     def close(self) -> None:
         self._wanted = self.report = None
+        self.prover.forget()
         self._results.clear()
         self._settled.set()
         # Replaces a waiting analysis, and brings on the collection that frees this document.

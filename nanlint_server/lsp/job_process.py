@@ -1,4 +1,4 @@
-"""Parity and probe, as the server's worker runs them. A crash or a cancel then costs the server nothing."""
+"""The commands, as the server's worker runs them. A crash or a cancel then costs the server nothing."""
 
 import logging
 import os
@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import EXTENSIONS
+from nanlint_server.formats.files import EXTENSIONS, SourceFile
 from nanlint_server.formats.syntax import Syntax
+from nanlint_server.formats.weights import Weights
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir.source import Span, TextEdit, apply_edits
 from nanlint_server.jobs.options import JobOptions
@@ -18,7 +19,7 @@ from nanlint_server.lint.report import Report
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.settings.model import Settings
 
-PARITY, PROBE = "nanlint.parity", "nanlint.probe"
+PARITY, PROBE, HALVE = "nanlint.parity", "nanlint.probe", "nanlint.halve"
 
 
 class Job(NamedTuple):
@@ -28,7 +29,7 @@ class Job(NamedTuple):
     syntax: str
     settings: Settings
     options: JobOptions
-    other: Path | None
+    file: Path | None  # what parity compares with, or where halve writes
 
 
 class JobOutcome(NamedTuple):
@@ -43,7 +44,7 @@ def _parity(job: Job, syntax: Syntax, progress: Progress) -> JobOutcome:
     from nanlint_server.reports.parity_json import parity_json
     from nanlint_server.reports.parity_text import parity_report
 
-    result = parity_text(job.text, job.path, syntax, job.options, job.other, job.settings, progress)
+    result = parity_text(job.text, job.path, syntax, job.options, job.file, job.settings, progress)
     findings = [
         Finding("parity", "warning", each.span, each.value, each.message) for each in result.divergences()
     ]
@@ -64,6 +65,21 @@ def _probe(job: Job, syntax: Syntax, progress: Progress) -> JobOutcome:
     )
 
 
+def _halve(job: Job, syntax: Syntax, progress: Progress) -> JobOutcome:
+    from nanlint_server.jobs.halve.job import halve_source
+    from nanlint_server.reports.halve_json import halve_json
+    from nanlint_server.reports.halve_text import halve_report
+
+    # A document that was never saved has no file to compare the output with, but it may have weights.
+    saved = job.path if job.path and job.path.exists() else None
+    source = SourceFile(str(job.path or "untitled"), saved, syntax, job.text)
+    source.weights = Weights(job.path.parent) if job.path else None
+    result = halve_source(source, job.file, job.options, job.settings, progress)
+    return JobOutcome(
+        result.passed, result.summary(), {**halve_json(result), "report": halve_report(result)}, []
+    )
+
+
 def _fixes_as_edits(report: Report, finding: Finding) -> Iterator[Fix]:
     """A finding's fixes as text edits, since the nodes that a `Repair` refers to stay in this process."""
     for fix in finding.fixes:
@@ -79,7 +95,7 @@ def run_job(job: Job, progress: Progress) -> JobOutcome:
         os.nice(5)  # typing comes first
     syntax = next(each for each in EXTENSIONS.values() if each.name == job.syntax)
     try:
-        return (_parity if job.command == PARITY else _probe)(job, syntax, progress)
+        return {PARITY: _parity, PROBE: _probe, HALVE: _halve}[job.command](job, syntax, progress)
     except NanlintError:
         raise
     except MemoryError:

@@ -16,6 +16,7 @@ _DEFAULTS: dict[str, Any] = {
     "codeLens": True,
     "parityOptions": {},
     "probeOptions": {},
+    "halveOptions": {},
 }
 
 

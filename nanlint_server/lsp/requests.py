@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 from lsprotocol import types
@@ -9,18 +10,21 @@ from pygls.exceptions import JsonRpcException
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.internal_errors import internal_error
+from nanlint_server.ir import dtypes
 from nanlint_server.lsp.document import Document
 from nanlint_server.lsp.features import actions, navigation, outline
 from nanlint_server.lsp.features.code_lenses import lenses
 from nanlint_server.lsp.features.completion import complete
 from nanlint_server.lsp.features.folding import folds
-from nanlint_server.lsp.features.hover import hover
+from nanlint_server.lsp.features.hover import Hover, hover
 from nanlint_server.lsp.features.inlay_hints import inlay_hints
 from nanlint_server.lsp.features.op_manual import op_manual
 from nanlint_server.lsp.features.signature_help import signature_help
 from nanlint_server.lsp.features.view import SMALL_FILE, View
+from nanlint_server.lsp.prover import DocumentProver
 from nanlint_server.lsp.session import Session
 from nanlint_server.lsp.text import Json, Text
+from nanlint_server.rules.wide_regions import HALVES
 from nanlint_server.words import plain
 
 Handler = Callable[[Any], Awaitable[Any]]
@@ -28,6 +32,8 @@ Handler = Callable[[Any], Awaitable[Any]]
 # How long a hover waits for a running analysis. It waits longer where the last analysis cannot answer,
 # if the file is small enough for the next one to end soon.
 _HOVER_SECONDS, _PATIENT_SECONDS = 0.1, 2.0
+# How long the proof is waited for, by a hover on a half value and by a code lens.
+_HALF_SECONDS, _LENS_SECONDS = 1.0, 5.0
 # These ask about the text before the cursor, so typing on does not spoil them.
 _WHILE_TYPING = (types.CompletionParams, types.SignatureHelpParams)
 
@@ -58,6 +64,7 @@ class Requests:
         for method, (feature, options) in self._features().items():
             answer(self._session, method, self._on_present_text(feature), options)
         answer(self._session, types.TEXT_DOCUMENT_HOVER, self._hover)
+        answer(self._session, types.TEXT_DOCUMENT_CODE_LENS, self._lenses)
         answer(self._session, types.CODE_ACTION_RESOLVE, self._resolve_action)
         answer(self._session, types.COMPLETION_ITEM_RESOLVE, self._resolve_completion)
         answer(self._session, types.TEXT_DOCUMENT_WILL_SAVE_WAIT_UNTIL, self._before_save)
@@ -75,7 +82,6 @@ class Requests:
             types.TEXT_DOCUMENT_DOCUMENT_SYMBOL: (self._symbols, None),
             types.TEXT_DOCUMENT_FOLDING_RANGE: (lambda view, _: folds(view), None),
             types.TEXT_DOCUMENT_INLAY_HINT: (self._inlay_hints, None),
-            types.TEXT_DOCUMENT_CODE_LENS: (self._lenses, None),
             types.TEXT_DOCUMENT_COMPLETION: (
                 at_cursor(complete),
                 types.CompletionOptions(trigger_characters=list('(<,"%@:'), resolve_provider=True),
@@ -132,6 +138,8 @@ class Requests:
         document = self._session.documents.get(params.text_document.uri)
         if not document:
             return None
+        if document.is_settled and document.checker.weights_changed():
+            self._session.refresh()
         text, offset = document.text, document.text.offset(params.position)
         # Taken first: more edits may come during the wait.
         view, then = self._snapshot(document, text), document.analysed_offset(offset)
@@ -141,7 +149,7 @@ class Requests:
             view, then = self._snapshot(document, text), offset
         if not view or then is None:
             return {"contents": {"kind": "markdown", "value": "nanlint is still analysing this file."}}
-        found = await asyncio.to_thread(hover, view, then)
+        found = await _hover_with_bounds(document.prover, view, then)
         return found and {
             "contents": {"kind": "markdown", "value": "\n\n".join(filter(None, found.paragraphs))},
             "range": text.range(found.span.shifted(offset - then)),
@@ -156,8 +164,16 @@ class Requests:
         wanted = self._session.preferences.server["inlayHints"]
         return inlay_hints(view, view.text.span(params.range)) if wanted else []
 
-    def _lenses(self, view: View, _: object) -> list[Json]:
-        return lenses(view) if self._session.preferences.server["codeLens"] else []
+    async def _lenses(self, params: types.CodeLensParams) -> list[Json] | None:
+        view = await self._view(params.text_document.uri)
+        document = self._session.documents.get(params.text_document.uri)
+        if not view or not document:
+            return None
+        if not self._session.preferences.server["codeLens"]:
+            return []
+        # An editor that can be told to ask again is told so when the proof ends.
+        waits = view.report.has_half and not self._session.redraws_lenses
+        return lenses(replace(view, proof=await document.prover.proof_of(view.report, _LENS_SECONDS * waits)))
 
     def _actions(self, view: View, params: types.CodeActionParams) -> list[Json]:
         may_defer = "edit" in self._session.supports(
@@ -187,6 +203,17 @@ class Requests:
             return []
         view = await self._view(params.text_document.uri)
         return view.text.edits(await asyncio.to_thread(actions.safe_edits, view)) if view else []
+
+
+async def _hover_with_bounds(prover: DocumentProver, view: View, offset: int) -> Hover | None:
+    """A hover on a float brings the proof forward, and waits a moment for it."""
+    proof = await prover.proof_of(view.report)
+    found = await asyncio.to_thread(hover, replace(view, proof=proof), offset)
+    if proof or not found or not found.roundings & {dtypes.FLOAT, *HALVES}:
+        return found
+    prover.hurry()
+    proof = await prover.proof_of(view.report, _HALF_SECONDS if found.roundings & HALVES else _HOVER_SECONDS)
+    return await asyncio.to_thread(hover, replace(view, proof=proof), offset) if proof else found
 
 
 def _references(view: View, params: types.ReferenceParams) -> list[Json]:

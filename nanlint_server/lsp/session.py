@@ -58,7 +58,7 @@ class Session(LanguageServer):
     def open(self, item: types.TextDocumentItem) -> None:
         self.close(item.uri)
         document = self.documents[item.uri] = Document(
-            item, self.encoding, self.analysis_thread, self.protocol.send_json
+            item, self.encoding, self.analysis_thread, self.protocol.send_json, self._redraw_lenses
         )
         document.settings, messages = self._settings_for(document)
         document.analyse()
@@ -109,5 +109,12 @@ class Session(LanguageServer):
     def _redraw(self) -> None:
         if self.supports("workspace.inlay_hint.refresh_support"):
             self.workspace_inlay_hint_refresh(None)
-        if self.supports("workspace.code_lens.refresh_support"):
+        self._redraw_lenses()
+
+    @property
+    def redraws_lenses(self) -> bool:
+        return bool(self.supports("workspace.code_lens.refresh_support"))
+
+    def _redraw_lenses(self) -> None:
+        if self.redraws_lenses:
             self.workspace_code_lens_refresh(None)

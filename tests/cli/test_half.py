@@ -90,12 +90,12 @@ def test_a_range_is_asked_for_only_where_it_could_help():
 
 @pytest.mark.parametrize("name", ["g.onnxtxt", "-it's a $(graph).onnxtxt"])
 def test_the_suggested_commands_run_as_they_are_printed(name):
-    write_graph(name, "square = Mul(x, x)", "y = Tanh(square)")
+    weights = "w = Constant <value = float[3,3] {1, 2, 3, -4, 5, 6, 7, 8, -9}> ()"
+    write_graph(name, "square = Mul(x, x)", "t = Tanh(square)", weights, "y = MatMul(t, w)")
     taken = Path(name.replace(".onnxtxt", ".f16.onnxtxt"))
     taken.write_text("# the user's own")
-    flags = "--range", "x=-300:300.5", "--keep", "nothing*"
-    report = nanlint("check", *F16, *flags, "--", name).out
     flags = "--range", "x=-300:300.5"
+    report = nanlint("check", *F16, *flags, "--keep", "nothing*", "--", name).out
     assert suggested(report, "probe")[2:] == [*F16, *flags, "--keep", "nothing*"]
     report = nanlint("check", *F16, *flags, "--", name).out
     assert nanlint(*suggested(report, "probe"), "--budget", "1").status != 2

@@ -134,6 +134,17 @@ def test_typing_stays_live_and_a_cancel_ends_the_child(client, opened, how):
 
 
 @on_linux
+def test_a_cancelled_halve_writes_nothing(client, opened, tmp_path):
+    request = opened(ENDLESS).start("nanlint.halve", {"output": "half.onnx"}, workDoneToken="job")
+    client.notification("$/progress", lambda params: params["value"]["kind"] == "report")
+    client.notify("window/workDoneProgress/cancel", {"token": "job"})
+    with pytest.raises(ServerError) as caught:
+        client.result(request)
+    assert caught.value.code == CANCELLED
+    assert (children(client), list(tmp_path.iterdir())) == ([], [])
+
+
+@on_linux
 def test_a_crash_of_the_child_costs_only_that_command(client, opened):
     document = opened(ENDLESS)
     request, child = start_endless(document)

@@ -63,7 +63,11 @@ def test_a_session_in_order_exits_with_0():
         assert refusal(client, "textDocument/hover", NOWHERE) == NOT_INITIALIZED
         capabilities = client.request("initialize", {"capabilities": {}})["capabilities"]
         assert (capabilities["positionEncoding"], capabilities["textDocumentSync"]["change"]) == ("utf-16", 2)
-        assert capabilities["executeCommandProvider"]["commands"] == ["nanlint.parity", "nanlint.probe"]
+        assert capabilities["executeCommandProvider"]["commands"] == [
+            "nanlint.parity",
+            "nanlint.probe",
+            "nanlint.halve",
+        ]
         assert "diagnosticProvider" not in capabilities
 
         client.notify("textDocument/didOpen", {"textDocument": 5})

@@ -21,7 +21,7 @@ local function show(report)
 end
 
 --- Runs a server command on a buffer, saved or not, and shows its report.
---- @param command 'nanlint.parity'|'nanlint.probe'
+--- @param command 'nanlint.parity'|'nanlint.probe'|'nanlint.halve'
 --- @param buffer integer 0 for the current one
 --- @param options? table named as the command line's flags, with underscores
 function M.run(command, buffer, options)

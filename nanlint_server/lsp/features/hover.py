@@ -3,15 +3,17 @@
 import re
 from typing import NamedTuple
 
+from nanlint_server.analysis.result import Scope
+from nanlint_server.facts.fact import Fact
 from nanlint_server.ir.graph import Node, Placed, Site, Value
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.code_lenses import not_analysed
+from nanlint_server.lsp.features.half_bounds import describe_with_bound, fit_title
 from nanlint_server.lsp.features.mentions import op_in, value_at
 from nanlint_server.lsp.features.op_manual import op_manual
 from nanlint_server.lsp.features.view import View, absolute_span, holds
 from nanlint_server.lsp.languages.signature import Signature, of_function
 from nanlint_server.lsp.markup import block, code, escape, prose
-from nanlint_server.rules.describe import describe_fact
 from nanlint_server.rules.registry import RULES
 from nanlint_server.words import counted
 
@@ -23,12 +25,13 @@ _LONGEST_LINE = 70
 class Hover(NamedTuple):
     span: Span
     paragraphs: list[str]  # in Markdown
+    roundings: frozenset[int] = frozenset()  # of a value: the types that it is rounded to
 
 
 def hover(view: View, offset: int) -> Hover | None:
     """Reads the report alone, so the report may be older than `view.text`."""
     if named := value_at(view, offset):
-        return Hover(named.mention.span, _value(view, named.owner, named.mention.name))
+        return _value(view, named.mention.span, named.owner, named.mention.name)
     for directive in view.parsed.directives:
         if holds(directive.span, offset):
             words = _WORD.finditer(view.parsed.text, *directive.span)
@@ -48,7 +51,7 @@ def _statement(view: View, place: Placed, site: Site, offset: int) -> Hover | No
     layout, start = view.layout(site), site.start or 0
     # Half floats are written as bit patterns, and RLX's constants as bytes.
     if layout.data and holds(layout.data, offset - start):
-        return Hover(layout.data.shifted(start), _value(view, place, site.item.value))
+        return _value(view, layout.data.shifted(start), place, site.item.value)
     op = op_in(view, site)
     signature = op and view.language.signature(view, place, op[0])
     if not op or not signature:
@@ -72,21 +75,26 @@ def _signature(signature: Signature) -> list[str]:
 
 def _graph(view: View) -> list[str]:
     skipped = not_analysed(view.report)
-    return [f"{counted(view.report.nodes, 'node')} in this file.", skipped and f"Not analysed: {skipped}."]
+    fit = fit_title(view.proof.fit) if view.proof else ""
+    nodes = f"{counted(view.report.nodes, 'node')} in this file."
+    return [nodes, fit and f"{fit}.", skipped and f"Not analysed: {skipped}."]
 
 
-def _value(view: View, owner: Placed, name: str) -> list[str]:
-    syntax = view.parsed.syntax
-    facts = list(dict.fromkeys(table[name] for table in view.tables(owner) if name in table))
+def _value(view: View, span: Span, owner: Placed, name: str) -> Hover:
+    scopes = [scope for scope in view.scopes(owner) if name in scope.facts]
+    forms: dict[tuple[Fact, int], list[Scope]] = {}
+    for scope in scopes:
+        forms.setdefault((scope.facts[name], scope.rounding(name)), []).append(scope)
     language = view.language.markdown_tag
     paragraphs = []
-    for fact in facts[:_SHOWN_CALLS]:
+    for (fact, _), alike in list(forms.items())[:_SHOWN_CALLS]:
         paragraphs.append(block(f"{view.spell(name)}: {view.type_of(fact) or '?'}", language))
-        paragraphs.append("  \n".join(map(prose, describe_fact(fact, syntax))))
+        paragraphs.append("  \n".join(map(prose, describe_with_bound(view, alike, name))))
     source = _source(view, owner, name)
-    if len(facts) > 1:
-        source += f" Its {len(facts)} forms come from different calls."
-    return [*(paragraphs or [block(view.spell(name), language)]), source]
+    if len(forms) > 1:
+        source += f" Its {len(forms)} forms come from different calls."
+    paragraphs = paragraphs or [block(view.spell(name), language)]
+    return Hover(span, [*paragraphs, source], frozenset(rounding for _, rounding in forms))
 
 
 def _source(view: View, owner: Placed, name: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Placed, Site, graphs_of
@@ -16,6 +17,7 @@ from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
 
 if TYPE_CHECKING:
+    from nanlint_server.lint.file_proof import FileProof
     from nanlint_server.lsp.languages.base import Language
 
 SMALL_FILE = 100_000  # characters; such a file is analysed afresh within a moment
@@ -81,6 +83,7 @@ class View:
     findings: Sequence[Finding]  # those of the report, and those of commands
     settings: Settings
     path: Path | None
+    proof: "FileProof | None" = None  # of the report, for the features that wait for it
 
     @property
     def is_small(self) -> bool:
@@ -144,10 +147,14 @@ class View:
     def opsets(self, place: Placed) -> Mapping[str, int]:
         return (place.function or self.model_of(place)).opsets
 
-    def tables(self, place: Placed) -> list[Mapping[str, Fact]]:
-        """The facts of a graph's values by name. A function has a table for each call."""
+    def scopes(self, place: Placed) -> list[Scope]:
+        """The walks through a graph. A function has one for each call."""
         scopes = (scope for analysis in self.report.analyses for scope in analysis.scopes)
-        return [scope.facts for scope in scopes if place.graph in (scope.graph, scope.graph.written)]
+        return [scope for scope in scopes if place.graph in (scope.graph, scope.graph.written)]
+
+    def tables(self, place: Placed) -> list[Mapping[str, Fact]]:
+        """The facts of a graph's values by name, in each of its scopes."""
+        return [scope.facts for scope in self.scopes(place)]
 
     def type_of(self, fact: Fact) -> str:
         """Empty where nothing is known."""
