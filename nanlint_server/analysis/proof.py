@@ -4,6 +4,7 @@ It reads every weight, so nothing on a keystroke's path calls it. Each op is jud
 none before it overflowed. Where no op is left unproven, none does.
 """
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -14,16 +15,20 @@ import numpy as np
 from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.analysis.walk import Stopped
 from nanlint_server.errors import NanlintError
-from nanlint_server.facts.bounds import Bounds, finite_of
+from nanlint_server.facts.bounds import Bounds, finite_of, hull, point
 from nanlint_server.facts.envelopes import Envelope, Intervals, intervals_of, overflow_at
 from nanlint_server.facts.fact import Fact
+from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Value
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.common.elementwise_envelopes import converted
-from nanlint_server.ops.enveloping import constant_envelope, result_envelopes
+from nanlint_server.ops.common.stored_envelopes import constant_envelope
+from nanlint_server.ops.enveloping import result_envelopes
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.proof_step import ProofStep
+from nanlint_server.ops.registry import NOTHING_KNOWN
 from nanlint_server.ops.resolved import is_constant
 
 _HALVES = frozenset(dtypes.PRECISIONS.values())
@@ -44,6 +49,7 @@ class ProofMemo:
 
     def __init__(self) -> None:
         self.known: dict[Hashable, list[Envelope]] = {}
+        self.weights: object = None  # a file that is written anew gets another reader
 
 
 @dataclass
@@ -51,6 +57,7 @@ class Proof:
     envelopes: dict[Scope, dict[str, Envelope]] = field(default_factory=dict)
     half_ops: int = 0
     failed: list[Unproven] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # nanlint's own bugs, each of which cost an op its bound
 
     def envelope(self, scope: Scope, name: str) -> Envelope:
         return self.envelopes.get(scope, {}).get(name) or _of_fact(scope.fact(name))
@@ -83,13 +90,34 @@ def _of_fact(known: Fact) -> Envelope:
     return Envelope(intervals_of(known.bounds))
 
 
+def _may_hold_meant_inf(known: Fact) -> bool:
+    return any(taint.origin.intended for taint in known.taints)
+
+
+class _Held:
+    """Stands for one array in a key. It keeps the array alive, so that no other can take its id."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __hash__(self) -> int:
+        return id(self.array)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Held) and other.array is self.array
+
+
 class _ProofWalk:
     def __init__(
         self, analysis: Analysis, memo: ProofMemo, accumulate: int, stop: Callable[[], bool] | None
     ) -> None:
-        self.weights = analysis.assumptions.weights
+        self.weights, self.ranges = analysis.assumptions.weights, analysis.assumptions.ranges
         self.defaults = analysis.model.defaults()
         self.memo, self.accumulate, self.stop = memo, accumulate, stop
+        if memo.weights is not self.weights:
+            memo.known, memo.weights = {}, self.weights
+        # Constants and inputs. No op is judged for them, so an Inf in one cannot be assumed away.
+        self.unjudged: set[Envelope] = set()
         self.used: dict[Hashable, list[Envelope]] = {}
         self.proof = Proof()
 
@@ -105,9 +133,13 @@ class _ProofWalk:
         for name, tensor in scope.graph.initializers.items():
             if scope.parent or name not in self.defaults:
                 found[name] = self.constant(scope, name, tensor)
+                self.unjudged.add(found[name])
+        for value in () if scope.parent else scope.graph.inputs:
+            self.unjudged.add(found.setdefault(value.name, self.input(scope, value)))
         children: dict[int, list[Scope]] = {}
         for child in scope.children:
             children.setdefault(child.holder, []).append(child)
+        returned = {value.name for value in scope.graph.outputs}
         for index, node in enumerate(scope.bound_nodes):
             if self.stop and self.stop():
                 raise Stopped
@@ -115,30 +147,37 @@ class _ProofWalk:
                 results = self.holder(scope, index, children[index])
             elif is_constant(node) and len(node.outputs) == 1:
                 results = [self.constant(scope, node.outputs[0], node.attributes.values.get("value"))]
+                self.unjudged.update(results)
+                if node.outputs[0] in returned:
+                    self.judge_rounding(scope, index, self.rounded_away(scope, node.outputs[0], results[0]))
             else:
                 results = self.results(scope, index)
-            found.update(zip(node.outputs, results, strict=False))
+            found.update((name, each) for name, each in zip(node.outputs, results, strict=False) if name)
 
-    def elements(self, tensor: Tensor | None) -> Array | None:
-        if tensor is None:
+    def elements(self, tensor: object) -> Array | None:
+        if not isinstance(tensor, Tensor):
             return None
         try:
             return self.weights(tensor) if tensor.external and self.weights else tensor.array()
         except NanlintError:  # `bad-weights` says so
             return None
 
-    def constant(self, scope: Scope, name: str, tensor: Tensor | None = None) -> Envelope:
+    def constant(self, scope: Scope, name: str, tensor: object = None) -> Envelope:
         known, dtype = scope.fact(name), scope.rounding(name)
         elements = self.elements(tensor) if known.elements is None else known.elements
-        if elements is None or known.dtype not in dtypes.ARITHMETIC_FLOATS:
-            return (
-                self.once(known, lambda: [_of_fact(known)])[0]
-                if known.is_constant
-                else self.opaque(scope, name)
-            )
-        # The envelope keeps a large array alive, so no other can take its id.
-        key = (known, dtype, known.is_constant or id(elements))
+        if elements is None:
+            return self.opaque(scope, name)
+        key = (known, dtype, known.is_constant or _Held(elements))
         return self.once(key, lambda: [constant_envelope(known, elements, dtype)])[0]
+
+    def input(self, scope: Scope, value: Value) -> Envelope:
+        """The walk cuts a stated range to what `precision` holds, which would hide that it does not fit."""
+        known, dtype = scope.fact(value.name), scope.rounding(value.name)
+        ends = [end for end in self.ranges.get(value.public_name, ()) if math.isfinite(end)]
+        if dtype == known.dtype or max(map(abs, ends), default=0) < overflow_at(dtype):
+            return self.opaque(scope, value.name)
+        stated = intervals_of(hull([known.bounds, *map(point, ends)]))
+        return self.once((value.name, known, *ends), lambda: [Envelope(stated)])[0]
 
     def opaque(self, scope: Scope, name: str) -> Envelope:
         """A value of which only the fact is known."""
@@ -150,6 +189,8 @@ class _ProofWalk:
         found = self.proof.envelopes[scope].get(name) or self.opaque(scope, name)
         dtype = scope.rounding(name)
         if dtype not in _HALVES or found.peak < overflow_at(dtype):
+            return found
+        if found in self.unjudged or (not found.masked and _may_hold_meant_inf(scope.fact(name))):
             return found
         fitting = intervals_of(finite_of(dtype))
         return self.once(
@@ -169,6 +210,13 @@ class _ProofWalk:
         control = scope.op(index).entry.control
         if taken and taken[0].is_call:
             return returned[0]
+        if taken:
+            passed = [(scope, name) for name in node.inputs]
+            passed += [(child, value.name) for child in taken for value in child.graph.outputs]
+            sizes = (
+                self.rounded_away(owner, name, self.proof.envelope(owner, name)) for owner, name in passed
+            )
+            self.judge_rounding(scope, index, max(sizes, default=0.0))
         if not (taken and control and control.branches):
             return []
         return [
@@ -194,15 +242,19 @@ class _ProofWalk:
         operands, narrowed = self.operands(scope, op, node.inputs)
         is_half = op.rounding in _HALVES
         sums = self.accumulate if is_half and self.accumulate else dtypes.FLOAT
-        if all(known.is_constant for known in facts):
+        if all(known.is_constant for known in facts) and all(node.outputs):
             found = [self.constant(scope, name) for name in node.outputs]
-        elif op.entry.random or not op.schema or op.operands != scope.steps[index].operands:
+        elif op.entry.random or op.entry is NOTHING_KNOWN or op.operands != scope.steps[index].operands:
             found = [self.opaque(scope, name) for name in node.outputs]
         else:
             step = ProofStep(op, operands, [known.shape for known in facts], sums)
             own = op.entry.random_in_training and (scope.id, node.outputs)
             key = (node.key, own, op.version, op.environment.precision, sums, op.operands, facts, *operands)
-            found = self.once(key, lambda: result_envelopes(step, facts))
+            try:
+                found = self.once(key, lambda: result_envelopes(step, facts))
+            except Exception as error:
+                self.proof.errors.append(internal_error(f"the proof of `{node.spelling}`", error))
+                found = [replace(_of_fact(known), inner=math.inf) for known in facts]
         self.judge(scope, index, op, found, narrowed)
         return found
 
@@ -211,14 +263,32 @@ class _ProofWalk:
         found, narrowed = [self.read(scope, name) for name in names], 0.0
         half = op.environment.precision
         for slot, name in enumerate(names[: len(op.value_operands)] if half else ()):
-            own = self.proof.envelope(scope, name)
             if op[slot].dtype != dtypes.FLOAT or op.entry.reads_sizes:
                 continue
+            own = self.proof.envelopes[scope].get(name) or self.opaque(scope, name)
+            narrowed = max(narrowed, self.rounded_away(scope, name, own))
             if name in scope.wide:
                 found[slot] = self.rounded(own, half)
-            if name in scope.wide or op[slot].is_constant or own.stored:
-                narrowed = max(narrowed, own.peak)
         return found, narrowed
+
+    def rounded_away(self, scope: Scope, name: str, own: Envelope) -> float:
+        """The magnitude of a float32 value that `precision` rounds without any op's doing, or else 0."""
+        known = scope.fact(name)
+        if known.dtype != dtypes.FLOAT or not (name in scope.wide or own in self.unjudged):
+            return 0.0
+        # An Inf that is written as one is no overflow.
+        is_meant = (
+            name not in scope.wide and known.taints and all(each.origin.intended for each in known.taints)
+        )
+        return 0.0 if is_meant else own.peak
+
+    def judge_rounding(self, scope: Scope, index: int, size: float) -> None:
+        """For a node that does no arithmetic in a half type. It counts only if what it rounds overflows."""
+        node = scope.bound_nodes[index]
+        half = 0 if scope.kept.holds(node) else scope.precision
+        if half and size >= overflow_at(half):
+            self.proof.half_ops += 1
+            self.proof.failed.append(Unproven(scope, index, next(filter(None, node.outputs), ""), size, half))
 
     def rounded(self, wide: Envelope, half: int) -> Envelope:
         return self.once((half, wide), lambda: [converted(wide, dtypes.FLOAT, half)])[0]
@@ -233,6 +303,8 @@ class _ProofWalk:
             for name, each, own in zip(names, found, op.dtypes, strict=True)
             if name and (dtype := op.environment.effective(own) or assumed) in _HALVES
         ]
+        if not results:
+            self.judge_rounding(scope, index, narrowed)
         self.proof.half_ops += bool(results)
         failed = [each for each in results if each.bound >= overflow_at(each.dtype)]
         self.proof.failed += failed[:1]

@@ -4,9 +4,10 @@ They take a pass over the weights, so they are no part of a `Fact`. They speak o
 NaN. An end past the largest half float is kept as a number, which tells how far the value is from fitting.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from math import frexp, inf, ldexp
+from itertools import dropwhile
+from math import frexp, inf, ldexp, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,13 @@ import numpy as np
 from nanlint_server.facts.bounds import Bounds, is_empty
 from nanlint_server.facts.cells import Axes
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 
 # The most intervals that are kept for one value.
 MOST_CHANNELS = 2**16
+# The most that are worked on at once.
+MOST_AT_ONCE = 2**20
 
 
 class Intervals(NamedTuple):
@@ -52,17 +56,25 @@ class Intervals(NamedTuple):
         return Intervals(np.asarray(-self.high), np.asarray(-self.low))
 
     def plus(self, other: "Intervals") -> "Intervals":
-        return Intervals.of(self.low + other.low, self.high + other.high)
+        a, b = _paired(self, other)
+        return Intervals.of(a.low + b.low, a.high + b.high)
 
     def times(self, other: "Intervals") -> "Intervals":
-        ends = np.array([scaled(x, y) for x in self for y in other])
+        a, b = _paired(self, other)
+        ends = np.array([scaled(x, y) for x in a for y in b])
         return Intervals.of(ends.min(0), ends.max(0))
 
     def either(self, other: "Intervals") -> "Intervals":
-        return Intervals.of(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+        a, b = _paired(self, other)
+        return Intervals.of(np.minimum(a.low, b.low), np.maximum(a.high, b.high))
+
+    def larger(self, other: "Intervals") -> "Intervals":
+        a, b = _paired(self, other)
+        return Intervals.of(np.maximum(a.low, b.low), np.maximum(a.high, b.high))
 
     def within(self, other: "Intervals") -> "Intervals":
-        return Intervals.of(np.clip(self.low, *other), np.clip(self.high, *other))
+        a, b = _paired(self, other)
+        return Intervals.of(np.clip(a.low, *b), np.clip(a.high, *b))
 
     def widened(self, relative: float, absolute: Array | float = 0.0) -> "Intervals":
         low, high = self
@@ -93,14 +105,33 @@ class Intervals(NamedTuple):
         return Intervals(np.broadcast_to(low, size), np.broadcast_to(high, size))
 
     def few(self) -> "Intervals":
+        """At most MOST_CHANNELS, and without leading axes of size 1."""
         found = self
         for axis in range(-self.low.ndim, 0):
             found = found.across([axis]) if found.low.size > MOST_CHANNELS else found
-        return found
+        return found.reshaped(dropwhile(lambda size: size == 1, found.shape))
 
 
 ZEROS = Intervals.of(0, 0)
 UNBOUNDED = Intervals.of(-inf, inf)
+
+
+def _paired(a: Intervals, b: Intervals) -> tuple[Intervals, Intervals]:
+    """With fewer channels, where a row and a column would broadcast to too many."""
+    for axis in range(-max(a.low.ndim, b.low.ndim), 0):
+        if a.low.size * b.low.size <= MOST_AT_ONCE or np.broadcast(a.low, b.low).size <= MOST_AT_ONCE:
+            break
+        a, b = a.across([axis]), b.across([axis])
+    return a, b
+
+
+def around_zero(reach: Array | float) -> Intervals:
+    return Intervals.of(-reach, reach)
+
+
+def gained(gain: Array, by: Intervals) -> Array:
+    """A bound on magnitudes, after a product."""
+    return around_zero(gain).times(by).high
 
 
 def scaled(x: Array, factor: Array | float) -> Array:
@@ -127,14 +158,14 @@ class Ball(NamedTuple):
 
     @property
     def intervals(self) -> Intervals:
-        return self.shift.widened(0, scaled(self.gain, self.radius))
+        return self.shift.plus(around_zero(scaled(self.gain, self.radius)))
 
 
 class RowSize(NamedTuple):
     """A statistic that a norm divides by. L is the length of a row of `subject` along `axes`.
 
-    With a positive `power`, the value is at least `factor * L**power - error`. With a negative one, it is
-    between 0 and `factor * L**power + error`. `error` comes from underflow.
+    With a positive `power`, the value is at least 0 and at least `factor * L**power - error`. With a negative
+    one, its magnitude is at most `gain * factor * L**power + error`. `error` comes from underflow.
     """
 
     subject: "Envelope"
@@ -142,13 +173,48 @@ class RowSize(NamedTuple):
     power: float
     factor: float = 1.0
     error: float = 0.0
+    width: float = 1.0  # the most elements in a row
+    gain: Array = np.ones(())
+    awaits: Shape | None = None  # it has lost the axes, and lines up with the rows only at this shape
+
+
+class Multiple(NamedTuple):
+    """No element's magnitude passes `gain` times that of the same element of `subject`, plus `error`."""
+
+    subject: "Envelope"
+    gain: Array = np.ones(())
+    error: float = 0.0
 
 
 class Stored(NamedTuple):
-    """A weight's elements, and the type that they are rounded to before they are used."""
+    """A weight, and the type that it is rounded to before it is used.
 
-    elements: Array
+    One that is computed from another is computed at each reading, so that no copy stays in memory.
+    """
+
+    read: Callable[[], Array]
+    shape: tuple[int, ...]
     dtype: int
+    is_rounded: bool  # it is read as it is used
+    cost: int = 0  # the ops that one reading runs
+
+    @classmethod
+    def of(cls, elements: Array, dtype: int) -> "Stored":
+        return cls(lambda: elements, elements.shape, dtype, dtypes.from_numpy(elements.dtype) == dtype)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def used(self) -> Array:
+        return self.read() if self.is_rounded else dtypes.round_to(self.read(), self.dtype)
+
+    def reshaped(self, shape: tuple[int, ...]) -> "Stored":
+        return self._replace(read=lambda: self.read().reshape(shape), shape=shape)
+
+    def transposed(self, order: list[int]) -> "Stored":
+        shape = tuple(self.shape[axis] for axis in order)
+        return self._replace(read=lambda: self.read().transpose(order), shape=shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +228,7 @@ class Envelope:
     widens: "Envelope | None" = None  # the value that this one is an exact copy of
     masked: bool = False  # it may also hold a -Inf that the model means, which the intervals leave out
     inner: float = 0.0  # the largest magnitude that its op holds on the way, in the result's type
+    multiple: Multiple | None = None
 
     @property
     def original(self) -> "Envelope":
@@ -204,17 +271,20 @@ def rounded_intervals(exact: Intervals, dtype: int) -> Intervals:
 def rounded(exact: Envelope, dtype: int) -> Envelope:
     """What is left of an envelope once each element is rounded to `dtype`."""
     info = dtypes.FLOATS[dtype]
-    relative, absolute = info.epsilon / 2 + 2.0**-23, info.smallest
+    # Half of the least double would be 0.
+    relative, absolute = info.epsilon / 2 + 2.0**-23, max(info.smallest / 2, 1e-300)
     intervals, ball, size = rounded_intervals(exact.intervals.few(), dtype), exact.ball, exact.size
-    if ball and max(ball.gain.size, ball.shift.low.size) <= MOST_CHANNELS:
-        shift = ball.shift.widened(0, ball.shift.magnitude * relative + absolute / 2)
-        ball = ball._replace(radius=ball.radius * (1 + relative), shift=shift)
-    else:
-        ball = None
+    if ball:
+        shift = ball.shift.widened(0, ball.shift.magnitude * relative + absolute).few()
+        gain = around_zero(ball.gain).few().high
+        ball = ball._replace(radius=ball.radius * (1 + relative), gain=gain, shift=shift)
     if size:
         factor = size.factor * (1 - relative if size.power > 0 else 1 + relative)
-        size = size._replace(factor=factor, error=size.error * (1 + relative) + absolute / 2)
+        size = size._replace(factor=factor, error=size.error * (1 + relative) + absolute)
         if size.power > 0 and (floor := intervals.bounds.low) > 0:
             # A value that is never below `floor` is within this ratio of itself plus the error.
             size = size._replace(factor=size.factor / (1 + size.error / floor), error=0.0)
-    return replace(exact, intervals=intervals, ball=ball, size=size, widens=None)
+    if multiple := exact.multiple:
+        error = multiple.error * (1 + relative) + absolute
+        multiple = multiple._replace(gain=multiple.gain * (1 + relative), error=error)
+    return replace(exact, intervals=intervals, ball=ball, size=size, widens=None, multiple=multiple)

@@ -1,43 +1,26 @@
 """The envelopes of one op's results, from those of its operands and from its entry."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from math import inf
+from math import inf, isfinite, isnan
 
-import numpy as np
-
-from nanlint_server.facts.bounds import Bounds, is_empty
-from nanlint_server.facts.envelopes import Envelope, Intervals, Stored, intervals_of, rounded
+from nanlint_server.facts.bounds import Bounds
+from nanlint_server.facts.envelopes import ZEROS, Envelope, Intervals, intervals_of, rounded
 from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import bounds_of
 from nanlint_server.ops.common.elementwise_envelopes import converted, rising_intervals
 from nanlint_server.ops.common.monotone import Monotone
 from nanlint_server.ops.common.moved_envelopes import moved_envelopes
+from nanlint_server.ops.common.stored_envelopes import by_rows, derived
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import MaskedRow, hazard_in
 from nanlint_server.ops.kernels import KernelError
+from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.proof_step import ProofStep
 
-# A larger matrix is a weight, which has no interval for each element.
-_SMALL_MATRIX = 2**12
 _KEEPS_A_MASK = Role.COPIED | Role.ADDED
-
-
-def constant_envelope(known: Fact, elements: Array, dtype: int) -> Envelope:
-    """`elements` broadcast to the value, and are rounded to `dtype` before they are used."""
-    stored = Stored(elements, dtype) if elements.shape == known.shape else None
-    is_mask = known.bounds.low == -inf and all(taint.origin.intended for taint in known.taints)
-    if not elements.size:
-        return Envelope(Intervals.of(0, 0))
-    if is_mask and known.clean and known.bounds.high < inf:
-        clean = Intervals.of(0, 0) if is_empty(known.clean) else intervals_of(known.clean)
-        return Envelope(clean, masked=True)
-    if elements.size > _SMALL_MATRIX and elements.size != max(elements.shape):
-        return Envelope(intervals_of(known.bounds), stored=stored)
-    exact = Intervals.of(elements, elements).few()
-    return Envelope(exact if known.bounds.finite else intervals_of(known.bounds), stored=stored)
 
 
 def result_envelopes(step: ProofStep, results: Sequence[Fact]) -> list[Envelope]:
@@ -48,14 +31,47 @@ def result_envelopes(step: ProofStep, results: Sequence[Fact]) -> list[Envelope]
     hidden = hazard_in(op.entry, MaskedRow)
     ruled = step if masked else _opened(step, hidden.operand if hidden else None)
     step = step if masked else _opened(step)
-    found = _by_rule(ruled) if op.dtypes[0] in dtypes.ARITHMETIC_FLOATS and not results[0].container else []
+    found: list[Envelope | None] = []
+    if _has_floats(results[0]) and (op.entry.move or not any(map(_is_empty, op.operands))):
+        with suppress(KernelError):
+            found = _by_rule(ruled)
     envelopes = []
     for index, known in enumerate(results):
         own = found[index] if index < len(found) else None
-        if own is None:
-            own = Envelope(intervals_of(_by_bounds(step, index, known)))
+        if _is_empty(known) and not known.container:
+            own = Envelope(ZEROS)
+        elif own is None:
+            own = Envelope(intervals_of(_by_bounds(step, index, known)), inner=_unfollowed(step))
+        if isnan(own.inner):
+            own = replace(own, inner=inf)
+        if not own.stored and _has_floats(known) and (stored := derived(step, index)):
+            own = replace(own, stored=stored)
         envelopes.append(_within(replace(own, masked=masked) if masked else own, known.bounds))
     return envelopes
+
+
+def through_part(step: ProofStep, part: OpContext, first: Envelope) -> Envelope:
+    """For a fused op that ends in a standard one, whose other operands are constants."""
+    x = rounded(first, step.op.rounding)
+    operands = [x, *(Envelope(intervals_of(known.bounds)) for known in part.operands[1:])]
+    (found,) = result_envelopes(step._replace(op=part, operands=operands), [part[0]])
+    return Envelope(found.intervals, inner=max(x.peak, x.inner))
+
+
+def _is_empty(known: Fact) -> bool:
+    return 0 in (known.shape or ())
+
+
+def _has_floats(known: Fact) -> bool:
+    return known.dtype in dtypes.ARITHMETIC_FLOATS and not known.container and not _is_empty(known)
+
+
+def _unfollowed(step: ProofStep) -> float:
+    """What an op without a rule may hold inside. A half sum may overflow although the result fits."""
+    entry = step.op.entry
+    has_floats = any(known.dtype in dtypes.FLOATS for known in step.op.operands)
+    only_picks = entry.elementwise or entry.copies or entry.exact
+    return inf if step.sums != dtypes.FLOAT and has_floats and not only_picks else 0.0
 
 
 def _opened(step: ProofStep, spared: int | None = None) -> ProofStep:
@@ -70,15 +86,15 @@ def _opened(step: ProofStep, spared: int | None = None) -> ProofStep:
 def _by_rule(step: ProofStep) -> list[Envelope | None]:
     op, entry = step.op, step.op.entry
     if entry.casts:
-        source = op[0].dtype
+        source = op.environment.effective(op[0].dtype)
         return (
             [converted(step.operands[0], source, op.rounding)] if source in dtypes.ARITHMETIC_FLOATS else []
         )
     if entry.move:
-        try:
-            return moved_envelopes(step)
-        except KernelError:
-            return []
+        return moved_envelopes(step)
+    if entry.elementwise and not all(x.stored for x in step.operands):
+        # Such as a table of positions, which is added to the tokens.
+        step = step._replace(operands=[by_rows(x) if _is_table(x) else x for x in step.operands])
     found: Envelope | list[Envelope | None] | None = None
     if entry.envelope:
         found = entry.envelope(step)
@@ -93,10 +109,15 @@ def _by_rule(step: ProofStep) -> list[Envelope | None]:
     ]
 
 
+def _is_table(x: Envelope) -> bool:
+    return bool(x.stored and x.stored.size > x.intervals.low.size == 1)
+
+
 def _by_bounds(step: ProofStep, index: int, known: Fact) -> Bounds:
     """What the entry's rule for one interval gives, on the tighter intervals of the operands."""
     op = step.op
-    if known.dtype not in dtypes.ARITHMETIC_FLOATS or known.container or not op.entry.bounds:
+    # Only the walk turns `stored` attributes into operands.
+    if not _has_floats(known) or not op.entry.bounds or op.entry.stored:
         return known.bounds
     tighter = {
         slot: step.operands[slot].bounds
@@ -108,9 +129,7 @@ def _by_bounds(step: ProofStep, index: int, known: Fact) -> Bounds:
 
 def _within(found: Envelope, bounds: Bounds) -> Envelope:
     """The walk may know more, such as that a row's maximum was subtracted."""
-    low, high = (
-        end if np.isfinite(float(end)) else limit for end, limit in zip(bounds, (-inf, inf), strict=False)
-    )
+    low, high = (end if isfinite(end) else limit for end, limit in zip(bounds, (-inf, inf), strict=False))
     mine = found.bounds
     if low <= mine.low and mine.high <= high:
         return found

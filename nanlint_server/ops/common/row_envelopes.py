@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from nanlint_server.facts.cells import Axes
-from nanlint_server.facts.envelopes import ZEROS, Ball, Envelope, Intervals, RowSize
-from nanlint_server.ir import dims, dtypes
+from nanlint_server.facts.envelopes import ZEROS, Ball, Envelope, Intervals, RowSize, rounded
+from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.elementwise_envelopes import approximate, raised_to
@@ -17,12 +18,16 @@ def _sizes(shape: Shape | None, axes: Axes) -> list[Dim]:
 
 
 def _without_axes(step: ProofStep, found: Envelope, axes: Axes) -> Envelope:
-    rank = len(step.op[0].shape or ())
+    shape = step.op[0].shape or ()
+    rank = len(shape)
     if len(step.shapes[0] or ()) == rank:
         return found
     full = found.intervals.at_rank(rank)
     kept = (size for axis, size in enumerate(full.shape, -rank) if axis not in axes)
-    return Envelope(full.reshaped(kept), inner=found.inner)
+    whole = tuple(1 if axis in axes else size for axis, size in enumerate(shape, -rank))
+    return Envelope(
+        full.reshaped(kept), size=found.size and found.size._replace(awaits=whole), inner=found.inner
+    )
 
 
 def _summed(step: ProofStep, x: Envelope, axes: Axes, averages: bool) -> Envelope:
@@ -38,7 +43,7 @@ def _summed(step: ProofStep, x: Envelope, axes: Axes, averages: bool) -> Envelop
     if x.size and x.size[1:3] == ((), 2) and most and x.size.factor > 0 and error < 1:
         share = 1 / most if averages else 1
         size = RowSize(
-            x.size.subject, axes, 2, x.size.factor * share * (1 - error), x.size.error * most * share
+            x.size.subject, axes, 2, x.size.factor * share * (1 - error), x.size.error * most * share, most
         )
     partial = float(magnitude.max()) * most * (1 + error)
     if (inner := step.held(partial)) == math.inf:
@@ -54,15 +59,13 @@ def reduced_envelope(
         if not axes or step.shapes[0] is None:
             return None
         if squares:
-            x = raised_to(x, 2)
-            x = Envelope(
-                x.intervals, size=x.size and x.size._replace(error=dtypes.FLOATS[step.sums].smallest)
-            )
+            # Some backends round each square to the result's type.
+            x = rounded(raised_to(x, 2), step.op.rounding)
         found = _summed(step, x, axes, averages)
         if root:
             # Backends take the root of a sum that they hold in the result's type.
-            inner, found = found.peak, approximate(step, raised_to(found, 0.5))
-            found = Envelope(found.intervals, size=found.size, inner=inner)
+            total = rounded(found, step.op.rounding)
+            found = replace(approximate(step, raised_to(total, 0.5)), inner=max(total.peak, total.inner))
         return _without_axes(step, found, axes)
 
     return rule

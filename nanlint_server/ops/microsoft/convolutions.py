@@ -6,6 +6,7 @@ import numpy as np
 
 from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.constants import known_fact
+from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.facts.fact import ABSENT, Fact, fact
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
@@ -13,9 +14,12 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.bounds import biased, count_range
 from nanlint_server.ops.common.checks import check_shape
+from nanlint_server.ops.common.filter_envelopes import filtered
+from nanlint_server.ops.enveloping import through_part
 from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on
 from nanlint_server.ops.onnx.convolutions import CONV
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.schemas import MICROSOFT
 
@@ -61,6 +65,15 @@ def _bounds(op: OpContext) -> Bounds:
     return _activation(op, fact(op.dtypes[0], bounds=summed)).bounds()
 
 
+def _envelope(step: ProofStep) -> Envelope | None:
+    op, found = step.op, filtered(step)
+    if found is None:
+        return None
+    sums, terms = found
+    summed = sums.plus(step.operand(_RESIDUAL).intervals).computed(step, terms + 1)
+    return through_part(step, _activation(op, fact(op.dtypes[0], step.shapes[0])), summed)
+
+
 def _flow(op: OpContext, output: int, shape: Shape | None) -> Iterable[Taint]:
     summed = _convolution(op).result(shape)
     if op[_RESIDUAL] is not ABSENT:
@@ -74,6 +87,7 @@ define(
     choices={**CONV.choices, "activation": sorted(_ACTIVATIONS)},
     shape=_shape,
     bounds=_bounds,
+    envelope=_envelope,
     flow=_flow,
     roles=CONV.roles,
     hazards=CONV.hazards,

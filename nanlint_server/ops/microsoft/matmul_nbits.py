@@ -4,21 +4,29 @@ Each column is cut into blocks, and a weight is `(stored - zero point) * scale` 
 There is no kernel here, so onnxruntime runs the op.
 """
 
+from dataclasses import replace
+
+import numpy as np
+
 from nanlint_server.facts.bounds import Bounds, magnitude, multiply, total, widened
 from nanlint_server.facts.cells import all_along, any_along, cells_where, certain, is_set, spread
 from nanlint_server.facts.classes import NAN, NON_FINITE
+from nanlint_server.facts.envelopes import Envelope, Stored, around_zero
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import biased, zero_if_absent
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.common.product_envelopes import row_times_weights
 from nanlint_server.ops.common.quantizers import quantizer_suspects
 from nanlint_server.ops.common.scales import check_block_size
 from nanlint_server.ops.entry import Quantization, Role, Scaled
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.resolved import ResolvedOp
 from nanlint_server.ops.schemas import MICROSOFT
@@ -74,7 +82,7 @@ def _shape(op: OpContext) -> PartialShape:
 
 
 def _weight_bounds(op: OpContext) -> Bounds:
-    """From the scales alone, since unpacking the weights would cost as much as running the model."""
+    """From the scales alone, since unpacking the weights costs too much for a keystroke."""
     levels, zero_points = 2 ** op.get("bits"), op[_ZERO_POINTS]
     if zero_points is ABSENT:
         steps = Bounds(-levels / 2, levels / 2, False)
@@ -93,6 +101,47 @@ def _bounds(op: OpContext) -> Bounds | None:
     if term.nan:
         return None  # that rounding can turn a NaN into any number
     return biased(op, total(term, 0, count, op.rounding), zero_if_absent(op, _BIAS), count)
+
+
+def _unpacked(op: OpContext, packed: Array) -> Array:
+    """A row of numbers for each column, from the low bits of each byte up."""
+    bits, rows = op.get("bits"), packed.reshape(op.get("N"), -1, 1)
+    return np.asarray(rows >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1).reshape(len(rows), -1)
+
+
+def _dequantized(op: OpContext, weights: Stored, scales: Stored, zero_points: Stored | None) -> Array:
+    shape = op.get("N"), _blocks(op), -1
+    found = _unpacked(op, weights.read()).reshape(shape).astype(np.float32)
+    if zero_points is None:
+        found -= 2 ** (op.get("bits") - 1)
+    elif zero_points.dtype == dtypes.UINT8:
+        found -= _unpacked(op, zero_points.read())[:, : _blocks(op), None]
+    else:
+        found -= zero_points.used().reshape(shape).astype(np.float32)
+    found *= scales.used().reshape(shape).astype(np.float32)
+    return found.reshape(len(found), -1)[:, : op.get("K")].T
+
+
+def _envelope(step: ProofStep) -> Envelope | None:
+    op, x = step.op, step.operands[_DATA]
+    weights, scales, zero_points = (step.operand(slot).stored for slot in (_WEIGHTS, _SCALES, _ZERO_POINTS))
+    if (
+        not (weights and scales)
+        or op.has_operand(_BLOCK_INDICES)
+        or (op.has_operand(_ZERO_POINTS) and not zero_points)
+    ):
+        return None
+    matrix, depth = _dequantized(op, weights, scales, zero_points), op.get("K")
+    stored = Stored.of(matrix, op.rounding)
+    sums = row_times_weights(x, stored)
+    if op.get("accuracy_level"):
+        # The data may be rounded to int8, by the peak of its block.
+        sums = sums.plus(row_times_weights(Envelope(around_zero(x.peak / 127)), stored).intervals)
+    # A kernel may take the zero points off after it has summed.
+    largest = magnitude(_weight_bounds(op))
+    error = 2 * step.sum_error(depth) * largest * x.intervals.along(-1, depth).magnitude.sum()
+    found = sums.plus(step.operand(_BIAS).intervals).plus(around_zero(error)).computed(step, depth)
+    return replace(found, inner=max(found.inner, float(max(matrix.max(), -matrix.min()))))
 
 
 def _along_rows(flow: Flow) -> Taint | None:
@@ -141,6 +190,7 @@ define(
     domain=MICROSOFT,
     shape=_shape,
     bounds=_bounds,
+    envelope=_envelope,
     flow=per_taint(_flow),
     hazards=[Overflow()],
     roles={

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.facts.bounds import Bounds, multiply, point, widened
+from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.facts.fact import Fact, fact
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
@@ -14,11 +15,14 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import count_range, slack, sum_of_products
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.gradients import Backward, nudged_gradient
+from nanlint_server.ops.common.product_envelopes import matrix_product_envelope
+from nanlint_server.ops.enveloping import through_part
 from nanlint_server.ops.folding import element_count
 from nanlint_server.ops.kernels import KernelCall
 from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on
 from nanlint_server.ops.onnx.products import GEMM, MATMUL, product_flow
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.resolved import ResolvedOp
 from nanlint_server.ops.schemas import MICROSOFT
@@ -62,6 +66,10 @@ def _bounds(op: OpContext) -> Bounds:
     return widened(multiply(sum_of_products(op, *count, summed), point(op.get("alpha"))), slack(op))
 
 
+def _envelope(step: ProofStep) -> Envelope | None:
+    return None if _moves_batches(step.op) else matrix_product_envelope(step)
+
+
 def _flow(flow: Flow) -> Taint | None:
     if not _moves_batches(flow.op):
         return product_flow(flow)
@@ -82,6 +90,7 @@ _FUSED_MATMUL = define(
     kernel=_kernel,
     work=lambda op, results: results * element_count((_turned(op, 0).shape or ())[-1:]),
     bounds=_bounds,
+    envelope=_envelope,
     flow=per_taint(_flow),
     acts_on=GEMM.acts_on,
     gradient=_gradient,
@@ -95,7 +104,12 @@ _FUSED_MATMUL = define(
     ],
 )
 # Its earlier name.
-define("TransposeMatMul", like=_FUSED_MATMUL, examples=["TransposeMatMul<transB = 1, alpha = 0.5>(x, [2,4])"])
+define(
+    "TransposeMatMul",
+    like=_FUSED_MATMUL,
+    envelope=_envelope,
+    examples=["TransposeMatMul<transB = 1, alpha = 0.5>(x, [2,4])"],
+)
 
 # The parameters that each activation needs. onnxruntime gives them no defaults.
 _GEMM_ACTIVATIONS = {
@@ -126,6 +140,11 @@ def _gemm_bounds(op: OpContext) -> Bounds:
     return _activation(op, fact(op.dtypes[0], bounds=part_on(op, "Gemm", 0, 1, 2).bounds())).bounds()
 
 
+def _gemm_envelope(step: ProofStep) -> Envelope | None:
+    op, product = step.op, matrix_product_envelope(step)
+    return product and through_part(step, _activation(op, fact(op.dtypes[0], step.shapes[0])), product)
+
+
 def _gemm_flow(op: OpContext, output: int, shape: Shape | None) -> Iterable[Taint]:
     return _activation(op, part_on(op, "Gemm", 0, 1, 2).result(shape)).taints(shape)
 
@@ -136,6 +155,7 @@ define(
     choices={"activation": sorted(_GEMM_ACTIVATIONS)},
     shape=_gemm_shape,
     bounds=_gemm_bounds,
+    envelope=_gemm_envelope,
     flow=_gemm_flow,
     acts_on=GEMM.acts_on,
     roles=GEMM.roles,

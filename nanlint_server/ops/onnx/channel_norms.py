@@ -27,6 +27,7 @@ from nanlint_server.ops.common.checks import may_have_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_channel, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward, elementwise_gradient, nudged_gradient
 from nanlint_server.ops.common.monotone import SQRT
+from nanlint_server.ops.common.norm_envelopes import batch_norm_envelope, group_norm_envelope
 from nanlint_server.ops.common.norms import (
     gain_or_bias,
     mean_along,
@@ -214,6 +215,7 @@ define(
     axes=spatial_axes,
     kernel=_instance_norm,
     bounds=norm_bounds,
+    envelope=group_norm_envelope,
     flow=per_taint(_instance_flow),
     expansion=_expand_instance_norm,
     examples=["InstanceNormalization(x, [3], [3])"],
@@ -224,6 +226,7 @@ define(
     shape=_group_shape,
     kernel=_group_norm,
     bounds=_group_bounds,
+    envelope=group_norm_envelope,
     flow=per_taint(absorbed),
     expansion=_expand_group_norm,
     examples=[
@@ -237,6 +240,7 @@ define(
     kernel=_batch_norm,
     foldable=holds_only_numbers,
     bounds=_batch_bounds,
+    envelope=batch_norm_envelope,
     flow=per_taint(_batch_flow),
     roles={1: Role.GAIN},
     hazards=[StoredVariance(operand=4), Overflow()],

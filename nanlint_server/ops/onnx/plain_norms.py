@@ -9,6 +9,7 @@ from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import holds_only_numbers
 from nanlint_server.ops.common.flows import absorbed, per_taint
+from nanlint_server.ops.common.norm_envelopes import unit_rows_envelope
 from nanlint_server.ops.common.shapes import same_shape
 from nanlint_server.ops.entry import ActsOn
 from nanlint_server.ops.expansion import Expansion
@@ -71,6 +72,7 @@ define(
     kernel=_lp_norm,
     wide=True,
     bounds=_lp_bounds,
+    envelope=unit_rows_envelope,
     expansion=_expand_lp_norm,
     examples=["LpNormalization(x)", "LpNormalization<axis = 1, p = 1>(x)"],
 )

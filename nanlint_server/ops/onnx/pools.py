@@ -11,6 +11,7 @@ from nanlint_server import limits
 from nanlint_server.facts.bounds import Bounds, hull, point
 from nanlint_server.facts.cells import UNSPOILED, is_set, only
 from nanlint_server.facts.classes import NEG_INF, POS_INF
+from nanlint_server.facts.envelopes import ZEROS, Envelope, Intervals
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, from_cells, scattered
 from nanlint_server.ir import dims
@@ -39,6 +40,7 @@ from nanlint_server.ops.common.windows import (
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, NotCovered, reserve
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 
 
@@ -71,6 +73,24 @@ def _max_bounds(op: OpContext) -> Bounds | None:
 def _average_bounds(op: OpContext) -> Bounds | None:
     fewest = int(_windows_hold_data(op))
     return average(op, hull([op[0].bounds, point(0)]), fewest, math.prod(op.get("kernel_shape")))
+
+
+def _channels(step: ProofStep) -> Intervals | None:
+    shape = step.op[0].shape
+    is_plain = shape and _windows_hold_data(step.op) and not step.op[0].may_be_empty
+    return step.operands[0].intervals.across(range(2 - len(shape or ()), 0)) if is_plain else None
+
+
+def _max_envelope(step: ProofStep) -> Envelope | None:
+    x = _channels(step)
+    return x and Envelope(x)
+
+
+def _average_envelope(step: ProofStep) -> Envelope | None:
+    x, count = _channels(step), math.prod(step.op.get("kernel_shape"))
+    if x is None or (inner := step.held(2 * count * x.peak)) == math.inf:
+        return None
+    return Envelope(x.either(ZEROS).widened(step.sum_error(count)), inner=inner)
 
 
 def _max_pool(call: KernelCall, x: Array) -> Any:
@@ -197,6 +217,7 @@ define(
     exact=True,
     foldable=has_plain_peaks,
     bounds=_max_bounds,
+    envelope=_max_envelope,
     flow=per_taint(_max_flow),
     clean=skipping_masked(),
     gradient=_gradient(_to_the_peak),
@@ -208,6 +229,7 @@ define(
     kernel=_average_pool,
     foldable=lambda op: not (op.get("ceil_mode") and op.get("count_include_pad")),
     bounds=_average_bounds,
+    envelope=_average_envelope,
     gradient=_gradient(_evenly),
     examples=_examples("AveragePool"),
 )

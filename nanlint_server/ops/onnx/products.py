@@ -15,6 +15,7 @@ from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import biased, count_range, sum_of_products, zero_if_absent
+from nanlint_server.ops.common.einsum_envelopes import einsum_envelope
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.gradients import Backward, summed_to
 from nanlint_server.ops.common.product_envelopes import matrix_product_envelope
@@ -244,6 +245,7 @@ define(
     "Einsum",
     shape=_einsum_shape,
     kernel=_einsum,
+    envelope=einsum_envelope,
     wide=True,
     work=lambda op, results: math.prod(element_count(operand.shape) for operand in op.operands),
     flow=per_taint(_einsum_flow),

@@ -335,6 +335,7 @@ define(
     foldable=has_plain_peaks,
     bounds=lambda op: pooled_peak_bounds(op, _peak_bounds(-inf)(op)),
     flow=per_taint(partial(_peak_flow, loser=NEG_INF, pools=True)),
+    envelope=picked_envelope,
     relation=None,
     examples=["GlobalMaxPool(x)"],
 )

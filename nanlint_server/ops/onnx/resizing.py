@@ -8,6 +8,7 @@ import numpy as np
 
 from nanlint_server.facts.bounds import Bounds, magnitude, widened
 from nanlint_server.facts.cells import certain
+from nanlint_server.facts.envelopes import Envelope, around_zero
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
@@ -20,6 +21,7 @@ from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of, reserve
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 
 _CENTRED = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
@@ -189,6 +191,39 @@ def _bounds(op: OpContext) -> Bounds | None:
     return x if mode == "nearest" else widened(x, 0, 1e-3 * magnitude(x) + 1e-37) if x.finite else None
 
 
+def _resampled_axes(step: ProofStep) -> list[int]:
+    """Counted from the end. One that keeps its size at a scale other than 1 is among them."""
+    op, before, after = step.op, step.op[0].shape or (), step.shapes[0]
+    every = list(range(-len(before), 0))
+    axes = [axis % len(before) - len(before) for axis in op.get("axes") or every]
+    if after is None or op.get("coordinate_transformation_mode", "asymmetric") not in _CENTRED:
+        return every
+    if op[3] is not ABSENT and op[3].shape != (0,):
+        is_stretched = op.get("keep_aspect_ratio_policy") == "stretch"
+        return [axis for axis in axes if not is_stretched or before[axis] != after[axis]]
+    factors = op[1 if op.version < 11 else 2]
+    scales = np.array(op.get("scales", ())) if factors is ABSENT else factors.value
+    if scales is None or scales.size != len(axes):
+        return axes
+    return [axis for axis, scale in zip(axes, scales.flat, strict=True) if scale != 1]
+
+
+def _envelope(step: ProofStep) -> Envelope | None:
+    op, mode = step.op, step.op.get("mode")
+    if op[0].shape is None or "crop" in op.get("coordinate_transformation_mode", ""):
+        return None
+    axes = _resampled_axes(step)
+    x = step.operands[0].intervals.across(axes)
+    if mode == "nearest":
+        return Envelope(x)
+    if mode != "cubic":
+        return Envelope(x.widened(0, 1e-3 * x.magnitude))
+    if op.get("antialias") or op.get("exclude_outside") or not -1 <= (a := op.get("cubic_coeff_a", 1)) <= 0:
+        return None
+    # Along each axis, the magnitudes of the shares add up to the most halfway between two elements.
+    return Envelope(around_zero(x.magnitude * (1.001 - a / 2) ** max(len(axes), 1)))
+
+
 def _flow(flow: Flow) -> Taint | None:
     op, source, result = flow.op, flow.op[0].shape, flow.result
     centred = op.get("coordinate_transformation_mode", "asymmetric") in _CENTRED
@@ -227,6 +262,7 @@ define(
     "Resize",
     like=_RESIZING,
     choices=_CHOICES,
+    envelope=_envelope,
     examples=[
         "Resize([1,1,2,3], float[4] {1, 1, 2, 2})",
         "Resize([1,1,2,3], float[0] {}, float[4] {1, 1, 2, 1.5})",
@@ -238,6 +274,7 @@ define(
     "Upsample",
     like=_RESIZING,
     until=9,
+    envelope=_envelope,
     examples=[
         "Upsample<scales = [1.0, 1.0, 2.0, 2.0]>([1,1,2,3])",
         "Upsample([1,1,2,3], float[4] {1, 1, 2, 2})",
