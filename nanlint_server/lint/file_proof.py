@@ -9,6 +9,7 @@ from nanlint_server.analysis.proof import Proof, ProofMemo, Unproven, prove
 from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.analysis.walk import Stopped
 from nanlint_server.facts.bounds import ANYTHING, Bounds
+from nanlint_server.facts.fact import Fact
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.lint.half_fit import FirstUnproven, HalfFit
 from nanlint_server.lint.influence import downstream, inputs_behind, outermost
@@ -28,14 +29,10 @@ class FileProver:
 
     def __init__(self) -> None:
         self._memos: dict[int, ProofMemo] = {}  # by the graph's place in the file
-        self._weights: object = None
 
     def prove(self, report: Report, stop: Callable[[], bool] | None = None) -> "FileProof":
         """Raises Stopped. After any other failure, nothing counts as proven."""
-        weights = next((analysis.assumptions.weights for analysis in report.analyses), None)
-        earlier = self._memos if weights is self._weights else {}
-        self._memos = {place: earlier.get(place) or ProofMemo() for place in range(len(report.analyses))}
-        self._weights = weights
+        self._memos = {place: self._memos.get(place) or ProofMemo() for place in range(len(report.analyses))}
         try:
             pairs = zip(report.analyses, self._memos.values(), strict=True)
             return FileProof(report, {each: prove(each, memo, stop=stop) for each, memo in pairs})
@@ -105,13 +102,18 @@ class FileProof:
             untyped=sum(place not in self._by_place for each in analyses for place in _untyped(each)),
             ranged=tuple(dict.fromkeys(ranged)),
             unranged=tuple(dict.fromkeys(name for name in reaching if name not in ranged and not failure)),
-            failure=failure,
+            has_open_sizes=any(_has_open_size(each.root.fact(value.name)) for each, value in inputs),
+            failure=failure or next((error for each in self._proofs.values() for error in each.errors), ""),
         )
 
     def _first(self, op: Unproven) -> FirstUnproven:
         site = op.scope.site(op.index)
         line = None if site.start is None else self._report.parsed.lines.line_of(site.start) + 1
         return FirstUnproven(site.item.value, op.bound, op.dtype, line)
+
+
+def _has_open_size(known: Fact) -> bool:
+    return known.shape is None or not all(isinstance(size, int) for size in known.shape)
 
 
 def _results(analysis: Analysis) -> Iterator[tuple[Scope, int, list[str]]]:

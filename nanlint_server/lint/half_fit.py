@@ -18,4 +18,5 @@ class HalfFit(NamedTuple):
     untyped: int = 0  # ops whose type is not known, and so may be half too
     ranged: tuple[str, ...] = ()  # the inputs whose ranges were assumed
     unranged: tuple[str, ...] = ()  # those without one, whose numbers reach an unproven op
-    failure: str = ""  # why nothing was proven
+    has_open_sizes: bool = False  # the proof takes each to be at most `limits.OPEN_AXIS`
+    failure: str = ""  # of the proof itself, which left some or all ops unproven

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from nanlint_server import limits
 from nanlint_server.formats.files import syntax_for
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir import dtypes
@@ -21,6 +22,8 @@ def proven_text(files: Sequence[HalfFile]) -> list[str]:
     assumed = ["inputs that fit the type"]
     if ranged := list(dict.fromkeys(name for file in files for name in file.fit.ranged)):
         assumed.append(f"the range{'s' * (len(ranged) > 1)} of {_names(ranged)}")
+    if any(file.fit.has_open_sizes for file in files):
+        assumed.append(f"open sizes up to {limits.OPEN_AXIS:,}")
     if any(file.lacks_weights for file in files):
         assumed.append("absent weights that fit it too")
     subject, verb = ("The 1 op", "is") if ops == 1 else (f"All {ops:,} ops", "are")
@@ -39,18 +42,19 @@ def unproven_text(files: Sequence[HalfFile], flags: Settings) -> list[str]:
     lines = [f"{unproven:,} of {counted(ops, 'op')} {verb} not proven to fit in {_types(doubted)}."]
     if len(doubted) > 1:
         lines.append(f"They are in {listed([f'{each.name} ({each.fit.unproven:,})' for each in doubted])}.")
-    return [*lines, _cause(doubted[0]), *_next_steps(doubted[0], flags)]
+    return [*lines, *_causes(doubted[0]), *_next_steps(doubted[0], flags)]
 
 
-def _cause(file: HalfFile) -> str:
-    first = file.fit.first
-    if first is None:
-        return f"In {file.name}, {file.fit.failure}."
+def _causes(file: HalfFile) -> Iterator[str]:
+    if file.fit.failure:
+        yield f"In {file.name}, {file.fit.failure}."
+    if (first := file.fit.first) is None:
+        return
     where = f"at {file.name}:{first.line}" if first.line else f"in {file.name}"
     bound = f"a bound of {size_text(first.bound, first.dtype)}" if first.bound < math.inf else "no bound"
     start = f"`{first.name}` {where}"
     start = f"The first, {start}," if file.fit.unproven > 1 else start
-    return f"{start} has {bound}; the type ends at {limit_text(first.dtype)}."
+    yield f"{start} has {bound}; the type ends at {limit_text(first.dtype)}."
 
 
 def _next_steps(file: HalfFile, flags: Settings) -> Iterator[str]:
@@ -69,7 +73,7 @@ def _next_steps(file: HalfFile, flags: Settings) -> Iterator[str]:
         half = "bf16" if file.fit.dtypes == (dtypes.BFLOAT16,) else "f16"
         written_as = ["--precision", half] if half != "f16" else []
         halve = ["nanlint", "halve", source, _free_name(source, half), *written_as, *given]
-        yield f"To write a model that is proven to fit: {shlex.join(halve)}"
+        yield f"To write a model that fits, proven where it can be: {shlex.join(halve)}"
 
 
 def _assumptions(flags: Settings) -> Iterator[str]:

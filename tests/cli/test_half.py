@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.command import finish, nanlint, start, write_binary, write_graph
+from support.files import CASES
 
 from nanlint_server import check
 
@@ -156,3 +157,19 @@ def test_a_float32_file_imports_no_proof():
 
     assert imported() == imported("--format", "json") == set()
     assert "nanlint_server.analysis.proof" in imported(*F16)
+
+
+@pytest.mark.parametrize(
+    ("name", "points_to_halve"),
+    [
+        ("mask_constant_half", True),
+        ("mask_lowest_cast_to_half", True),
+        ("layernorm_eps_cast_half", True),
+        ("padding_times_neg_inf", False),
+        ("batchnorm_negative_var", False),
+    ],
+)
+def test_only_a_fault_of_half_precision_points_to_halve(name, points_to_halve):
+    findings = check(CASES / f"{name}.onnxtxt", ignore=["broadcast-needs-expand"])["findings"]
+    assert findings
+    assert any("`nanlint halve`" in each["hint"] for each in findings) == points_to_halve

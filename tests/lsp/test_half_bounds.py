@@ -194,7 +194,7 @@ def test_nothing_waits_for_a_proof_and_an_edit_stops_it(held, tmp_path):
     assert 606 <= size_in(hover(document, "square")) < 620
 
 
-def test_a_document_keeps_one_memo_until_its_weights_change(held, tmp_path):
+def test_a_document_keeps_one_memo_and_is_proven_once_for_each_change(held, tmp_path):
     (tmp_path / "go").touch()
     document = held.open(tmp_path / "g.onnxtxt", HALF + LAYER)
     hover(document, "h")
@@ -205,7 +205,7 @@ def test_a_document_keeps_one_memo_until_its_weights_change(held, tmp_path):
     assert memos(tmp_path) == ["0", "0"]
     write_weights(tmp_path, 1, 1, 1, 1)
     assert size_in(hover(document, "h")) < 5
-    assert memos(tmp_path) == ["0", "0", "1"]
+    assert memos(tmp_path) == ["0", "0", "0"]
 
 
 def test_a_float32_document_is_not_proven_until_a_float_is_hovered(held, tmp_path):
