@@ -10,7 +10,7 @@ _CAST = 3
 _HALF = object()
 
 
-class Meeting(NamedTuple):
+class Junction(NamedTuple):
     """The ops that make or read one value. It needs a cast unless all have one type."""
 
     free: Collection[Hashable]
@@ -18,13 +18,13 @@ class Meeting(NamedTuple):
     has_half: bool
 
 
-def left_wide(meetings: Iterable[Meeting], gains: Collection[Hashable]) -> set[Hashable]:
+def left_wide(junctions: Iterable[Junction], gains: Collection[Hashable]) -> set[Hashable]:
     """The free ops to leave in float32. Those in `gains` would rather be half, and so would any on a tie."""
     room: dict[Hashable, dict[Hashable, float]] = defaultdict(lambda: defaultdict(float))
     starts: list[Hashable] = []
     for op in gains:
         room[op][_HALF] = 1
-    for number, (free, has_wide, has_half) in enumerate(meetings):
+    for number, (free, has_wide, has_half) in enumerate(junctions):
         if (has_wide and has_half) or not free:
             continue
         entrance, way_out = (number, "in"), _HALF if has_half else (number, "out")

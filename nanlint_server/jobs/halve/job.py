@@ -1,23 +1,18 @@
 """The halve job, as the command line, the server and the Python API run it."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from nanlint_server.analysis.result import Analysis
-from nanlint_server.engines.base import Feeds, RunError
 from nanlint_server.engines.inputs import input_sets
 from nanlint_server.engines.stand_ins import StandIns
-from nanlint_server.errors import NanlintError
-from nanlint_server.facts.bounds import has_inf
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.saving import check_target, save_model
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.accuracy import MOST_TRIALS, AccuracySearch
 from nanlint_server.jobs.halve.dataflow import Dataflow
+from nanlint_server.jobs.halve.ends import covering, half_ends, within_types
 from nanlint_server.jobs.halve.masks import (
     MASK_VALUES,
     Mask,
@@ -30,9 +25,9 @@ from nanlint_server.jobs.halve.plan import Planner
 from nanlint_server.jobs.halve.proving import Candidate, Candidates, Prover
 from nanlint_server.jobs.halve.ranges import Ranges
 from nanlint_server.jobs.halve.reasons import Reason, Reasons
+from nanlint_server.jobs.halve.reference import FloatReference
 from nanlint_server.jobs.halve.remarks import assumptions, lost_notes, open_inputs, stored_faults
 from nanlint_server.jobs.halve.result import HalveResult, KeptOp, MeasuredValue, ScaledValue
-from nanlint_server.jobs.halve.samples import NotFinite, SampleRun, Samples, with_left_padding
 from nanlint_server.jobs.halve.shares import shares_of
 from nanlint_server.jobs.halve.subject import HalveSubject
 from nanlint_server.jobs.options import JobOptions
@@ -85,114 +80,41 @@ class HalveJob:
         self.dtype = subject.dtype
         self.sums = dtypes.FLOAT16 if options.accumulate == "f16" else dtypes.FLOAT
         self.sets = input_sets([subject.model], options, StandIns(options.seed), subject.ranges)
-        self.reference = subject.tidied({name for each in self.sets for name in each.feeds})
-        self.ends = self.end_types()
-        self.prover = Prover(self.input_ranges(), self.sums)
-        self.analysis = self.prover.analyze(self.reference)
-        self.flow = Dataflow(self.analysis)
-        self.samples, self.expected = Samples(), list[list[Any]]()
-        self.run_float32()
+        model = subject.tidied({name for each in self.sets for name in each.feeds})
+        self.ends = half_ends(subject, model, options.half_io)
+        self.stated = covering(subject.ranges, self.sets, subject.warnings)
+        self.prover = Prover(within_types(self.stated, model, self.ends), self.sums)
+        self.reference = FloatReference(
+            subject, model, self.sets, self.prover, lambda: self.tell("running in float32")
+        )
+        self.samples = self.reference.samples
 
     def tell(self, stage: str, detail: str = "") -> None:
         self.progress(_STAGES.index(stage), len(_STAGES), f"{stage} {detail}".strip())
 
-    def end_types(self) -> dict[str, int]:
-        """The inputs and outputs that are half."""
-        graph, subject = self.reference.graph, self.subject
-        ends = {value.name: value.type for value in (*graph.inputs, *graph.outputs) if value.type}
-        floats = (name for name, each in ends.items() if each.kind == "tensor" and each.dtype == dtypes.FLOAT)
-        asked = (
-            name for name in floats if self.options.half_io and subject.kept.get(name) is not Reason.ASKED
-        )
-        return {name: subject.ends[name] for name in subject.ends if name in ends} | dict.fromkeys(
-            asked, self.dtype
-        )
-
-    def input_ranges(self) -> dict[str, tuple[float, float]]:
-        """A half input is within its type's range, if it has no other."""
-        ranges = dict(self.subject.ranges)
-        for value in self.reference.graph.inputs:
-            if value.name in self.ends:
-                largest = dtypes.FLOATS[self.ends[value.name]].largest
-                low, high = ranges.get(value.public_name, (-largest, largest))
-                ranges[value.public_name] = (
-                    min(max(low, -largest), largest),
-                    max(min(high, largest), -largest),
-                )
-        return ranges
-
-    def run_float32(self) -> None:
-        try:
-            self.run_samples()
-        except NotFinite as fault:
-            masks = [
-                each.name
-                for each in masks_of(self.flow, self.dtype)
-                if has_inf(self.flow.fact(each.name).bounds)
-            ]
-            if not (self.subject.was_half and masks):
-                raise self.not_finite(fault) from None
-            self.subject.repairs.append(
-                f"{counted(len(masks), 'mask')} had overflowed to Inf, from `{masks[0]}` on"
-            )
-            largest = dtypes.FLOATS[dtypes.FLOAT].largest
-            self.reference = with_finite_masks(self.reference, masks, largest / 4)
-            self.analysis = self.prover.analyze(self.reference)
-            self.flow = Dataflow(self.analysis)
-            self.run_float32()
-
-    def not_finite(self, fault: NotFinite) -> NanlintError:
-        name = self.subject.source.name
-        return NanlintError(f"{name} is not finite in float32, so it cannot be halved: {fault}")
-
-    def run_samples(self) -> None:
-        self.samples, self.expected = Samples(), []
-        for inputs in self.sets:
-            place = f" (on {inputs.label or 'made-up inputs'})" * bool(inputs.label or inputs.generated)
-            try:
-                self.expected.append(self.run_sample(inputs.feeds))
-            except RunError as error:
-                raise NanlintError(f"{self.subject.source.name}: {error}{place}") from None
-            except NotFinite as fault:
-                raise NotFinite(f"{fault}{place}") from None
-        work = self.samples.work.copy()
-        for feeds in with_left_padding(self.sets[0].feeds):
-            # A model need not take such an input. A half one is mended so that it does, if that can be done.
-            with suppress(RunError, *[NotFinite] * (not self.has_infinite_mask())):
-                self.run_sample(feeds)
-        self.samples.work = work
-
-    def has_infinite_mask(self) -> bool:
-        masks = masks_of(self.flow, self.dtype) if self.subject.was_half else []
-        return any(has_inf(self.flow.fact(each.name).bounds) for each in masks)
-
-    def run_sample(self, feeds: Feeds) -> list[Any]:
-        run = SampleRun(self.reference, self.samples, self.flow.constants)
-        return run.run(feeds, lambda: self.tell("running in float32"))
-
     def with_room_for_masks(self) -> tuple[Analysis, list[Mask]]:
         """The model to plan, and the masks that have to stay as they are."""
-        masks = masks_of(self.flow, self.dtype)
+        masks = masks_of(self.reference.flow, self.dtype)
         if not masks:
-            return self.analysis, []
-        unmasked = self.prover.envelopes(self.prover.analyze(without_masks(self.reference, masks)))
+            return self.reference.analysis, []
+        unmasked = self.prover.envelopes(self.prover.analyze(without_masks(self.reference.model, masks)))
         roomy = [
             each.name for each in masks if has_room(each, self.dtype, self.samples.hiding_rows, unmasked)
         ]
         if not roomy:
-            return self.analysis, masks
+            return self.reference.analysis, masks
         value, count = MASK_VALUES[self.dtype], counted(len(roomy), "mask is", "masks are")
         self.subject.notes.append(
             f"{count} now {value:g} in size, from `{roomy[0]}` on. "
             "That is proven to hide any score; only a row that is masked throughout comes out otherwise"
         )
-        model = with_finite_masks(self.reference, roomy, value)
+        model = with_finite_masks(self.reference.model, roomy, value)
         return self.prover.analyze(model), [each for each in masks if each.name not in roomy]
 
     def candidates(self) -> Candidates:
         self.tell("bounding")
         analysis, masks = self.with_room_for_masks()
-        flow = self.flow if analysis is self.analysis else Dataflow(analysis)
+        flow = self.reference.flow if analysis is self.reference.analysis else Dataflow(analysis)
         envelope = self.prover.envelopes(analysis)
         reasons = Reasons(flow, envelope, self.dtype, self.sums, self.subject.kept)
         planner = Planner(flow, reasons, self.ends, {name for each in masks for name in each.carriers})
@@ -202,25 +124,22 @@ class HalveJob:
         if not measured.ranges.measured:
             return proven
         before, after = (shares_of(each.planned().done, self.samples.work) for each in (proven, measured))
-        gains = (float(new) - float(old) for old, new in zip(before[:3], after[:3], strict=True))
-        return measured if max(gains) > _WORTH_MEASURING else proven
-
-    def runs(self) -> Iterator[tuple[Feeds, list[Any]]]:
-        return zip((each.feeds for each in self.sets), self.expected, strict=True)
+        gains = (float(new) - float(old) for old, new in zip(before[:2], after[:2], strict=True))
+        return measured if max(gains) > _WORTH_MEASURING or not before.ops.half else proven
 
     def accurate(self, candidates: Candidates) -> Candidate:
         def on_trial(number: int) -> None:
             self.tell("checking accuracy", f"(trial {number} of at most {MOST_TRIALS})" * bool(number))
 
         first = candidates.proven({}, lambda: self.tell("proving"))
-        widened = AccuracySearch(candidates, self.runs, self.samples.work, on_trial).widened()
-        self.expected = []
+        widened = AccuracySearch(candidates, self.reference.runs, self.samples.work, on_trial).widened()
+        self.reference.expected.clear()
         return candidates.proven(widened, lambda: self.tell("checking accuracy")) if widened else first
 
     def parity(self, half: Model) -> ParityResult:
-        subject, root = self.subject, self.analysis.root
+        subject, root = self.subject, self.reference.analysis.root
         shapes = {value.name: root.fact(value.name).shape for value in root.graph.outputs}
-        first = Side(subject.source.name, subject.parsed, self.reference, output_shapes=shapes)
+        first = Side(subject.source.name, subject.parsed, self.reference.model, output_shapes=shapes)
         second = replace(first, model=half, transform="halve")
         name = f"float32 against {dtypes.NAMES[self.dtype]}, on numpy"
         runner = CheckRunner(
@@ -254,7 +173,7 @@ class HalveJob:
         unproven = [
             MeasuredValue(name, self.samples.peaks.get(name)) for name in candidates.unproven(candidate)
         ]
-        halves = {name for name, form in done.origins.values() if form.dtype != dtypes.FLOAT}
+        halves = {name for name, form in done.origins.values() if form.dtype != dtypes.FLOAT} - flow.fixed
         is_open = bool(unproven) or any(
             each.reason in (Reason.RANGE, Reason.MASK) and each.bound > 1e15 for each in kept
         )
@@ -268,8 +187,8 @@ class HalveJob:
             scaled,
             unproven,
             self.parity(done.model),
-            list(assumptions(self.analysis, subject.ranges, self.sums)),
+            list(assumptions(self.reference.analysis, self.stated, self.sums)),
             subject.repairs,
-            [*subject.notes, *(open_inputs(flow, subject.ranges) if is_open else ())],
-            [*subject.warnings, *stored_faults(self.flow, subject.was_half)],
+            [*subject.notes, *(open_inputs(flow, self.stated) if is_open else ())],
+            [*subject.warnings, *stored_faults(self.reference.flow, subject.was_half)],
         )

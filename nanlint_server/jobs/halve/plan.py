@@ -11,7 +11,7 @@ import numpy as np
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.types import Tensor
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
-from nanlint_server.jobs.halve.fewest_casts import Meeting, left_wide
+from nanlint_server.jobs.halve.fewest_casts import Junction, left_wide
 from nanlint_server.jobs.halve.ranges import MOST_POWER, Ranges
 from nanlint_server.jobs.halve.reasons import Reason, Reasons
 from nanlint_server.ops.common.moves import adds_zeros, moved_operands
@@ -33,7 +33,7 @@ WIDE = Form(dtypes.FLOAT)
 
 
 @dataclass
-class Plan:
+class HalfPlan:
     kept: dict[FloatOp, Reason]  # the ops in float32
     made: dict[str, Form] = field(default_factory=dict)  # each value but the constants, as it is computed
     read: dict[FloatOp, dict[int, Form]] = field(default_factory=dict)  # the operands that are not WIDE
@@ -57,7 +57,7 @@ class Planner:
         }
         self.spare_power = cache(self._spare_power)
 
-    def plan(self, ranges: Ranges, widened: Mapping[FloatOp, Reason] = {}) -> Plan:
+    def plan(self, ranges: Ranges, widened: Mapping[FloatOp, Reason] = {}) -> HalfPlan:
         kept = {**widened, **self.reasons.found}
         large = {op: None for op in self.flow.ops if op not in kept and self.power_needed(op, ranges)}
         for op in large:
@@ -65,19 +65,18 @@ class Planner:
             follows_wide = any(
                 self.flow.makers.get(name) in kept and ranges.power(name) for name in op.operands.values()
             )
+            is_scaled = self.can_scale(op, ranges) and (op in self.heavy or not follows_wide)
             if not self.masked.isdisjoint((*op.results, *op.operands.values())):
                 kept[op] = Reason.MASK
-            elif self.power_needed(op, ranges) > MOST_POWER or not self.can_scale(op, ranges):
-                kept[op] = Reason.RANGE
-            elif follows_wide and op not in self.heavy:
+            elif self.power_needed(op, ranges) > MOST_POWER or not is_scaled:
                 kept[op] = Reason.RANGE
         free = {op: None for op in self.flow.ops if op not in kept and op not in self.heavy}
-        wide = left_wide(self.meetings(kept, free), [op for op in free if op.results and op not in large])
+        wide = left_wide(self.junctions(kept, free), [op for op in free if op.results and op not in large])
         if not self.heavy and all(op in wide for op in free if op.results):
             # Otherwise a graph of a few light ops would come back as it went in.
             wide = set(large)
         kept |= {op: Reason.RANGE if op in large else Reason.CASTS for op in free if op in wide}
-        plan = Plan(kept, {name: Form(self.ends.get(name, dtypes.FLOAT)) for name in self.given()})
+        plan = HalfPlan(kept, {name: Form(self.ends.get(name, dtypes.FLOAT)) for name in self.given()})
         for op in self.flow.ops:
             if op in kept:
                 plan.made |= dict.fromkeys(op.results, WIDE)
@@ -124,7 +123,7 @@ class Planner:
         low, high, _ = op.context[1].bounds
         return int(low) if Role.BASE in op.entry.role(0) and low == high and low in (2, 3, 4) else 0
 
-    def meetings(self, kept: Collection[FloatOp], free: Collection[FloatOp]) -> list[Meeting]:
+    def junctions(self, kept: Collection[FloatOp], free: Collection[FloatOp]) -> list[Junction]:
         flow, found = self.flow, []
         for name in flow.scopes:
             if name in flow.constants:
@@ -137,10 +136,10 @@ class Planner:
                 ends += [dtypes.FLOAT] * (name not in self.half_operands(op).values())
             has_wide = any(end != self.dtype for end in ends) or any(op in kept for op in ops)
             has_half = self.dtype in ends or any(op not in kept and op not in free for op in ops)
-            found.append(Meeting([op for op in ops if op in free], has_wide, has_half))
+            found.append(Junction([op for op in ops if op in free], has_wide, has_half))
         return found
 
-    def scale(self, op: FloatOp, plan: Plan, ranges: Ranges) -> None:
+    def scale(self, op: FloatOp, plan: HalfPlan, ranges: Ranges) -> None:
         """Sets the powers of a half op. A constant can be stored with any, at no cost."""
         operands = self.half_operands(op)
         powers, result = dict.fromkeys(operands, 0), 0

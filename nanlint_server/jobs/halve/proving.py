@@ -12,7 +12,7 @@ from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
-from nanlint_server.jobs.halve.plan import Plan, Planner
+from nanlint_server.jobs.halve.plan import HalfPlan, Planner
 from nanlint_server.jobs.halve.ranges import Ranges
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.halve.rewriting import HalfWeights, Rewritten, rewritten
@@ -40,7 +40,7 @@ class Prover:
 
 
 class Candidate(NamedTuple):
-    plan: Plan
+    plan: HalfPlan
     done: Rewritten
 
 
@@ -92,7 +92,7 @@ class Candidates:
                 self.mended |= dict.fromkeys(self.nearest_half(maker, candidate.plan), Reason.POLE)
         return before != (len(self.mended), self.ranges.raised)
 
-    def nearest_half(self, op: FloatOp, plan: Plan) -> Iterator[FloatOp]:
+    def nearest_half(self, op: FloatOp, plan: HalfPlan) -> Iterator[FloatOp]:
         """The op itself if it is half, or else the half ops whose results reach it."""
         pending, seen = [op], {op}
         for each in pending:
@@ -104,9 +104,16 @@ class Candidates:
 
     def unproven(self, candidate: Candidate) -> list[str]:
         """The values that some half tensor holds without a proof."""
-        held = (origin for origin in candidate.done.origins.values() if origin[1].dtype != dtypes.FLOAT)
-        unsure = {name for name, form in held if not self.ranges.is_proven(name, form.power)}
-        return [name for name in self.flow.scopes if name in unsure and not self.planner.is_given_half(name)]
+        flow, found = self.flow, dict[str, None]()
+        for name, form in candidate.done.origins.values():
+            if form.dtype == dtypes.FLOAT or self.planner.is_given_half(name):
+                continue
+            # What an op holds on the way is in doubt for its own sake only if its operands are not.
+            operands = flow.makers[name].operands.values() if name in flow.makers else ()
+            is_own = candidate.plan.made.get(name) == form and found.keys().isdisjoint(operands)
+            if not self.ranges.is_proven(name, form.power, inside_too=is_own):
+                found[name] = None
+        return list(found)
 
 
 def _check_well_formed(analysis: Analysis) -> None:

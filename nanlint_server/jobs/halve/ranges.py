@@ -32,7 +32,7 @@ class Ranges:
 
     def power(self, name: str) -> float:
         """The least power of two to divide a value by so that it fits. Inf if there is none."""
-        return self._power_for(MARGIN * self.measured[name] if name in self.measured else self.bound(name))
+        return self._power_for(min(self.bound(name), MARGIN * self.measured.get(name, math.inf)))
 
     def power_of_op(self, name: str) -> float:
         """The same, with what the op that gives it holds on the way."""
@@ -42,8 +42,8 @@ class Ranges:
         excess = bound * _HEADROOM / dtypes.FLOATS[self.dtype].largest
         return 0 if excess <= 1 else math.ceil(math.log2(excess)) if excess < math.inf else math.inf
 
-    def is_proven(self, name: str, power: int) -> bool:
-        bound = math.ldexp(max(self.bound(name), self._proven(name)[1]), -power)
+    def is_proven(self, name: str, power: int, inside_too: bool = True) -> bool:
+        bound = math.ldexp(max(self.bound(name), self._proven(name)[1] if inside_too else 0), -power)
         return not self._power_for(bound)
 
     def with_measured(self, flow: Dataflow, peaks: Mapping[str, float]) -> "Ranges":

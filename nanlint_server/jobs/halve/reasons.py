@@ -7,6 +7,7 @@ from nanlint_server.facts.bounds import magnitude
 from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.ir import dtypes
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
+from nanlint_server.jobs.parity.precisions import quantizes
 from nanlint_server.ops.common.exactness import exact_integers
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import LimitedDomain, Pole, hazards_of
@@ -87,7 +88,9 @@ class Reasons:
         flow = self.flow
         found = flow.scopes.keys() - flow.constants.keys() - flow.makers.keys()
         for op in flow.ops:
-            is_source = (flow.is_heavy(op) and _terms(op) != 1) or op not in self.slots
+            is_source = (
+                (flow.is_heavy(op) and _terms(op) != 1) or op not in self.slots or _reads_quantized(op)
+            )
             if is_source or not found.isdisjoint(op.operands.values()):
                 found.update(op.results)
         return found
@@ -120,6 +123,8 @@ class Reasons:
         for op in flow.ops:
             entry, first = op.entry, op.context[0]
             is_whole = entry.casts and first.dtype in dtypes.INTEGERS and magnitude(first.bounds) > 1
+            if is_whole and _reads_quantized(op):
+                continue
             derived = not counted.isdisjoint(op.operands.values()) and self.data.isdisjoint(op.results)
             if is_whole or entry.counts or derived:
                 counted.update(op.results)
@@ -150,6 +155,12 @@ class Reasons:
                     is_clear = low >= hazard.low + room and high <= hazard.high - room
                 if not is_clear:
                     self.keep([op, *self.leading_to([name])], Reason.POLE)
+
+
+def _reads_quantized(op: FloatOp) -> bool:
+    """Whether it is a cast of integers that stand for floats."""
+    maker = op.scope.producer(op.node.inputs[0]) if op.entry.casts else None
+    return maker is not None and quantizes(maker)
 
 
 def _terms(op: FloatOp) -> float:

@@ -1,6 +1,6 @@
 """What a halve report says beside its figures: what was assumed, and what the user can do next."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from nanlint_server import limits
 from nanlint_server.analysis.result import Analysis
@@ -8,11 +8,10 @@ from nanlint_server.facts.bounds import has_inf
 from nanlint_server.formats.saving import Notes
 from nanlint_server.ir import dtypes
 from nanlint_server.jobs.halve.dataflow import Dataflow
+from nanlint_server.jobs.halve.ends import InputRanges
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.words import listed
-
-InputRanges = Mapping[str, tuple[float, float]]
 
 
 def assumptions(analysis: Analysis, ranges: InputRanges, sums: int) -> Iterator[str]:

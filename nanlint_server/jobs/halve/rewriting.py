@@ -15,7 +15,7 @@ from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, graphs_of
 from nanlint_server.ir.mapped import pieces
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
-from nanlint_server.jobs.halve.plan import WIDE, Form, Plan
+from nanlint_server.jobs.halve.plan import WIDE, Form, HalfPlan
 from nanlint_server.ops.resolved import entry_of, is_constant
 from nanlint_server.ops.writer import NodeWriter, constant_node
 from nanlint_server.transforms.dce import dce
@@ -55,7 +55,7 @@ class Rewritten:
     origins: dict[str, tuple[str, Form]] = field(default_factory=dict)
 
 
-def rewritten(flow: Dataflow, plan: Plan, ends: Mapping[str, int], weights: HalfWeights) -> Rewritten:
+def rewritten(flow: Dataflow, plan: HalfPlan, ends: Mapping[str, int], weights: HalfWeights) -> Rewritten:
     rewriter = _Rewriter(flow, plan, ends, weights)
     model = dce(replace(flow.model, graph=rewriter.graph(flow.model.graph))).model
     graphs = [placed.graph for placed in graphs_of(model)]
@@ -64,7 +64,7 @@ def rewritten(flow: Dataflow, plan: Plan, ends: Mapping[str, int], weights: Half
 
 
 class _Rewriter:
-    def __init__(self, flow: Dataflow, plan: Plan, ends: Mapping[str, int], weights: HalfWeights) -> None:
+    def __init__(self, flow: Dataflow, plan: HalfPlan, ends: Mapping[str, int], weights: HalfWeights) -> None:
         self.flow, self.plan, self.ends, self.weights = flow, plan, ends, weights
         self.names = Names([flow.model])
         self.ops = {op.node: op for op in flow.ops}

@@ -17,6 +17,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
 from nanlint_server.ir.types import Tensor
 from nanlint_server.jobs.halve.reasons import Reason
+from nanlint_server.jobs.halve.repairs import cast_pairs
 from nanlint_server.jobs.halve.tidying import (
     replaceable_weights,
     with_unique_names,
@@ -109,6 +110,8 @@ class HalveSubject:
             self.repairs.append("casts and declarations that gave ops the wrong type were replaced")
         else:
             self.kept |= dict.fromkeys(_kept_names(analysis), Reason.UPCAST)
+        if pairs := cast_pairs(model):
+            self.repairs.append(f"{counted(pairs, 'pair')} of casts narrowed a value only to widen it again")
         wide = Parsed(ONNX_BINARY, "", (widened(model),))
         report, _ = read_checked(SourceFile(self.source.name, None, ONNX_BINARY, binary=wide))
         return redeclared(report.analyses[0])[0]

@@ -1,0 +1,58 @@
+"""Gives back the constants that a conversion to half has spoiled, where their use says what they were."""
+
+from nanlint_server.facts.bounds import has_inf, point
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Model, graphs_of
+from nanlint_server.jobs.halve.dataflow import Dataflow
+from nanlint_server.jobs.halve.masks import masks_of, with_finite_masks
+from nanlint_server.jobs.halve.tidying import with_literals
+from nanlint_server.ops.entry import Role
+from nanlint_server.ops.resolved import entry_of
+from nanlint_server.rules.guards import guard_and_protected
+from nanlint_server.words import counted
+
+# An epsilon that became 0 in float16 was below 3e-8. This is the usual one of that size.
+_EPSILON = 1e-12
+# Four of them can be added.
+_WIDE_MASK = dtypes.FLOATS[dtypes.FLOAT].largest / 4
+
+Repaired = tuple[Model, str]
+
+
+def with_epsilons(flow: Dataflow) -> Repaired | None:
+    def only_guards(name: str) -> bool:
+        slots = (
+            (op, slot) for op in flow.readers[name] for slot, read in op.operands.items() if read == name
+        )
+        return all(op.entry.role(slot) & (Role.ADDED | Role.FLOOR) for op, slot in slots)
+
+    zeros = (
+        name for name, each in flow.constants.items() if each.size == 1 and flow.fact(name).bounds == point(0)
+    )
+    lost = [
+        name for name in zeros if only_guards(name) and guard_and_protected(flow.scopes[name], name, False)
+    ]
+    if not lost:
+        return None
+    count = counted(len(lost), "epsilon was 0, and is", "epsilons were 0, and are")
+    model = with_literals(flow.model, lost, lambda zero: zero + _EPSILON)
+    return model, f"{count} now {_EPSILON:g}, from `{lost[0]}` on"
+
+
+def with_masks(flow: Dataflow) -> Repaired | None:
+    lost = [each.name for each in masks_of(flow, dtypes.FLOAT16) if has_inf(flow.fact(each.name).bounds)]
+    if not lost:
+        return None
+    count = counted(len(lost), "mask was Inf and gave NaN, and is", "masks were Inf and gave NaN, and are")
+    return with_finite_masks(flow.model, lost, _WIDE_MASK), f"{count} now finite, from `{lost[0]}` on"
+
+
+def cast_pairs(model: Model) -> int:
+    """How many casts to float32 read a value that a cast has just narrowed."""
+    nodes = [node for placed in graphs_of(model) for node in placed.graph.nodes if entry_of(node).casts]
+    narrowed = {
+        node.value for node in nodes if node.attributes.values.get("to") in dtypes.PRECISIONS.values()
+    }
+    return sum(
+        node.inputs[0] in narrowed and node.attributes.values.get("to") == dtypes.FLOAT for node in nodes
+    )
