@@ -152,7 +152,7 @@ def _limit_lines(limits: list[Limit], width: int) -> Iterator[str]:
     for pattern, (lowest, *others) in groups[:_SHOWN_LIMITS]:
         about = f"{float(f'{lowest.magnitude:.3g}'):g}"
         text = f"{_named(lowest)} fails once `{lowest.input}` reaches a magnitude of about {about}"
-        text += f", and {len(others):,} more like it do later (`{pattern}`)" * bool(others)
+        text += f"; so do {len(others):,} more, there or later (`{pattern}`)" * bool(others)
         yield from wrapped(f"{'limit:':<14} {text}", width, 2)
     if left := sum(len(group) for _, group in groups[_SHOWN_LIMITS:]):
         yield f"  {'':<14} and {left:,} more; `--format json` lists them all"

@@ -219,6 +219,20 @@ def test_it_keeps_to_its_budget(clock):
     assert 3 <= result["seconds"] < 3.1
 
 
+def test_start_up_and_the_first_run_are_outside_the_budget(clock):
+    def stall(seconds):
+        for _ in range(seconds * 1000):
+            time.monotonic()
+
+    def slow_start(done, total, label):
+        stall(5 * (label == "choosing inputs"))
+
+    prompt = probe_source(read_source(UNDECIDED), JobOptions(budget=1))
+    delayed = probe_source(read_source(UNDECIDED), JobOptions(budget=1), progress=slow_start)
+    assert (delayed.runs, delayed.ending) == (prompt.runs, "budget")
+    assert delayed.runs > 1
+
+
 def test_a_graph_that_never_finishes_a_run_is_no_pass(clock):
     body = "b (int64 i, bool c, float[2,3] s) => (bool d, float[2,3] t) { d = Identity(c) t = Neg(s) }"
     graph = write_graph(
@@ -258,3 +272,27 @@ def test_ctrl_c_prints_the_report():
     assert ran.status == 130
     assert "(interrupted)" in ran.out
     assert "undecided:     1 (Div on line" in ran.out
+
+
+def layers(count):
+    layer = '"/block.{0}/sq" = Mul(x, x) "/block.{0}/root" = Sqrt("/block.{0}/sq")'.format
+    outputs = ", ".join(f'"/block.{n}/root"' for n in range(count))
+    return write_graph("g.onnxtxt", *map(layer, range(count)), output=outputs)
+
+
+def test_a_fault_in_every_layer_is_told_once():
+    flags = ["--precision", "f16", "--range", "x=0:300"]
+    result = nanlint("probe", layers(12), *flags, "--format", "json").json
+    assert len(result["findings"]) == len(result["probe"]["shown_to_fail"]) == 12
+    text = " ".join(nanlint("probe", "g.onnxtxt", *flags).out.split())
+    assert text.count("warning[") == 1
+    assert "the same at 11 more places: `/block.*/sq`, on lines 4, 5," in text
+    assert "shown to fail: 12 (12 Mul `/block.*/sq`)" in text
+    assert "nanlint halve IN OUT" in text
+    assert nanlint("probe", layers(2), *flags).out.count("warning[") == 2
+
+
+def test_so_is_a_limit():
+    ran = nanlint("probe", layers(12), "--precision", "f16")
+    assert ran.out.count("limit:") == 1
+    assert "about 256; so do 11 more, there or later (`/block.*/sq`)" in " ".join(ran.out.split())

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 DEFAULT_SECONDS = 20.0
-# The first run also converts the weights, and before it nothing is shown. So it has an allowance of its own.
-_FIRST_RUN = 120.0
-_LEAST_FIRST_RUN = 15.0  # with a budget that the user chose
+# A probe that has not run the graph once has shown nothing, so its first run gets the budget and this much.
+_GRACE = 15.0
+_DEFAULT_GRACE = 100.0
 
 
 class OutOfTime(Exception):
@@ -28,7 +28,7 @@ class Budget:
         self.seconds = asked or (DEFAULT_SECONDS if searches else math.inf)
         self._start = time.monotonic()
         # Times are in seconds since the start.
-        self._end = max(asked, _LEAST_FIRST_RUN) if asked else _FIRST_RUN
+        self._end = self.seconds + (_GRACE if asked else _DEFAULT_GRACE)
         self._has_run = False
         self._end_after_finding = self._end_of_slice = math.inf
 

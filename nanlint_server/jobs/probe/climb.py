@@ -15,7 +15,7 @@ from nanlint_server.jobs.probe.origins import non_finite
 from nanlint_server.jobs.probe.patterns import Generator, Point, mutated, valid
 from nanlint_server.jobs.probe.sequences import with_one_extreme_row
 from nanlint_server.jobs.probe.slopes import slopes
-from nanlint_server.jobs.probe.tables import Table
+from nanlint_server.jobs.probe.tables import IndexedTable
 
 _SLOPE_STEPS = 24
 _MISSES = 24  # random moves in a row that gain nothing
@@ -56,7 +56,7 @@ class Climb:
         goal: Goal,
         generator: Generator,
         confirm: Callable[[Point], bool],
-        tables: Sequence[Table] = (),
+        tables: Sequence[IndexedTable] = (),
     ) -> None:
         self.judge = judge
         self.space = space
@@ -143,7 +143,7 @@ class Climb:
             yield from self._swapped(trial, table, step, slope)
         yield from self._nudged(trial, found[: len(trial.point)])
 
-    def _swapped(self, trial: _Trial, table: Table, step: Step, slope: Array) -> Iterator[Point]:
+    def _swapped(self, trial: _Trial, table: IndexedTable, step: Step, slope: Array) -> Iterator[Point]:
         """Other rows in the places that matter most. The slope is a rough guide, so the best go alone."""
         i, point = self._positions[table.input], trial.point
         swaps = table.swaps(step, point[i], slope, trial.reading.distance, self.goal.aim.way == "zero")

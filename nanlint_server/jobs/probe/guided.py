@@ -31,13 +31,10 @@ class Leads:
 
     def see(self, step: Step, space: Space, point: Point) -> None:
         for goal in self._goals.get(step.place, ()):
-            self.offer(Lead(goal, goal.read(step), space, point))
-
-    def offer(self, lead: Lead) -> None:
-        best = self._best.get((lead.goal, lead.space.flags))
-        if best is None or lead.reading.distance < best.reading.distance:
-            # The handles would keep the run's tensors alive.
-            self._best[lead.goal, lead.space.flags] = lead._replace(reading=lead.reading._replace(handles=()))
+            reading, best = goal.read(step), self._best.get((goal, space.flags))
+            if best is None or reading.distance < best.reading.distance:
+                # The handles would keep the run's tensors alive.
+                self._best[goal, space.flags] = Lead(goal, reading._replace(handles=()), space, point)
 
     def drop(self, place: Place) -> None:
         self._goals.pop(place, None)

@@ -27,7 +27,7 @@ from nanlint_server.jobs.probe.search import QUICK_RUN, Search
 from nanlint_server.jobs.probe.spaces import Spaces
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.jobs.probe.trials import Trials, offers
-from nanlint_server.jobs.probe.verdicts import limits_of, risky_ops
+from nanlint_server.jobs.probe.verdicts import limits_of, risky_ops, unfinished_limits
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.jobs.reproducing import flags_as_given
@@ -276,7 +276,7 @@ class ProbeJob:
         if found and self.source.binary:
             yield "for fixes, convert the binary first: `nanlint convert IN.onnx OUT.onnxtxt`"
         if found and self.suits_halve():
-            yield "`nanlint halve IN OUT` writes a half-precision model that is proven not to overflow"
+            yield "to mend the overflows of every layer at once, run `nanlint halve IN OUT`"
         if names := self.stand_ins.names:
             missing = counted(len(names), "missing weight")
             yield f"stand-in weights replace {missing}; the real ones may behave otherwise"
@@ -284,7 +284,7 @@ class ProbeJob:
         if self.search.longest and not found:
             yield f"the longest sequences that were tried have {self.search.longest} tokens"
         if self.search.limits_unfinished and not found:
-            yield "the search for limits past the assumed ranges was cut short; raise `--budget`"
+            yield from unfinished_limits(self.subject, self.search.breaches)
         if self.search.refusal:
             refused = counted(self.search.refused, "input")
             yield f"the graph did not run on {refused}; the first time, {self.placed(self.search.refusal)}"

@@ -21,7 +21,7 @@ from nanlint_server.jobs.probe.patterns import EXTREMES, Generator, Point, toget
 _RUNGS = (1e2, 1e3, 1e5, 1e10, 1e20)
 _RUNGS_FOR_INTEGERS = _RUNGS_FOR_SLOPES = 3
 _JUST_BELOW = 0.99
-# A magnitude is reported once one that is this share of it has been seen to pass.
+# A magnitude counts as the limit once one that is this share of it has been seen to pass.
 _ABOUT = 0.8
 # An integer may count the rounds of a loop.
 _MORE_STEPS = 1000
@@ -34,6 +34,7 @@ class Breach(NamedTuple):
     input: str
     magnitude: float
     feeds: Feeds
+    is_limit: bool  # a somewhat smaller input was seen to pass
 
 
 class LimitSearch:
@@ -92,35 +93,37 @@ class LimitSearch:
                 return
 
     def _descend(self, point: Point) -> None:
-        """For each op that fails on a point, finds the lowest clip of the input that still fails it."""
-        runs: dict[float, dict[object, Site]] = {}
+        """For each op that fails on a point, finds the lowest clip of the input that still fails it.
 
-        def failing(magnitude: float) -> dict[object, Site]:
-            if magnitude not in runs:
-                runs[magnitude] = self._failing(self._clipped(point, magnitude))
-            return runs[magnitude]
-
-        peak, assumed = float(abs(point[self.index].astype(np.float64)).max()), self.spec.high
-        for statement, site in failing(peak).items():
-            known = self.breaches.get(statement)
-            high = min(peak, known.magnitude * _JUST_BELOW) if known else peak
-            if statement in self._fail_inside or statement not in failing(high):
-                continue
-            if high <= assumed or statement in failing(assumed):
+        Another op may take the blame on the way down, so each step goes to the op that has failed lowest.
+        """
+        peak = float(abs(point[self.index].astype(np.float64)).max())
+        runs = {peak: self._failing(point)}
+        done: set[object] = set()
+        while True:
+            failures = ((size, each, site) for size, found in runs.items() for each, site in found.items())
+            pending = (each for each in failures if each[1] not in done and each[1] not in self._fail_inside)
+            if (lowest := min(pending, key=lambda each: each[0], default=None)) is None:
+                return
+            high, statement, site = lowest
+            if high <= self.spec.high:
                 self._fail_inside.add(statement)
-                self.inside(self._clipped(point, assumed))
+                self.inside(self._clipped(point, high))
                 continue
-            # The runs for other ops have narrowed it already.
-            high = min(size for size, found in runs.items() if statement in found)
-            low = max(size for size in runs if size < high)
-            while True:
-                if low >= _ABOUT * high:
-                    feeds = self.space.feeds(self._clipped(point, high))
-                    self.breaches[statement] = Breach(site, self.spec.name, high, feeds)
-                middle = float(f"{math.sqrt(low * high):.3g}")
-                if not low < middle < high:
-                    break
-                low, high = (low, middle) if statement in failing(middle) else (middle, high)
+            low = max((size for size in runs if size < high), default=0)
+            known = self.breaches.get(statement)
+            if known and known.magnitude < high:
+                size = known.magnitude * _JUST_BELOW  # most points do not beat the best so far
+            elif low:
+                feeds = self.space.feeds(self._clipped(point, high))
+                self.breaches[statement] = Breach(site, self.spec.name, high, feeds, low >= _ABOUT * high)
+                size = float(f"{math.sqrt(low * high):.3g}")
+            else:
+                size = self.spec.high
+            if low < size < high:
+                runs[size] = self._failing(self._clipped(point, size))
+            else:
+                done.add(statement)
 
     def _failing(self, point: Point) -> dict[object, Site]:
         steps = count(1)

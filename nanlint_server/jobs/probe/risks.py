@@ -20,11 +20,18 @@ _LANDMARKS = 16
 ScopePath = tuple[tuple[int, str], ...]
 
 
+class Outlook(NamedTuple):
+    """What the real weights say of one op."""
+
+    may_fail: bool  # even if no op before it does
+    rests_on_others: bool  # some op before it may fail, or an operand may hold a NaN or Inf
+
+
 class Risk(NamedTuple):
     place: Place
     scope: Scope
     safe: bool
-    # False for a float32 sum whose bounds are open only because an op before it is undecided.
+    # False for a sum whose bounds are open only because an op before it is undecided.
     listed: bool
     # False where no other input could give birth to a fault here.
     searched: bool
@@ -48,6 +55,16 @@ class Risk(NamedTuple):
     @property
     def op(self) -> OpContext:
         return self.scope.op(self.place[1])
+
+    def with_outlook(self, outlook: Outlook | None) -> "Risk":
+        """With what the real weights add."""
+        if self.safe or outlook is None:
+            return self
+        if outlook.may_fail:
+            return self._replace(listed=self.listed or not self.is_wide_sum)
+        # A sum only passes a fault on, so what is left to say is about the op before it.
+        is_told = not (outlook.rests_on_others and only_overflows(self.op.entry.hazards))
+        return self._replace(safe=not outlook.rests_on_others, listed=self.listed and is_told, searched=False)
 
 
 def only_overflows(hazards: Sequence[Hazard]) -> bool:

@@ -39,6 +39,7 @@ _LONGEST = (512, 256, 128)
 _FOR_LONGEST = 1 / 5
 _FOR_STRUCTURED = 1 / 3
 _FOR_LIMITS = 1 / 2
+_FOR_LIMITS_ALONE = 4 / 5  # when no op can fail within the ranges
 _FOR_ONE_GOAL = 1 / 2
 _RUNS_FOR_ONE_GOAL = 40  # with less time than these take, it would get nowhere
 
@@ -52,7 +53,6 @@ class Search:
         self, judge: Judge, subject: Subject, specs: Sequence[Spec], budget: Budget, progress: Progress
     ) -> None:
         self.subject = subject
-        self.stated_risks = subject.stated_risks
         self.landmarks = landmarks_of(subject.analysis)
         self.judge = judge
         self.budget = budget
@@ -68,6 +68,7 @@ class Search:
         self.longest = 0  # the most tokens in a sequence that was made long on purpose
         self.limits_unfinished = any(spec.basis == "assumed" for spec in specs)
         self._total = len(self.open)
+        self._stated_risks = subject.stated_risks
         self._seen: set[bytes] = set()
         self._leads = Leads(self.open.values())
         self._tables = Tables(judge.model, specs)
@@ -100,7 +101,8 @@ class Search:
             # The branches take turns, so that each gets its share of a short budget.
             points = filter(None, chain.from_iterable(zip_longest(*each)))
             # On a slow graph the later steps still get their share of the time.
-            self._sweep(points, until=self.budget.left * (1 - _FOR_STRUCTURED), lead=True)
+            if self.open or not self.runs:
+                self._sweep(points, until=self.budget.left * (1 - _FOR_STRUCTURED), lead=True)
             if turn == 0 and self.runs:
                 self._limits(starts)
             self._guided(from_leads=turn == 0)
@@ -125,7 +127,9 @@ class Search:
         tables = self._tables.found
         for space, typical in starts:
             extremes = sequences.with_extreme_rows(space.specs, typical, tables)
-            for point in chain(sequences.padded(space.specs, typical), extremes):
+            # A row without tokens comes last: it is the least likely witness, and a finding ends the search.
+            empty = sequences.with_empty_row(space.specs, typical)
+            for point in chain(sequences.padded(space.specs, typical), extremes, [empty]):
                 self._report("padding and extreme rows")
                 self._attempt(space, point, lead=True)
         looked_up = {table.input for table in tables}
@@ -153,7 +157,6 @@ class Search:
         return (self.budget.spent - began) / draws
 
     def _limits(self, starts: Sequence[Start]) -> None:
-        self._report("limits of the assumed ranges")
         # A generator of its own, since how much it draws depends on the time.
         generator = np.random.default_rng(self.subject.options.seed)
         self._limit_searches = [
@@ -162,10 +165,15 @@ class Search:
             for i, spec in enumerate(space.specs)
             if spec.basis == "assumed"
         ]
-        risks = self.stated_risks if self._limit_searches else ()
-        goals = [(r.site, goal) for r in risks if r.searched and not r.is_wide_sum for goal in goals_of(r)]
-        with self.budget.at_most(self.budget.left * _FOR_LIMITS):
-            seek_limits(self._limit_searches, goals)
+        if not self._limit_searches:
+            self.limits_unfinished = False
+            return
+        self._report("limits of the assumed ranges")
+        risks = (risk for risk in self._stated_risks if risk.searched and not risk.is_wide_sum)
+        with self.budget.at_most(self.budget.left * (_FOR_LIMITS if self.open else _FOR_LIMITS_ALONE)):
+            seek_limits(
+                self._limit_searches, [(risk.site, goal) for risk in risks for goal in goals_of(risk)]
+            )
             self.limits_unfinished = False
 
     def _guided(self, from_leads: bool) -> None:

@@ -7,18 +7,21 @@ import numpy as np
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.jobs.probe.patterns import Generator, Point
-from nanlint_server.jobs.probe.tables import Table
+from nanlint_server.jobs.probe.tables import IndexedTable
 
 
 def padded(specs: Sequence[Spec], typical: Point) -> Iterator[Point]:
     """The last entry of the batch padded on the left, then down to one token on the left and on the right."""
-    for real in (slice(1, None), slice(-1, None), slice(1)):
-        yield tuple(
-            _mask(spec, real) if _is_mask(spec) else x for spec, x in zip(specs, typical, strict=True)
-        )
+    return (_with_masks(specs, typical, real) for real in (slice(1, None), slice(-1, None), slice(1)))
 
 
-def with_extreme_rows(specs: Sequence[Spec], typical: Point, tables: Sequence[Table]) -> Iterator[Point]:
+def with_empty_row(specs: Sequence[Spec], typical: Point) -> Point:
+    return _with_masks(specs, typical, slice(0))
+
+
+def with_extreme_rows(
+    specs: Sequence[Spec], typical: Point, tables: Sequence[IndexedTable]
+) -> Iterator[Point]:
     """For each ranking, its first rows in place of all the ids."""
     for own in _rounds(specs, tables):
         for rankings in zip(*(table.rankings for table in own.values()), strict=True):
@@ -30,7 +33,7 @@ def with_extreme_rows(specs: Sequence[Spec], typical: Point, tables: Sequence[Ta
 
 
 def among_ordinary_rows(
-    specs: Sequence[Spec], typical: Point, tables: Sequence[Table], generator: Generator
+    specs: Sequence[Spec], typical: Point, tables: Sequence[IndexedTable], generator: Generator
 ) -> Point:
     """Extreme rows of every kind, scattered. Some tokens grow large only with others to attend to them."""
     point = [_unpadded(spec, x) for spec, x in zip(specs, typical, strict=True)]
@@ -44,14 +47,20 @@ def among_ordinary_rows(
     return tuple(point)
 
 
-def with_one_extreme_row(specs: Sequence[Spec], point: Point, table: Table, generator: Generator) -> Point:
+def with_one_extreme_row(
+    specs: Sequence[Spec], point: Point, table: IndexedTable, generator: Generator
+) -> Point:
     i = next(i for i, spec in enumerate(specs) if spec.name == table.input)
     ids, ranking = point[i].copy(), table.rankings[generator.integers(len(table.rankings))]
     ids.flat[generator.integers(ids.size)] = ranking[int(len(ranking) * generator.random() ** 2)]
     return (*point[:i], specs[i].fitted(ids), *point[i + 1 :])
 
 
-def _rounds(specs: Sequence[Spec], tables: Sequence[Table]) -> Iterator[dict[int, Table]]:
+def _with_masks(specs: Sequence[Spec], typical: Point, real: slice) -> Point:
+    return tuple(_mask(spec, real) if _is_mask(spec) else x for spec, x in zip(specs, typical, strict=True))
+
+
+def _rounds(specs: Sequence[Spec], tables: Sequence[IndexedTable]) -> Iterator[dict[int, IndexedTable]]:
     """A table for each input, by its position, until each table has had a turn. Positions stay in order."""
     own = {
         i: [t for t in tables if t.input == spec.name] for i, spec in enumerate(specs) if spec.usual is None

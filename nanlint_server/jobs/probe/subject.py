@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from nanlint_server.analysis.kept_statements import kept_statements
+from nanlint_server.analysis.proof import ProofMemo, prove
 from nanlint_server.analysis.result import Analysis, Assumptions, Scope
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.engines.stand_ins import StandIns
@@ -16,6 +17,7 @@ from nanlint_server.ir.source import Span
 from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked, side_of
+from nanlint_server.jobs.probe.births import outlooks
 from nanlint_server.jobs.probe.judge import Judge
 from nanlint_server.jobs.probe.risks import Risk, ScopePath, risks_of, scopes_by_path
 from nanlint_server.lint.comments import read_comments
@@ -45,6 +47,7 @@ class Subject:
         self.keep, unmatched = keep_for(parsed, self.settings, options.keep)
         self.warnings += unmatched
         self.kept = kept_statements(self.checked.analyses[0], self.keep) if self.half else {}
+        self._memo = ProofMemo()
         self._assumed: Mapping[str, tuple[float, float]] = {}
 
     def edited(self, text: str) -> "Subject":
@@ -66,14 +69,22 @@ class Subject:
 
     @cached_property
     def risks(self) -> list[Risk]:
-        return list(risks_of(self.analysis))
+        return self._risks_of(self.analysis)
 
     @cached_property
     def stated_risks(self) -> list[Risk]:
         """As the types and the user's own ranges alone leave them."""
         if self._assumed.keys() <= self.ranges.keys():
             return self.risks
-        return list(risks_of(self._analysed(self.ranges)))
+        return self._risks_of(self._analysed(self.ranges))
+
+    def _risks_of(self, analysis: Analysis) -> list[Risk]:
+        """The proof reads every weight, so it is made only where plain bounds leave something open."""
+        risks = list(risks_of(analysis))
+        if all(risk.safe for risk in risks):
+            return risks
+        known = outlooks(analysis.root, prove(analysis, self._memo))
+        return [risk.with_outlook(known.get((risk.scope, risk.place[1]))) for risk in risks]
 
     def _analysed(self, ranges: Mapping[str, tuple[float, float]]) -> Analysis:
         assumptions = Assumptions(ranges, self.half, self.source.weights, self.keep)

@@ -30,7 +30,7 @@ class Swap(NamedTuple):
     row: int
 
 
-class Table:
+class IndexedTable:
     """The `rows` that the input of `spec` picks from, in the op at `place`."""
 
     def __init__(self, spec: Spec, place: Place, slot: int, rows: Array) -> None:
@@ -76,7 +76,8 @@ class Table:
         unit, each = (slope[steepest] / scale).astype(np.float32), np.arange(len(steepest))
         best, chosen = np.full(len(each), np.inf), ids[steepest]
         with np.errstate(all="ignore"):
-            now = (unit * _flat(self.rows[ids[steepest]])).sum(1)
+            # A table that is computed may have been shorter when it was first seen.
+            now = (unit * _flat(self.rows[ids[steepest] % len(self.rows)])).sum(1)
             for first, block in self._blocks():
                 predicted = distance + scale * (block @ unit.T - now).astype(np.float64)
                 predicted = np.nan_to_num(abs(predicted) if to_zero else predicted, nan=np.inf)
@@ -97,7 +98,7 @@ class Tables:
     """Finds the tables in the steps of a run, since one may be computed."""
 
     def __init__(self, model: Model, specs: Sequence[Spec]) -> None:
-        self.found: list[Table] = []
+        self.found: list[IndexedTable] = []
         self._unseen: dict[Node, list[tuple[Spec, int]]] = {}
         names = {value.public_name: value.name for value in model.graph.inputs}
         indices = [spec for spec in specs if spec.basis in ("index", "declared") and not spec.is_sequence]
@@ -110,7 +111,11 @@ class Tables:
     def see(self, step: Step) -> None:
         for spec, slot in self._unseen.pop(step.frame.graph.nodes[step.index], ()) if self._unseen else ():
             rows = _rows(step, slot)
-            if rows is not None and rows.size and len(table := Table(spec, step.place, slot, rows)) > 1:
+            if (
+                rows is not None
+                and rows.size
+                and len(table := IndexedTable(spec, step.place, slot, rows)) > 1
+            ):
                 self.found.append(table)
 
 

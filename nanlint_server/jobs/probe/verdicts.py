@@ -23,7 +23,7 @@ def _rated(subject: Subject, faults: Sequence[Fault]) -> Iterator[tuple[Site, Ve
     unproven = {risk.place for risk in subject.stated_risks if not risk.safe}
     # A given input may leave the ranges, and a stand-in weight is in no bound.
     carriers = {statement_of(site) for fault in faults for site in fault.trail.sites()}
-    safe = [risk for risk in subject.risks if risk.safe]
+    safe = [risk for risk in subject.risks if risk.safe and risk.listed]
     yield from ((risk.site, "proven_safe") for risk in safe if risk.place not in unproven)
     yield from ((risk.site, "fine_in_assumed_ranges") for risk in safe if risk.place in unproven)
     yield from ((risk.site, "undecided") for risk in safe if statement_of(risk.site) in carriers)
@@ -35,11 +35,20 @@ def limits_of(subject: Subject, breaches: Iterable[Breach], faults: Sequence[Fau
     """The lowest first, one for each op and input. An op that fails within the ranges has none."""
     failed = {statement_of(fault.birth.site) for fault in faults}
     limits: dict[object, Limit] = {}
-    for site, name, magnitude, feeds in sorted(breaches, key=lambda breach: breach.magnitude):
-        if statement_of(site) not in failed and not subject.hides(site):
+    for site, name, magnitude, feeds, is_limit in sorted(breaches, key=lambda breach: breach.magnitude):
+        if is_limit and statement_of(site) not in failed and not subject.hides(site):
             limit = Limit(site.item.value, _spelling(site), subject.side.line(site), name, magnitude, feeds)
             limits.setdefault((statement_of(site), name), limit)
     return list(limits.values())
+
+
+def unfinished_limits(subject: Subject, breaches: Iterable[Breach]) -> Iterator[str]:
+    """Notes for when the time ran out."""
+    rough = (each for each in breaches if not (each.is_limit or subject.hides(each.site)))
+    if lowest := min(rough, key=lambda each: each.magnitude, default=None):
+        value, name = lowest.site.item.value, lowest.input
+        yield f"`{value}` fails when `{name}` reaches a magnitude of {lowest.magnitude:g}, or before"
+    yield "the search for limits past the assumed ranges was cut short; raise `--budget`"
 
 
 def _spelling(site: Site) -> str:
