@@ -166,7 +166,8 @@ def _sources(paths: Iterable[FilePath | Iterable[FilePath]], text: str | None) -
         found = find_graphs(names)
         if found.failures:
             raise NanlintError(next(iter(found.failures.values())))
-        yield from map(read_source, found.files)
+        # This is the caller's process, which a mapped file that shrinks would kill.
+        yield from (read_source(file, may_map=False) for file in found.files)
     if text is not None:
         if not isinstance(text, str):
             raise NanlintError(f"`text` must be a string, not {type(text).__name__}")

@@ -39,7 +39,7 @@ def run(args: Namespace) -> int:
     # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
     report = read_checked(source)[0] if args.transform else None
     parsed = report.parsed if report else _parsed(source)
-    notes, summary = left_behind(source, parsed, halves), ""
+    notes, summary = left_behind(source, parsed, ("keep",) * halves), ""
     model, changes = redeclared(report.analyses[0]) if report else (parsed.models[0], [])
     warnings = needs_half_transform(patterns)
     if halves:

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from nanlint_server.errors import NanlintError
 
+_OPEN_FILES = "/proc/self/fd"
+
 
 def write_file(path: Path, data: bytes) -> None:
     with replacing(path) as file:
@@ -31,9 +33,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".nanlint-{os.urandom(6).hex()}.tmp")
         try:
-            with open(draft, "xb") as file:
+            with _drafted(draft) as file:
                 if old:
-                    _copy_permissions(old, draft)
+                    _copy_permissions(old, file.fileno() if os.chmod in os.supports_fd else draft)
                 yield file
                 settle(file)
             os.replace(draft, target)
@@ -42,6 +44,20 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 draft.unlink()
     except OSError as error:
         raise NanlintError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def _drafted(draft: Path) -> Iterator[BinaryIO]:
+    """Where the system allows it, the file gets its name once it is whole, so that a kill leaves nothing."""
+    descriptor = None
+    if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
+        with suppress(OSError):  # not every file system has such files
+            descriptor = os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    with open(draft, "xb") if descriptor is None else open(descriptor, "wb") as file:
+        yield file
+        if descriptor is not None:
+            # The path is absolute. Naming a descriptor only makes Python follow the link.
+            os.link(f"{_OPEN_FILES}/{descriptor}", draft, src_dir_fd=descriptor)
 
 
 def settle(file: BinaryIO) -> None:
@@ -62,7 +78,7 @@ def _writable(path: Path) -> os.stat_result | None:
     return old
 
 
-def _copy_permissions(old: os.stat_result, draft: Path) -> None:
+def _copy_permissions(old: os.stat_result, draft: Path | int) -> None:
     if hasattr(os, "chown"):
         for owner in (-1, old.st_uid):  # anyone may keep the group; only root may keep the owner
             with suppress(PermissionError):

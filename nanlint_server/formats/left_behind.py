@@ -5,15 +5,15 @@ from nanlint_server.formats.saving import Notes
 from nanlint_server.formats.syntax import Parsed
 
 
-def left_behind(source: SourceFile, parsed: Parsed, uses_keep: bool) -> Notes:
-    """`uses_keep` says that the `keep` comments have had their effect. No weight is read."""
+def left_behind(source: SourceFile, parsed: Parsed, used: tuple[str, ...]) -> Notes:
+    """`used` names the kinds of comment that have had their effect. No weight is read."""
     if source.binary:
         from nanlint_server.formats.onnx_binary.dropped_fields import dropped_fields
         from nanlint_server.formats.onnx_binary.wire import decode_model
 
         # Decoded again, so that `check` need not keep the messages.
         return dropped_fields(decode_model(source.content)[0])
-    unused = [each.text for each in parsed.directives if not (uses_keep and each.text.startswith("keep"))]
+    unused = [each.text for each in parsed.directives if not each.text.startswith(used)]
     notes = {
         "comments are left out, and with them these settings": unused,
         "the graph after `// EXPECT` is left out": [model.graph.name for model in parsed.models[1:]],

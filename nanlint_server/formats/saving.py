@@ -46,7 +46,7 @@ def check_target(source: SourceFile, target: Path) -> None:
         raise NanlintError(f"cannot write {target}: its extension must be .onnx, .onnxtxt or .onnxtext")
     if not os.path.isfile(target):
         return
-    if source.path and target.samefile(source.path):
+    if source.path and source.path.exists() and target.samefile(source.path):
         raise NanlintError(f"{target} is the input; give the output another name")
     with target.open("rb") as file:
         head = file.read(4096)
@@ -56,8 +56,11 @@ def check_target(source: SourceFile, target: Path) -> None:
         )
 
 
-def save_model(model: Model, source: SourceFile, target: Path) -> Saved:
-    """`model` came from `source`. Until all is written, no file that exists is touched."""
+def save_model(model: Model, source: SourceFile, target: Path, comments: Sequence[str] = ()) -> Saved:
+    """`model` came from `source`. Until all is written, no file that exists is touched.
+
+    `comments` head a text.
+    """
     as_text, saved = syntax_for(target) is ONNX_TEXT, Saved()
     model, missing, total = _resolved(model, source, saved.notes)
     if source.weights and Path(os.path.realpath(target)) in source.weights.sought:
@@ -77,7 +80,7 @@ def save_model(model: Model, source: SourceFile, target: Path) -> Saved:
         model = with_tensors(model, stored)
     if store:
         saved.weights, saved.external = store.place(target, missing), len(store)
-    parts = [_text(model)] if as_text else _binary(model)
+    parts = [_text(model, comments)] if as_text else _binary(model)
     with replacing(target) as file:
         for part in parts:
             if isinstance(part, bytes):
@@ -151,8 +154,8 @@ def _check_printable(model: Model, notes: Notes) -> None:
             notes["tensors in attributes lose names that would need quotes"].append(value.name)
 
 
-def _text(model: Model) -> bytes:
-    text = print_model(model)
+def _text(model: Model, comments: Sequence[str]) -> bytes:
+    text = "".join(f"# {comment}\n" for comment in comments) + print_model(model)
     try:
         content, at, cause = text.encode(), text.find("\0"), "a NUL character"
     except UnicodeEncodeError as error:

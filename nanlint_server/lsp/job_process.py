@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import EXTENSIONS, SourceFile
 from nanlint_server.formats.syntax import Syntax
-from nanlint_server.formats.weights import Weights
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir.source import Span, TextEdit, apply_edits
 from nanlint_server.jobs.options import JobOptions
@@ -70,10 +69,7 @@ def _halve(job: Job, syntax: Syntax, progress: Progress) -> JobOutcome:
     from nanlint_server.reports.halve_json import halve_json
     from nanlint_server.reports.halve_text import halve_report
 
-    # A document that was never saved has no file to compare the output with, but it may have weights.
-    saved = job.path if job.path and job.path.exists() else None
-    source = SourceFile(str(job.path or "untitled"), saved, syntax, job.text)
-    source.weights = Weights(job.path.parent) if job.path else None
+    source = SourceFile(str(job.path or "untitled"), job.path, syntax, job.text)
     result = halve_source(source, job.file, job.options, job.settings, progress)
     return JobOutcome(
         result.passed, result.summary(), {**halve_json(result), "report": halve_report(result)}, []

@@ -18,6 +18,11 @@ class Range(NamedTuple):
     low: float
     high: float
 
+    def as_comment(self) -> str:
+        """What follows the comment's mark."""
+        name = re.sub(r'(["\\])', r"\\\1", self.name)
+        return f'nanlint: range "{name}" {self.low!r} {self.high!r}'
+
 
 class Precision(NamedTuple):
     name: str

@@ -20,6 +20,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
+from nanlint_server.ir.mapped import release
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.writer import NodeWriter
@@ -170,6 +171,7 @@ class _Halver:
             narrow = array.astype(dtypes.to_numpy(self.dtype))
         if np.count_nonzero(np.isinf(narrow)) > np.count_nonzero(np.isinf(array)):
             self.overflowed.append(name)
+        release(array)
         return Tensor.of(narrow, tensor.name)
 
     def node(

@@ -49,6 +49,7 @@ def test_a_write_that_runs_out_of_room_leaves_nothing_behind(old):
 def test_a_kill_halfway_leaves_the_old_file(old):
     ended = in_a_process("with replacing(m) as f:\n f.write(b'ne'); f.flush(); os.kill(os.getpid(), 9)")
     assert (ended.returncode, old.read_bytes()) == (-signal.SIGKILL, b"old")
+    assert os.listdir() == ["m"] or not hasattr(os, "O_TMPFILE")
 
 
 def test_a_pipe_is_written_to_and_not_replaced(folder):

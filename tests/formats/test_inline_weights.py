@@ -168,7 +168,7 @@ def test_what_is_left_behind_is_known_without_the_file():
     onnx.save(proto, "m.onnx")
     source = read_source("m.onnx")
     os.remove("m.onnx")
-    assert left_behind(source, source.parse(), False) == {"the tensor field `doc_string` is left out": ["w0"]}
+    assert left_behind(source, source.parse(), ()) == {"the tensor field `doc_string` is left out": ["w0"]}
 
 
 def test_a_source_that_may_not_map_outlives_its_file():

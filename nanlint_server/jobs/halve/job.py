@@ -37,6 +37,7 @@ from nanlint_server.jobs.parity.result import ParityResult
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.jobs.reproducing import flags_as_given
+from nanlint_server.settings.comments import Range
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted
@@ -64,7 +65,10 @@ def halve_source(
     result.warnings[:0] = warnings
     if target and result.passed:
         job.tell("writing")
-        saved = save_model(candidate.done.model, source, target)
+        # `check` can then prove the text again by itself.
+        inputs = {value.name for value in candidate.done.model.graph.inputs if value.name.isprintable()}
+        ranges = (Range(name, *ends) for name, ends in job.stated.items() if name in inputs)
+        saved = save_model(candidate.done.model, source, target, [each.as_comment() for each in ranges])
         result.written += filter(None, (target, saved.weights))
         result.warnings += lost_notes(job.subject.lost | saved.notes)
     return result

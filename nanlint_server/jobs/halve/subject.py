@@ -57,7 +57,7 @@ class HalveSubject:
         self.repairs: list[str] = []
         model, changes = redeclared(report.analyses[0])
         model, unwritten = source.syntax.to_onnx(marked(model, keep))
-        self.lost = left_behind(source, self.parsed, uses_keep=True) | unwritten
+        self.lost = left_behind(source, self.parsed, ("keep", "precision", "range")) | unwritten
         self.repairs += changes
         model = with_unique_names(inline_all(self.with_weights(model)))
         if not model.graph.outputs:
