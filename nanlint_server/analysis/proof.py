@@ -130,8 +130,9 @@ class _ProofWalk:
 
     def walk(self, scope: Scope, given: dict[str, Envelope]) -> None:
         found = self.proof.envelopes[scope] = given
+        replaced = {value.name for value in scope.graph.inputs} if scope.parent else self.defaults
         for name, tensor in scope.graph.initializers.items():
-            if scope.parent or name not in self.defaults:
+            if name not in replaced:
                 found[name] = self.constant(scope, name, tensor)
                 self.unjudged.add(found[name])
         for value in () if scope.parent else scope.graph.inputs:

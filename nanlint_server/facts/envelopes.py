@@ -280,7 +280,7 @@ def rounded(exact: Envelope, dtype: int) -> Envelope:
         ball = ball._replace(radius=ball.radius * (1 + relative), gain=gain, shift=shift)
     if size:
         factor = size.factor * (1 - relative if size.power > 0 else 1 + relative)
-        size = size._replace(factor=factor, error=size.error * (1 + relative) + absolute)
+        size = size._replace(factor=factor, error=max(size.error + abs(size.error) * relative + absolute, 0))
         if size.power > 0 and (floor := intervals.bounds.low) > 0:
             # A value that is never below `floor` is within this ratio of itself plus the error.
             size = size._replace(factor=size.factor / (1 + size.error / floor), error=0.0)

@@ -32,7 +32,7 @@ def result_envelopes(step: ProofStep, results: Sequence[Fact]) -> list[Envelope]
     ruled = step if masked else _opened(step, hidden.operand if hidden else None)
     step = step if masked else _opened(step)
     found: list[Envelope | None] = []
-    if _has_floats(results[0]) and (op.entry.move or not any(map(_is_empty, op.operands))):
+    if _has_floats(results[0]) and (op.entry.move or not _is_empty(op[0])):
         with suppress(KernelError):
             found = _by_rule(ruled)
     envelopes = []
@@ -67,8 +67,10 @@ def _has_floats(known: Fact) -> bool:
 
 
 def _unfollowed(step: ProofStep) -> float:
-    """What an op without a rule may hold inside. A half sum may overflow although the result fits."""
+    """What an op without a rule may hold inside, although its result fits."""
     entry = step.op.entry
+    if entry.cache or (entry.fan_in and not entry.bilinear):
+        return inf  # attention scores, or a product before its activation
     has_floats = any(known.dtype in dtypes.FLOATS for known in step.op.operands)
     only_picks = entry.elementwise or entry.copies or entry.exact
     return inf if step.sums != dtypes.FLOAT and has_floats and not only_picks else 0.0
@@ -94,7 +96,9 @@ def _by_rule(step: ProofStep) -> list[Envelope | None]:
         return moved_envelopes(step)
     if entry.elementwise and not all(x.stored for x in step.operands):
         # Such as a table of positions, which is added to the tokens.
-        step = step._replace(operands=[by_rows(x) if _is_table(x) else x for x in step.operands])
+        step = step._replace(
+            operands=[Envelope(by_rows(x).intervals) if _is_table(x) else x for x in step.operands]
+        )
     found: Envelope | list[Envelope | None] | None = None
     if entry.envelope:
         found = entry.envelope(step)

@@ -12,9 +12,10 @@ from nanlint_server.facts.envelopes import (
     Ball,
     Envelope,
     Intervals,
+    Multiple,
     RowSize,
-    Stored,
-    of_ball,
+    around_zero,
+    gained,
     overflow_at,
     rounded,
     rounded_intervals,
@@ -41,17 +42,21 @@ def ball_of(step: ProofStep, slot: int) -> Ball | None:
 
 def shifted(x: Envelope, by: Intervals) -> Envelope:
     ball = x.ball and x.ball._replace(shift=x.ball.shift.plus(by))
-    size = x.size if x.size and x.size.power > 0 and by.bounds.low >= 0 else None
+    size, least = x.size, min(by.bounds.low, 1)
+    # An epsilon makes up for what has underflowed, and what is left of it for the rounding of this sum.
+    size = size._replace(error=size.error - least) if size and size.power > 0 and least >= 0 else None
     return Envelope(x.intervals.plus(by), ball, size)
 
 
 def multiplied(x: Envelope, by: Intervals) -> Envelope:
     ball, size, (least, most, _) = x.ball, x.size, by.bounds
     if ball:
-        ball = ball._replace(gain=scaled(ball.gain, by.magnitude), shift=ball.shift.times(by))
-    if size and 0 < least <= most < inf:
-        factor = least if size.power > 0 else most
-        size = size._replace(factor=size.factor * factor, error=size.error * most)
+        ball = ball._replace(gain=gained(ball.gain, by), shift=ball.shift.times(by))
+    if size and size.power < 0 and by.peak < inf:
+        gain = gained(size.gain, by if size.awaits is None else by.hull())
+        size = size._replace(gain=gain, error=size.error * by.peak)
+    elif size and 0 < least <= most < inf:
+        size = size._replace(factor=size.factor * least, error=size.error * least)
     else:
         size = None
     return Envelope(x.intervals.times(by), ball, size)
@@ -119,9 +124,10 @@ def raised_to(x: Envelope, exponent: float) -> Envelope:
     size = x.size
     if exponent == 2:
         size = RowSize(x.original, (), 2)
-    elif size and size.power > 0 and x.bounds.low >= 0 and (not size.error or 0 < exponent <= 1):
-        error = size.error and size.error**exponent
-        size = RowSize(size.subject, size.axes, size.power * exponent, size.factor**exponent, error)
+    elif size and size.power > 0 and (not size.error or 0 < exponent <= 1):
+        factor, error = np.power([size.factor, size.error], exponent).tolist()
+        size = size._replace(power=size.power * exponent, factor=factor, error=size.error and error)
+        size = size if 0 < factor < inf else None
     else:
         size = None
     return Envelope(_inverse(intervals) if exponent < 0 else intervals, size=size)
@@ -147,13 +153,32 @@ def power_envelope(step: ProofStep) -> Envelope | None:
 def _over_own_size(step: ProofStep, slot: int, inverse: Envelope) -> Envelope | None:
     """An operand times the inverse of the length of its own rows."""
     x, size = step.operands[slot], inverse.size
-    if not size or size.subject is not x.original or size.power != -1:
+    if not size or size.power != -1 or size.awaits is not None:
         return None
-    if not same_rows(step.op[slot].shape, step.shapes[0], size.axes):
+    part = Multiple(x.original) if x.original is size.subject else x.multiple
+    if (
+        not part
+        or part.subject is not size.subject
+        or not same_rows(step.op[slot].shape, step.shapes[0], size.axes)
+    ):
         return None
-    error = min(x.peak, dtypes.FLOATS[step.op[slot].dtype].largest) * size.error
-    unit = of_ball(Ball(size.axes, size.factor, shift=Intervals.of(-error, error)))
-    return replace(unit, intervals=x.intervals.times(inverse.intervals).within(unit.intervals))
+    # Times an inverse of 0, an Inf is NaN.
+    largest = min(
+        size.subject.peak, dtypes.FLOATS[step.op[slot].dtype].largest if x.original is size.subject else inf
+    )
+    error = scaled(part.gain, largest * size.error).max() + scaled(np.array(part.error), inverse.peak)
+    ball = Ball(
+        size.axes, size.factor, gain=gained(size.gain, around_zero(part.gain)), shift=around_zero(error)
+    )
+    return Envelope(x.intervals.times(inverse.intervals).within(ball.intervals), ball)
+
+
+def _as_multiple(step: ProofStep) -> Multiple | None:
+    """Some norms apply the gain before they divide."""
+    for slot, other in ((0, 1), (1, 0)):
+        if step.op[other].is_constant and step.op[slot].shape == step.shapes[0]:
+            return Multiple(step.operands[slot].original, step.operands[other].intervals.magnitude)
+    return None
 
 
 def product_envelope(step: ProofStep) -> Envelope:
@@ -161,7 +186,8 @@ def product_envelope(step: ProofStep) -> Envelope:
     if first.original is second.original:
         return raised_to(first, 2)
     a, b = _leading(step)
-    return _over_own_size(step, 0, second) or _over_own_size(step, 1, first) or multiplied(a, b.intervals)
+    found = _over_own_size(step, 0, second) or _over_own_size(step, 1, first) or multiplied(a, b.intervals)
+    return replace(found, multiple=_as_multiple(step))
 
 
 def quotient_envelope(step: ProofStep) -> Envelope:
@@ -174,29 +200,32 @@ def quotient_envelope(step: ProofStep) -> Envelope:
     return multiplied(replace(x, ball=ball_of(step, 0)), inverse.intervals)
 
 
-def _larger(a: Intervals, b: Intervals) -> Intervals:
-    return Intervals.of(np.maximum(a.low, b.low), np.maximum(a.high, b.high))
-
-
 def largest_envelope(step: ProofStep) -> Envelope:
     size = next((each.size for each in step.operands if each.size and each.size.power > 0), None)
-    return Envelope(reduce(_larger, (each.intervals for each in step.operands)), size=size)
+    return Envelope(reduce(Intervals.larger, (each.intervals for each in step.operands)), size=size)
 
 
 def smallest_envelope(step: ProofStep) -> Envelope:
-    return Envelope(-reduce(_larger, (-each.intervals for each in step.operands)))
+    return Envelope(-reduce(Intervals.larger, (-each.intervals for each in step.operands)))
 
 
 def clipped_envelope(step: ProofStep) -> Envelope:
-    op, x = step.op, step.operands[0]
+    """Without a limit, some backends clip at the largest float."""
+    op, x, size = step.op, step.operands[0], step.operands[0].size
+    largest = dtypes.FLOATS[dtypes.FLOAT if op.version < 11 else op.dtypes[0]].largest
     floor, ceiling = (
-        Intervals.of(op.get(name, end), op.get(name, end))
-        if op[slot] is ABSENT
-        else Intervals.of(*step.operands[slot].bounds[:2])
-        for slot, name, end in ((1, "min", -inf), (2, "max", inf))
+        step.operands[slot].intervals.hull()
+        if op[slot] is not ABSENT
+        else Intervals.of(op.get(name), op.get(name))
+        if op.given(slot, name)
+        else Intervals.of(*ends)
+        for slot, name, ends in ((1, "min", (-inf, -largest)), (2, "max", (largest, inf)))
     )
-    is_floor = x.size and x.size.power > 0 and not op.given(2, "max")
-    return Envelope(-_larger(-_larger(x.intervals, floor), -ceiling), size=x.size if is_floor else None)
+    if size and size.power > 0 and x.bounds.high > (lowest := ceiling.bounds.low):
+        longest = np.float64(size.subject.peak) * size.width**0.5
+        size = size._replace(factor=min(size.factor, float(max(lowest, 0) / longest**size.power)))
+    is_size = size and size.power > 0 and size.factor > 0
+    return Envelope(-(-x.intervals.larger(floor)).larger(-ceiling), size=size if is_size else None)
 
 
 def chosen_envelope(step: ProofStep) -> Envelope:
@@ -209,9 +238,10 @@ def converted(x: Envelope, source: int, target: int) -> Envelope:
     """A value in another float type."""
     if holds_all(target, source):
         return replace(x, widens=x.original, inner=0.0)
-    is_plain = x.stored and dtypes.from_numpy(x.stored.elements.dtype) == x.stored.dtype
-    stored = Stored(x.stored.elements, target) if x.stored and is_plain else None
-    return rounded(replace(x, stored=stored, inner=0.0), target)
+    stored = x.stored._replace(dtype=target, is_rounded=False) if x.stored and x.stored.is_rounded else None
+    found = replace(x, stored=stored, inner=0.0, multiple=Multiple(x.original))
+    # Some casts go through float32, which rounds twice.
+    return rounded(rounded(found, dtypes.FLOAT) if source == dtypes.DOUBLE else found, target)
 
 
 def rising_intervals(step: ProofStep, x: Intervals, error: float = 1e-6) -> Intervals:
@@ -226,7 +256,14 @@ def rectified_envelope(step: ProofStep) -> Envelope:
     """For an op that is linear or monotonic on each side of 0."""
     x = step.operands[0].intervals
     sides = (Intervals.of(*np.minimum(x, 0)), Intervals.of(*np.maximum(x, 0)))
-    return Envelope(reduce(Intervals.either, (rising_intervals(step, side) for side in sides)))
+    error = 1e-6 * max(abs(step.op.get("alpha") * step.op.get("gamma", 1)), 1)
+    return Envelope(reduce(Intervals.either, (rising_intervals(step, side, error) for side in sides)))
+
+
+def sloped_envelope(step: ProofStep) -> Envelope:
+    """x above 0, and x times the second operand below."""
+    x, slope = (each.intervals for each in step.operands)
+    return Envelope(x.larger(ZEROS).either((-(-x).larger(ZEROS)).times(slope)))
 
 
 def gated_intervals(step: ProofStep, x: Intervals) -> Intervals:

@@ -138,8 +138,8 @@ def _envelope(step: ProofStep) -> Envelope | None:
         # The data may be rounded to int8, by the peak of its block.
         sums = sums.plus(row_times_weights(Envelope(around_zero(x.peak / 127)), stored).intervals)
     # A kernel may take the zero points off after it has summed.
-    largest = magnitude(_weight_bounds(op))
-    error = 2 * step.sum_error(depth) * largest * x.intervals.along(-1, depth).magnitude.sum()
+    total = row_times_weights(x, Stored.of(np.ones((depth, 1)), dtypes.DOUBLE)).size
+    error = 2 * step.sum_error(depth) * magnitude(_weight_bounds(op)) * total
     found = sums.plus(step.operand(_BIAS).intervals).plus(around_zero(error)).computed(step, depth)
     return replace(found, inner=max(found.inner, float(max(matrix.max(), -matrix.min()))))
 

@@ -18,6 +18,7 @@ from nanlint_server.ops.onnx.recurrent_facts import (
     TAKES_ALPHA,
     TAKES_BETA,
     recurrent_bounds,
+    recurrent_envelope,
     recurrent_flow,
     recurrent_shape,
 )
@@ -142,6 +143,7 @@ for _name in GATES:
         kernel=_kernel,
         foldable=holds_only_numbers,
         bounds=recurrent_bounds,
+        envelope=recurrent_envelope,
         flow=per_taint(recurrent_flow, every_result=True),
         fan_in=lambda op, slot, shape, transposed: shape[-1] if slot in (1, 2) and len(shape) > 1 else 0,
         examples=_examples(_name),

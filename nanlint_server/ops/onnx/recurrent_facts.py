@@ -1,16 +1,21 @@
 """What is known of RNN, GRU and LSTM before they run: shapes, bounds, and where a NaN goes."""
 
-from nanlint_server.facts.bounds import Bounds, hull, widened
+import math
+
+from nanlint_server.facts.bounds import Bounds, hull, magnitude, widened
 from nanlint_server.facts.classes import NAN
+from nanlint_server.facts.envelopes import UNBOUNDED, Envelope
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, scattered
-from nanlint_server.ir import dims
+from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.checks import check_shape, check_up_to, not_a_choice
 from nanlint_server.ops.common.flows import Flow
+from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.proof_step import ProofStep, most_along
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -117,3 +122,16 @@ def recurrent_flow(flow: Flow) -> Taint | None:
     if taint.proven == NAN and is_usual and not op.given(_LENGTHS) and _nan_lasts(flow):
         return scattered(taint, NAN, flow.mixed_kinds)
     return flow.maybe_somewhere()
+
+
+def recurrent_envelope(step: ProofStep) -> list[Envelope | None]:
+    """The results keep the walk's bounds. A gate holds two products and two biases before its activation."""
+    op = step.op
+    x, weights, recurrence, bias, _, first, _, peepholes = (step.operand(slot).peak for slot in range(8))
+    found = recurrent_bounds(op)
+    state = max(magnitude(found[0]), first) if found and found[0] and not peepholes else math.inf
+    inputs, hidden = (most_along([size_along(op, slot, -1)]) for slot in (1, 2))
+    gates = (inputs * x * weights + hidden * state * recurrence + 2 * bias) * (
+        1 + step.sum_error(inputs + hidden)
+    )
+    return [Envelope(UNBOUNDED, inner=gates * (1 + 4 * dtypes.FLOATS[op.rounding].epsilon))] * len(op.dtypes)
