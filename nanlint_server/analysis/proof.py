@@ -94,7 +94,7 @@ def _may_hold_meant_inf(known: Fact) -> bool:
     return any(taint.origin.intended for taint in known.taints)
 
 
-class _Held:
+class _ArrayIdentity:
     """Stands for one array in a key. It keeps the array alive, so that no other can take its id."""
 
     def __init__(self, array: Array) -> None:
@@ -104,7 +104,7 @@ class _Held:
         return id(self.array)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Held) and other.array is self.array
+        return isinstance(other, _ArrayIdentity) and other.array is self.array
 
 
 class _ProofWalk:
@@ -168,7 +168,7 @@ class _ProofWalk:
         elements = self.elements(tensor) if known.elements is None else known.elements
         if elements is None:
             return self.opaque(scope, name)
-        key = (known, dtype, known.is_constant or _Held(elements))
+        key = (known, dtype, known.is_constant or _ArrayIdentity(elements))
         return self.once(key, lambda: [constant_envelope(known, elements, dtype)])[0]
 
     def input(self, scope: Scope, value: Value) -> Envelope:

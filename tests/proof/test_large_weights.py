@@ -36,14 +36,32 @@ def quantised():
     return {"q": np.rint(weights() / scales).astype(np.int8), "scales": scales}
 
 
+def packed(numbers):
+    return (numbers[..., ::2] + numbers[..., 1::2] * 16).astype(np.uint8)
+
+
 def in_blocks():
     blocks = weights().T.reshape(COLUMNS, -1, 32)
     scales = abs(blocks).max(-1) / 7
-    numbers = (np.rint(blocks / scales[..., None]) + 8).astype(np.uint8)
-    return {"q": numbers[..., ::2] | numbers[..., 1::2] << 4, "scales": scales}
+    return {"q": packed(np.rint(blocks / scales[..., None]) + 8), "scales": scales}
 
 
+def with_zero_points():
+    blocks = weights().T.reshape(COLUMNS, -1, 32)
+    low, high = blocks.min(-1), blocks.max(-1)
+    scales = (high - low) / 15
+    zeros = np.rint(-low / scales)
+    numbers = np.clip(np.rint(blocks / scales[..., None]) + zeros[..., None], 0, 15)
+    return {"q": packed(numbers), "scales": scales, "zeros": packed(zeros)}
+
+
+_IN_BLOCKS = f"com.microsoft.MatMulNBits<K = {DEPTH}, N = {COLUMNS}, block_size = 32>"
 FORMS = {
+    "4 bits with zero points": (f"y = {_IN_BLOCKS}(n, q, scales, zeros)", with_zero_points),
+    "joined": (
+        "t = Concat<axis = 1>(u, w) y = MatMul(n, t)",
+        lambda: {"u": weights()[:, :8], "w": weights()[:, 8:]},
+    ),
     "plain": ("y = MatMul(n, w)", lambda: {"w": weights()}),
     "transposed": ("t = Transpose(w) y = MatMul(n, t)", lambda: {"w": weights().T}),
     "reshaped": ("t = Flatten<axis = 2>(w) y = MatMul(n, t)", lambda: {"w": weights().reshape(32, 32, -1)}),
@@ -59,10 +77,7 @@ FORMS = {
     "on the left": ("t = Gemm<transB = 1>(w, n) y = Transpose(t)", lambda: {"w": weights().T}),
     "an einsum": ('y = Einsum<equation = "ok,nk->no">(w, n)', lambda: {"w": weights().T}),
     "dequantised": ("t = DequantizeLinear(q, scales) y = MatMul(n, t)", quantised),
-    "4 bits": (
-        f"y = com.microsoft.MatMulNBits<K = {DEPTH}, N = {COLUMNS}, block_size = 32>(n, q, scales)",
-        in_blocks,
-    ),
+    "4 bits": (f"y = {_IN_BLOCKS}(n, q, scales)", in_blocks),
 }
 
 
