@@ -8,16 +8,21 @@ from functools import reduce
 import numpy as np
 
 from nanlint_server.facts.cells import Axes
-from nanlint_server.facts.envelopes import MOST_CHANNELS, Ball, Envelope, Intervals, rounded
-from nanlint_server.facts.fact import ABSENT
-from nanlint_server.ir import dims, dtypes
+from nanlint_server.facts.envelopes import (
+    MOST_AT_ONCE,
+    Ball,
+    Envelope,
+    Intervals,
+    around_zero,
+)
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.mapped import release
 from nanlint_server.ops.common.moves import adds_zeros, moved_cells, moved_operands
+from nanlint_server.ops.common.reshaped_envelopes import reshaped_envelope
+from nanlint_server.ops.common.stored_envelopes import by_rows, derived
 from nanlint_server.ops.entry import Move
 from nanlint_server.ops.proof_step import ProofStep, same_rows
 
-_PIECE = 2**18
 _FILLER = np.array(0, np.int64)
 
 
@@ -26,38 +31,21 @@ def moved_envelopes(step: ProofStep) -> list[Envelope | None]:
     if not move or not data or any(op[slot].shape is None or op[slot].container for slot in data):
         return []
     x = step.operands[data[0]]
-    if move.in_place and move.in_order:
+    if move.in_order and (move.in_place or op[0].shape == step.shapes[0]):
         return [replace(x, widens=x.original, inner=0.0)]
-    if x.stored and len(data) == 1 and x.stored.elements.size > x.intervals.low.size:
-        others = [known.value for known in op.operands[1:]]
-        is_known = all(known.value is not None or known is ABSENT for known in op.operands[1:])
-        if is_known and (move.in_order or move.transposes or move.picks):
-            results = op.run([x.stored.elements, *others])
-            return [Envelope(x.intervals, stored=x.stored._replace(elements=each)) for each in results]
-        x = by_rows(x) if move.picks and x.stored.elements.ndim > 1 else x
+    if move.in_order:
+        shape = step.shapes[0]
+        return [None if shape is None else reshaped_envelope(x, op[0].shape or (), shape)]
+    if move.picks and x.stored and len(x.stored.shape) > 1 and not derived(step, 0):
+        x = by_rows(x)
     given = {slot: step.operands[slot].intervals for slot in data} | {data[0]: x.intervals}
     found: list[Envelope | None] = []
     for index in range(len(step.shapes)):
         ball = _moved_ball(step, move, x.ball, index) if x.ball and len(data) == 1 else None
-        found.append(Envelope(_moved(step, move, given, index), ball, x.size if move.in_place else None))
+        found.append(
+            Envelope(_moved(step, move, given, index).few(), ball, x.size if move.in_place else None)
+        )
     return found
-
-
-def by_rows(x: Envelope) -> Envelope:
-    """What holds for every row of a table: each column's interval, and the greatest length."""
-    if (table := x.stored) is None:
-        return x
-    rows = table.elements.reshape(-1, table.elements.shape[-1])
-    count = max(_PIECE // rows.shape[1], 1)
-    ends, longest = [], 0.0
-    for start in range(0, len(rows), count):
-        piece = rows[start : start + count].astype(np.float64)
-        ends.append(Intervals.of(piece.min(0), piece.max(0)))
-        ends = [reduce(Intervals.either, ends)]
-        longest = float(np.maximum(longest, np.einsum("ij,ij->i", piece, piece).max()))
-        release(rows[start : start + count])
-    ball = Ball((-1,), math.sqrt(longest)) if math.isfinite(longest) else None
-    return rounded(Envelope(ends[0], ball), table.dtype)
 
 
 def _lookup(
@@ -69,7 +57,7 @@ def _lookup(
         numbers[slot] = np.arange(first, first + math.prod(shape)).reshape(shape)
         first += math.prod(shape)
     moved = moved_cells(step.op, numbers, index, step.shapes[index], _FILLER)
-    if moved is None or moved.dtype != np.int64 or moved.size > 16 * MOST_CHANNELS:
+    if moved is None or moved.dtype != np.int64 or not 0 < moved.size <= MOST_AT_ONCE:
         return None
     return lambda arrays, filler: np.concatenate([[filler], *(each.reshape(-1) for each in arrays)])[moved]
 
@@ -101,12 +89,6 @@ def _moved_axes(step: ProofStep, move: Move, axes: Axes, index: int) -> Axes | N
         return None
     if move.in_place:
         return axes if same_rows(source, result, axes) else None
-    if move.in_order:
-        if axes != tuple(range(-len(axes), 0)):
-            return None
-        length = dims.product(source[len(source) - len(axes) :])
-        counts = (count for count in range(1, len(result) + 1) if dims.product(result[-count:]) == length)
-        return next((tuple(range(-count, 0)) for count in counts), None)
     touched = {axis - len(source) for axis in move.axes(step.op, len(source))}
     if not (move.transposes or move.picks) or touched & set(axes):
         return None
@@ -121,7 +103,5 @@ def _moved_ball(step: ProofStep, move: Move, ball: Ball, index: int) -> Ball | N
     axes = _moved_axes(step, move, ball.axes, index)
     if axes is None or step.op.dtypes[index] not in dtypes.FLOATS:
         return None
-    gain, shift = (
-        _moved(step, move, {0: each}, index) for each in (Intervals(ball.gain, ball.gain), ball.shift)
-    )
+    gain, shift = (_moved(step, move, {0: each}, index) for each in (around_zero(ball.gain), ball.shift))
     return ball._replace(axes=axes, gain=gain.high, shift=shift)

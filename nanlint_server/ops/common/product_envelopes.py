@@ -8,7 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from nanlint_server.facts.cells import aligned
-from nanlint_server.facts.envelopes import ZEROS, Ball, Envelope, Intervals, Stored, scaled
+from nanlint_server.facts.envelopes import (
+    Ball,
+    Envelope,
+    Intervals,
+    Stored,
+    around_zero,
+    gained,
+    scaled,
+)
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.dtypes import Array
@@ -26,10 +34,13 @@ class Sums(NamedTuple):
 
     def both(self, other: "Sums") -> "Sums":
         """From two estimates of the same sums."""
-        return Sums(self.intervals.within(other.intervals), np.minimum(self.size, other.size))
+        return Sums(
+            self.intervals.within(other.intervals),
+            around_zero(self.size).within(around_zero(other.size)).high,
+        )
 
     def plus(self, bias: Intervals) -> "Sums":
-        return Sums(self.intervals.plus(bias), self.size + bias.magnitude)
+        return Sums(self.intervals.plus(bias), around_zero(self.size).plus(around_zero(bias.magnitude)).high)
 
     def times(self, factor: float) -> "Sums":
         return Sums(self.intervals.times(Intervals.of(factor, factor)), scaled(self.size, abs(factor)))
@@ -41,13 +52,11 @@ class Sums(NamedTuple):
         """As an op gives them, which adds up to `terms` products in any order."""
         error, info = step.sum_error(terms), dtypes.FLOATS[step.sums]
         partial = self.size * (1 + error)
-        found = self.intervals.widened(0, self.size * error + terms * info.smallest)
+        found = self.intervals.plus(around_zero(self.size * error + terms * info.smallest))
         if step.sums == step.op.rounding and dtypes.BITS[step.sums] == 16:
             return Envelope(found, inner=float(partial.max()))
-        overflows = partial > info.largest
-        return Envelope(
-            Intervals.of(np.where(overflows, -inf, found.low), np.where(overflows, inf, found.high))
-        )
+        overflows = around_zero(np.where(partial > info.largest, inf, 0))
+        return Envelope(found.plus(overflows))
 
 
 def _pieces(matrices: Array) -> Iterator[tuple[slice, slice, Array]]:
@@ -60,15 +69,18 @@ def _pieces(matrices: Array) -> Iterator[tuple[slice, slice, Array]]:
         part, whole = slice(start, start + count), slice(None)
         at = (part, whole) if by_rows else (whole, part)
         piece = matrices[:, at[0], at[1]]
-        yield at[0], at[1], piece.astype(np.float64)
+        yield at[0], at[1], piece.astype(np.float64, order="K" if len(matrices) == 1 else "C")
         release(piece)
 
 
-def through_weights(x: Intervals, ball: Ball | None, weights: Stored) -> Sums:
-    """Vectors [groups, K] times matrices [groups, K, N]. `ball` holds for the vectors, in the same shape."""
+def through_weights(x: Intervals, ball: Ball | None, matrices: Array, weights: Stored) -> Sums:
+    """Vectors [groups, K] times matrices [groups, K, N], which hold the elements of `weights`.
+
+    `ball` holds for the vectors, in the same shape. Either may have one group for all.
+    """
     estimates = [(x, None), *([(ball.shift, ball)] if ball else [])]
     usable = [(each, ball) for each, ball in estimates if np.isfinite(each).all()]
-    groups, _, columns = weights.elements.shape
+    groups, _, columns = matrices.shape
     found = Sums(Intervals.of(np.full((groups, columns), -inf), inf), np.full((groups, columns), inf))
     if not usable:
         return found
@@ -78,7 +90,7 @@ def through_weights(x: Intervals, ball: Ball | None, weights: Stored) -> Sums:
     )
     middle, spread = np.zeros((groups, len(usable), columns)), np.zeros((groups, 2 * len(usable), columns))
     lengths = np.zeros((groups, columns))
-    for rows, part, piece in _pieces(weights.elements):
+    for rows, part, piece in _pieces(matrices):
         middle[..., part] += centres[..., rows] @ piece
         np.abs(piece, out=piece)
         spread[..., part] += reaches[..., rows] @ piece
@@ -92,24 +104,30 @@ def through_weights(x: Intervals, ball: Ball | None, weights: Stored) -> Sums:
         found = found.both(
             Sums(Intervals.of(centre - half, centre + half), np.where(np.isnan(size), inf, size))
         )
-    if weights.dtype == dtypes.from_numpy(weights.elements.dtype):
+    if weights.is_rounded:
         return found
     info = dtypes.FLOATS[weights.dtype]
     error = found.size * info.epsilon + x.magnitude.sum(-1, keepdims=True) * info.smallest
     return Sums(found.intervals.widened(0, error), found.size + error)
 
 
-def row_times_weights(x: Envelope, weights: Stored) -> Sums:
-    """The rows along the last axis times one matrix [K, N], as a vector [N]."""
-    depth, columns = weights.elements.shape
-    ball = x.ball if x.ball and -1 in x.ball.axes else None
-    if ball:
-        gain = Intervals(ball.gain, ball.gain).along(-1, depth).high[None]
-        ball = ball._replace(gain=gain, shift=ball.shift.along(-1, depth).reshaped((1, depth)))
-    vector = x.intervals.along(-1, depth).reshaped((1, depth))
-    return through_weights(vector, ball, weights._replace(elements=weights.elements[None])).reshaped(
-        (columns,)
+def as_vectors(x: Envelope, axis: int, shape: tuple[int, int]) -> tuple[Intervals, Ball | None]:
+    """What holds for each row along an axis, which is cut into [groups, K]."""
+
+    def cut(each: Intervals) -> Intervals:
+        return each.along(axis, shape[0] * shape[1]).reshaped(shape)
+
+    ball = x.ball if x.ball and axis in x.ball.axes else None
+    return cut(x.intervals), ball and ball._replace(
+        gain=cut(around_zero(ball.gain)).high, shift=cut(ball.shift)
     )
+
+
+def row_times_weights(x: Envelope, weights: Stored) -> Sums:
+    """The rows along the last axis times a stack of matrices [..., K, N], as [..., 1, N]."""
+    *stack, depth, columns = weights.shape
+    matrices = weights.read().reshape(-1, depth, columns)
+    return through_weights(*as_vectors(x, -1, (1, depth)), matrices, weights).reshaped((*stack, 1, columns))
 
 
 def turned(x: Envelope) -> Envelope:
@@ -123,7 +141,9 @@ def turned(x: Envelope) -> Envelope:
         gain=aligned(x.ball.gain, 2).mT,
         shift=swapped(x.ball.shift),
     )
-    stored = x.stored and x.stored._replace(elements=x.stored.elements.mT)
+    stored = x.stored and x.stored.reshaped((1,) * (2 - len(x.stored.shape)) + x.stored.shape)
+    if stored:
+        stored = stored.transposed([*range(len(stored.shape) - 2), -1, -2])
     return Envelope(swapped(x.intervals), ball, stored=stored)
 
 
@@ -142,22 +162,25 @@ def _termwise(a: Intervals, b: Intervals, depth: Dim) -> Sums:
 
 
 def _by_row_length(ball: Ball, b: Intervals, depth: Dim) -> Sums:
-    gains = Intervals(ball.gain, ball.gain).at_rank(2).across([-2]).high.mT
-    terms = scaled(b.at_rank(2).magnitude, gains)
+    terms = gained(around_zero(ball.gain).at_rank(2).across([-2]).high.mT, b.at_rank(2))
     if ball.order == 1:
         reach = ball.radius * terms.max(-2, keepdims=True)
     else:
         reach = ball.radius * np.sqrt(np.square(terms).mean(-2, keepdims=True) * most_along([depth]))
-    return _termwise(ball.shift, b, depth).plus(ZEROS.widened(0, reach))
+    return _termwise(ball.shift, b, depth).plus(around_zero(reach))
 
 
 def matrix_sums(a: Envelope, b: Envelope, depth: Dim) -> Sums:
     """The product of two stacks of matrices, whose inner size is `depth`."""
-    if b.stored and b.stored.elements.ndim == 2:
+    if b.stored and len(b.stored.shape) == 2:
         return row_times_weights(a, b.stored)
-    if a.stored and a.stored.elements.ndim == 2:
-        return row_times_weights(turned(b), a.stored._replace(elements=a.stored.elements.T)).reshaped((-1, 1))
+    if a.stored and len(a.stored.shape) == 2:
+        return _turned_sums(matrix_sums(turned(b), turned(a), depth))
     found = _termwise(a.intervals, b.intervals, depth)
+    if b.stored:
+        found = found.both(row_times_weights(a, b.stored))
+    elif (weights := turned(a).stored) and len(weights.shape) > 2:
+        found = found.both(_turned_sums(row_times_weights(turned(b), weights)))
     if a.ball and -1 in a.ball.axes:
         found = found.both(_by_row_length(a.ball, b.intervals, depth))
     if (ball := turned(b).ball) and -1 in ball.axes:
@@ -165,41 +188,25 @@ def matrix_sums(a: Envelope, b: Envelope, depth: Dim) -> Sums:
     return found
 
 
+def _without(sums: Sums, axis: int) -> Sums:
+    """Without the axis that a vector was given, to make it a matrix."""
+    intervals, size = (each.at_rank(2) for each in (sums.intervals, around_zero(sums.size)))
+    return Sums(Intervals(*(end.squeeze(axis) for end in intervals)), size.high.squeeze(axis))
+
+
 def matrix_product_envelope(step: ProofStep) -> Envelope | None:
     """`alpha * A @ B + beta * C`, where attributes may turn A and B."""
-    op = step.op
-    if any(len(op[slot].shape or ()) < 2 for slot in (0, 1)):
+    op, left, right = step.op, step.op[0].shape, step.op[1].shape
+    if not left or not right:
         return None
-    a, b = (
-        turned(step.operands[slot]) if op.get("trans" + "AB"[slot]) else step.operands[slot]
-        for slot in (0, 1)
-    )
-    sizes = [
-        (op[slot].shape or ())[-2 if slot != bool(op.get("trans" + "AB"[slot])) else -1] for slot in (0, 1)
-    ]
+    turns_a, turns_b = len(left) > 1 and op.get("transA"), len(right) == 1 or op.get("transB")
+    a, b = (turned(x) if turns else x for x, turns in zip(step.operands, (turns_a, turns_b), strict=False))
+    sizes = left[-2 if turns_a else -1], right[-1 if turns_b else -2]
     depth = next((size for size in sizes if isinstance(size, int)), sizes[0])
     product, terms, beta = matrix_sums(a, b, depth), most_along([depth]), op.get("beta", 1.0)
+    if 1 in (len(left), len(right)):
+        product = _without(product, -1 if len(right) == 1 else -2)
+        product = product.reshaped(()) if len(left) == len(right) else product
     bias = step.operand(2).intervals.times(Intervals.of(beta, beta))
     found = product.times(op.get("alpha", 1.0)).plus(bias).computed(step, terms)
     return replace(found, inner=max(found.inner, product.computed(step, terms).inner))
-
-
-def convolved(step: ProofStep, transposed: bool = False) -> Envelope | None:
-    """Each channel's interval, with the 0 of the padding, through every tap of the filters."""
-    op, stored = step.op, step.operands[1].stored
-    if stored is None or op[0].shape is None or not stored.elements.size:
-        return None
-    filters, groups, spatial = stored.elements, op.get("group"), stored.elements.ndim - 2
-    taps = filters[0, 0].size
-    if transposed:
-        inputs, outputs = len(filters), filters.shape[1] * groups
-        by_tap = filters.reshape(groups, inputs // groups, -1, taps).swapaxes(2, 3)
-        matrices: Array = by_tap.reshape(groups, -1, outputs // groups)
-    else:
-        inputs, outputs = filters.shape[1] * groups, len(filters)
-        matrices = filters.reshape(groups, outputs // groups, -1).mT
-    channels = step.operands[0].intervals.along(-1 - spatial, inputs).either(ZEROS)
-    vectors = Intervals(*(np.repeat(end, taps) for end in channels)).reshaped((groups, -1))
-    sums = through_weights(vectors, None, stored._replace(elements=matrices)).reshaped((outputs,))
-    biased = sums.plus(step.operand(2).intervals.along(-1, outputs))
-    return biased.reshaped((outputs, *[1] * spatial)).computed(step, matrices.shape[1])

@@ -18,11 +18,11 @@ from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.bounds import count_range
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.elementwise_envelopes import added
-from nanlint_server.ops.common.moved_envelopes import by_rows
 from nanlint_server.ops.common.norm_envelopes import normalised
 from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
+from nanlint_server.ops.common.stored_envelopes import by_rows
 from nanlint_server.ops.entry import Quantization, Role, Scaled
 from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.microsoft.norms import check_epsilon, normed_bounds, sum_bounds

@@ -15,7 +15,11 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.class_tables import by_classes, combined, table_of
 from nanlint_server.ops.common.elementwise import BROADCASTING, UNARY, define_legacy, unary_kernel
-from nanlint_server.ops.common.elementwise_envelopes import gated_envelope, rectified_envelope
+from nanlint_server.ops.common.elementwise_envelopes import (
+    gated_envelope,
+    rectified_envelope,
+    sloped_envelope,
+)
 from nanlint_server.ops.common.monotone import ABOUT_ONE, EXP, Monotone
 from nanlint_server.ops.common.shapes import broadcast_shape
 from nanlint_server.ops.common.sizes import elementwise_sizes
@@ -218,6 +222,7 @@ _PRELU = define(
     foldable=lambda op: op[1].bounds.finite,
     flow=by_classes(lambda op, parts: combined(_prelu_classes(), *parts)),
     bounds=_prelu_bounds,
+    envelope=sloped_envelope,
     hazards=[Overflow()],
     examples=["PRelu(x, x)", "PRelu(x, [4])"],
 )

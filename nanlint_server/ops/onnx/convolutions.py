@@ -14,9 +14,9 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Node
 from nanlint_server.ops.common.bounds import biased, count_range, sum_of_products, zero_if_absent
 from nanlint_server.ops.common.checks import check_divides, may_have_shape, positive
+from nanlint_server.ops.common.filter_envelopes import convolved
 from nanlint_server.ops.common.flows import Flow, per_channel, per_taint
 from nanlint_server.ops.common.gradients import Backward, nudged_gradient
-from nanlint_server.ops.common.product_envelopes import convolved
 from nanlint_server.ops.common.sliding import (
     padded_for,
     window_axes,

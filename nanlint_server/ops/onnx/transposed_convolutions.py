@@ -13,9 +13,9 @@ from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.checks import check_divides
+from nanlint_server.ops.common.filter_envelopes import convolved
 from nanlint_server.ops.common.flows import Flow, per_channel, per_taint
 from nanlint_server.ops.common.gradients import Backward, nudged_gradient
-from nanlint_server.ops.common.product_envelopes import convolved
 from nanlint_server.ops.common.sliding import (
     WindowAxis,
     halves,
