@@ -1,7 +1,7 @@
 """Norms as exporters spell them. Each takes `x` [N, 16] to `n`, with the gain `g` and the bias `b`."""
 
 import numpy as np
-from proof.holding import graph
+from support.holding import graph
 
 WIDTH, COLUMNS = 16, 5
 _CENTRED = "m = ReduceMean(x, last) c = Sub(x, m)"

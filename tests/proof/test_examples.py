@@ -7,8 +7,8 @@ import os
 
 import numpy as np
 import pytest
-from proof.holding import Proven, at_extremes, breach
 from support.examples import Example, examples_of
+from support.holding import Proven, at_extremes, breach
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir import dtypes

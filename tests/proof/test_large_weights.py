@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import onnx
 import pytest
-from proof.holding import Proven, graph, on_runtime
+from support.holding import Proven, graph, on_runtime
 
 from nanlint_server.analysis.proof import ProofMemo, prove
 from nanlint_server.analysis.walk import analyze

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from proof.holding import Proven, graph, on_half_device, on_runtime, oracle_for
 from proof.norms import SPELT, WIDTH, at_random, driven, norm_and_product
+from support.holding import Proven, graph, on_half_device, on_runtime, oracle_for
 
 from nanlint_server.analysis.keep import Keep
 from nanlint_server.ir import dtypes

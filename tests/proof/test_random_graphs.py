@@ -10,8 +10,8 @@ from random import Random
 import numpy as np
 import onnx
 import pytest
-from proof.holding import Proven, at_extremes, graph, oracle_for, runs_of
 from support.generator import draw
+from support.holding import Proven, at_extremes, graph, oracle_for, runs_of
 
 from nanlint_server.ir import dtypes
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from proof.holding import Proven, graph, on_runtime, oracle_for
+from support.holding import Proven, graph, on_runtime, oracle_for
 
 from nanlint_server.ir import dtypes
 

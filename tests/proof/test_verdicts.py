@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from proof.holding import Proven, graph, on_half_device, on_runtime
+from support.holding import Proven, graph, on_half_device, on_runtime
 from support.linting import lint
 
 from nanlint_server.analysis.keep import Keep

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from proof.holding import Proven, breach, graph, on_runtime
 from proof.norms import SPELT, at_random, driven, norm_and_product
+from support.holding import Proven, breach, graph, on_runtime
 
 from nanlint_server.facts.envelopes import ZEROS
 from nanlint_server.ops.common import attention_envelopes, product_envelopes, row_envelopes

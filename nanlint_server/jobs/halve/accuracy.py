@@ -8,7 +8,7 @@ from typing import Any
 from nanlint_server.engines.base import Feeds, RunError
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.jobs.halve.dataflow import FloatOp
-from nanlint_server.jobs.halve.proving import Candidates
+from nanlint_server.jobs.halve.proving import Candidate, Candidates
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.parity.compare import judge
 from nanlint_server.jobs.parity.precisions import narrowest, of_types
@@ -42,7 +42,7 @@ class AccuracySearch:
         """Products and tables are only given up where parity would fail without that."""
         if self.meets((), self.aim):
             return {}
-        plan = self.candidates.planned().plan
+        plan = self.planned(()).plan
         half = [op for op in self.flow.ops if op not in plan.kept]
         light = [op for op in half if op not in self.candidates.planner.heavy]
         passes = self.meets((), self.allowed)
@@ -54,7 +54,7 @@ class AccuracySearch:
 
     def needed(self, ops: Sequence[FloatOp], goal: Tolerance) -> set[FloatOp]:
         """Gives back the groups that do no harm, those worth most first. One that does is split."""
-        wide, order = set(ops), count()
+        wide, untested, order = set(ops), set[FloatOp](), count()
         pending: list[tuple[float, int, list[Group]]] = []
 
         def offer(groups: list[Group]) -> None:
@@ -69,13 +69,15 @@ class AccuracySearch:
             groups = heapq.heappop(pending)[2]
             fewer = wide.difference(*groups)
             if self.meets(fewer, goal):
-                wide = fewer
+                # An op that stays in float32 to save casts has not been shown to be harmless.
+                untested |= wide.intersection(self.planned(fewer).plan.kept) - fewer
+                wide = fewer | untested
                 continue
             parts = groups if len(groups) > 1 else [[op] for op in groups[0]]
             if len(parts) > 1:
                 offer(parts[: len(parts) // 2])
                 offer(parts[len(parts) // 2 :])
-        return wide
+        return wide - untested if self.meets(wide - untested, goal) else wide
 
     def worth(self, group: Group) -> float:
         """Its share of the ops, of the multiply-adds and of the weights, added up."""
@@ -97,8 +99,11 @@ class AccuracySearch:
             self._verdicts[key] = self.best_met(key)
         return self._verdicts[key] in (goal, self.aim)
 
+    def planned(self, wide: Iterable[FloatOp]) -> Candidate:
+        return self.candidates.planned(dict.fromkeys(wide, Reason.ACCURACY))
+
     def best_met(self, wide: frozenset[FloatOp]) -> Tolerance | None:
-        model = self.candidates.planned(dict.fromkeys(wide, Reason.ACCURACY)).done.model
+        model = self.planned(wide).done.model
         goals = [self.aim, self.allowed]
         for feeds, expected in self.runs():
             try:

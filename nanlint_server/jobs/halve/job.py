@@ -138,6 +138,11 @@ class HalveJob:
         first = candidates.proven({}, lambda: self.tell("proving"))
         widened = AccuracySearch(candidates, self.reference.runs, self.samples.work, on_trial).widened()
         self.reference.expected.clear()
+        if widened:
+            self.subject.notes.append(
+                "this model is sensitive to rounding, and what stays in float32 for accuracy was chosen on "
+                "these inputs alone; give more of them with `--inputs`, or run `nanlint parity` on others"
+            )
         return candidates.proven(widened, lambda: self.tell("checking accuracy")) if widened else first
 
     def parity(self, half: Model) -> ParityResult:

@@ -20,6 +20,7 @@ MASK_FLOOR = 5000.0
 MASK_VALUES = {dtypes.FLOAT16: 40960.0, dtypes.BFLOAT16: 2.0**100}
 # A score this far below the largest of its row gets a share of less than 2^-46.
 _HIDDEN = 32
+_NEXT_TO_NOTHING = 1e-60
 
 
 class Mask(NamedTuple):
@@ -74,8 +75,10 @@ def _factor(op: FloatOp, slot: int) -> float:
     low, high, _ = op.context[1 - slot].bounds
     if low == high:
         return abs(low) if entry.multiplies or not low else 1 / abs(low)
-    # Flags, each 0 or 1. Without a range, only their type or the literal's place says so.
-    return float(entry.multiplies and (max(-low, high) <= 1 or op.context[slot].is_constant))
+    if not entry.multiplies:
+        return 0.0
+    # Flags are taken to be 0 or 1. Without a range they may be anything, and leave no mask any room.
+    return 1.0 if max(-low, high) <= 1 else _NEXT_TO_NOTHING * op.context[slot].is_constant
 
 
 def with_finite_masks(model: Model, names: Collection[str], value: float) -> Model:

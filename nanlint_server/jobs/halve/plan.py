@@ -59,6 +59,8 @@ class Planner:
 
     def plan(self, ranges: Ranges, widened: Mapping[FloatOp, Reason] = {}) -> HalfPlan:
         kept = {**widened, **self.reasons.found}
+        # Flags without a range look like any other integers.
+        kept |= {op: Reason.MASK for op in kept if kept[op] is Reason.POSITIONS and self.holds_mask(op)}
         large = {op: None for op in self.flow.ops if op not in kept and self.power_needed(op, ranges)}
         for op in large:
             # Scaling a float32 operand takes an op of its own, which only a product is worth.
@@ -66,7 +68,7 @@ class Planner:
                 self.flow.makers.get(name) in kept and ranges.power(name) for name in op.operands.values()
             )
             is_scaled = self.can_scale(op, ranges) and (op in self.heavy or not follows_wide)
-            if not self.masked.isdisjoint((*op.results, *op.operands.values())):
+            if self.holds_mask(op):
                 kept[op] = Reason.MASK
             elif self.power_needed(op, ranges) > MOST_POWER or not is_scaled:
                 kept[op] = Reason.RANGE
@@ -83,6 +85,9 @@ class Planner:
             else:
                 self.scale(op, plan, ranges)
         return plan
+
+    def holds_mask(self, op: FloatOp) -> bool:
+        return not self.masked.isdisjoint((*op.results, *op.operands.values()))
 
     def given(self) -> list[str]:
         """The inputs of the main graph and of the subgraphs."""

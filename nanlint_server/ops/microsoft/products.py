@@ -84,6 +84,7 @@ def _gradient(back: Backward) -> Any:
 
 _FUSED_MATMUL = define(
     "FusedMatMul",
+    bilinear=True,
     like=MATMUL,
     domain=MICROSOFT,
     shape=_shape,

@@ -5,13 +5,13 @@ from contextlib import suppress
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
-from support.examples import runtime_for
 
 from nanlint_server.analysis.proof import prove
 from nanlint_server.analysis.result import Assumptions
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.formats.onnx_binary.proto import from_proto
 from nanlint_server.ir import dtypes
+from support.examples import runtime_for
 
 HALVES = tuple(dtypes.PRECISIONS.values())
 
