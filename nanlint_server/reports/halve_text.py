@@ -59,7 +59,8 @@ def _facts(result: HalveResult) -> Iterator[str]:
     shown = [f"{_percent(float(share))} of the {noun}" for noun, share in parts if share.total]
     yield f"in {result.type_name}: {', '.join(shown) or 'nothing'}; {counted(shares.casts, 'cast')}"
     if result.half_tensors > len(result.unproven):
-        yield f"the proof is for every input, with {', '.join(result.assumed)}"
+        subject = "the others are proven" if result.unproven else "proven"
+        yield f"{subject} for every input, with {', '.join(result.assumed)}"
     cosines = [row.comparison.cosine for row in outcome.outputs if row.comparison.cosine is not None]
     labels = [label for label, _ in outcome.attempts]
     inputs = (
