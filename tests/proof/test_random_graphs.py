@@ -7,11 +7,10 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing import get_context
 from random import Random
 
-import numpy as np
 import onnx
 import pytest
 from support.generator import draw
-from support.holding import Proven, at_extremes, graph, oracle_for, runs_of
+from support.holding import Proven, Statements, at_extremes, graph, oracle_for, runs_of
 
 from nanlint_server.ir import dtypes
 
@@ -48,12 +47,12 @@ def test_graphs_of_every_op_with_planted_faults():
     assert held > 2 * COUNT
 
 
-class Chain:
+class Chain(Statements):
     """Norms, products and moves in any order, on channels of very different sizes. The first axis is open."""
 
     def __init__(self, seed, dtype):
-        self.random, self.generator, self.dtype = Random(seed), np.random.default_rng(seed), dtype
-        self.lines, self.stored = [], {}
+        super().__init__(seed, dtype)
+        self.random = Random(seed)
         self.first = (2, *(self.random.choice([1, 2, 4, 6]) for _ in range(self.random.randint(1, 3))))
         self.name, self.shape, self.earlier = "x", self.first, []
         steps = [self.norm, self.softmax, self.affine, self.affine, self.product, self.product, self.reshape]
@@ -64,17 +63,8 @@ class Chain:
         self.op("Identity", self.name)
 
     def op(self, head, *operands):
-        self.name = f"v{len(self.lines)}"
-        self.lines.append(f"{self.name} = {head}({', '.join(operands)})")
+        self.name = super().op(head, *operands)
         return self.name
-
-    def store(self, array, dtype=None):
-        name = f"c{len(self.stored)}"
-        self.stored[name] = np.asarray(array, dtype or self.dtype)
-        return name
-
-    def ints(self, *numbers):
-        return self.store(numbers, np.int64)
 
     def weight(self, shape):
         return self.store(

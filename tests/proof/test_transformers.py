@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.holding import Proven, graph, on_runtime, oracle_for
+from support.holding import Proven, Statements, graph, on_runtime, oracle_for
 
 from nanlint_server.ir import dtypes
 
@@ -11,13 +11,13 @@ SIZE = WIDTH // HEADS
 ATTENTIONS = ["Attention", "MultiHeadAttention", "GroupQueryAttention", "standard"]
 
 
-class Transformer:
+class Transformer(Statements):
     """One seed gives the same weights in each form. `fused` names the attention op."""
 
     def __init__(self, seed, dtype=np.float32, fused="", rotary=False, rms=False):
-        self.generator, self.dtype = np.random.default_rng(seed), dtype
+        super().__init__(seed, dtype)
         self.fused, self.rotary, self.rms = fused, rotary, rms
-        self.lines, self.stored, self.marks = [], {}, []
+        self.marks = []
         angles = self.generator.uniform(0, 7, (LONGEST, SIZE // 2))
         self.cos, self.sin = np.cos(angles), np.sin(angles)
         x = self.embedding()
@@ -32,20 +32,6 @@ class Transformer:
             x = self.norm(x, self.op("MatMul", active, self.matrix(HIDDEN, WIDTH)))
         inputs = "int32[B,S] ids, int64[B,S] places, int32[B] lengths, int32 total"
         self.model = graph("\n".join(self.lines), inputs, x, opset=23, **self.stored)
-
-    def op(self, head, *operands, results=1):
-        name = f"v{len(self.lines)}"
-        names = [name, f"{name}_second", f"{name}_third"][:results]
-        self.lines.append(f"{', '.join(names)} = {head}({', '.join(operands)})")
-        return name
-
-    def store(self, array, dtype=None):
-        name = f"c{len(self.stored)}"
-        self.stored[name] = np.asarray(array, dtype or self.dtype)
-        return name
-
-    def ints(self, *numbers):
-        return self.store(numbers, np.int64)
 
     def drawn(self, *shape):
         return self.generator.standard_normal(shape) * 2.0 ** self.generator.integers(-4, 0, shape[-1])

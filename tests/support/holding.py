@@ -85,6 +85,28 @@ def graph(body, inputs, outputs="y", opset=20, after="", **stored):
     return model
 
 
+class Statements:
+    """The `lines` and the `stored` arrays of a seeded graph that is being built."""
+
+    def __init__(self, seed, dtype):
+        self.generator, self.dtype = np.random.default_rng(seed), dtype
+        self.lines, self.stored = [], {}
+
+    def op(self, head, *operands, results=1):
+        name = f"v{len(self.lines)}"
+        names = [name, f"{name}_second", f"{name}_third"][:results]
+        self.lines.append(f"{', '.join(names)} = {head}({', '.join(operands)})")
+        return name
+
+    def store(self, array, dtype=None):
+        name = f"c{len(self.stored)}"
+        self.stored[name] = np.asarray(array, dtype or self.dtype)
+        return name
+
+    def ints(self, *numbers):
+        return self.store(numbers, np.int64)
+
+
 def on_runtime(model):
     """A function from feeds to every value, in their order."""
     exposed = onnx.ModelProto.FromString(model.SerializeToString())
