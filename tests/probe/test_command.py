@@ -292,7 +292,13 @@ def test_a_fault_in_every_layer_is_told_once():
     assert nanlint("probe", layers(2), *flags).out.count("warning[") == 2
 
 
-def test_so_is_a_limit():
+def test_a_binary_that_overflows_is_sent_to_halve():
+    flags = ["--precision", "f16", "--range", "x=0:300"]
+    assert "nanlint halve" not in nanlint("probe", layers(1), *flags).out
+    assert "nanlint halve IN OUT" in nanlint("probe", write_binary(layers(1)), *flags).out
+
+
+def test_a_limit_in_every_layer_is_told_once():
     ran = nanlint("probe", layers(12), "--precision", "f16")
     assert ran.out.count("limit:") == 1
     assert "about 256; so do 11 more, there or later (`/block.*/sq`)" in " ".join(ran.out.split())

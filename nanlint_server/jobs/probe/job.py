@@ -13,7 +13,7 @@ from nanlint_server.engines.specs import Spec
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source
-from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.formats.onnx_text.syntax import OnnxText
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.jobs.options import JobOptions
@@ -265,7 +265,7 @@ class ProbeJob:
         """Whether this is a whole ONNX model that overflows float16, where a fix for each op is a chore."""
         births = [fault.birth for fault in self.search.faults.values()]
         overflows = sum(bool(birth.overflows) and birth.sample.dtype == dtypes.FLOAT16 for birth in births)
-        is_whole = self.side.parsed.syntax is ONNX_TEXT and not self.stand_ins.names
+        is_whole = isinstance(self.side.parsed.syntax, OnnxText) and not self.stand_ins.names
         return is_whole and overflows >= (1 if self.source.binary else _MANY_OVERFLOWS)
 
     def notes(self, ignored: int, found: bool) -> Iterator[str]:

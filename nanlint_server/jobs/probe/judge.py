@@ -24,6 +24,7 @@ from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, Site
+from nanlint_server.ir.mapped import pieces
 from nanlint_server.ir.types import Tensor
 from nanlint_server.jobs.probe.origins import WIDE, Origins, Sample, SeenBirth, Trail
 from nanlint_server.ops.kernels import evaluate
@@ -166,7 +167,9 @@ class Judge:
         # A kept initializer is still rounded for a reader that is not kept.
         kept = wide.defined - (wide.rounded & graph.initializers.keys())
         for site, place, stored in (each for each in literals if each[0].item.value not in kept):
-            if stored is not None and stored.dtype == np.float32 and (abs(stored) > largest).any():
+            if stored is None or stored.dtype != np.float32:
+                continue
+            if any((abs(piece) > largest).any() for _, piece in pieces(stored)):
                 narrow = self.engine.retyped(stored)
                 if (grown := np.asarray(np.isinf(narrow) & np.isfinite(stored))).any():
                     overflow = np.where(grown, converted(narrow, dtypes.FLOAT), 0)
