@@ -1,5 +1,6 @@
 """`nanlint halve`."""
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from nanlint_server.cli import flags
 from nanlint_server.cli.messages import complain
 from nanlint_server.cli.progress import ProgressBar
+from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.halve.job import halve_source
 from nanlint_server.jobs.options import ACCUMULATORS, HALVE_OPTIONS
 from nanlint_server.reports.registry import result_writer
@@ -32,9 +34,18 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_format(parser, "halve")
 
 
+def _is_standard_input(path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(sys.stdin.fileno()), path.stat())
+    except OSError:
+        return False
+
+
 def run(args: Namespace) -> int:
     options = flags.options(args, HALVE_OPTIONS)
     source, target = flags.source(args.source), None if args.target is None else Path(args.target)
+    if args.source == "-" and target and _is_standard_input(target):
+        raise NanlintError(f"{target} is the input; give the output another name")
     with ProgressBar() as progress:
         result = halve_source(source, target, options, progress=progress)
     for warning in result.warnings:

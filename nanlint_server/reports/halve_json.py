@@ -26,6 +26,7 @@ def halve_json(result: HalveResult) -> Json:
         ],
         "scaled": [{"value": each.value, "power": each.power} for each in result.scaled],
         "unproven": [{"value": each.value, "peak": strict_json(each.peak)} for each in result.unproven],
+        "near_poles": [{"value": each.value, "op": each.op} for each in result.near_poles],
         "parity": parity_json(result.parity),
         "assumed": result.assumed,
         "repairs": result.repairs,

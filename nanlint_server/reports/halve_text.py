@@ -27,7 +27,7 @@ def halve_report(result: HalveResult, stream: TextIO | None = None) -> str:
         cause = "Keeping every op in float32 does not mend it: an input or an output cannot be half."
         lines = [paint(plain(heading), "error"), *wrapped(cause, width) * _has_half_ends(result), ""]
         return "\n".join([*lines, parity_report(result.parity, stream)])
-    colour = "green" if result.half_tensors and not result.unproven else "yellow"
+    colour = "green" if result.half_tensors and not (result.unproven or result.near_poles) else "yellow"
     done = (
         f"Wrote {' and '.join(map(str, result.written))}" if result.written else f"Plan for {result.source}"
     )
@@ -89,6 +89,15 @@ def _sections(result: HalveResult, width: int) -> Iterator[tuple[str, list[str]]
         rows = list(_rows(highest, lambda group: f"peak {max(each.peak or 0 for each in group):.3g}", width))
         made_up = " on made-up inputs; give real ones with `--inputs`" * bool(result.parity.generated)
         yield f"Not proven, and given room for {MARGIN} times the peak that was measured{made_up}", rows
+    if result.near_poles:
+        poles = by_pattern(result.near_poles, lambda each: each.value)
+        advice = (
+            "Their operands are not proven to stay in their domains, in float32 either, and rounding can "
+            "push one out. `nanlint probe OUT --witness W.npz` looks for such an input; halve again with "
+            "`--inputs W.npz` to mend it."
+        )
+        rows = [*_rows(poles, lambda group: group[0].op, width), *wrapped(advice, width, 2)]
+        yield f"May still give NaN or Inf: {counted(len(result.near_poles), 'op')}", rows
 
 
 def _span(prefix: str, numbers: Sequence[int]) -> str:

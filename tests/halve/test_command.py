@@ -118,6 +118,28 @@ def test_the_input_is_never_overwritten(folder, target):
     assert (folder / "in.onnx").read_bytes() == before
 
 
+def test_nor_is_a_file_that_is_read_as_standard_input(folder):
+    onnx.save(transformer(), "in.onnx")
+    with open("in.onnx", "rb") as stream:
+        assert "is the input" in finish(start("halve", "-", "in.onnx", stdin=stream)).err
+    assert onnx.load("in.onnx") == transformer()
+
+
+def test_an_input_whose_range_does_not_fit_is_not_made_half():
+    model, flags = small("y = Tanh(x)"), ("--half-io", "--range", "x=0:1e5")
+    assert "the range of `x` reaches 100000" in refusal(run_halve(model, {"x": abs(ROWS["x"])}, *flags))
+    done = halved(model, {"x": abs(ROWS["x"])}, *flags, "--keep", "x")
+    assert done.model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+
+
+@pytest.mark.parametrize(
+    ("flags", "assumed"),
+    [((), "inputs that fit float16"), (("--range", "x=-9:inf"), "`x` within -9 to 65504")],
+)
+def test_the_proof_for_a_half_input_ends_where_its_type_does(flags, assumed):
+    assert halved(small("y = Tanh(x)"), ROWS, "--half-io", *flags).report["assumed"][0] == assumed
+
+
 def test_it_runs_in_a_process_of_its_own_and_from_python():
     expected = halved(transformer(), sentences(), *MASK)
     ran = finish(start("halve", "in.onnx", "out.onnx", "--inputs", "in.npz", *MASK, "--format", "json"))

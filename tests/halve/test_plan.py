@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from support.command import nanlint
-from support.halving import WORDS, cosine, drawn, floats, halved, sentences, transformer
+from support.halving import WORDS, cosine, drawn, floats, halved, run_halve, sentences, transformer
 from support.holding import graph, on_half_device
 
 MASK = ("--range", "mask=0:1")
@@ -97,6 +97,23 @@ def test_a_measured_peak_gets_its_margin():
     done.assert_agrees({"x": 64 * feeds["x"]})
 
 
+def test_peaks_are_also_measured_at_the_ends_of_a_range():
+    model = layer("square = Mul(h, h) fourth = Mul(square, square) z = Mul(fourth, fourth)")
+    done = halved(model, {"x": ROWS["x"] / 2}, "--range", "x=-30:30")
+    done.assert_agrees({"x": 30 * np.sign(WEIGHT.T)})
+
+
+def test_a_peak_of_zero_is_no_measure():
+    done = halved(layer("z = Relu(h)"), {"x": 0 * ROWS["x"]})
+    assert (done.unproven, done.report["weights_in_half"]) == ({}, 0)
+
+
+def test_a_half_output_that_overflows_within_the_range_is_named():
+    done = halved(layer("z = Mul(h, big)", big=np.float32(1e3)), ROWS, "--range", "x=-300:300", "--half-io")
+    assert any("output `y`" in note and "overflows there" in note for note in done.report["notes"])
+    assert not np.isfinite(done.on_device({"x": np.float16(300 * np.sign(WEIGHT.T))})["y"]).all()
+
+
 def test_a_proof_is_preferred_where_it_costs_little():
     model = graph(
         "n = LayerNormalization(x, gain) h = MatMul(n, w) y = Add(x, h)",
@@ -133,6 +150,26 @@ def test_a_share_that_would_underflow_before_its_logarithm_stays_in_float32():
     done = halved(model, {"x": ROWS["x"] / 100}, *BOUNDED)
     assert done.kept["p"] == "near a pole"
     done.assert_agrees({"x": 2 * np.sign(WEIGHT.T)})
+
+
+def logarithm_of_energy():
+    body = "square = Mul(x, x) energy = MatMul(square, w) y = Log(energy)"
+    return graph(body, "float[N,8] x", "float[N,8] y", w=abs(WEIGHT))
+
+
+def test_an_operand_that_is_clear_of_a_pole_in_float32_stays_clear():
+    done = halved(logarithm_of_energy(), {"x": abs(ROWS["x"])}, "--range", "x=1e-4:2")
+    assert done.report["near_poles"] == []
+    done.assert_agrees({"x": np.full((1, 8), 1e-4, np.float32)})
+
+
+def test_an_op_that_rounding_may_push_onto_its_pole_is_named_and_a_witness_mends_it():
+    quiet = {"x": np.full((1, 8), 1e-5, np.float32)}
+    done = halved(logarithm_of_energy(), ROWS, *BOUNDED)
+    assert np.isinf(done.on_device(quiet)["y"]).all()
+    assert done.report["near_poles"] == [{"value": "y", "op": "Log"}]
+    assert "May still give NaN or Inf: 1 op" in run_halve(logarithm_of_energy(), ROWS, *BOUNDED).out
+    halved(logarithm_of_energy(), quiet, *BOUNDED).assert_agrees(quiet)
 
 
 def test_a_ceiling_that_rounds_to_one_stays_in_float32():
@@ -238,6 +275,16 @@ class TestMasks:
         done = halved(transformer(), sentences())
         assert (done.unproven, done.kept["masked0"]) == ({}, "mask")
         assert "`--range NAME=LO:HI` for `mask`" in done.report["notes"][-1]
+
+    @pytest.mark.parametrize(
+        "table", [np.arange(8) * -2e4, np.array([0, 0, 0, 0, 1e5, 2e5, 3e5, 4e5])], ids=["graded", "raising"]
+    )
+    def test_a_table_of_large_biases_is_no_mask(self, table):
+        body = "bias = Gather(lowest, place) biased = Add(h, bias) z = Softmax(biased)"
+        model = layer(body, inputs="float[N,8] x, int64[8] place", lowest=table.astype(np.float32))
+        done = halved(model, ROWS | {"place": np.zeros(8, np.int64)}, *BOUNDED)
+        assert not any("mask" in note for note in done.report["notes"])
+        done.assert_agrees(ROWS | {"place": np.arange(8) % 4 + 4})
 
     def test_a_large_number_that_is_no_mask_keeps_its_value(self):
         body = "big = Add(h, lowest) small = Div(big, lowest) z = Mul(h, small)"

@@ -97,3 +97,33 @@ def test_halving_twice_changes_no_result():
     twice = halved(once.model, sentences(), "--range", "mask=0:1")
     assert (twice.unproven, twice.report["casts"]) == ({}, once.report["casts"])
     np.testing.assert_array_equal(twice.on_device(sentences(2))["y"], once.on_device(sentences(2))["y"])
+
+
+def clamped(after, **stored):
+    """Each row of `h` can pass 65504."""
+    body = f"h = MatMul(x, loud) c = Clip(h, low, high) {after}"
+    ends = {"low": np.float16(-64504), "high": np.float16(65504)}
+    return half_graph(body, loud=WEIGHT * np.float16(6e4), **ends, **stored)
+
+
+def test_a_clamp_that_stood_in_for_an_overflow_goes():
+    model = clamped("n = LayerNormalization(c, gain) y = MatMul(n, w)", gain=np.ones(8, np.float16))
+    done = halved(model, ROWS, *BOUNDED)
+    assert done.report["repairs"] == ["1 clamp cut values off at 65504, and is gone, from `c` on"]
+    x = 2 * np.sign(WEIGHT.T)
+    h = x.astype(np.float64) @ WEIGHT
+    done.assert_agrees({"x": x}, expected=[(h - h.mean(1)[:, None]) / h.std(1)[:, None] @ WEIGHT])
+
+
+def test_a_clamp_that_lets_an_output_fit_stays():
+    done = halved(clamped("y = Neg(c)"), ROWS, *BOUNDED)
+    assert "Clip" in [node.op_type for node in done.model.graph.node]
+
+
+@pytest.mark.parametrize(("step", "is_told"), [(np.log(16), True), (0.375, False)])
+def test_a_rounded_constant_that_positions_rest_on_is_named(step, is_told):
+    body = """p = Cast<to = 10>(place) part = Div(p, step) bucket = Cast<to = 7>(part)
+        h = Gather(w, bucket) y = MatMul(h, w)"""
+    model = graph(body, "int64[N] place", "float16[N,8] y", w=WEIGHT, step=np.float16(step))
+    notes = halved(model, {"place": np.arange(3)}, "--range", "place=0:2").report["notes"]
+    assert any("`step`, which was rounded to half" in note for note in notes) == is_told

@@ -31,6 +31,12 @@ def test_only_stated_ranges_and_types_prove():
     assert found == {"a": "fine_in_assumed_ranges", **dict.fromkeys("bcd", "proven_safe")}
 
 
+def test_a_scatter_that_adds_up_is_risky_in_half():
+    inputs = "float16[2] x, int64[N,1] i, float16[N] u"
+    body = f'g ({inputs}) => (y) {{ y = ScatterND<reduction = "add">(x, i, u) }}'
+    assert verdicts(body, ranges={"x": (0, 1), "u": (0, 100)}, budget=0.2)["y"] != "proven_safe"
+
+
 def test_a_mask_by_its_name_alone_is_assumed():
     body = "g (float[2,4] mask) => (y) { y = Sqrt(mask) }"
     assert verdicts(body) == {"y": "fine_in_assumed_ranges"}

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nanlint_server.engines.inputs import Inputs
+from nanlint_server.errors import NanlintError
 from nanlint_server.facts.constants import bounds_of_values
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
@@ -21,6 +22,18 @@ def half_ends(subject: HalveSubject, model: Model, half_io: bool) -> dict[str, i
     asked = (name for name in floats if half_io and subject.kept.get(name) is not Reason.ASKED)
     already = {name: dtype for name, dtype in subject.ends.items() if name in ends}
     return already | dict.fromkeys(asked, subject.dtype)
+
+
+def check_ranges_fit(subject: HalveSubject, model: Model, ends: Mapping[str, int]) -> None:
+    """Refuses to make an input half if its own range says that it may not fit."""
+    for value in model.graph.inputs:
+        if value.name in ends and value.name not in subject.ends:
+            name, largest = value.public_name, dtypes.FLOATS[subject.dtype].largest
+            for end in (end for end in subject.ranges.get(name, ()) if largest < abs(end) < np.inf):
+                raise NanlintError(
+                    f"the range of `{name}` reaches {end:g}, which {dtypes.NAMES[subject.dtype]} cannot "
+                    "hold; leave out `--half-io`, or name that input in `--keep`"
+                )
 
 
 def covering(ranges: InputRanges, sets: Sequence[Inputs], warnings: list[str]) -> InputRanges:

@@ -1,6 +1,7 @@
 """The halve job, as the command line, the server and the Python API run it."""
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from nanlint_server.analysis.result import Analysis
@@ -12,7 +13,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.accuracy import MOST_TRIALS, AccuracySearch
 from nanlint_server.jobs.halve.dataflow import Dataflow
-from nanlint_server.jobs.halve.ends import covering, half_ends, within_types
+from nanlint_server.jobs.halve.ends import check_ranges_fit, covering, half_ends, within_types
 from nanlint_server.jobs.halve.masks import (
     MASK_VALUES,
     Mask,
@@ -23,11 +24,18 @@ from nanlint_server.jobs.halve.masks import (
 )
 from nanlint_server.jobs.halve.plan import Planner
 from nanlint_server.jobs.halve.proving import Candidate, Candidates, Prover
-from nanlint_server.jobs.halve.ranges import Ranges
+from nanlint_server.jobs.halve.ranges import MOST_POWER, Ranges
 from nanlint_server.jobs.halve.reasons import Reason, Reasons
 from nanlint_server.jobs.halve.reference import FloatReference
-from nanlint_server.jobs.halve.remarks import assumptions, lost_notes, open_inputs, stored_faults
-from nanlint_server.jobs.halve.result import HalveResult, KeptOp, MeasuredValue, ScaledValue
+from nanlint_server.jobs.halve.remarks import (
+    assumptions,
+    lost_notes,
+    open_inputs,
+    rounded_positions,
+    stored_faults,
+    tight_outputs,
+)
+from nanlint_server.jobs.halve.result import ExposedOp, HalveResult, KeptOp, MeasuredValue, ScaledValue
 from nanlint_server.jobs.halve.shares import shares_of
 from nanlint_server.jobs.halve.subject import HalveSubject
 from nanlint_server.jobs.options import JobOptions
@@ -86,8 +94,11 @@ class HalveJob:
         self.sets = input_sets([subject.model], options, StandIns(options.seed), subject.ranges)
         model = subject.tidied({name for each in self.sets for name in each.feeds})
         self.ends = half_ends(subject, model, options.half_io)
-        self.stated = covering(subject.ranges, self.sets, subject.warnings)
-        self.prover = Prover(within_types(self.stated, model, self.ends), self.sums)
+        check_ranges_fit(subject, model, self.ends)
+        stated = covering(subject.ranges, self.sets, subject.warnings)
+        assumed = within_types(stated, model, self.ends)
+        self.stated = {name: assumed[name] for name in stated}
+        self.prover = Prover(assumed, self.sums)
         self.reference = FloatReference(
             subject, model, self.sets, self.prover, lambda: self.tell("running in float32")
         )
@@ -102,9 +113,8 @@ class HalveJob:
         if not masks:
             return self.reference.analysis, []
         unmasked = self.prover.envelopes(self.prover.analyze(without_masks(self.reference.model, masks)))
-        roomy = [
-            each.name for each in masks if has_room(each, self.dtype, self.samples.hiding_rows, unmasked)
-        ]
+        masked, hiding_rows = self.prover.envelopes(self.reference.analysis), self.samples.hiding_rows
+        roomy = [each.name for each in masks if has_room(each, self.dtype, hiding_rows, masked, unmasked)]
         if not roomy:
             return self.reference.analysis, masks
         value, count = MASK_VALUES[self.dtype], counted(len(roomy), "mask is", "masks are")
@@ -124,6 +134,8 @@ class HalveJob:
         planner = Planner(flow, reasons, self.ends, {name for each in masks for name in each.carriers})
         ranges = Ranges(envelope, self.dtype)
         proven = Candidates(planner, ranges, self.prover)
+        if not all(ranges.is_proven(name, 0 if name in self.ends else MOST_POWER) for name in flow.scopes):
+            self.reference.measure_range_ends(self.stated)
         measured = Candidates(planner, ranges.with_measured(flow, self.samples.peaks), self.prover)
         if not measured.ranges.measured:
             return proven
@@ -161,7 +173,7 @@ class HalveJob:
         return ParityResult([runner.outcome()], inputs.seed, inputs.dims, generated, [], flags, notes)
 
     def result(self, candidates: Candidates, candidate: Candidate, target: Path | None) -> HalveResult:
-        subject, (plan, done), flow = self.subject, candidate, candidates.flow
+        subject, (plan, done, near_poles), flow = self.subject, candidate, candidates.flow
         kept = [
             KeptOp(
                 op.name,
@@ -186,6 +198,8 @@ class HalveJob:
         is_open = bool(unproven) or any(
             each.reason in (Reason.RANGE, Reason.MASK) and each.bound > 1e15 for each in kept
         )
+        positions = (op for op, reason in plan.kept.items() if reason is Reason.POSITIONS)
+        spoiled = chain(stored_faults(self.reference.flow), rounded_positions(flow, positions))
         return HalveResult(
             subject.source.name,
             target,
@@ -195,9 +209,10 @@ class HalveJob:
             kept,
             scaled,
             unproven,
+            [ExposedOp(op.name, op.node.spelling) for op in near_poles],
             self.parity(done.model),
-            list(assumptions(self.reference.analysis, self.stated, self.sums)),
+            list(assumptions(self.reference.analysis, self.stated, self.ends, self.sums)),
             subject.repairs,
             [*subject.notes, *(open_inputs(flow, self.stated) if is_open else ())],
-            [*subject.warnings, *stored_faults(self.reference.flow, subject.was_half)],
+            [*subject.warnings, *tight_outputs(unproven, self.ends), *(spoiled if subject.was_half else ())],
         )

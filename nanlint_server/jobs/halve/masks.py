@@ -9,6 +9,7 @@ from nanlint_server.facts.bounds import magnitude
 from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
+from nanlint_server.ir.types import Tensor
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.tidying import with_literals
 from nanlint_server.ops.entry import Role
@@ -33,7 +34,14 @@ def masks_of(flow: Dataflow, dtype: int) -> list[Mask]:
     """Those that are too large for the half type to add scores to."""
     literals = [*flow.constants, *(op.name for op in flow.ops if op.entry.literal and op.results)]
     large = (name for name in literals if magnitude(flow.fact(name).bounds) > MASK_VALUES[dtype])
-    return [mask for name in large if not flow.fact(name).bounds.nan and (mask := _traced(flow, name))]
+    traced = (_traced(flow, name) for name in large if not flow.fact(name).bounds.nan)
+    return [mask for mask in traced if mask and not _is_graded(flow.constants.get(mask.name), dtype)]
+
+
+def _is_graded(tensor: Tensor | None, dtype: int) -> bool:
+    """Whether it has elements between a score's size and a mask's, as a table of biases does."""
+    array = tensor.array() if tensor else None
+    return array is not None and bool(((abs(array) >= MASK_FLOOR) & (abs(array) < MASK_VALUES[dtype])).any())
 
 
 def _traced(flow: Dataflow, literal: str) -> Mask | None:
@@ -91,10 +99,15 @@ def without_masks(model: Model, masks: list[Mask]) -> Model:
 
 
 def has_room(
-    mask: Mask, dtype: int, hiding_rows: Collection[str], unmasked: Callable[[str], Envelope]
+    mask: Mask,
+    dtype: int,
+    hiding_rows: Collection[str],
+    masked: Callable[[str], Envelope],
+    unmasked: Callable[[str], Envelope],
 ) -> bool:
-    """Whether the smaller value is proven to hide every score. `unmasked` bounds a value without any mask.
+    """Whether the mask only lowers scores, and the smaller value is proven to hide every one.
 
+    `masked` bounds a value as it is, and `unmasked` as it would be without any mask.
     In a row that is masked throughout, float32 rounds all scores to the mask. A smaller one would not.
     """
     for op, factor in mask.softmaxes.items():
@@ -102,6 +115,11 @@ def has_room(
         assert row
         low, high, _ = unmasked(op.operands[row.operand]).bounds
         inside = 0 if op.entry.axes else unmasked(op.name).inner or np.inf
-        if op.name in hiding_rows or high - low + 2 * inside + _HIDDEN > MASK_VALUES[dtype] * factor:
+        raises = masked(op.operands[row.operand]).bounds.high > high + MASK_FLOOR
+        if (
+            raises
+            or op.name in hiding_rows
+            or high - low + 2 * inside + _HIDDEN > MASK_VALUES[dtype] * factor
+        ):
             return False
     return True

@@ -13,11 +13,11 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.plan import HalfPlan, Planner
+from nanlint_server.jobs.halve.poles import is_clear, poles_of
 from nanlint_server.jobs.halve.ranges import Ranges
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.halve.rewriting import HalfWeights, Rewritten, rewritten
 from nanlint_server.ops.events import Refusal
-from nanlint_server.ops.hazards import LimitedDomain, Pole, hazards_of
 
 # After this many rounds a value that still does not fit is no longer scaled, but kept in float32.
 _PATIENCE = 4
@@ -42,6 +42,8 @@ class Prover:
 class Candidate(NamedTuple):
     plan: HalfPlan
     done: Rewritten
+    # Filled by its proof: the ops behind a half one that may meet their pole, as they may in float32.
+    near_poles: list[FloatOp]
 
 
 class Candidates:
@@ -55,7 +57,7 @@ class Candidates:
 
     def planned(self, widened: Mapping[FloatOp, Reason] = {}) -> Candidate:
         plan = self.planner.plan(self.ranges, {**widened, **self.mended})
-        return Candidate(plan, rewritten(self.flow, plan, self.planner.ends, self.weights))
+        return Candidate(plan, rewritten(self.flow, plan, self.planner.ends, self.weights), [])
 
     def proven(self, widened: Mapping[FloatOp, Reason], on_round: Callable[[], None]) -> Candidate:
         """Every half tensor of it is proven to fit, or else is among those that `unproven` gives."""
@@ -81,15 +83,16 @@ class Candidates:
             if not is_patient and maker:
                 self.mended[maker] = Reason.RANGE
         scopes = {name: scope for scope in reversed(analysis.scopes) for name in scope.facts}
-        for new, (name, _) in origins.items():
-            maker = self.flow.makers.get(name)
-            is_lost = proof.envelope(scopes[new], new).peak == math.inf > self.ranges.bound(name)
-            if (
-                is_lost
-                and maker
-                and any(isinstance(h, Pole | LimitedDomain) for h in hazards_of(maker.context))
-            ):
-                self.mended |= dict.fromkeys(self.nearest_half(maker, candidate.plan), Reason.POLE)
+        held = {origin: new for new, origin in origins.items()}
+        for op, name, hazard in poles_of(self.flow):
+            new = held.get((name, candidate.plan.form_read(op, hazard.operand)))
+            if not new or is_clear(hazard, proof.envelope(scopes[new], new).bounds):
+                continue
+            rounded = dict.fromkeys(self.nearest_half(op, candidate.plan), Reason.POLE)
+            if is_clear(hazard, self.ranges.envelope(name).bounds):
+                self.mended |= rounded
+            elif rounded and op not in candidate.near_poles:
+                candidate.near_poles.append(op)
         return before != (len(self.mended), self.ranges.raised)
 
     def nearest_half(self, op: FloatOp, plan: HalfPlan) -> Iterator[FloatOp]:

@@ -58,6 +58,6 @@ class Ranges:
                 new := [each for each in operands if each not in seen and not self.is_proven(each, 0)]
             )
             seen.update(new)
-        useless = (name for name in lost | seen if name in peaks and name not in flow.constants)
+        useless = (name for name in lost | seen if peaks.get(name) and name not in flow.constants)
         found.measured = {name: peaks[name] for name in useless}
         return found

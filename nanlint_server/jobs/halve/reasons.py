@@ -7,10 +7,10 @@ from nanlint_server.facts.bounds import magnitude
 from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.ir import dtypes
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
+from nanlint_server.jobs.halve.poles import has_margin, poles_of
 from nanlint_server.jobs.parity.precisions import quantizes
 from nanlint_server.ops.common.exactness import exact_integers
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.hazards import LimitedDomain, Pole, hazards_of
 from nanlint_server.ops.proof_step import most_along
 from nanlint_server.transforms.half_forms import half_form, is_mapped
 from nanlint_server.transforms.schema import refused_slots
@@ -141,20 +141,9 @@ class Reasons:
         for constant in self.flow.constants:
             if 0 < self.envelope(constant).peak < normal:
                 self.keep(self.flow.readers[constant], Reason.TINY)
-        for op in self.flow.ops:
-            hazards = (each for each in hazards_of(op.context) if isinstance(each, Pole | LimitedDomain))
-            for hazard in hazards:
-                name = op.operands.get(hazard.operand)
-                if name is None or name in self.flow.constants:
-                    continue
-                low, high, _ = self.envelope(name).bounds
-                if isinstance(hazard, Pole):
-                    is_clear = low >= normal or high <= -normal
-                else:
-                    room = max(normal, self.info.epsilon * hazard.low, self.info.epsilon * (hazard.high == 1))
-                    is_clear = low >= hazard.low + room and high <= hazard.high - room
-                if not is_clear:
-                    self.keep([op, *self.leading_to([name])], Reason.POLE)
+        for op, name, hazard in poles_of(self.flow):
+            if not has_margin(hazard, self.envelope(name).bounds, self.info):
+                self.keep([op, *self.leading_to([name])], Reason.POLE)
 
 
 def _reads_quantized(op: FloatOp) -> bool:

@@ -1,5 +1,6 @@
 """The float32 model that the half one must agree with, and its runs on the samples."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,9 +10,10 @@ from nanlint_server.engines.inputs import Inputs
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.dataflow import Dataflow
+from nanlint_server.jobs.halve.ends import InputRanges
 from nanlint_server.jobs.halve.proving import Prover
-from nanlint_server.jobs.halve.repairs import Repaired, with_epsilons, with_masks
-from nanlint_server.jobs.halve.samples import NotFinite, SampleRun, Samples, with_left_padding
+from nanlint_server.jobs.halve.repairs import Repaired, with_epsilons, with_masks, without_clamps
+from nanlint_server.jobs.halve.samples import NotFinite, SampleRun, Samples, at_range_ends, with_left_padding
 from nanlint_server.jobs.halve.subject import HalveSubject
 
 
@@ -29,6 +31,8 @@ class FloatReference:
         self.subject, self.sets, self.prover, self.on_step = subject, sets, prover, on_step
         self.take(model)
         if subject.was_half and (repaired := with_epsilons(self.flow)):
+            self.repair(repaired)
+        if subject.was_half and (repaired := without_clamps(self.flow, prover.envelopes(self.analysis))):
             self.repair(repaired)
         try:
             # A mask of -Inf that does no harm may be meant, so it is only changed once it has done some.
@@ -60,7 +64,8 @@ class FloatReference:
             try:
                 self.expected.append(self.run_one(inputs.feeds))
             except RunError as error:
-                raise NanlintError(f"{self.subject.source.name}: {error}{place}") from None
+                remedy = "; give sizes with `--dim`, or samples with `--inputs`" * bool(inputs.generated)
+                raise NanlintError(f"{self.subject.source.name}: {error}{place}{remedy}") from None
             except NotFinite as fault:
                 raise NotFinite(f"{fault}{place}") from None
         self.refuse_stored_nan()
@@ -72,6 +77,14 @@ class FloatReference:
 
     def run_one(self, feeds: Feeds) -> list[Any]:
         return SampleRun(self.model, self.samples, self.flow.constants).run(feeds, self.on_step)
+
+    def measure_range_ends(self, ranges: InputRanges) -> None:
+        """Raises the peaks. The user has said that inputs get that far, even if the samples do not."""
+        seen, peaks = Samples(), self.samples.peaks
+        for feeds in at_range_ends(self.sets[0].feeds, ranges):
+            with suppress(RunError, NotFinite):
+                SampleRun(self.model, seen, self.flow.constants).run(feeds, self.on_step)
+        peaks |= {name: peak for name, peak in seen.peaks.items() if peaks.get(name, 0) < peak < math.inf}
 
     def refuse_stored_nan(self) -> None:
         """The samples may miss the row of a table that holds one."""

@@ -1,23 +1,35 @@
 """What a halve report says beside its figures: what was assumed, and what the user can do next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
 
 from nanlint_server import limits
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.facts.bounds import has_inf
 from nanlint_server.formats.saving import Notes
 from nanlint_server.ir import dtypes
-from nanlint_server.jobs.halve.dataflow import Dataflow
+from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.ends import InputRanges
+from nanlint_server.jobs.halve.ranges import MARGIN
+from nanlint_server.jobs.halve.result import MeasuredValue
+from nanlint_server.jobs.halve.widening import HALVES
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.words import listed
 
+# A number with as few binary digits as 5/16 was most likely written so, and not rounded.
+_PLAIN_FRACTION = 16
 
-def assumptions(analysis: Analysis, ranges: InputRanges, sums: int) -> Iterator[str]:
+
+def assumptions(analysis: Analysis, ranges: InputRanges, ends: Mapping[str, int], sums: int) -> Iterator[str]:
     inputs = analysis.model.graph.inputs
     for name in (value.public_name for value in inputs if value.public_name in ranges):
         yield f"`{name}` within {ranges[name][0]:g} to {ranges[name][1]:g}"
+    if halves := {
+        ends[value.name] for value in inputs if value.name in ends and value.public_name not in ranges
+    }:
+        yield f"inputs that fit {dtypes.NAMES[min(halves)]}"
     shapes = (analysis.root.fact(value.name).shape for value in inputs)
     if any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes):
         yield f"open sizes up to {limits.OPEN_AXIS:,}"
@@ -44,15 +56,41 @@ def open_inputs(flow: Dataflow, ranges: InputRanges) -> Iterator[str]:
         yield f"with `--range NAME=LO:HI` for {listed(names)}, more may be proven"
 
 
-def stored_faults(flow: Dataflow, was_half: bool) -> Iterator[str]:
+def tight_outputs(unproven: Iterable[MeasuredValue], ends: Mapping[str, int]) -> Iterator[str]:
+    """An output that has to be half cannot be scaled to get its margin."""
+    for name, peak in unproven:
+        if name in ends and peak and MARGIN * peak > (largest := dtypes.FLOATS[ends[name]].largest):
+            fate = "overflows there" if peak > largest else f"lacks room for {MARGIN} times as much"
+            yield f"the {dtypes.NAMES[ends[name]]} output `{name}` reached {peak:.3g} in float32, and {fate}"
+
+
+def stored_faults(flow: Dataflow) -> Iterator[str]:
     """A half weight that is Inf was most likely a number once."""
     harmless = Role.COPIED | Role.FLOOR | Role.CEILING | Role.TERM
-    for name in flow.constants if was_half else ():
+    for name in flow.constants:
         roles = (
             op.entry.role(slot) for op in flow.readers[name] for slot, x in op.operands.items() if x == name
         )
         if has_inf(flow.fact(name).bounds) and not all(role & harmless for role in roles):
             yield f"the weight `{name}` holds Inf. If it overflowed, only the float32 model can give it back"
+
+
+def rounded_positions(flow: Dataflow, ops: Iterable[FloatOp]) -> Iterator[str]:
+    """`ops` work out positions in a model that was half. A constant of theirs may have lost its digits."""
+    for op in ops:
+        for name in (name for name in op.operands.values() if name in flow.constants):
+            elements = flow.constants[name].array()
+            assert elements is not None
+            with np.errstate(all="ignore"):
+                is_plain = (elements % 1 == 0) | (np.frexp(elements)[0] * _PLAIN_FRACTION % 1 == 0)
+            if not is_plain.all() and any(
+                (dtypes.round_to(elements, half) == elements).all() for half in HALVES
+            ):
+                yield (
+                    f"`{op.name}` works out positions from `{name}`, which was rounded to half. Long inputs "
+                    "may come out otherwise; only the float32 model can give the digits back"
+                )
+                return
 
 
 def lost_notes(notes: Notes) -> Iterator[str]:

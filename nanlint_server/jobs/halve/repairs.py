@@ -1,20 +1,29 @@
-"""Gives back the constants that a conversion to half has spoiled, where their use says what they were."""
+"""Undoes what a conversion to half has done to constants, and the clamps that it needed."""
 
-from nanlint_server.facts.bounds import has_inf, point
+from collections.abc import Callable
+from dataclasses import replace
+
+from nanlint_server.facts.bounds import has_inf, negated, point
+from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Model, graphs_of
-from nanlint_server.jobs.halve.dataflow import Dataflow
+from nanlint_server.ir.graph import Graph, Model, Node, graphs_of
+from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.masks import masks_of, with_finite_masks
 from nanlint_server.jobs.halve.tidying import with_literals
 from nanlint_server.ops.entry import Role
+from nanlint_server.ops.hazards import Epsilon, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.guards import guard_and_protected
+from nanlint_server.transforms.dce import dce
+from nanlint_server.transforms.editing import with_nodes, with_subgraphs
 from nanlint_server.words import counted
 
 # An epsilon that became 0 in float16 was below 3e-8. This is the usual one of that size.
 _EPSILON = 1e-12
 # Four of them can be added.
 _WIDE_MASK = dtypes.FLOATS[dtypes.FLOAT].largest / 4
+# Models leave some room below 65504; T5 leaves 1,000.
+_LOWEST_CLAMP = 60000
 
 Repaired = tuple[Model, str]
 
@@ -45,6 +54,44 @@ def with_masks(flow: Dataflow) -> Repaired | None:
         return None
     count = counted(len(lost), "mask was Inf and gave NaN, and is", "masks were Inf and gave NaN, and are")
     return with_finite_masks(flow.model, lost, _WIDE_MASK), f"{count} now finite, from `{lost[0]}` on"
+
+
+def without_clamps(flow: Dataflow, envelope: Callable[[str], Envelope]) -> Repaired | None:
+    """A clamp to the ends of float16 stands in for an overflow. Before a norm, float32 needs none."""
+
+    def is_norm(op: FloatOp) -> bool:
+        return bool(hazard_in(op.entry, Epsilon)) or any(envelope(name).size for name in op.results)
+
+    lost = {
+        op.name: op.operands[0]
+        for op in flow.ops
+        if _clamps_to_float16(op) and any(map(is_norm, flow.readers[op.name]))
+        if envelope(op.operands[0]).bounds.finite
+    }
+    if not lost:
+        return None
+
+    def bypassed(node: Node) -> Node:
+        return with_subgraphs(node.replace(inputs=tuple(lost.get(name, name) for name in node.inputs)), visit)
+
+    def visit(graph: Graph) -> Graph:
+        return with_nodes(graph, map(bypassed, graph.nodes))
+
+    count = counted(
+        len(lost), "clamp cut values off at 65504, and is", "clamps cut values off at 65504, and are"
+    )
+    model = dce(replace(flow.model, graph=visit(flow.model.graph))).model
+    return model, f"{count} gone, from `{next(iter(lost))}` on"
+
+
+def _clamps_to_float16(op: FloatOp) -> bool:
+    ends = {op.entry.role(slot): op.context[slot].bounds for slot in op.operands if slot}
+    if ends.keys() != {Role.FLOOR, Role.CEILING}:
+        return False
+    sizes = (negated(ends[Role.FLOOR]), ends[Role.CEILING])
+    return all(
+        each.low >= _LOWEST_CLAMP and each.high <= dtypes.FLOATS[dtypes.FLOAT16].largest for each in sizes
+    )
 
 
 def cast_pairs(model: Model) -> int:

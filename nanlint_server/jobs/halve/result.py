@@ -30,6 +30,13 @@ class MeasuredValue(NamedTuple):
     peak: float | None  # None if no sample reached it
 
 
+class ExposedOp(NamedTuple):
+    """One that is not proven to stay clear of its pole in float32, and whose operand is now rounded."""
+
+    value: str
+    op: str
+
+
 @dataclass(eq=False)
 class HalveResult:
     source: str
@@ -40,6 +47,7 @@ class HalveResult:
     kept: list[KeptOp]
     scaled: list[ScaledValue]
     unproven: list[MeasuredValue]
+    near_poles: list[ExposedOp]
     parity: ParityResult
     assumed: list[str]  # what the proof rests on, each as a clause
     repairs: list[str]
@@ -71,4 +79,5 @@ class HalveResult:
             return f"Nothing was written. {self.parity.summary()}"
         done = f"Wrote {plain(str(self.target))}" if self.written else "Planned"
         share = f"{float(self.shares.weights):.0%} of the weights in half" * bool(self.shares.weights.total)
-        return f"{done}: {'; '.join(filter(None, (self.verdict(), share)))}; parity holds"
+        poles = f"{counted(len(self.near_poles), 'op')} may still give NaN or Inf" * bool(self.near_poles)
+        return f"{done}: {'; '.join(filter(None, (self.verdict(), poles, share)))}; parity holds"

@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nanlint_server.engines.base import Feeds, Step, output_names
+from nanlint_server.engines.base import Feeds, Step, converted, output_names
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.engines.masks import is_named_mask
 from nanlint_server.errors import NanlintError
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.masks import MASK_FLOOR
@@ -45,6 +46,20 @@ def with_left_padding(feeds: Feeds) -> Iterator[Feeds]:
             masks[name][..., 0], masks[name][..., -1] = 0, 1
     if masks:
         yield {**feeds, **masks}
+
+
+def at_range_ends(feeds: Feeds, ranges: Mapping[str, tuple[float, float]]) -> Iterator[Feeds]:
+    """With the inputs that have a range all at its top, all at its bottom, and at both in turn."""
+    ends = {
+        name: converted(np.array(ranges[name], np.float64), dtypes.from_numpy(fed.dtype))
+        for name, fed in feeds.items()
+        if name in ranges and isinstance(fed, np.ndarray) and fed.dtype.kind in "iuf"
+        if np.isfinite(ranges[name]).all() and not is_named_mask(name)
+    }
+    generator = np.random.default_rng(0)
+    for share in (1, 0, 0.5) if ends else ():
+        tops = {name: generator.random(feeds[name].shape) < share for name in ends}
+        yield {**feeds, **{name: np.where(tops[name], high, low) for name, (low, high) in ends.items()}}
 
 
 class SampleRun:
