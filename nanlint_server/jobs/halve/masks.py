@@ -115,11 +115,8 @@ def has_room(
         assert row
         low, high, _ = unmasked(op.operands[row.operand]).bounds
         inside = 0 if op.entry.axes else unmasked(op.name).inner or np.inf
-        raises = masked(op.operands[row.operand]).bounds.high > high + MASK_FLOOR
-        if (
-            raises
-            or op.name in hiding_rows
-            or high - low + 2 * inside + _HIDDEN > MASK_VALUES[dtype] * factor
-        ):
+        if op.name in hiding_rows or high - low + 2 * inside + _HIDDEN > MASK_VALUES[dtype] * factor:
+            return False
+        if masked(op.operands[row.operand]).bounds.high > high + MASK_FLOOR:
             return False
     return True

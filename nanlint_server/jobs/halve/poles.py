@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nanlint_server.facts.bounds import Bounds
+from nanlint_server.facts.bounds import Bounds, has_zero
 from nanlint_server.ir.dtypes import FloatInfo
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.ops.hazards import LimitedDomain, Pole, hazards_of
@@ -20,7 +20,7 @@ def poles_of(flow: Dataflow) -> Iterator[tuple[FloatOp, str, Pole | LimitedDomai
 
 def is_clear(hazard: Pole | LimitedDomain, bounds: Bounds) -> bool:
     if isinstance(hazard, Pole):
-        return bounds.low > 0 or bounds.high < 0
+        return not has_zero(bounds)
     is_on_end = bounds.low == hazard.low or bounds.high == hazard.high < float("inf")
     return hazard.low <= bounds.low and bounds.high <= hazard.high and not (hazard.open and is_on_end)
 

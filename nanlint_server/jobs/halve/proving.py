@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import NamedTuple
 
-from nanlint_server.analysis.proof import ProofMemo, prove
+from nanlint_server.analysis.proof import Proof, ProofMemo, prove
 from nanlint_server.analysis.result import Analysis, Assumptions
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.errors import NanlintError
@@ -33,10 +34,9 @@ class Prover:
         return analyze(model, self.assumptions)
 
     def envelopes(self, analysis: Analysis) -> Callable[[str], Envelope]:
-        """By name, in a model whose names are unique."""
-        proof = prove(analysis, self.memo)
-        scopes = {name: scope for scope in reversed(analysis.scopes) for name in scope.facts}
-        return lambda name: proof.envelope(scopes[name], name)
+        """The proof runs when the first envelope is asked for."""
+        proven = cache(lambda: _by_name(analysis, prove(analysis, self.memo)))
+        return lambda name: proven()(name)
 
 
 class Candidate(NamedTuple):
@@ -82,11 +82,11 @@ class Candidates:
             self.ranges.raised[name] = math.ldexp(each.bound, form.power)
             if not is_patient and maker:
                 self.mended[maker] = Reason.RANGE
-        scopes = {name: scope for scope in reversed(analysis.scopes) for name in scope.facts}
+        envelope = _by_name(analysis, proof)
         held = {origin: new for new, origin in origins.items()}
         for op, name, hazard in poles_of(self.flow):
             new = held.get((name, candidate.plan.form_read(op, hazard.operand)))
-            if not new or is_clear(hazard, proof.envelope(scopes[new], new).bounds):
+            if not new or is_clear(hazard, envelope(new).bounds):
                 continue
             rounded = dict.fromkeys(self.nearest_half(op, candidate.plan), Reason.POLE)
             if is_clear(hazard, self.ranges.envelope(name).bounds):
@@ -117,6 +117,12 @@ class Candidates:
             if not self.ranges.is_proven(name, form.power, inside_too=is_own):
                 found[name] = None
         return list(found)
+
+
+def _by_name(analysis: Analysis, proof: Proof) -> Callable[[str], Envelope]:
+    """In a model whose names are unique."""
+    scopes = {name: scope for scope in reversed(analysis.scopes) for name in scope.facts}
+    return lambda name: proof.envelope(scopes[name], name)
 
 
 def _check_well_formed(analysis: Analysis) -> None:

@@ -1,7 +1,6 @@
 """Undoes what a conversion to half has done to constants, and the clamps that it needed."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from nanlint_server.facts.bounds import has_inf, negated, point
 from nanlint_server.facts.envelopes import Envelope
@@ -13,9 +12,10 @@ from nanlint_server.jobs.halve.tidying import with_literals
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Epsilon, hazard_in
 from nanlint_server.ops.resolved import entry_of
+from nanlint_server.ops.writer import NodeWriter
 from nanlint_server.rules.guards import guard_and_protected
 from nanlint_server.transforms.dce import dce
-from nanlint_server.transforms.editing import with_nodes, with_subgraphs
+from nanlint_server.transforms.editing import rewrite_nodes
 from nanlint_server.words import counted
 
 # An epsilon that became 0 in float16 was below 3e-8. This is the usual one of that size.
@@ -71,16 +71,14 @@ def without_clamps(flow: Dataflow, envelope: Callable[[str], Envelope]) -> Repai
     if not lost:
         return None
 
-    def bypassed(node: Node) -> Node:
-        return with_subgraphs(node.replace(inputs=tuple(lost.get(name, name) for name in node.inputs)), visit)
-
-    def visit(graph: Graph) -> Graph:
-        return with_nodes(graph, map(bypassed, graph.nodes))
+    def bypass(node: Node, _: Graph, writer: NodeWriter) -> bool:
+        writer.nodes.append(node.replace(inputs=tuple(lost.get(name, name) for name in node.inputs)))
+        return True
 
     count = counted(
         len(lost), "clamp cut values off at 65504, and is", "clamps cut values off at 65504, and are"
     )
-    model = dce(replace(flow.model, graph=visit(flow.model.graph))).model
+    model = dce(rewrite_nodes(flow.model, bypass).model).model
     return model, f"{count} gone, from `{next(iter(lost))}` on"
 
 

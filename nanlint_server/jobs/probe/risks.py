@@ -114,11 +114,13 @@ def _risk_at(place: Place, scope: Scope, outputs_finite: bool) -> Risk | None:
         may_vanish = any(isinstance(hazard, Overflow | Growth | Narrowing) for hazard in hazards)
         is_harmless = is_finite or (outputs_finite and not may_vanish)
         return Risk(place, scope, is_harmless and not _may_hide_a_fault(op, hazards), True, not is_harmless)
+    if is_finite:
+        return None
     is_half = results[0].dtype == dtypes.FLOAT16
     gets_numbers = all(_is_proven(fact) for fact in op.operands if fact is not ABSENT)
-    if hazards and not is_finite:
+    if hazards:
         return Risk(place, scope, False, is_half or gets_numbers, True)
-    if is_half and gets_numbers and not (is_finite or results[0].is_constant or op.entry.control):
+    if is_half and gets_numbers and not (results[0].is_constant or op.entry.control):
         return Risk(place, scope, False, True, True)  # it adds up inside, as a scatter may
     return None
 
