@@ -23,10 +23,11 @@ from nanlint_server.jobs.options import (
     read_options,
 )
 from nanlint_server.jobs.progress import Progress
-from nanlint_server.lsp.document import Document, path_of
+from nanlint_server.lsp.document import Document
 from nanlint_server.lsp.job_process import HALVE, PARITY, PROBE, Job, JobOutcome, run_job
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.session import Session
+from nanlint_server.lsp.uris import path_of
 from nanlint_server.settings.values import is_unset, one_of
 
 COMMANDS = {PARITY: (*PARITY_OPTIONS, "other"), PROBE: PROBE_OPTIONS, HALVE: (*HALVE_OPTIONS, "output")}

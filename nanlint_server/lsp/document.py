@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from lsprotocol import types
-from pygls.uris import to_fs_path
 
 from nanlint_server.formats.files import EXTENSIONS, sniff, syntax_for
+from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.report import Report
+from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.analysis_thread import AnalysisThread
 from nanlint_server.lsp.checker import Checker
 from nanlint_server.lsp.diagnostics import DiagnosticWriter
@@ -20,14 +20,9 @@ from nanlint_server.lsp.features.outline import Entries
 from nanlint_server.lsp.languages.registry import LANGUAGES
 from nanlint_server.lsp.prover import DocumentProver
 from nanlint_server.lsp.text import Text
+from nanlint_server.lsp.uris import path_of
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
-
-
-def path_of(uri: str) -> Path | None:
-    """None for a document that is on no disk."""
-    found = to_fs_path(uri) if uri.startswith("file:") else None
-    return Path(found) if found else None
 
 
 class EditedRegion(NamedTuple):
@@ -42,12 +37,16 @@ class Document:
         self,
         item: types.TextDocumentItem,
         encoding: str,
+        abilities: Abilities,
         analysis_thread: AnalysisThread,
         send: Callable[[str], None],
         proven: Callable[[], None],
     ) -> None:
         self.uri = item.uri
         self.path = path_of(item.uri)
+        # The text of a binary, which the editor's client reads and saves through `nanlint buffer`.
+        self.shows_binary = self.path is not None and syntax_for(self.path) is ONNX_BINARY
+        self.abilities = abilities
         self.version = item.version
         self.text = Text.of(item.text, encoding)
         named = EXTENSIONS.get(f".{item.language_id}") if item.language_id != "onnx" else None

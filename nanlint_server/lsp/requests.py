@@ -132,6 +132,7 @@ class Requests:
             document.findings,
             document.settings,
             document.path,
+            document.abilities,
         )
 
     async def _hover(self, params: types.HoverParams) -> Json | None:

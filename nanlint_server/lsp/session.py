@@ -10,6 +10,7 @@ from pygls.lsp.server import LanguageServer
 
 from nanlint_server import __version__
 from nanlint_server.internal_errors import internal_error
+from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.analysis_thread import AnalysisThread
 from nanlint_server.lsp.document import Document
 from nanlint_server.lsp.markup import notice
@@ -33,10 +34,11 @@ class Session(LanguageServer):
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def supports(self, capability: str, default: Any = None) -> Any:
-        found: Any = self.client_capabilities
-        for name in capability.split("."):
-            found = getattr(found, name, None)
-        return default if found is None else found
+        return self.abilities.supports(capability, default)
+
+    @cached_property
+    def abilities(self) -> Abilities:
+        return Abilities(self.client_capabilities)
 
     @cached_property
     def encoding(self) -> str:
@@ -58,7 +60,12 @@ class Session(LanguageServer):
     def open(self, item: types.TextDocumentItem) -> None:
         self.close(item.uri)
         document = self.documents[item.uri] = Document(
-            item, self.encoding, self.analysis_thread, self.protocol.send_json, self._redraw_lenses
+            item,
+            self.encoding,
+            self.abilities,
+            self.analysis_thread,
+            self.protocol.send_json,
+            self._redraw_lenses,
         )
         document.settings, messages = self._settings_for(document)
         document.analyse()

@@ -12,6 +12,7 @@ from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Placed, Site, graphs_of
 from nanlint_server.ir.source import Layout, Span, TextEdit
 from nanlint_server.lint.report import Report
+from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.text import Json, Text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
@@ -83,6 +84,7 @@ class View:
     findings: Sequence[Finding]  # those of the report, and those of commands
     settings: Settings
     path: Path | None
+    abilities: Abilities
     proof: "FileProof | None" = None  # of the report, for the features that wait for it
 
     @property
