@@ -1,5 +1,6 @@
 """A small editor that drives the real server over stdio. It shares no code with the server."""
 
+import copy
 import json
 import queue
 import re
@@ -12,13 +13,80 @@ from pathlib import Path
 
 SERVER = [sys.executable, "-m", "nanlint_server", "--stdio"]
 TIMEOUT = 120
+_MARKUP = ["markdown", "plaintext"]
+# What VS Code asks for, as far as it concerns this server. `{}` is an editor that asks for nothing.
 CAPABILITIES = {
-    "window": {"workDoneProgress": True},
-    "workspace": {"workspaceEdit": {"documentChanges": True}},
-    "textDocument": {"documentSymbol": {"hierarchicalDocumentSymbolSupport": True}},
+    "window": {"workDoneProgress": True, "showDocument": {"support": True}},
+    "workspace": {
+        "applyEdit": True,
+        "configuration": True,
+        "workspaceEdit": {"documentChanges": True},
+        "codeLens": {"refreshSupport": True},
+        "inlayHint": {"refreshSupport": True},
+    },
+    "textDocument": {
+        "synchronization": {"willSave": True, "willSaveWaitUntil": True, "didSave": True},
+        "publishDiagnostics": {
+            "relatedInformation": True,
+            "tagSupport": {"valueSet": [1, 2]},
+            "codeDescriptionSupport": True,
+            "dataSupport": True,
+        },
+        "hover": {"contentFormat": _MARKUP},
+        "completion": {
+            "contextSupport": True,
+            "completionItem": {
+                "snippetSupport": True,
+                "documentationFormat": _MARKUP,
+                "labelDetailsSupport": True,
+                "resolveSupport": {"properties": ["documentation", "detail", "additionalTextEdits"]},
+            },
+            "completionItemKind": {"valueSet": list(range(1, 26))},
+        },
+        "signatureHelp": {
+            "signatureInformation": {
+                "documentationFormat": _MARKUP,
+                "parameterInformation": {"labelOffsetSupport": True},
+                "activeParameterSupport": True,
+            }
+        },
+        "codeAction": {
+            "isPreferredSupport": True,
+            "disabledSupport": True,
+            "dataSupport": True,
+            "resolveSupport": {"properties": ["edit", "command"]},
+            "codeActionLiteralSupport": {
+                "codeActionKind": {"valueSet": ["", "quickfix", "refactor", "source"]}
+            },
+        },
+        "documentSymbol": {
+            "hierarchicalDocumentSymbolSupport": True,
+            "symbolKind": {"valueSet": list(range(1, 27))},
+        },
+        "foldingRange": {
+            "rangeLimit": 5000,
+            "lineFoldingOnly": True,
+            "foldingRangeKind": {"valueSet": ["comment", "imports", "region"]},
+        },
+        "rename": {"prepareSupport": True},
+    },
 }
 
 _CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
+
+
+def capabilities_with(changes):
+    """VS Code's, changed by dotted path. None takes one out: `{"textDocument.hover": None}`."""
+    changed = copy.deepcopy(CAPABILITIES)
+    for path, value in changes.items():
+        *parents, name = path.split(".")
+        table = changed
+        for parent in parents:
+            table = table.setdefault(parent, {})
+        table[name] = value
+        if value is None:
+            del table[name]
+    return changed
 
 
 class ServerError(Exception):
@@ -38,6 +106,7 @@ class Client:
         )
         self.unread = []  # messages that nothing has waited for yet
         self.configuration = None  # the answer to workspace/configuration
+        self.replies = {}  # by method, in place of the usual: {"error": ...}, or None for no answer
         self._arrivals = queue.SimpleQueue()
         self._last_id = 0
         threading.Thread(target=self._read, daemon=True).start()
@@ -107,12 +176,16 @@ class Client:
         while arrival := self._arrivals.get(timeout=TIMEOUT):
             message = {**json.loads(arrival[1]), "at": arrival[0]}
             if "method" in message and "id" in message:
-                is_configuration = message["method"] == "workspace/configuration"
-                self.send({"id": message["id"], "result": [self.configuration] if is_configuration else None})
+                self._reply(message)
             if wanted(message):
                 return message
             self.unread.append(message)
         raise EOFError(f"the server ended with status {self.process.wait()}:\n{self.errors()}")
+
+    def _reply(self, request):
+        usual = [self.configuration] if request["method"] == "workspace/configuration" else None
+        if reply := self.replies.get(request["method"], {"result": usual}):
+            self.send({"id": request["id"], **reply})
 
     def notification(self, method, wanted=lambda params: True):
         return self.wait(lambda message: message.get("method") == method and wanted(message["params"]))[
@@ -232,6 +305,10 @@ class Document:
 
     def actions(self, where, **context):
         return self.request("codeAction", range=where, context={"diagnostics": [], **context})
+
+    def edit_of(self, action):
+        """An action's edit, which the server may work out only when it is asked."""
+        return action.get("edit") or self.client.request("codeAction/resolve", action)["edit"]
 
     def start(self, command, options=None, **params):
         """Starts a command, and gives the request's id."""
