@@ -28,6 +28,7 @@ CAPABILITIES = {
         "synchronization": {"willSave": True, "willSaveWaitUntil": True, "didSave": True},
         "publishDiagnostics": {
             "relatedInformation": True,
+            "versionSupport": True,  # VS Code does without; a test needs it to wait for the right ones
             "tagSupport": {"valueSet": [1, 2]},
             "codeDescriptionSupport": True,
             "dataSupport": True,
@@ -183,8 +184,8 @@ class Client:
         raise EOFError(f"the server ended with status {self.process.wait()}:\n{self.errors()}")
 
     def _reply(self, request):
-        usual = [self.configuration] if request["method"] == "workspace/configuration" else None
-        if reply := self.replies.get(request["method"], {"result": usual}):
+        usual = {"workspace/configuration": [self.configuration], "workspace/applyEdit": {"applied": True}}
+        if reply := self.replies.get(request["method"], {"result": usual.get(request["method"])}):
             self.send({"id": request["id"], **reply})
 
     def notification(self, method, wanted=lambda params: True):
@@ -286,7 +287,9 @@ class Document:
     def next_diagnostics(self):
         """Waits for one more publication for the present version."""
         self._published = self.client.wait(
-            lambda message: self._is_published(message) and message["params"].get("version") == self.version
+            lambda message: (
+                self._is_published(message) and message["params"].get("version", self.version) == self.version
+            )
         )
         return self._published["params"]["diagnostics"]
 
