@@ -31,10 +31,16 @@ def advice(command_line: str, editor: str = "") -> str:
     return editor if is_for_editor() else command_line
 
 
-def option(flag: str) -> str:
+def option(written: str) -> str:
     """A flag such as `--dim` or `--judge ops`, or what stands for it in the editor's settings."""
-    name, _, value = flag.removeprefix("--").partition(" ")
+    name, _, value = written.removeprefix("--").partition(" ")
     key = _PLURALS.get(name, name.replace("-", "_"))
-    written = f'`"{key}": "{value}"`' if value else f"`{key}`"
+    entry = f'`"{key}": "{value}"`' if value else f"`{key}`"
     place = f"the setting `nanlint.{_editor_job}Options`" if _editor_job else "the command's options"
-    return advice(f"`{flag}`", f"{written} in {place}")
+    return advice(f"`{written}`", f"{entry} in {place}")
+
+
+def flag(name: str, *values: str) -> list[str]:
+    """The words that give a flag each value, in a command that only the command line is told to run."""
+    spelled = ([f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value] for value in values)
+    return [word for words in spelled for word in words]

@@ -1,11 +1,13 @@
-"""The flags that run a job on the same inputs again."""
+"""The flags, or an editor's options, that run a job on the same inputs again."""
 
+import json
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from nanlint_server.advice import flag, is_for_editor
 from nanlint_server.engines.given_sets import without_folders
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.jobs.options import JobOptions
@@ -30,23 +32,24 @@ def reproducing_flags(options: JobOptions, sets: Sequence[Inputs]) -> str:
     )
 
 
-def flags_as_given(options: JobOptions) -> str:
+def flags_as_given(options: JobOptions, precision: str | None = None) -> str:
     """Arrays that came from no file have no flag."""
-    words = ["--seed", str(options.seed)]
-    for path in (each for each in options.given if isinstance(each, Path)):
-        words += _flag("--inputs", str(path))
-    for name, size in options.dims.items():
-        words += _flag("--dim", f"{name}={size}")
-    for name, (low, high) in options.ranges.items():
-        words += _flag("--range", f"{name}={low!r}:{high!r}")
-    for pattern in options.keep:
-        words += _flag("--keep", pattern)
-    return shlex.join(words)
+    files = [str(each) for each in options.given if isinstance(each, Path)]
+    if is_for_editor():
+        named = {"inputs": files, "dims": options.dims, "ranges": options.ranges, "keep": options.keep}
+        chosen = {name: value for name, value in {**named, "precision": precision}.items() if value}
+        return f"the options {json.dumps({'seed': options.seed, **chosen}, ensure_ascii=False)}"
+    return shlex.join(
+        [
+            *flag("seed", str(options.seed)),
+            *flag("inputs", *files),
+            *flag("dim", *(f"{name}={size}" for name, size in options.dims.items())),
+            *flag("range", *(f"{name}={low!r}:{high!r}" for name, (low, high) in options.ranges.items())),
+            *flag("keep", *options.keep),
+            *flag("precision", *filter(None, [precision])),
+        ]
+    )
 
 
 def _shared(mappings: Sequence[Mapping[str, _Number]]) -> dict[str, _Number]:
     return {name: n for name, n in mappings[0].items() if all(each.get(name) == n for each in mappings)}
-
-
-def _flag(flag: str, value: str) -> list[str]:
-    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]

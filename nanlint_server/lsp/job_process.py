@@ -4,12 +4,15 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nanlint_server.advice import for_editor
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import EXTENSIONS, SourceFile
-from nanlint_server.formats.syntax import Syntax
+from nanlint_server.formats.files import EXTENSIONS, SourceFile, read_source
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir.source import Span, TextEdit, apply_edits
 from nanlint_server.jobs.options import JobOptions
@@ -17,63 +20,105 @@ from nanlint_server.jobs.progress import Progress
 from nanlint_server.lint.report import Report
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.settings.model import Settings
+from nanlint_server.words import plain
 
-PARITY, PROBE, HALVE = "nanlint.parity", "nanlint.probe", "nanlint.halve"
+PARITY, PROBE, HALVE, PICTURE = "nanlint.parity", "nanlint.probe", "nanlint.halve", "nanlint.picture"
 
 
-class Job(NamedTuple):
+def job_name(command: str) -> str:
+    return command.removeprefix("nanlint.")
+
+
+@dataclass(frozen=True)
+class Job:
     command: str
+    name: str  # the document's path, or else its URI
     text: str
     path: Path | None
     syntax: str
     settings: Settings
     options: JobOptions
     file: Path | None  # what parity compares with, or where halve writes
+    against_saved: bool  # parity compares the text with the binary that it shows
+    page: bool
+    asked_at: datetime = field(default_factory=datetime.now)
+
+    def source(self, name: str = "") -> SourceFile:
+        syntax = next(each for each in EXTENSIONS.values() if each.name == self.syntax)
+        return SourceFile(name or str(self.path or "untitled"), self.path, syntax, self.text)
 
 
 class JobOutcome(NamedTuple):
     passed: bool
-    summary: str
+    summary: str  # for a pop-up; empty for none
     json: Mapping[str, Any]
     findings: list[Finding]
 
 
-def _parity(job: Job, syntax: Syntax, progress: Progress) -> JobOutcome:
-    from nanlint_server.jobs.parity.job import parity_text
+def _shown(job: Job, report: str, page: str, *subject: object) -> dict[str, str]:
+    """The text report, and the page if it was asked for. `page` names the function that draws `subject`."""
+    when = f"{job.asked_at:%H:%M:%S on %Y-%m-%d}"
+    shown = {"report": f"{job_name(job.command).capitalize()} of {plain(job.name)}, at {when}\n\n{report}"}
+    if job.page:
+        shown["page"] = getattr(import_module("nanlint_server.reports.pages"), page)(*subject, in_editor=True)
+    return shown
+
+
+def _parity(job: Job, progress: Progress) -> JobOutcome:
+    from nanlint_server.jobs.parity.job import parity_sources, read_second
+    from nanlint_server.jobs.parity.viewpoint import turn_to_second
     from nanlint_server.reports.parity_json import parity_json
     from nanlint_server.reports.parity_text import parity_report
 
-    result = parity_text(job.text, job.path, syntax, job.options, job.file, job.settings, progress)
+    buffer = job.source(job.path.name if job.path else "")
+    if job.path and job.against_saved:
+        saved = replace(read_source(job.path), name=f"the saved {buffer.name}")
+        result = parity_sources(saved, buffer, job.options, job.settings, progress)
+    else:
+        other = read_second(job.file) if job.file else None
+        result = parity_sources(buffer, other, job.options, job.settings, progress)
+    json = parity_json(result)
+    if job.against_saved:
+        turn_to_second(result)
     findings = [
         Finding("parity", "warning", each.span, each.value, each.message) for each in result.divergences()
     ]
-    return JobOutcome(
-        result.passed, result.summary(), {**parity_json(result), "report": parity_report(result)}, findings
-    )
+    shown = _shown(job, parity_report(result), "parity_page", result)
+    return JobOutcome(result.passed, result.summary(), {**json, **shown}, findings)
 
 
-def _probe(job: Job, syntax: Syntax, progress: Progress) -> JobOutcome:
-    from nanlint_server.jobs.probe.job import probe_text
+def _probe(job: Job, progress: Progress) -> JobOutcome:
+    from nanlint_server.jobs.probe.job import probe_source
     from nanlint_server.reports.probe_json import probe_json
     from nanlint_server.reports.probe_text import probe_report
 
-    result = probe_text(job.text, job.path, syntax, job.options, job.settings, progress)
+    result = probe_source(job.source(), job.options, job.settings, progress)
     findings = [each._replace(fixes=tuple(_fixes_as_edits(result.report, each))) for each in result.findings]
-    return JobOutcome(
-        not findings, result.summary(), {**probe_json(result), "report": probe_report(result)}, findings
-    )
+    shown = _shown(job, probe_report(result), "probe_page", result)
+    passed = not (findings or result.hidden)
+    return JobOutcome(passed, result.summary(), {**probe_json(result), **shown}, findings)
 
 
-def _halve(job: Job, syntax: Syntax, progress: Progress) -> JobOutcome:
+def _halve(job: Job, progress: Progress) -> JobOutcome:
     from nanlint_server.jobs.halve.job import halve_source
     from nanlint_server.reports.halve_json import halve_json
     from nanlint_server.reports.halve_text import halve_report
 
-    source = SourceFile(str(job.path or "untitled"), job.path, syntax, job.text)
-    result = halve_source(source, job.file, job.options, job.settings, progress)
-    return JobOutcome(
-        result.passed, result.summary(), {**halve_json(result), "report": halve_report(result)}, []
-    )
+    result = halve_source(job.source(), job.file, job.options, job.settings, progress)
+    shown = _shown(job, halve_report(result), "halve_page", result)
+    return JobOutcome(result.passed, result.summary(), {**halve_json(result), **shown}, [])
+
+
+def _picture(job: Job, progress: Progress) -> JobOutcome:
+    from nanlint_server.lint.files import lint_source
+    from nanlint_server.reports.check_json import check_json
+    from nanlint_server.reports.check_report import check_report
+
+    progress(0, 1, "reading")
+    source = job.source()
+    report = lint_source(source, job.settings)
+    shown = _shown(job, check_report(source.name, report), "check_page", source.name, report)
+    return JobOutcome(True, "", {**check_json([(source.name, report)]), **shown}, [])
 
 
 def _fixes_as_edits(report: Report, finding: Finding) -> Iterator[Fix]:
@@ -89,9 +134,11 @@ def run_job(job: Job, progress: Progress) -> JobOutcome:
     logging.basicConfig(format="nanlint: %(message)s")
     if sys.platform != "win32":
         os.nice(5)  # typing comes first
-    syntax = next(each for each in EXTENSIONS.values() if each.name == job.syntax)
+    os.environ["NO_COLOR"] = "1"  # FORCE_COLOR is meant for a terminal
+    run = {PARITY: _parity, PROBE: _probe, HALVE: _halve, PICTURE: _picture}[job.command]
     try:
-        return {PARITY: _parity, PROBE: _probe, HALVE: _halve}[job.command](job, syntax, progress)
+        with for_editor(job_name(job.command)):
+            return run(job, progress)
     except NanlintError:
         raise
     except MemoryError:

@@ -34,6 +34,14 @@ def section_of(settings: object) -> object:
     return settings.get("nanlint", settings if settings.keys() & {*KEYS, *_DEFAULTS} else None)
 
 
+def layered(beneath: object, section: object) -> object:
+    """`section` over `beneath`. An editor that is asked gives an empty value for what is unset."""
+    if not isinstance(beneath, Mapping):
+        return section
+    given = section.items() if isinstance(section, Mapping) else ()
+    return {**beneath, **{key: value for key, value in given if value not in (None, "", [], {})}}
+
+
 def read_preferences(section: object) -> Preferences:
     server, messages = dict(_DEFAULTS), []
     if isinstance(section, Mapping):

@@ -8,6 +8,7 @@ from lsprotocol import types
 from pygls.protocol import LanguageServerProtocol
 
 from nanlint_server.lsp.json_templates import JsonText
+from nanlint_server.lsp.open_enums import is_enum, member
 from nanlint_server.lsp.text import Json
 
 _log = logging.getLogger("nanlint")
@@ -27,6 +28,7 @@ class Protocol(LanguageServerProtocol):
         super().__init__(*arguments)
         for method in _REPLACED:
             del self.fm.builtin_features[method]
+        self._converter.register_structure_hook_func(is_enum, member)
         self.exited = False
 
     @property
@@ -83,10 +85,11 @@ class Protocol(LanguageServerProtocol):
         return None
 
     def _answered(self, identity: int | str, response: Json) -> None:
-        """The server's own requests are all optional, so a refusal reads as an empty answer."""
         # The table also holds the editor's requests, which an answer must not end.
         if self._result_types.pop(identity, None):
-            self._handle_response(identity, response.get("result"))
+            refusal = types.ResponseError(types.LSPErrorCodes.RequestFailed, "the editor refused")
+            error = None if response.get("error") is None else refusal
+            self._handle_response(identity, response.get("result"), error)
 
     def _refuse(self, identity: Any, code: int, reason: str) -> None:
         self._send_response(identity, error=types.ResponseError(code, reason))

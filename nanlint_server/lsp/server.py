@@ -6,18 +6,24 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 from lsprotocol import types
+from pygls.exceptions import JsonRpcException
 
-from nanlint_server.lsp.commands import COMMANDS, Commands
+from nanlint_server.advice import for_editor
+from nanlint_server.lsp.commands import Commands
+from nanlint_server.lsp.editor_process import is_running
 from nanlint_server.lsp.framing import MessageSplitter, MessageWriter, take_stdout
-from nanlint_server.lsp.preferences import read_preferences, section_of
+from nanlint_server.lsp.job_options import COMMANDS
+from nanlint_server.lsp.preferences import layered, read_preferences, section_of
 from nanlint_server.lsp.requests import Requests, answer
 from nanlint_server.lsp.session import Session
 
 # How long the analysis thread may keep the loop from reading an edit. Python's default is 5 ms.
 _SWITCH_SECONDS = 0.001
+_POLL_SECONDS = 1.0
 
 
 def serve() -> int:
@@ -35,7 +41,8 @@ def serve() -> int:
     _register_commands(session, commands)
     session.analysis_thread.start()
     # On the way out this cancels every task, and a cancelled command ends its child.
-    asyncio.run(_listen(session))
+    with for_editor():
+        asyncio.run(_listen(session))
     return session.protocol.exit_status
 
 
@@ -56,6 +63,7 @@ async def _listen(session: Session) -> None:
         loop.add_signal_handler(signal.SIGTERM, arrivals.put_nowait, None)
     threading.Thread(target=read, name="input", daemon=True).start()
     session.keep(asyncio.create_task(session.watch_files()))
+    session.keep(asyncio.create_task(_watch_editor(session, lambda: arrivals.put_nowait(None))))
     while bodies := await arrivals.get():
         for body in bodies:
             if session.protocol.receive(body):
@@ -65,33 +73,60 @@ async def _listen(session: Session) -> None:
                 return
 
 
+async def _watch_editor(session: Session, leave: Callable[[], None]) -> None:
+    """An editor that crashes may leave the pipe open, in the hands of another of its children."""
+    while session.editor_pid is None or is_running(session.editor_pid):
+        await asyncio.sleep(_POLL_SECONDS)
+    leave()
+
+
 def _register_settings(session: Session) -> None:
+    first: object = None  # what came with `initialize`
+    changes = 0
+
     @session.feature(types.INITIALIZE)
     def initialize(params: types.InitializeParams) -> None:
-        given = params.initialization_options
-        session.prefer(read_preferences(section_of(given) or given))
+        nonlocal first
+        first = section_of(params.initialization_options) or params.initialization_options
+        session.prefer(read_preferences(first))
+        # A server in a container never sees the editor's process.
+        if params.process_id is not None and is_running(params.process_id):
+            session.editor_pid = params.process_id
 
-    async def ask_for_settings() -> None:
+    async def pull(beneath: object, asked_after: int) -> None:
         wanted = types.ConfigurationParams([types.ConfigurationItem(section="nanlint")])
-        sections = await session.workspace_configuration_async(wanted)
-        if isinstance(sections, list) and sections and sections[0] is not None:
-            session.prefer(read_preferences(sections[0]))
+        with suppress(JsonRpcException):
+            sections = await session.workspace_configuration_async(wanted)
+            section = sections[0] if isinstance(sections, list) and sections else None
+            if section is not None and asked_after == changes:
+                session.prefer(read_preferences(layered(beneath, section)))
+
+    def ask_for_settings(beneath: object = None) -> None:
+        if session.supports("workspace.configuration"):
+            session.keep(asyncio.create_task(pull(beneath, changes)))
+
+    @session.feature(types.INITIALIZED)
+    def initialized(_: types.InitializedParams) -> None:
+        ask_for_settings(first)
 
     @session.feature(types.WORKSPACE_DID_CHANGE_CONFIGURATION)
     def settings_changed(params: types.DidChangeConfigurationParams) -> None:
+        nonlocal changes
+        changes += 1
         if (section := section_of(params.settings)) is not None:
             session.prefer(read_preferences(section))
-        elif session.supports("workspace.configuration"):
-            session.keep(asyncio.create_task(ask_for_settings()))
+        else:
+            ask_for_settings()
 
     @session.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
-    def files_changed(_: object) -> None:
+    def files_changed(_: types.DidChangeWatchedFilesParams) -> None:
         session.refresh()
 
 
 def _register_documents(session: Session, commands: Commands) -> None:
     @session.feature(types.TEXT_DOCUMENT_DID_OPEN)
     def opened(params: types.DidOpenTextDocumentParams) -> None:
+        commands.close(params.text_document.uri)
         session.open(params.text_document)
 
     @session.feature(types.TEXT_DOCUMENT_DID_CHANGE)
@@ -109,7 +144,7 @@ def _register_documents(session: Session, commands: Commands) -> None:
 
     @session.feature(types.TEXT_DOCUMENT_DID_CLOSE)
     def closed(params: types.DidCloseTextDocumentParams) -> None:
-        commands.drop_probe(params.text_document.uri)
+        commands.close(params.text_document.uri)
         session.close(params.text_document.uri)
 
 
@@ -124,3 +159,7 @@ def _register_commands(session: Session, commands: Commands) -> None:
     @session.feature(types.WINDOW_WORK_DONE_PROGRESS_CANCEL)
     def cancelled(params: types.WorkDoneProgressCancelParams) -> None:
         commands.cancel(params.token)
+
+    @session.feature(types.SHUTDOWN)
+    def shut_down(_: None) -> None:
+        commands.shut_down()

@@ -30,6 +30,7 @@ class Session(LanguageServer):
         self.analysis_thread = AnalysisThread()
         self.documents: dict[str, Document] = {}
         self.preferences = Preferences()
+        self.editor_pid: int | None = None  # None if it cannot be watched
         self._complaints: set[str] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
 

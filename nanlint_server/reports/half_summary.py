@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from nanlint_server import limits
+from nanlint_server.advice import advice, flag, is_for_editor
 from nanlint_server.formats.files import syntax_for
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir import dtypes
@@ -60,18 +61,24 @@ def _causes(file: HalfFile) -> Iterator[str]:
 def _next_steps(file: HalfFile, flags: Settings) -> Iterator[str]:
     """`flags` are those of this run. The commands find the settings file and the comments by themselves."""
     if file.lacks_weights:
-        yield "Absent weights prove nothing, and `nanlint halve` needs them: put their file beside the graph."
+        halving = advice("`nanlint halve`", "saving in half precision")
+        yield f"Absent weights prove nothing, and {halving} needs them: put their file beside the graph."
     if unranged := file.fit.unranged:
-        flag = shlex.join(_flag("--range", f"{unranged[0]}=LO:HI"))
+        name = unranged[0]
+        how = advice(shlex.join(flag("range", f"{name}=LO:HI")), f"a comment `nanlint: range {name} LO HI`")
         verb = "has" if len(unranged) == 1 else "have"
-        yield f"{_names(unranged)} {verb} no range. To give one: {flag}"
+        yield f"{_names(unranged)} {verb} no range. To give one: {how}"
+    if is_for_editor():
+        yield "Probe looks for an input that overflows."
+        yield from ["Saving in half precision writes a model that fits."] * (not file.lacks_weights)
+        return
     source, given = _argument(file.name), list(_assumptions(flags))
-    treated_as = ["--precision", flags.precision] if flags.precision else []
+    treated_as = flag("precision", flags.precision) if flags.precision else []
     probe = ["nanlint", "probe", source, *treated_as, *given]
     yield f"To look for an input that overflows: {shlex.join(probe)}"
     if not file.lacks_weights:
         half = "bf16" if file.fit.dtypes == (dtypes.BFLOAT16,) else "f16"
-        written_as = ["--precision", half] if half != "f16" else []
+        written_as = flag("precision", half) if half != "f16" else []
         halve = ["nanlint", "halve", source, _free_name(source, half), *written_as, *given]
         yield f"To write a model that fits, proven where it can be: {shlex.join(halve)}"
 
@@ -79,13 +86,8 @@ def _next_steps(file: HalfFile, flags: Settings) -> Iterator[str]:
 def _assumptions(flags: Settings) -> Iterator[str]:
     for name, ends in flags.ranges.items():
         low, high = (repr(end).removesuffix(".0") for end in ends)
-        yield from _flag("--range", f"{name}={low}:{high}")
-    for pattern in flags.keep:
-        yield from _flag("--keep", pattern)
-
-
-def _flag(flag: str, value: str) -> list[str]:
-    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+        yield from flag("range", f"{name}={low}:{high}")
+    yield from flag("keep", *flags.keep)
 
 
 def _argument(name: str) -> str:

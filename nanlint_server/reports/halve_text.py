@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TextIO, TypeVar
 
+from nanlint_server.advice import advice, option
 from nanlint_server.jobs.halve.ranges import MARGIN
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.halve.result import HalveResult, KeptOp
@@ -38,7 +39,10 @@ def halve_report(result: HalveResult, stream: TextIO | None = None) -> str:
     notes = [*(f"repaired: {each}" for each in result.repairs), *(f"note: {each}" for each in result.notes)]
     lines += [""] * bool(notes) + [line for note in notes for line in wrapped(note, width)]
     if not result.written:
-        hint = "Name an output file to write it. `--format json` lists every node that stays in float32."
+        hint = advice(
+            "Name an output file to write it. `--format json` lists every node that stays in float32.",
+            "This is only the plan. Save the model in half precision to write it.",
+        )
         lines += ["", *wrapped(hint, width)]
     return "\n".join(lines)
 
@@ -87,16 +91,23 @@ def _sections(result: HalveResult, width: int) -> Iterator[tuple[str, list[str]]
         peaks = by_pattern(result.unproven, lambda each: each.value)
         highest = dict(sorted(peaks.items(), key=lambda item: -max(each.peak or 0 for each in item[1])))
         rows = list(_rows(highest, lambda group: f"peak {max(each.peak or 0 for each in group):.3g}", width))
-        made_up = " on made-up inputs; give real ones with `--inputs`" * bool(result.parity.generated)
+        made_up = f" on made-up inputs; give real ones with {option('--inputs')}" * bool(
+            result.parity.generated
+        )
         yield f"Not proven, and given room for {MARGIN} times the peak that was measured{made_up}", rows
     if result.near_poles:
         poles = by_pattern(result.near_poles, lambda each: each.value)
-        advice = (
-            "Their operands are not proven to stay in their domains, in float32 either, and rounding can "
-            "push one out. `nanlint probe OUT --witness W.npz` looks for such an input; halve again with "
-            "`--inputs W.npz` to mend it."
+        remedy = advice(
+            "`nanlint probe OUT --witness W.npz` looks for such an input; halve again with "
+            "`--inputs W.npz` to mend it.",
+            "Probe the result, with `witness` in the setting `nanlint.probeOptions`, to look for such an "
+            f"input; name that file as {option('--inputs')} and save again to mend it.",
         )
-        rows = [*_rows(poles, lambda group: group[0].op, width), *wrapped(advice, width, 2)]
+        caution = (
+            "Their operands are not proven to stay in their domains, in float32 either, and rounding can "
+            f"push one out. {remedy}"
+        )
+        rows = [*_rows(poles, lambda group: group[0].op, width), *wrapped(caution, width, 2)]
         yield f"May still give NaN or Inf: {counted(len(result.near_poles), 'op')}", rows
 
 

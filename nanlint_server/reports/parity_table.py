@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nanlint_server.advice import advice
 from nanlint_server.jobs.parity.compare import badness, cosine_text, error_text
 from nanlint_server.jobs.parity.result import ParityOutcome, Row
 from nanlint_server.reports.terminal import Paint
@@ -63,7 +64,7 @@ def table(outcome: ParityOutcome, width: int, paint: Paint) -> Iterator[str]:
     for line in cells[1:]:
         yield paint(laid_out(line), *(("red",) if line[0] == "FAIL" else ()))
     if hidden := len(outcome.rows) - len(rows):
-        yield paint(f"{INDENT}({counted(hidden, 'more op')} in --format json)", "dim")
+        yield paint(f"{INDENT}({counted(hidden, 'more op')}{advice(' in --format json')})", "dim")
 
 
 def _cells(row: Row, outcome: ParityOutcome) -> list[str]:

@@ -36,6 +36,7 @@ def probe_json(result: ProbeResult) -> Json:
             {"value": at.value, "op": at.op, "line": at.line, "input": at.input, "magnitude": at.magnitude}
             for at in result.limits
         ],
+        "hidden": [each._asdict() for each in result.hidden],
         "ranges": {s.name: {"low": s.low, "high": s.high, "basis": s.basis} for s in result.inputs.specs},
         "dims": result.inputs.dims,
         "seed": result.inputs.seed,

@@ -7,6 +7,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from nanlint_server.advice import advice
 from nanlint_server.engines.specs import Spec
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.jobs.probe.result import Limit, ProbeResult, RiskyOp, Verdict, Witness, as_numbers
@@ -77,7 +78,7 @@ def probe_report(result: ProbeResult) -> str:
 def _fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
     if not result.fixing:
         if any(finding.fixes for finding in result.findings):
-            yield "Each fix that is shown was run on its witness; `--fix` applies them."
+            yield f"Each fix that is shown was run on its witness{advice('; `--fix` applies them')}."
         return
     if result.applied:
         verb = "Would fix" if result.fixing == "diff" else "Fixed"
@@ -96,7 +97,7 @@ def _fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
     yield from (
         ["The fixed graph was probed again."]
         if result.applied
-        else ["Nothing to fix."] * (not result.findings)
+        else ["A hidden fault is not fixed." if result.hidden else "Nothing to fix."] * (not result.findings)
     )
 
 
@@ -155,7 +156,7 @@ def _limit_lines(limits: list[Limit], width: int) -> Iterator[str]:
         text += f"; so do {len(others):,} more, there or later (`{pattern}`)" * bool(others)
         yield from wrapped(f"{'limit:':<14} {text}", width, 2)
     if left := sum(len(group) for _, group in groups[_SHOWN_LIMITS:]):
-        yield f"  {'':<14} and {left:,} more; `--format json` lists them all"
+        yield f"  {'':<14} and {left:,} more" + advice("; `--format json` lists them all")
 
 
 def _listed(ops: list[RiskyOp]) -> str:

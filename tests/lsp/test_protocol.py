@@ -67,6 +67,7 @@ def test_a_session_in_order_exits_with_0():
             "nanlint.parity",
             "nanlint.probe",
             "nanlint.halve",
+            "nanlint.picture",
         ]
         assert "diagnosticProvider" not in capabilities
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from nanlint_server.advice import option
 from nanlint_server.engines.base import Feeds
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.errors import NanlintError
@@ -77,7 +78,9 @@ class CheckRunner:
         if isinstance(self.second, Dump):
             second, pairing, remarks = self.second.paired_with(first, on_node)
             if not second.graph.outputs and self.named_judge == "outputs":
-                raise NanlintError(f"{self.second.file} holds no output, so only `--judge ops` applies")
+                raise NanlintError(
+                    f"{self.second.file} holds no output, so only {option('--judge ops')} applies"
+                )
             return Plan(
                 self.name,
                 first,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from nanlint_server.advice import option
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.jobs.parity.compare import Comparison, badness
@@ -147,8 +148,10 @@ class ParityOutcome:
         """What a pass must be read with, each to follow "but"."""
         unseen = counted(len(self.not_run), "subgraph")
         lacking = counted(len(self.not_compared), "output was", "outputs were")
+        is_spoiled = any(row.comparison.shared_non_finite for row in self.outputs)
         return [
             *["it tells nothing"] * self.tells_nothing,
+            *["an output holds NaN or Inf on both sides"] * (is_spoiled and not self.tells_nothing),
             *[f"{lacking} not compared"] * bool(self.not_compared),
             *[f"{unseen} never ran"] * bool(self.not_run),
         ]
@@ -162,11 +165,13 @@ class ParityOutcome:
         if self.not_compared:
             notes.append(f"{self.second.file} lacks {listed([f'`{name}`' for name in self.not_compared])}")
         if self.not_run:
-            notes.append(f"no input reached {listed(self.not_run)}; give one that does with `--inputs`")
+            notes.append(
+                f"no input reached {listed(self.not_run)}; give one that does with {option('--inputs')}"
+            )
         if self.passed and (differing := self.differing):
             notes.append(
                 f"{counted(len(differing), 'op is', 'ops are')} outside the tolerance without harm to the "
-                f"outputs, from {differing[0].mention(self.first)} on; `--judge ops` fails on that"
+                f"outputs, from {differing[0].mention(self.first)} on; {option('--judge ops')} fails on that"
             )
         if shared := [row for row in self.rows if row.comparison.shared_non_finite]:
             outputs = sum(row.is_output for row in shared)
@@ -216,7 +221,7 @@ class ParityResult:
     dims: dict[str, int]
     generated: Mapping[str, Any]  # the inputs that were made up, each with its value in a run that failed
     stand_ins: list[str]  # the missing weights that were made up
-    reproduce: str  # the flags that give these inputs again
+    reproduce: str  # the flags, or an editor's options, that give these inputs again
     notes: list[str]
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
+from nanlint_server.advice import advice, option
 from nanlint_server.analysis.keep import NOTHING_KEPT
 from nanlint_server.engines.base import Feeds, RunError, bound_inputs
 from nanlint_server.engines.inputs import Inputs, input_sets
@@ -27,7 +28,7 @@ from nanlint_server.jobs.probe.search import QUICK_RUN, Search
 from nanlint_server.jobs.probe.spaces import Spaces
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.jobs.probe.trials import Trials, offers
-from nanlint_server.jobs.probe.verdicts import limits_of, risky_ops, unfinished_limits
+from nanlint_server.jobs.probe.verdicts import hidden_faults, limits_of, risky_ops, unfinished_limits
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.jobs.reproducing import flags_as_given
@@ -130,7 +131,7 @@ class ProbeJob:
             if search.refusal is None:
                 raise self.too_slow()
             raise NanlintError(
-                f"{self.placed(search.refusal)}; no made-up input ran, so give one with `--inputs`"
+                f"{self.placed(search.refusal)}; no made-up input ran, so give one with {option('--inputs')}"
             )
 
     def prepare(self, try_sizes: bool = False) -> None:
@@ -178,7 +179,7 @@ class ProbeJob:
     def too_slow(self) -> NanlintError:
         return NanlintError(
             f"{self.source.name}: the budget ran out before the graph had "
-            "run once; raise `--budget`, or set smaller sizes with `--dim`"
+            f"run once; raise {option('--budget')}, or set smaller sizes with {advice('`--dim`', '`dims`')}"
         )
 
     def faults(self) -> list[Fault]:
@@ -230,6 +231,8 @@ class ProbeJob:
             (finding_of(each, echoes, subject, named(each)), each) for each, echoes in with_echoes(faults)
         ]
         kept = [pair for pair in pairs if not subject.hides(pair[1].birth.site)]
+        hidden = hidden_faults(subject, (fault for _, fault in pairs))
+        hidden_limits = limits_of(subject, self.search.breaches, faults, hidden=True)
         findings = self.with_fixes(kept, survive_interrupt)
         by_input = {id(fault.feeds): self.witness(fault) for _, fault in kept}
         witnesses = [by_input[id(fault.feeds)] for _, fault in kept]
@@ -247,12 +250,12 @@ class ProbeJob:
             self.search.runs,
             self.seconds,
             self.ending,
-            flags_as_given(self.options)
-            + (f" --precision {self.options.precision}" if self.options.precision else ""),
-            list(self.notes(len(pairs) - len(kept), bool(kept))),
+            flags_as_given(self.options, self.options.precision),
+            list(self.notes(len(hidden), len(hidden_limits), bool(kept))),
             self.warnings,
             shown_by=[self.given.showing(fault) for _, fault in kept],
             limits=limits_of(subject, self.search.breaches, faults),
+            hidden=hidden,
         )
 
     def witness(self, fault: Fault) -> Witness:
@@ -268,15 +271,17 @@ class ProbeJob:
         is_whole = isinstance(self.side.parsed.syntax, OnnxText) and not self.stand_ins.names
         return is_whole and overflows >= (1 if self.source.binary else _MANY_OVERFLOWS)
 
-    def notes(self, ignored: int, found: bool) -> Iterator[str]:
+    def notes(self, hidden: int, hidden_limits: int, found: bool) -> Iterator[str]:
         if precision := self.subject.precision:
             yield f"every float32 was run as {precision}" + ", but for what is kept" * bool(self.subject.kept)
         if self.untried:
-            yield f"no time was left to run fixes for {counted(self.untried, 'finding')}; raise `--budget`"
+            untried = counted(self.untried, "finding")
+            yield f"no time was left to run fixes for {untried}; raise {option('--budget')}"
         if found and self.source.binary:
-            yield "for fixes, convert the binary first: `nanlint convert IN.onnx OUT.onnxtxt`"
+            yield "for fixes, convert the binary first" + advice(": `nanlint convert IN.onnx OUT.onnxtxt`")
         if found and self.suits_halve():
-            yield "to mend the overflows of every layer at once, run `nanlint halve IN OUT`"
+            how = advice("run `nanlint halve IN OUT`", "save the model in half precision")
+            yield f"to mend the overflows of every layer at once, {how}"
         if names := self.stand_ins.names:
             missing = counted(len(names), "missing weight")
             yield f"stand-in weights replace {missing}; the real ones may behave otherwise"
@@ -288,9 +293,11 @@ class ProbeJob:
         if self.search.refusal:
             refused = counted(self.search.refused, "input")
             yield f"the graph did not run on {refused}; the first time, {self.placed(self.search.refusal)}"
-        if ignored:
-            yield f"settings or comments hide {counted(ignored, 'finding')}"
+        if hidden:
+            yield f"settings or comments hide {counted(hidden, 'finding')}"
+        if hidden_limits:
+            yield f"settings or comments hide {counted(hidden_limits, 'limit')} past the assumed ranges"
         if self.options.witness and not found:
-            yield f"there is no witness, so {self.options.witness} was not written"
+            yield f"{'a hidden fault has' if hidden else 'there is'} no witness, so {self.options.witness} was not written"
         if len(self.side.parsed.models) > 1:
             yield "the graph after `// EXPECT` was not run"

@@ -1,5 +1,6 @@
 """What a probe found, as data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
@@ -36,6 +37,15 @@ class Limit(NamedTuple):
     feeds: Feeds  # of the run that showed it
 
 
+class HiddenFault(NamedTuple):
+    """One that was shown to spoil an output, and is no finding."""
+
+    value: str
+    op: str
+    line: int | None
+    by: str  # what hides it, as in "the setting `ignore`"
+
+
 class Applied(NamedTuple):
     """A fix that was run, and worked."""
 
@@ -69,13 +79,14 @@ class ProbeResult:
     runs: int
     seconds: float
     ending: Ending
-    reproduce: str  # flags
+    reproduce: str  # flags, or an editor's options
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # settings that have no effect
     fixing: Literal["", "fix", "diff"] = ""
     applied: tuple[Applied, ...] = ()  # with `fixing`; the rest of the result is about the fixed graph
     shown_by: list[list[str]] = field(default_factory=list)  # for each finding, the given inputs that show it
     limits: list[Limit] = field(default_factory=list)  # the lowest first
+    hidden: list[HiddenFault] = field(default_factory=list)
 
     @property
     def findings(self) -> list[Finding]:
@@ -90,14 +101,22 @@ class ProbeResult:
         ending = {"finished": "", "budget": " (the budget ran out)", "interrupted": " (interrupted)"}[
             self.ending
         ]
+        hiders = " and ".join(dict.fromkeys(each.by for each in self.hidden))
+        if self.hidden and not self.findings:
+            return f"Found {_faults(self.hidden, tried + ending)}, hidden by {hiders}"
         if not self.findings:
             undecided = len(self.with_verdict("undecided"))
             left = f"; {counted(undecided, 'risky op')} undecided" if undecided else ""
             is_assumed = self.limits or self.with_verdict("fine_in_assumed_ranges")
             within = " within the assumed ranges" if is_assumed else ""
             return f"No NaN or Inf reached an output {tried}{within}{ending}{left}"
-        first = f"{'the first ' * (len(self.findings) > 1)}at `{plain(self.findings[0].value)}`"
-        return f"Found {counted(len(self.findings), 'fault')} {tried}{ending}, {first}"
+        more = f"; {len(self.hidden):,} more hidden by {hiders}" * bool(self.hidden)
+        return f"Found {_faults(self.findings, tried + ending)}{more}"
+
+
+def _faults(faults: Sequence[Finding | HiddenFault], tried: str) -> str:
+    first = f"{'the first ' * (len(faults) > 1)}at `{plain(faults[0].value)}`"
+    return f"{counted(len(faults), 'fault')} {tried}, {first}"
 
 
 def as_numbers(array: dtypes.Array) -> dtypes.Array:

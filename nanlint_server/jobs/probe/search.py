@@ -112,7 +112,8 @@ class Search:
                 some = islice(structured(other.specs, base, (), self.generator), _RESIZED_POINTS)
                 self._sweep(zip(repeat(other), some))
             exhausted = self.runs + self.refused == before
-            if self.faults or exhausted or not (self.open and self.runs and self.budget.asked):
+            found = any(not self.subject.hides(fault.birth.site) for fault in self.faults.values())
+            if found or exhausted or not (self.open and self.runs and self.budget.asked):
                 return
 
     def _sweep(self, points: Iterator[Start], until: float = 0, lead: bool = False) -> None:
@@ -238,7 +239,7 @@ class Search:
             found.append(fault)
             key = statement_of(fault.birth.site)
             known = self.faults.get(key)
-            if known is None:
+            if known is None and not self.subject.hides(fault.birth.site):
                 self.budget.found_one()
             # A NaN or Inf in the output is the plainer witness.
             if known is None or (known.expected is not None and fault.expected is None):

@@ -103,6 +103,15 @@ class Subject:
         return None if start is None else Span(start, start + self.side.parsed.layout(item, start).length)
 
     def hides(self, site: Site) -> bool:
-        """Whether settings or a comment turn the finding on a statement off."""
-        finding = Finding(RULE.name, RULE.severity, self.statement(site), site.item.value, "")
-        return not self.severity or self.comments.silences(finding)
+        return bool(self.hider(site))
+
+    def hider(self, site: Site) -> str:
+        """The setting or comment that turns the finding on a statement off, if any does."""
+        if self.severity:
+            finding = Finding(RULE.name, RULE.severity, self.statement(site), site.item.value, "")
+            return "an `ignore` comment" * self.comments.silences(finding)
+        if RULE.name in self.comments.settings.ignore:
+            return "an `ignore-file` comment"
+        if RULE.name in self.settings.ignore:
+            return "the setting `ignore`"
+        return f"the setting `{'severity' if self.settings.severities.get(RULE.name) == 'off' else 'select'}`"

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from nanlint_server.advice import option
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.jobs.probe.judge import Fault, statement_of
 from nanlint_server.jobs.probe.limits import Breach
-from nanlint_server.jobs.probe.result import Limit, RiskyOp, Verdict
+from nanlint_server.jobs.probe.result import HiddenFault, Limit, RiskyOp, Verdict
 from nanlint_server.jobs.probe.subject import Subject
 
 
@@ -31,12 +32,23 @@ def _rated(subject: Subject, faults: Sequence[Fault]) -> Iterator[tuple[Site, Ve
     yield from ((fault.birth.site, "shown_to_fail") for fault in faults)
 
 
-def limits_of(subject: Subject, breaches: Iterable[Breach], faults: Sequence[Fault]) -> list[Limit]:
+def hidden_faults(subject: Subject, faults: Iterable[Fault]) -> list[HiddenFault]:
+    sites = (fault.birth.site for fault in faults)
+    return [
+        HiddenFault(site.item.value, _spelling(site), subject.side.line(site), hider)
+        for site in sites
+        if (hider := subject.hider(site))
+    ]
+
+
+def limits_of(
+    subject: Subject, breaches: Iterable[Breach], faults: Sequence[Fault], hidden: bool = False
+) -> list[Limit]:
     """The lowest first, one for each op and input. An op that fails within the ranges has none."""
     failed = {statement_of(fault.birth.site) for fault in faults}
     limits: dict[object, Limit] = {}
     for site, name, magnitude, feeds, is_limit in sorted(breaches, key=lambda breach: breach.magnitude):
-        if is_limit and statement_of(site) not in failed and not subject.hides(site):
+        if is_limit and statement_of(site) not in failed and subject.hides(site) == hidden:
             limit = Limit(site.item.value, _spelling(site), subject.side.line(site), name, magnitude, feeds)
             limits.setdefault((statement_of(site), name), limit)
     return list(limits.values())
@@ -48,7 +60,7 @@ def unfinished_limits(subject: Subject, breaches: Iterable[Breach]) -> Iterator[
     if lowest := min(rough, key=lambda each: each.magnitude, default=None):
         value, name = lowest.site.item.value, lowest.input
         yield f"`{value}` fails when `{name}` reaches a magnitude of {lowest.magnitude:g}, or before"
-    yield "the search for limits past the assumed ranges was cut short; raise `--budget`"
+    yield f"the search for limits past the assumed ranges was cut short; raise {option('--budget')}"
 
 
 def _spelling(site: Site) -> str:

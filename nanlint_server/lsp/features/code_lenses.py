@@ -1,13 +1,20 @@
 """The code lenses above a graph: its commands, whether its half ops fit, and what was not analysed."""
 
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import unquote
+
+from nanlint_server.formats.files import syntax_for
+from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.ir.graph import Placed
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.report import Report
 from nanlint_server.lsp.features.half_bounds import fit_title
 from nanlint_server.lsp.features.view import View, absolute_span
-from nanlint_server.lsp.job_process import HALVE, PARITY, PROBE
+from nanlint_server.lsp.job_process import HALVE, PARITY, PICTURE, PROBE
 from nanlint_server.lsp.text import Json
-from nanlint_server.words import counted
+from nanlint_server.words import counted, plain
 
 
 def not_analysed(report: Report) -> str:
@@ -20,15 +27,48 @@ def not_analysed(report: Report) -> str:
     return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
-def lenses(view: View) -> list[Json]:
+def _compared(view: View, defaults: Mapping[str, Any]) -> str:
+    """What parity compares when it is given no option."""
+    if view.path and syntax_for(view.path) is ONNX_BINARY:
+        return "buffer vs saved file"
+    other, transform, engine, against = (
+        defaults.get(name) for name in ("other", "transform", "engine", "against")
+    )
+    engine = engine or "numpy"
+    if other:
+        sides = f"buffer vs {PurePath(unquote(str(other))).name}" + f" after {transform}" * bool(transform)
+    elif transform:
+        sides = f"original vs {transform}"
+    elif len(view.parsed.models) > 1:
+        sides = "first graph vs EXPECT"
+    elif (engine, against) == ("numpy", None):
+        return "numpy vs legalize on modulo, onnxruntime vs fused"
+    else:
+        return f"{engine} vs {against or engine}"
+    return f"{sides}, on {engine}" + f" vs {against}" * (against not in (None, engine))
+
+
+def _picture_title(report: Report) -> str:
+    """Empty where no finding has a path to draw. A hint is a NaN or Inf that does no harm."""
+    count = sum(bool(each.path) and each.severity != "hint" for each in report.findings)
+    return f"Draw the {'path' if count == 1 else f'{count:,} paths'} of NaN or Inf" * bool(count)
+
+
+def lenses(view: View, parity_defaults: Mapping[str, Any] | None = None) -> list[Json]:
     graphs = [Placed(model.graph, 0) for model in view.parsed.models[:1]]
     name = next((absolute_span(main, main.graph.name_span or main.graph.span) for main in graphs), None)
     if not name:
         return []
     commands: list[Json] = [
-        {"title": "Run parity", "command": PARITY, "arguments": [view.uri]},
+        {
+            "title": plain(f"Run parity: {_compared(view, parity_defaults or {})}"),
+            "command": PARITY,
+            "arguments": [view.uri],
+        },
         {"title": "Probe", "command": PROBE, "arguments": [view.uri]},
     ]
+    if title := _picture_title(view.report):
+        commands.append({"title": title, "command": PICTURE, "arguments": [view.uri]})
     if view.proof and (title := fit_title(view.proof.fit)):
         plan = {"command": HALVE, "arguments": [view.uri, {"output": ""}]}
         commands.append({"title": title, **(plan if view.proof.fit.unproven else {"command": ""})})

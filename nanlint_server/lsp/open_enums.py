@@ -1,0 +1,21 @@
+"""Lets the protocol's enums take values of later versions, as its specification demands."""
+
+from enum import Enum
+from typing import Any
+
+
+def is_enum(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Enum)
+
+
+def member(value: Any, kind: type[Enum]) -> Enum:
+    """An unknown value becomes a member that equals no other, and is sent back as it came."""
+    try:
+        return kind(value)
+    except ValueError:
+        base: Any = str if issubclass(kind, str) else int
+        if type(value) is not base:
+            raise
+        unknown: Enum = base.__new__(kind, value)
+        unknown._name_, unknown._value_ = str(value), value
+        return unknown
