@@ -5,7 +5,7 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 
 from nanlint_server.reports.terminal import Paint, columns
-from nanlint_server.rules.registry import RULES
+from nanlint_server.rules.registry import CODES, RULES
 from nanlint_server.settings.rule_names import rule_name
 
 
@@ -17,7 +17,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     paint = Paint(sys.stdout)
-    print(_listing(paint) if args.rule is None else _page(rule_name(args.rule), paint))
+    if args.rule is None:
+        print(_listing(paint))
+    else:
+        print(_page(args.rule if args.rule in CODES else rule_name(args.rule), paint))
     return 0
 
 
@@ -34,9 +37,10 @@ def _listing(paint: Paint) -> str:
 
 
 def _page(name: str, paint: Paint) -> str:
-    rule = RULES[name]
-    return (
-        f"{paint(name, 'bold')} ({paint(rule.severity, rule.severity)})\n\n{rule.doc.strip()}\n\n"
-        f"To turn it off: `# nanlint: ignore {name}` for one statement,\n"
+    rule = CODES[name]
+    turning_off = (
+        f"\n\nTo turn it off: `# nanlint: ignore {name}` for one statement,\n"
         f"`# nanlint: ignore-file {name}` for a file, or `--ignore {name}`."
     )
+    heading = f"{paint(name, 'bold')} ({paint(rule.severity, rule.severity)})"
+    return f"{heading}\n\n{rule.doc}{turning_off * (name in RULES)}"

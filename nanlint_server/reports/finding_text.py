@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TextIO
 
+from nanlint_server.advice import advice
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.source import Span, TextEdit
 from nanlint_server.lint.line_diff import line_edits
@@ -14,6 +15,7 @@ from nanlint_server.reports.excerpts import changed_lines, excerpt
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
 from nanlint_server.reports.terminal import Paint, columns, printable, width_of
 from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
+from nanlint_server.rules.paths import key_steps
 from nanlint_server.words import counted
 
 # Of one rule's patterns in one file: how many are shown in full, and how many more get a row.
@@ -21,7 +23,6 @@ _ERRORS_IN_FULL = 10
 _WARNINGS_IN_FULL = 3
 _ROWS = {"error": 100, "warning": 8}
 _LISTED_LINES = 8
-_PATH_STEPS = 7
 _NAME_COLUMN = 44
 _FIX_LINES = 8
 _FIX_FOCUS = 16  # characters of a change that stay in view when its line is cut
@@ -129,7 +130,8 @@ class _FindingLayout:
             what = pattern[0].group or pattern[0].message
             block.append(start + self.cut(what, self.width - width_of(start)))
         if left:
-            block.append(f"{self.margin} and {sum(map(len, left)):,} more; `--format concise` lists them all")
+            where = advice("; `--format concise` lists them all")
+            block.append(f"{self.margin} and {sum(map(len, left)):,} more{where}")
         return block
 
     def hints(self, patterns: list[Pattern]) -> Iterator[str]:
@@ -159,22 +161,21 @@ class _FindingLayout:
         ]
 
     def path(self, steps: tuple[PathStep, ...]) -> list[str]:
-        kept = _shown_steps(steps)
-        names = {index: self.safe(steps[index].value) for index in kept}
-        column = min(max(map(width_of, names.values())), _NAME_COLUMN)
-        digits = max(len(self.line_of(steps[index].span)) for index in kept)
+        kept = key_steps(steps)
+        names = [self.safe(step.value) for step in kept]
+        column = min(max(map(width_of, names)), _NAME_COLUMN)
+        digits = max(len(self.line_of(step.span)) for step in kept)
         rows = []
-        for previous, index in zip([-1, *kept], kept, strict=False):
-            if index > previous + 1:
-                rows.append(self.paint(f"... {index - previous - 1:,} more", "dim"))
-            step, name = steps[index], names[index]
+        for step, name in zip(kept, names, strict=True):
+            if step.skipped:
+                rows.append(self.paint(f"... {step.skipped:,} more", "dim"))
             line = f"line {self.line_of(step.span):<{digits}}  " if step.span else " " * (digits + 7)
             row = f"{line if digits else '- '}{name}{' ' * (column - width_of(name))}  {self.safe(step.note)}"
             rows.append(self.paint(row.rstrip(), "bold") if step.role == "culprit" else row.rstrip())
         return rows
 
     def fix(self, fix: Fix, edits: list[TextEdit]) -> list[str]:
-        block = self.prose("fix", fix.title + " (--fix)" * (self.fix_flags and fix.safety == "safe"))
+        block = self.prose("fix", fix.title + advice(" (--fix)") * (self.fix_flags and fix.safety == "safe"))
         changes = changed_lines(self.report.parsed.lines, [*_trimmed(self.report.parsed.text, edits)])
         for sign, number, text, focus in islice(changes, _FIX_LINES):
             marked = Span(focus, min(focus + _FIX_FOCUS, len(text)))
@@ -182,7 +183,8 @@ class _FindingLayout:
             gutter = self.paint(f"{number if sign == '-' else '':>{len(self.margin)}}", "gutter")
             block.append(f"{gutter} {self.paint(f'{sign} {shown}', 'red' if sign == '-' else 'green')}")
         if left := sum(1 for _ in changes):
-            block.append(f"{self.margin} {self.paint(f'... {left:,} more; --diff shows them', 'dim')}")
+            more = f"... {left:,} more" + advice("; --diff shows them")
+            block.append(f"{self.margin} {self.paint(more, 'dim')}")
         return block
 
     def prose(self, label: str, text: str) -> list[str]:
@@ -228,13 +230,3 @@ def _trimmed(text: str, edits: list[TextEdit]) -> Iterator[TextEdit]:
             )
         else:
             yield edit
-
-
-def _shown_steps(steps: tuple[PathStep, ...]) -> list[int]:
-    """The indices to show of a long path: its ends, and the culprit with its neighbours."""
-    if len(steps) <= _PATH_STEPS:
-        return list(range(len(steps)))
-    culprit = next((index for index, step in enumerate(steps) if step.role == "culprit"), 0)
-    wanted = {0, *range(culprit - 2, culprit + 2), len(steps) - 1}
-    # A gap of one step is filled, since `... 1 more` would take a line too.
-    return [index for index in range(len(steps)) if index in wanted or {index - 1, index + 1} <= wanted]

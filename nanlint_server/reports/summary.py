@@ -2,6 +2,7 @@
 
 from typing import TextIO
 
+from nanlint_server.advice import advice
 from nanlint_server.reports.check_result import CheckResult
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
 from nanlint_server.reports.tally import Tally
@@ -27,17 +28,23 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
     if fixing and unsafe and (counts["unsafe fixes"] or not counts["failures"]):
         lines += _still_unproven(tally, paint, would=fixing == "diff")
     if not fixing and "safe" in tally.offers:
-        more = "; `--unsafe-fixes` adds those that do" * ("unsafe" in tally.offers)
-        lines.append(f"`--fix` applies the fixes that change no result{more}.")
+        more = advice("; `--unsafe-fixes` adds those that do") * ("unsafe" in tally.offers)
+        lines.append(f"{advice('`--fix`', 'Fixing all')} applies the fixes that change no result{more}.")
     elif "unsafe" in tally.offers and not (fixing and unsafe):
-        lines.append("`--fix --unsafe-fixes` applies the fixes that change results.")
+        lines.append(
+            advice("`--fix --unsafe-fixes`", "A quick fix") + " applies the fixes that change results."
+        )
     if "binary" in tally.offers:
-        lines.append("To apply fixes to a binary, convert it first: `nanlint convert IN.onnx OUT.onnxtxt`.")
+        how = advice(": `nanlint convert IN.onnx OUT.onnxtxt`")
+        lines.append(f"To apply fixes to a binary, convert it first{how}.")
     if tally.comment_marks:
         mark = next(iter(tally.comment_marks)) if len(tally.comment_marks) == 1 else ""
         comment = f" or add `{mark} nanlint: ignore-file {BROADCAST_RULE}`" if mark else ""
         lines.append("If you ship only on onnxruntime, which needs no Expand,")
-        lines.append(f"  pass `--ignore {BROADCAST_RULE}`{comment}.")
+        off = advice(
+            f"pass `--ignore {BROADCAST_RULE}`", f"put `{BROADCAST_RULE}` in the setting `nanlint.ignore`"
+        )
+        lines.append(f"  {off}{comment}.")
     if tally.half:
         lines += _half_precision(result, stream)
     if gaps := _gaps(tally):
@@ -74,13 +81,15 @@ def _still_unproven(tally: Tally, paint: Paint, would: bool) -> list[str]:
         fixes = "1 fix" if changed == 1 else f"{changed:,} fixes"
         doubts.append(
             f"that the outputs are still right: {fixes} {'would change' if would else 'changed'} results "
-            "and nothing was run; `nanlint parity OLD NEW` compares them"
+            f"and nothing was run; {advice('`nanlint parity OLD NEW`', 'parity')} compares them"
         )
     open_ended = ((counts["unproven ops"], "risky op"), (counts["unproven outputs"], "output"))
     if named := [counted(count, noun) for count, noun in open_ended if count]:
         verb = "stays" if sum(count for count, _ in open_ended) == 1 else "stay"
         doubts.append(
-            f"that {' and '.join(named)} {verb} finite; `nanlint probe` looks for an input that fails"
+            f"that {' and '.join(named)} {verb} finite; "
+            + advice("`nanlint probe`", "Probe")
+            + " looks for an input that fails"
         )
     return [paint("Not proven:", "bold"), *(f"  {doubt}" for doubt in doubts)] if doubts else []
 

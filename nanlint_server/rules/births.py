@@ -18,7 +18,7 @@ from nanlint_server.ops.common.mask_rows import row_bounds
 from nanlint_server.ops.events import Birth
 from nanlint_server.ops.hazards import MaskedRow, StoredVariance, hazard_in
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.rules.describe import bounds_text, index_text, kinds_text, number_text
+from nanlint_server.rules.describe import bounds_text, extent_text, index_text, kinds_text, number_text
 from nanlint_server.rules.fates import Fate, fates, is_proven_in_operands
 from nanlint_server.rules.findings import Finding, Fix, Severity
 from nanlint_server.rules.provenance import path_of
@@ -89,10 +89,8 @@ def extent(birth: Birth) -> str:
     if not birth.first:
         return ""
     if birth.bad is None or birth.total is None:
-        return f" at {index_text(birth.first)}" + " (every element)" * birth.everywhere
-    if birth.bad < birth.total:
-        return f" at {index_text(birth.first)} ({birth.bad:,} of {birth.total:,} elements)"
-    return f" at {index_text(birth.first)}" + f" (all {birth.total:,} elements)" * (birth.total > 1)
+        return " in every element" if birth.everywhere else f" at {index_text(birth.first)}"
+    return extent_text(birth.first, birth.bad, birth.total)
 
 
 def ending(case: Case) -> str:

@@ -9,7 +9,7 @@ leading 1s, such as `[1,8]` against `[4,8]`, is read correctly and gets a hint. 
 decided are silent, and the report counts them.
 
 The fix inserts the `Expand`, which changes no result. onnxruntime broadcasts correctly; if it is your
-only backend, put `ignore = ["broadcast-needs-expand"]` in `nanlint.toml`.
+only backend, put `ignore = ["broadcast-needs-expand"]` in `nanlint.toml`. An editor's quick fix does that.
 """
 
 from collections.abc import Iterator
@@ -55,10 +55,10 @@ def _finding(review: Review, scope: Scope, site: Site, index: int, stretch: Stre
     )
     message = f"{' and '.join(parts)} to {shape_text(result)}{rest}"
     if wrong:
-        message += f", which a modulo kernel misreads{_condition(shapes[0], result)}"
+        message = f"a modulo kernel misreads this broadcast: {message}{_condition(shapes[0], result)}"
         hint = "insert an `Expand`, so that the operand has the result's shape"
     else:
-        message += "; a modulo kernel reads leading 1s correctly"
+        message = f"a broadcast of leading 1s, which a modulo kernel reads correctly: {message}"
         hint = "a backend that wants equal shapes needs an `Expand`"
     title = f"Expand {'these operands' if rest else ' and '.join(names)}"
     repair = expansion(scope, index, stretched)

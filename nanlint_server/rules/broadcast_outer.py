@@ -53,7 +53,8 @@ def check(review: Review) -> Iterator[Finding]:
         )
         yield review.finding(
             RULE.name, "warning", scope, site, review.span(site, "call"),
-            f"{sides} gives {shape_text(result)}: every pair along {size}, not one result for each",
+            f"this broadcast gives every pair along {size}, not one result for each: "
+            f"{sides} gives {shape_text(result)}",
             hint=f"squeeze {name} or unsqueeze {shown(scope, flat.name)}, so that the ranks agree",
             fixes=tuple(fixes), group=" against ".join(shape_text(operand.shape) for operand in operands),
         )  # fmt: skip

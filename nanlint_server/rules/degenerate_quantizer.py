@@ -29,7 +29,7 @@ from nanlint_server.ops.entry import Role, Scaled
 from nanlint_server.ops.events import Birth
 from nanlint_server.ops.suspects import BadScale, ClippedBias, IntegerSums, Rounds
 from nanlint_server.rules.births import cases
-from nanlint_server.rules.describe import index_text, number_text
+from nanlint_server.rules.describe import extent_text, number_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.guards import reads_of
 from nanlint_server.rules.lineage import DEPTH, Made, elements, suspects
@@ -50,10 +50,8 @@ def _rounded(number: float) -> str:
 
 def _place(flagged: Array, index: int) -> str:
     """As in " at [3] (2 of 64 elements)"."""
-    if flagged.size == 1:
-        return ""
-    at = index_text(tuple(map(int, np.unravel_index(index, flagged.shape))))
-    return f" at {at} ({np.count_nonzero(flagged):,} of {flagged.size:,} elements)"
+    first = tuple(map(int, np.unravel_index(index, flagged.shape)))
+    return extent_text(first, int(np.count_nonzero(flagged)), flagged.size)
 
 
 def _first_erasing(review: Review, op: Made, operand: Scaled | None, flagged: Array) -> int | None:
@@ -97,9 +95,8 @@ def _bad_scale(review: Review, op: Made, event: BadScale, errors: set[Origin]) -
     rounding = scale.scope.rounding(scale.name)
     where = f" in {review.syntax.spell_dtype(rounding)}" * (rounding != scale.fact.dtype)
     subject = op.operand(event.operand.data).shown if event.operand else "its result"
-    there = " there" * (flagged.size > 1)
-    message = f"the scale {scale.shown} is {number}{where}{_place(flagged, index)}"
-    message += f", so `{op.node.spelling}` erases the values of {subject}{there}"
+    message = f"`{op.node.spelling}` erases {'the' if flagged.all() else 'some'} values of {subject}: "
+    message += f"the scale {scale.shown} is {number}{where}{_place(flagged, index)}"
     return _Fault(message, hint, f"a scale of {number} in `{op.node.spelling}`")
 
 
@@ -128,8 +125,8 @@ def _wide_step(review: Review, op: Made, event: Rounds) -> _Fault | None:
 def _crushing(op: Made, start: str, step: float, found: Crushed) -> _Fault:
     spelling, (low, high, _) = op.node.spelling, found.bounds
     subject = "its result" if found.value == op else "the part " * found.is_part + found.value.shown
-    message = f"{start}, wider than the whole range of {subject} ({_rounded(low)} to {_rounded(high)})"
-    message += f", so `{spelling}` {_outcome(found.bounds, step)}"
+    message = f"`{spelling}` rounds a whole range to {_outcome(found.bounds, step)}: "
+    message += f"{start}, wider than the whole range of {subject} ({_rounded(low)} to {_rounded(high)})"
     if found.is_part:
         hint = "bring the parts to one range before they are joined, or quantise each on its own"
     else:
@@ -140,7 +137,7 @@ def _crushing(op: Made, start: str, step: float, found: Crushed) -> _Fault:
 
 def _outcome(bounds: Bounds, step: float) -> str:
     first, last = round(bounds.low / step), round(bounds.high / step)
-    return "rounds it all to one value" if first == last else "rounds it all to two values at most"
+    return "one value" if first == last else "two values at most"
 
 
 def _clipped_bias(review: Review, op: Made, event: ClippedBias) -> _Fault | None:
@@ -150,15 +147,13 @@ def _clipped_bias(review: Review, op: Made, event: ClippedBias) -> _Fault | None
     flagged = np.abs(values.astype(np.int64)) >= INT32_LIMIT
     index = int(flagged.argmax())
     stored = int(values.flat[index])
-    message = (
-        f"the bias {bias.shown} is {stored}{_place(flagged, index)}, the limit of int32, so it was clipped"
-    )
+    message = f"a bias was clipped at the limit of int32: {bias.shown} is {stored}{_place(flagged, index)}"
     scales = [op.operand(slot).fact.elements for slot in event.scales]
     steps = [
         each.flat[index % each.size] for each in scales if each is not None and each.size in (1, values.size)
     ]
     if scales and len(steps) == len(scales):
-        message += f" to {_rounded(stored * math.prod(map(float, steps)))}"
+        message += f", which stands for {_rounded(stored * math.prod(map(float, steps)))}"
     hint = "look for weights near 0: raise their scale until the bias fits, or leave this op in float"
     return _Fault(message, hint, "an int32 bias at its limit")
 

@@ -37,6 +37,13 @@ def index_text(index: Sequence[int]) -> str:
     return "[" + ",".join(map(str, index)) + "]"
 
 
+def extent_text(first: Sequence[int], bad: int, total: int) -> str:
+    """Where some elements are, as in " at [1,0] (2 of 6 elements)". If it is all of them, no index helps."""
+    if bad < total:
+        return f" at {index_text(first)} ({bad:,} of {total:,} elements)"
+    return f" in all {total:,} elements" * (total > 1)
+
+
 def bounds_text(bounds: Bounds, dtype: int) -> str:
     """What the bounds say beyond the type itself, as in "between 0 and 1". Often nothing."""
     whole, (low, high, _) = finite_of(dtype), bounds

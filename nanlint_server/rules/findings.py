@@ -33,6 +33,8 @@ class PathStep(NamedTuple):
     span: Span | None
     role: Literal["cause", "culprit", "carrier", "output"]
     note: str  # a few words on what happens there
+    notable: bool = False  # of a carrier: it does more than pass the fault on
+    skipped: int = 0  # the statements just before it that a long path leaves out
 
 
 class Finding(NamedTuple):

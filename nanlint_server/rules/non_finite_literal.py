@@ -13,6 +13,7 @@ fix. Left alone are an op's own marker for a missing value, and an Inf that is o
 
 from collections.abc import Iterator
 
+from nanlint_server.advice import advice
 from nanlint_server.ir.graph import Node
 from nanlint_server.ir.source import Span
 from nanlint_server.ops.events import Birth
@@ -41,7 +42,7 @@ def check(review: Review) -> Iterator[Finding]:
         if birth.attribute:
             yield _in_attribute(case)
             continue
-        message = f"`{item.value}` holds {kinds_text(birth.kinds)}{extent(birth)}"
+        message = f"a constant holds {kinds_text(birth.kinds)}{extent(birth)}: `{item.value}`"
         is_large = len(case.scope.graph.nodes) > FEW_NODES
         offer = finite_mask_if_asked if severity == "hint" and is_large else finite_mask
         fixes = offer(case.scope, case.site) if birth.origin.intended else ()
@@ -53,7 +54,8 @@ def check(review: Review) -> Iterator[Finding]:
             hint = "use a large finite value, or drop it before the output" if fixes else _STORED_INF
         if severity == "hint" and case.fate.verdict == "undecided":
             message += "; whether that is harmless depends on the input"
-            hint = "a mask is fine unless it hides a whole row or meets a 0; `nanlint probe` tries that"
+            probe = advice("`nanlint probe`", "Probe")
+            hint = f"a mask is fine unless it hides a whole row or meets a 0; {probe} tries that"
         else:
             message += ending(case)
         yield case.finding(RULE.name, severity, message, hint, fixes)

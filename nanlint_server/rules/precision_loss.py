@@ -85,9 +85,7 @@ def _of_integers(review: Review, numbers: KnownNumbers, cast: Made, dtype: int) 
         extent = f"is {low}" if low == high else f"runs from {low} to {high}"
     narrow, exact = review.syntax.spell_dtype(dtype), exact_integers(dtype)
     example = "is past its range" if is_too_large else f"becomes {int(nearest(first, dtype))}"
-    message = (
-        f"{value.shown} {extent}, but {narrow} holds every integer only up to {exact}: {first} {example}"
-    )
+    message = f"{narrow} holds every integer only up to {exact}, so {first} {example}: {value.shown} {extent}"
     fits_float = max(abs(low or 0), abs(high or 0)) <= exact_integers(dtypes.FLOAT)
     fixes: tuple[Fix, ...] = ()
     if fits_float:
@@ -135,6 +133,7 @@ def _of_pair(review: Review, numbers: KnownNumbers, pair: CastPair) -> Finding |
     hint = "remove both casts: converters leave such a pair between two ops that they keep wide"
     if pair.is_shared:
         hint = f"make {widening.shown} from {value.shown} itself, and see that the other readers can take Inf"
+    message = f"a cast and its reverse can {'overflow' if overflows else 'lose precision'}: {message}"
     return _finding(review, cast, message, or_halve(hint, dtype), group, _without(pair))
 
 

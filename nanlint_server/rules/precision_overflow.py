@@ -55,8 +55,8 @@ def check(review: Review) -> Iterator[Finding]:
         narrow, wide = map(review.syntax.spell_dtype, (precision, dtypes.FLOAT))
         item = case.site.item
         computed = isinstance(item, Node) and not entry_of(item).literal
-        message = f"`{item.value}` {'comes to' if computed else 'holds'} {_first_value(birth)}{extent(birth)}"
-        message += f", which is {kinds_text(birth.kinds)} in {narrow}"
+        message = f"a constant overflows {narrow} to {kinds_text(birth.kinds)}{extent(birth)}: "
+        message += f"`{item.value}` {'comes to' if computed else 'holds'} {_first_value(birth)}"
         message += ending(case) if case.fate.verdict == "reaches" else ""
         hint = (
             f"{narrow} ends at {number_text(largest)}: keep this part in {wide}, or scale the constant down"

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
+from nanlint_server.facts.classes import INF
 from nanlint_server.facts.taints import Origin
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
@@ -115,19 +116,36 @@ def path_of(review: Review, scope: Scope, site: Site, birth: Birth, fate: Fate) 
     )
     places = way_of(review, birth.origin, fate)
     passed = [place for place in places if _named(place) and place.site.item.value != item.value]
-    carriers = [
-        Waypoint(p.site, p.name, f"`{getattr(p.site.item, 'spelling', '')}` passes it on") for p in passed
-    ]
+    carriers = list(_carriers(passed, birth, scope.fact(birth.origin.name).is_constant))
     output = None
     if fate.swallower:
         end = fate.swallower[0].site(fate.swallower[1])
         note = f"`{getattr(end.item, 'spelling', '')}` makes it finite again"
-        carriers.append(Waypoint(end, end.item.value, note))
+        carriers.append(Waypoint(end, end.item.value, note, notable=True))
     elif passed and passed[-1] is places[-1]:
         output = carriers.pop()._replace(
             note=f"this output {'is' if fate.verdict == 'reaches' else 'may be'} spoiled"
         )
     return build_path(partial(review.span, part="name"), causes, culprit, carriers, output)
+
+
+def _carriers(places: list[Definition], birth: Birth, is_constant: bool) -> Iterator[Waypoint]:
+    """Notable are the first to meet runtime data, and the first at which it is of a new kind."""
+    seen = {_without_sign(birth.kinds)}
+    for place in places:
+        known, events = place.scope.fact(place.name), []
+        if is_constant and not known.is_constant:
+            is_constant = False
+            events.append("brings it into runtime data")
+        if (taint := known.taint_from(birth.origin)) and _without_sign(taint.kinds) not in seen:
+            seen.add(_without_sign(taint.kinds))
+            events.append(f"{'passes it on ' * (not events)}as {kinds_text(taint.kinds)}")
+        op = getattr(place.site.item, "spelling", "")
+        yield Waypoint(place.site, place.name, f"`{op}` {' '.join(events) or 'passes it on'}", bool(events))
+
+
+def _without_sign(kinds: int) -> int:
+    return kinds | INF if kinds & INF else kinds
 
 
 def _named(place: Definition) -> bool:

@@ -12,6 +12,7 @@ from nanlint_server.rules import (
     non_finite_fold,
     non_finite_literal,
     not_analysed,
+    parity,
     precision_loss,
     precision_overflow,
     reachable_non_finite,
@@ -55,3 +56,5 @@ _MODULES = (
     not_analysed,
 )
 RULES: dict[str, Rule] = {module.RULE.name: module.RULE for module in _MODULES}
+# Every code that has a page: the rules, and what only a command reports and no setting names.
+CODES: dict[str, Rule] = {**RULES, parity.RULE.name: parity.RULE}

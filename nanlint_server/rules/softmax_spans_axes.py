@@ -45,7 +45,7 @@ def check(review: Review) -> Iterator[Finding]:
             scope,
             site,
             review.span(site, "call"),
-            f"before opset 13, `{node.spelling}` on axis {axis} of {operand} also spans {spanned}",
+            f"`{node.spelling}` on axis {axis} also spans {spanned} before opset 13: it reads {operand}",
             hint=f"move axis {axis} last, or export at opset 13; if it is meant, reshape the axes into one",
             fixes=fixes,
             group=f"`{node.spelling}` on axis {axis} also spans {spanned}",

@@ -46,7 +46,7 @@ def _finding(review: Review, scope: Scope, written: Graph) -> Finding:
         scope,
         site,
         span,
-        f"`{name}` is read before the node that defines it: {counted(moved, 'node')} out of order",
+        f"{counted(moved, 'node')} out of order: `{name}` is read before the node that defines it",
         hint="onnxruntime sorts the nodes itself, but ONNX's checker and other runtimes refuse the model",
         fixes=sorting_fixes(review, written, scope.base, order),
     )

@@ -118,8 +118,10 @@ def _of_guard(
     narrow, wide = map(review.syntax.spell_dtype, (event.dtype, dtypes.FLOAT))
     safe = dtypes.FLOATS[event.dtype].smallest_normal
     is_constant = scope.fact(name).is_constant
-    message = f"the {'guard' if is_constant else 'floor of'} {shown(scope, name)} {_loss(review, event)}"
-    message += f", so the `{protected.node.spelling}` that gives `{protected.node.value}` can meet 0"
+    was = f" is {number_text(event.value)}, and" if event.value else ""
+    message = f"a guard is 0 in {narrow}, so `{protected.node.spelling}` can meet 0: "
+    message += f"{'the floor of ' * (not is_constant)}{shown(scope, name)}{was}"
+    message += f" is meant to protect `{protected.node.value}`"
     hint = f"use at least {number_text(safe)}" + f", or keep this part in {wide}" * (narrow != wide)
     lost = Waypoint(site, site.item.value, f"{'is' if is_constant else 'can be'} 0 in {narrow}")
     guarding = Waypoint(guard.site, guard.node.value, f"`{guard.node.spelling}` guards nothing")

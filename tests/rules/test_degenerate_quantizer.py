@@ -1,5 +1,7 @@
 """Degenerate quantisers. In onnxruntime each flagged graph loses values, and its twin does not."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -130,7 +132,7 @@ def test_a_filter_of_a_convolution():
     x = np.array([[[1, 2, 3]]], np.uint8)
     assert [counts(run(text(scale), x=x)[0]) for scale in (0, 1)] == [[2, 1], [2, 2]]
     assert messages(text(0)) == [
-        "the scale `s` is 0 at [1] (1 of 2 elements), so `QLinearConv` erases the values of `w` there"
+        "`QLinearConv` erases some values of `w`: the scale `s` is 0 at [1] (1 of 2 elements)"
     ]
     assert not found(text(1))
 
@@ -182,7 +184,7 @@ def test_a_scale_of_inf_is_reported_once_where_it_is_written():
     text = graph("float[64] x", "float s = {inf}, float t = {1}, int8 z = {0}", PAIR)
     assert counts([run(text.replace("(q, s", "(q, t"), x=RAMP)]) == [1]
     for each in (text, text.replace("(q, s", "(q, t")):
-        assert messages(each) == ["the scale `s` is +Inf, so `QuantizeLinear` erases the values of `x`"]
+        assert messages(each) == ["`QuantizeLinear` erases the values of `x`: the scale `s` is +Inf"]
 
 
 def test_a_scale_of_inf_that_is_read_is_either_an_error_or_this_warning():
@@ -199,7 +201,7 @@ def test_a_scale_that_is_0_only_at_the_declared_precision():
     text = graph("int8[4] q", "float s = {1e-9}", "y = DequantizeLinear(q, s)")
     assert not found(text)
     assert messages(text, precision="f16") == [
-        "the scale `s` is 0 in float16, so `DequantizeLinear` erases the values of `q`"
+        "`DequantizeLinear` erases the values of `q`: the scale `s` is 0 in float16"
     ]
 
 
@@ -261,8 +263,8 @@ def test_scores_that_share_a_step_with_pixels_collapse(name, size, step, erases)
     text = graph("float[64] x", constants, PARTS + JOINS[name])
     (left,) = counts([run(text, x=RAMP).ravel()[-64:]])
     assert left == 1 if erases else left > 40
-    ending = "(0 to 1), so `Q"
-    assert [ending in message and "the part `s" in message for message in messages(text)] == [True] * erases
+    wanted = r"`Q\w+` rounds a whole range .* the part `s.* \(0 to 1\)"
+    assert [bool(re.fullmatch(wanted, message)) for message in messages(text)] == [True] * erases
 
 
 @pytest.mark.parametrize(
@@ -295,8 +297,10 @@ def test_each_part_may_have_a_step_of_its_own():
 def test_a_step_wider_than_a_declared_range(step, levels, words):
     text = graph("float[64] x", f"float s = {{{step}}}, int8 z = {{0}}", PAIR)
     assert counts([run(text, x=RAMP + 1)]) == [levels]
-    start = f"the step `s` is {step}, wider than the whole range of `x` (-5 to 7)"
-    assert messages(text, ranges={"x": (-5, 7)}) == [f"{start}, so `QuantizeLinear` rounds it all to {words}"]
+    why = f"the step `s` is {step}, wider than the whole range of `x` (-5 to 7)"
+    assert messages(text, ranges={"x": (-5, 7)}) == [
+        f"`QuantizeLinear` rounds a whole range to {words}: {why}"
+    ]
     assert not found(text) and not found(text, ranges={"x": (-50, 70)})
 
 
@@ -339,7 +343,8 @@ def test_a_bias_at_the_limit_of_int32(name, bias, step, clipped):
     text = graph("uint8[1,1] x", constants, BIASED[name])
     result = run(text, x=np.zeros((1, 1), np.uint8)).item()
     assert result == pytest.approx(np.sign(bias) * 0.21475 if clipped else bias, abs=0.05)
-    words = f"the bias `b` is {stored}, the limit of int32, so it was clipped to {np.sign(bias) * 0.21475}"
+    words = f"a bias was clipped at the limit of int32: `b` is {stored}"
+    words += f", which stands for {np.sign(bias) * 0.21475}"
     assert messages(text) == [words] * clipped
 
 
@@ -356,7 +361,7 @@ def test_a_bias_that_is_added_after_an_integer_product(product, stored):
     constants = f"int32[1] b = {{{stored}}}, uint8[1,1] w = {{9}}, int64[1] last = {{2}}"
     text = graph("uint8[1,1] x", constants, f"{product} a = Add(b, p) y = Cast<to = 1>(a)")
     wraps = run(text, x=np.ones((1, 1), np.uint8)).item() < 0
-    assert messages(text) == [f"the bias `b` is {stored}, the limit of int32, so it was clipped"] * wraps
+    assert messages(text) == [f"a bias was clipped at the limit of int32: `b` is {stored}"] * wraps
 
 
 def test_functions_and_branches_are_followed_and_layers_are_grouped():

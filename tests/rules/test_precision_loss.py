@@ -51,8 +51,8 @@ def test_the_limit_of_each_type_is_where_integers_start_to_change(dtype, name, e
     assert not found(text, ranges={"n": sorted((0, sign * exact))})
     low, high = sorted((0, int(n[-1])))
     assert messages(text, ranges={"n": (low, high)}) == [
-        f"`n` runs from {low} to {high}, but {name} holds every integer only up to {exact}: "
-        f"{n[-1]} becomes {int(y[-1])}"
+        f"{name} holds every integer only up to {exact}, so {n[-1]} becomes {int(y[-1])}: "
+        f"`n` runs from {low} to {high}"
     ]
 
 
@@ -130,7 +130,7 @@ def test_the_whole_range_of_a_small_type_counts_once_it_is_declared():
 
 def test_an_end_that_is_not_declared_is_not_named():
     (message,) = messages(graph("int64[N] x", f"n = Min(x, many); {cast_to(10)}", CONSTANTS))
-    assert message.startswith("`n` goes up to 8192, but")
+    assert message.endswith(": `n` goes up to 8192")
 
 
 @pytest.mark.parametrize(
@@ -299,11 +299,13 @@ def test_rlx_casts_count_but_not_those_that_a_statement_is_lowered_with():
 def test_a_pair_that_can_overflow_says_so():
     text = graph("float[4] x", "s = Mul(x, x); h = Cast<to = 10>(s); y = Cast<to = 11>(h)")
     assert np.isinf(by_onnxruntime(text, X)[0]).any()
-    start = "`s` is narrowed to float16 only to be widened again as `y`"
+    pair = "`s` is narrowed to float16 only to be widened again as `y`"
     assert messages(text, ranges={"x": (-301, 301)}) == [
-        f"{start}; its size can reach 90601, and float16 ends at 65504"
+        f"a cast and its reverse can overflow: {pair}; its size can reach 90601, and float16 ends at 65504"
     ]
-    assert messages(text) == [f"{start}, which keeps 11 of its 24 significant bits"]
+    assert messages(text) == [
+        f"a cast and its reverse can lose precision: {pair}, which keeps 11 of its 24 significant bits"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -370,7 +372,7 @@ def test_a_narrow_value_with_a_use_of_its_own_counts_where_it_can_overflow():
     ranges = {"x": (-301, 301)}
     assert not found(text) and not found(text, ranges={"x": (-200, 200)})
     assert messages(text, ranges=ranges) == [
-        "`s` is narrowed to float16 and widened again as `y`; "
+        "a cast and its reverse can overflow: `s` is narrowed to float16 and widened again as `y`; "
         "its size can reach 90601, and float16 ends at 65504"
     ]
     (bad, own), (mended, kept) = (by_reference(each, X) for each in (text, after_fix(text, ranges=ranges)))

@@ -75,7 +75,7 @@ def test_a_size_that_is_not_known_may_be_1():
 def test_the_message_names_the_axes():
     (finding,) = found(lint(graph("Softmax", "batch,3,height,1,width"), 11))
     assert finding.message == (
-        "before opset 13, `Softmax` on axis 1 of `x` [batch,3,height,1,width] also spans axes 2 and 4"
+        "`Softmax` on axis 1 also spans axes 2 and 4 before opset 13: it reads `x` [batch,3,height,1,width]"
     )
 
 

@@ -104,7 +104,10 @@ def test_a_mask_that_becomes_zero_is_followed_into_the_op_that_it_breaks(zeroing
 
 def test_a_runtime_mask_that_becomes_zero_is_not_called_harmless():
     report = check(graph("t = Greater(x, zero); a = Where(t, x, hidden); z = Sigmoid(a); y = Div(one, z)"))
-    assert report.findings[0].message == "`hidden` holds -Inf; it can become a 0, which `y` cannot take"
+    assert (
+        report.findings[0].message
+        == "a constant holds -Inf: `hidden`; it can become a 0, which `y` cannot take"
+    )
     assert finite_outputs(report) == {True, False}
 
 
