@@ -13,6 +13,7 @@ from nanlint_server.ops.schemas import TABLES
 def test_the_page_of_rules():
     tool = runpy.run_path(str(ROOT / "tools" / "generate.py"))
     assert tool["RULES_PAGE"].read_text() == tool["rules_page"]()
+    assert {path: path.read_text() for path in tool["RULE_PAGES"].iterdir()} == tool["rule_pages"]()
 
 
 def schemas_up_to(table, opsets):

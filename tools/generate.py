@@ -4,11 +4,13 @@
 """
 
 import json
+import shutil
 from pathlib import Path
 
+from nanlint_server.lsp.diagnostics import RULE_PAGES
 from nanlint_server.ops.schema_table import BUILDERS
 from nanlint_server.ops.schemas import TABLES
-from nanlint_server.rules.registry import RULES
+from nanlint_server.rules.registry import CODES, RULES
 
 RULES_PAGE = Path(__file__).resolve().parents[1] / "docs" / "rules.md"
 INTRODUCTION = """\
@@ -42,17 +44,48 @@ name, is only offered in an editor.
 | Rule | Severity, at most | Fires when |
 |---|---|---|
 """
+ONE_RULE = """\
+# {rule.name}
+
+{rule.doc}
+
+Severity, at most: {rule.severity}.
+"""
+TURNING_OFF = """
+## Turning it off
+
+| For | Write |
+|---|---|
+| One statement | `# nanlint: ignore {name}` on its line or above it |
+| One file | `# nanlint: ignore-file {name}` |
+| A project | `ignore = ["{name}"]` in `nanlint.toml` |
+
+In RLX a comment starts with `//`.
+"""
 
 
 def rules_page():
     rows = [
-        f"| [`{rule.name}`](#{rule.name}) | {rule.severity} | {rule.summary} |\n" for rule in RULES.values()
+        f"| [`{rule.name}`](#{rule.name}) | {rule.severity} | {rule.summary} |\n" for rule in CODES.values()
     ]
-    sections = [f"\n### {rule.name}\n\n{rule.doc}\n" for rule in RULES.values()]
+    sections = [f"\n### {rule.name}\n\n{rule.doc}\n" for rule in CODES.values()]
     return "".join([INTRODUCTION, *rows, *sections])
+
+
+def rule_pages():
+    """The pages that an editor's diagnostics link to, by their file. They ship in the package."""
+    return {
+        RULE_PAGES / f"{name}.md": ONE_RULE.format(rule=rule)
+        + TURNING_OFF.format(name=name) * (name in RULES)
+        for name, rule in CODES.items()
+    }
 
 
 if __name__ == "__main__":
     RULES_PAGE.write_text(rules_page())
+    shutil.rmtree(RULE_PAGES, ignore_errors=True)
+    RULE_PAGES.mkdir()
+    for path, page in rule_pages().items():
+        path.write_text(page)
     for package, build in BUILDERS.items():
         TABLES[package].write_text(json.dumps(build(), separators=(",", ":")))

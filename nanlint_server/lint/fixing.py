@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_left, insort
-from collections import Counter
-from collections.abc import Container
+from collections import Counter, deque
+from collections.abc import Callable, Container, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from nanlint_server.formats.syntax import Names, Syntax
@@ -43,16 +44,30 @@ def _statements(fix: Fix) -> set[int | None]:
     return {site.start for site in (fix.site, *fix.also, *(site for site, _ in steps)) if site}
 
 
-def _applicable(report: Report, unsafe: bool, refused: Container[object] = ()) -> list[_Chosen]:
+def _allowed(finding: Finding, unsafe: bool) -> Iterator[Fix]:
+    # A hint marks something harmless, which is no reason to change a result.
+    allowed = ("safe", "unsafe") if unsafe and finding.severity != "hint" else ("safe",)
+    return (fix for fix in finding.fixes if fix.safety in allowed)
+
+
+def best_fix(finding: Finding, unsafe: bool) -> Fix | None:
+    """The one that fixing in bulk tries first."""
+    return next(_allowed(finding, unsafe), None)
+
+
+def _applicable(
+    report: Report,
+    unsafe: bool,
+    refused: Container[object] = (),
+    wanted: Callable[[Finding], bool] | None = None,
+) -> list[_Chosen]:
     """The best fix of each finding, if it can be made together with those before it."""
     names, chosen = Names(report.parsed.models), []
     taken: list[Span] = []
     statements: set[int | None] = set()
-    for finding in report.findings:
-        # A hint marks something harmless, which is no reason to change a result.
-        allowed = ("safe", "unsafe") if unsafe and finding.severity != "hint" else ("safe",)
-        for fix in finding.fixes:
-            if fix.safety not in allowed or _Chosen(finding, fix, []).key in refused:
+    for finding in filter(wanted, report.findings):
+        for fix in _allowed(finding, unsafe):
+            if _Chosen(finding, fix, []).key in refused:
                 continue
             if (starts := _statements(fix)) & statements:
                 break
@@ -79,15 +94,26 @@ def bulk_edits(report: Report, unsafe: bool) -> list[TextEdit]:
 def fix_text(
     text: str, syntax: Syntax, settings: Settings, unsafe: bool, weights: Weights = None
 ) -> FixedText:
-    linter, applied, refused = Linter(), list[_Chosen](), set[object]()
-    report = linter.lint(text, syntax, settings, weights)
+    lint = partial(Linter().lint, syntax=syntax, settings=settings, weights=weights)
+    report = lint(text)
+    last = deque(fix_passes(report, lint, unsafe), maxlen=1)
+    return last[0] if last else FixedText(text, 0, report)
+
+
+def fix_passes(
+    report: Report,
+    lint: Callable[[str], Report],
+    unsafe: bool,
+    wanted: Callable[[Finding], bool] | None = None,
+) -> Iterator[FixedText]:
+    """The text after each pass that holds up when it is linted again."""
+    applied, refused = list[_Chosen](), set[object]()
 
     def after(fixes: list[_Chosen]) -> Report:
-        edited = apply_edits(report.parsed.text, (edit for each in fixes for edit in each.edits))
-        return linter.lint(edited, syntax, settings, weights)
+        return lint(apply_edits(report.parsed.text, (edit for each in fixes for edit in each.edits)))
 
     for _ in range(_PASSES):
-        if not (fixes := _applicable(report, unsafe, refused)):
+        if not (fixes := _applicable(report, unsafe, refused, wanted)):
             break
         fixed = after(fixes)
         # Fixes that break the graph together take turns. One that does so alone gives way to the next.
@@ -98,8 +124,8 @@ def fix_text(
             refused.update(each.key for each in fixes)
         else:
             report, applied = fixed, applied + fixes
-    changing = sum(each.fix.safety == "unsafe" for each in applied)
-    return FixedText(report.parsed.text, len(applied), report, changing)
+            changing = sum(each.fix.safety == "unsafe" for each in applied)
+            yield FixedText(report.parsed.text, len(applied), report, changing)
 
 
 def _structural_faults(report: Report) -> Counter[str]:

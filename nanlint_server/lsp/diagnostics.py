@@ -5,61 +5,133 @@ kept from one version to the next, and only the positions are filled in.
 """
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from nanlint_server.ir.source import Span
+from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.json_templates import RANGE, literal
+from nanlint_server.lsp.markup import unticked
+from nanlint_server.lsp.patterns import Pattern, patterns_in
 from nanlint_server.lsp.text import Text
-from nanlint_server.rules.findings import Finding, PathStep
-from nanlint_server.words import plain
+from nanlint_server.rules import unused_value
+from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.paths import key_steps
+from nanlint_server.words import counted
+
+RULE_PAGES = Path(__file__).resolve().with_name("rule_pages")  # written by tools/generate.py
+NOWHERE = Span(0, 0)
 
 _SEVERITIES = {"error": 1, "warning": 2, "hint": 4}
 _FADED = 1
-NOWHERE = Span(0, 0)
+_REPEAT = "note: this is a warning, shown as a hint since it repeats an earlier one"
+# A row of the Problems panel may end before such a name does.
+_OPENS_WITH_LONG_NAME = re.compile(r"(?:the \w+ )?`[^`]{25}")
 
 
-def _related(uri: str, step: PathStep) -> str:
-    words = plain(f"`{step.value}`: {step.note}" if step.note else f"`{step.value}`")
-    return f'{{"location":{{"uri":{literal(uri)},"range":{RANGE}}},"message":{literal(words)}}}'
+class Related(NamedTuple):
+    span: Span
+    words: str
 
 
-def _template(uri: str, finding: Finding, steps: Sequence[PathStep]) -> str:
-    help_line = f"\nhelp: {plain(finding.hint)}" if finding.hint else ""
-    fields: dict[str, object] = {
-        "severity": _SEVERITIES[finding.severity],
-        "code": finding.rule,
-        "source": "nanlint",
-        "message": plain(finding.message) + help_line,
-    }
-    if finding.rule == "unused-value":
-        fields["tags"] = [_FADED]
-    path = f',"relatedInformation":[{",".join(_related(uri, step) for step in steps)}]' if steps else ""
-    return f'{{"range":{RANGE},{literal(fields)[1:-1]}{path}}}'
+class Repeats(NamedTuple):
+    """What the first warning of a pattern says of the others."""
+
+    others: int
+    places: list[Related]
 
 
 class DiagnosticWriter:
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, abilities: Abilities) -> None:
         self._uri = uri
         self._templates: dict[object, str] = {}
 
-    def array(self, text: Text, findings: Sequence[Finding]) -> str:
+        def takes(name: str) -> bool:
+            return bool(abilities.supports(f"text_document.publish_diagnostics.{name}"))
+
+        self._takes_related = takes("related_information")
+        self._takes_version = takes("version_support")
+        self._takes_link = takes("code_description_support")
+        self._fades = _FADED in abilities.supports(
+            "text_document.publish_diagnostics.tag_support.value_set", ()
+        )
+
+    def array(self, text: Text, findings: Sequence[Finding], chosen: Sequence[int] | None = None) -> str:
+        """The diagnostics of all the findings, or of those at the `chosen` indices."""
+        # An error keeps its severity wherever it stands: each one fails `check`, and must be seen.
+        folded = [each for each in patterns_in(findings) if findings[each.members[0]].severity == "warning"]
+        firsts = {each.members[0]: _repeats(findings, each) for each in folded}
+        later = {index for each in folded for index in each.members[1:]}
         known, used = self._templates, {}
         pieces = []
         offsets: list[int] = []
-        for finding in findings:
+        for index in range(len(findings)) if chosen is None else chosen:
+            finding, is_repeat = findings[index], index in later
             offsets += finding.span or NOWHERE
-            key: object = finding.rule, finding.severity, finding.message, finding.hint
-            steps: Sequence[PathStep] = ()
-            if finding.path:
-                steps = [step for step in finding.path if step.span]
-                key = key, *((step.value, step.note) for step in steps)
-                offsets += [offset for step in steps for offset in step.span or ()]
-            used[key] = template = known.get(key) or _template(self._uri, finding, steps)
+            key: object = finding.rule, finding.severity, finding.message, finding.hint, is_repeat
+            related: Sequence[Related] = ()
+            others = 0
+            if finding.path or index in firsts:
+                others, places = firsts.get(index, (0, []))
+                related = [*_path(finding), *places]
+                key = key, others, *(words for _, words in related)
+                offsets += [offset for span, _ in related for offset in span if self._takes_related]
+            used[key] = template = known.get(key) or self._template(finding, is_repeat, others, related)
             pieces.append(template)
         self._templates = used
         return f"[{','.join(pieces)}]" % tuple(text.coordinates(offsets))
 
     def notification(self, version: int, text: Text, findings: Sequence[Finding]) -> str:
-        array = self.array(text, findings)
-        params = f'"uri":{json.dumps(self._uri)},"version":{version},"diagnostics":{array}'
+        versioned = f'"version":{version},' * self._takes_version
+        params = f'"uri":{json.dumps(self._uri)},{versioned}"diagnostics":{self.array(text, findings)}'
         return f'{{"jsonrpc":"2.0","method":"textDocument/publishDiagnostics","params":{{{params}}}}}'
+
+    def _template(self, finding: Finding, is_repeat: bool, others: int, related: Sequence[Related]) -> str:
+        lines = [_headline(finding) + f" (and {others:,} more like it)" * bool(others)]
+        lines += [f"help: {finding.hint}"] * bool(finding.hint) + [_REPEAT] * is_repeat
+        lines += [f"- {words}" for _, words in related if not self._takes_related]
+        fields: dict[str, object] = {
+            "severity": _SEVERITIES["hint" if is_repeat else finding.severity],
+            "code": finding.rule,
+            "source": "nanlint",
+            "message": "\n".join(map(unticked, lines)),
+        }
+        if self._takes_link:
+            fields["codeDescription"] = {"href": (RULE_PAGES / f"{finding.rule}.md").as_uri()}
+        if self._fades and finding.rule == unused_value.RULE.name:
+            fields["tags"] = [_FADED]
+        place = f'"location":{{"uri":{literal(self._uri)},"range":{RANGE}}}'
+        rows = ",".join(f'{{{place},"message":{literal(unticked(words))}}}' for _, words in related)
+        more = f',"relatedInformation":[{rows}]' if related and self._takes_related else ""
+        return f'{{"range":{RANGE},{literal(fields)[1:-1]}{more}}}'
+
+
+def _headline(finding: Finding) -> str:
+    is_buried = _OPENS_WITH_LONG_NAME.match(finding.message)
+    return f"{finding.rule.replace('-', ' ')}: {finding.message}" if is_buried else finding.message
+
+
+def _path(finding: Finding) -> Iterator[Related]:
+    """A path of one step would only repeat the message."""
+    passed = 0
+    for step in key_steps(finding.path) if len(finding.path) > 1 else ():
+        passed += step.skipped
+        if step.span:
+            label = step.role if step.role in ("cause", "culprit") else "then"
+            gap = f", after {counted(passed, 'more step')}" * bool(passed)
+            yield Related(step.span, f"{label}{gap}: {step.note} (`{step.value}`)")
+        passed = 0 if step.span else passed + 1
+
+
+def _repeats(findings: Sequence[Finding], pattern: Pattern) -> Repeats:
+    first, others = findings[pattern.members[0]], len(pattern.members) - 1
+    places = []
+    for index in pattern.listed:
+        other = findings[index]
+        words = "the same" if other.group == first.group else f"the same with {other.group}"
+        if index == pattern.listed[-1] and (unlisted := others - len(pattern.listed)):
+            words += f", here and at {counted(unlisted, 'place')} not listed"
+        places.append(Related(other.span or NOWHERE, words + f" (`{other.value}`)" * bool(other.value)))
+    return Repeats(others, places)

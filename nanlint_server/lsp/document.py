@@ -17,6 +17,9 @@ from nanlint_server.lsp.analysis_thread import AnalysisThread
 from nanlint_server.lsp.checker import Checker
 from nanlint_server.lsp.diagnostics import DiagnosticWriter
 from nanlint_server.lsp.features.outline import Entries
+from nanlint_server.lsp.features.view import View
+from nanlint_server.lsp.fixer import DocumentFixer
+from nanlint_server.lsp.job_results import JobResults
 from nanlint_server.lsp.languages.registry import LANGUAGES
 from nanlint_server.lsp.prover import DocumentProver
 from nanlint_server.lsp.text import Text
@@ -41,6 +44,7 @@ class Document:
         analysis_thread: AnalysisThread,
         send: Callable[[str], None],
         proven: Callable[[], None],
+        fixes_on_save: Callable[[], bool] = lambda: False,
     ) -> None:
         self.uri = item.uri
         self.path = path_of(item.uri)
@@ -59,11 +63,12 @@ class Document:
         self.checker = Checker(self.syntax, self.path)
         self.prover = DocumentProver(analysis_thread, self.checker.weights_changed, proven)
         self.outline: Entries = {}
-        self._results: dict[str, Sequence[Finding]] = {}  # of commands, shown until the next edit
+        self.fixer = DocumentFixer(analysis_thread, self.syntax, self.path, fixes_on_save)
+        self.results = JobResults(self._publish_if_settled)
+        self.revision = 0  # rises whenever the text, the settings or the weights change
         self._analysis_thread = analysis_thread
         self._send = send
-        self._writer = DiagnosticWriter(item.uri)
-        self._wanted: object = None  # the ticket of the latest analysis; older results are dropped
+        self._writer = DiagnosticWriter(item.uri, abilities)
         self._settled = asyncio.Event()
 
     def change(self, version: int, changes: Sequence[types.TextDocumentContentChangeEvent]) -> None:
@@ -75,7 +80,6 @@ class Document:
             self.edited = EditedRegion(min(head, span.start), min(tail, size - span.end))
             self.text = self.text.replaced(span, change.text)
         self.version = version
-        self._results.clear()
         self.analyse()
 
     def analysed_offset(self, offset: int) -> int | None:
@@ -89,23 +93,30 @@ class Document:
 
     def analyse(self) -> None:
         """Starts on the present text, and stops the analysis of any earlier one."""
-        self._wanted = ticket = object()
+        self._outdate()
         self._settled.clear()
-        self.prover.forget()
         loop, string, settings = asyncio.get_running_loop(), self.text.string, self.settings
+        revision = self.revision
 
         def job() -> None:
-            if report := self.checker.check(string, settings, lambda: self._wanted is not ticket):
-                self._analysis_thread.hand_over(loop, lambda: self._finish(ticket, report))
+            if report := self.checker.check(string, settings, lambda: self.revision != revision):
+                self._analysis_thread.hand_over(loop, lambda: self._finish(revision, report))
 
         self._analysis_thread.submit(self.uri, job)
 
-    def _finish(self, ticket: object, report: Report) -> None:
-        if self._wanted is ticket:
+    def _outdate(self) -> None:
+        self.revision += 1
+        self.prover.forget()
+        self.fixer.forget()
+        self.results.clear()
+
+    def _finish(self, revision: int, report: Report) -> None:
+        if self.revision == revision:
             old, self.report, self.edited = self.report, report, None
             self._settled.set()
             self._publish()
             self.prover.follow(report)
+            self.fixer.follow(report, self.settings)
             del old  # only now: freeing a large analysis takes longer than publishing
 
     @property
@@ -121,26 +132,40 @@ class Document:
 
     @property
     def findings(self) -> list[Finding]:
-        found = self.report.findings if self.report else []
-        for results in self._results.values():
-            shown = {(finding.rule, finding.span) for finding in found}
-            found = found + [finding for finding in results if (finding.rule, finding.span) not in shown]
-        return found
+        return self.results.after(self.report.findings) if self.report else []
+
+    def view(self, text: Text) -> View | None:
+        """The latest analysis, for a request about `text`."""
+        if not self.report:
+            return None
+        versioned = self.abilities.supports("workspace.workspace_edit.document_changes")
+        return View(
+            self.uri,
+            self.version if versioned else None,
+            text,
+            self.language,
+            self.report,
+            self.findings,
+            self.settings,
+            self.path,
+            self.abilities,
+            self.revision,
+        )
 
     def show_results(self, command: str, text: Text, findings: Sequence[Finding]) -> None:
-        """Adds what a command found in `text`, unless that was edited meanwhile."""
-        if text is self.text and self._wanted is not None:
-            self._results[command] = findings
-            if self.is_settled:
-                self._publish()
+        if text is self.text:
+            self.results.expect(command)(findings)
+
+    def _publish_if_settled(self) -> None:
+        if self.is_settled and self.report:
+            self._publish()
 
     def _publish(self) -> None:
         self._send(self._writer.notification(self.version, self.text, self.findings))
 
     def close(self) -> None:
-        self._wanted = self.report = None
-        self.prover.forget()
-        self._results.clear()
+        self.report = None
+        self._outdate()
         self._settled.set()
         # Replaces a waiting analysis, and brings on the collection that frees this document.
         self._analysis_thread.submit(self.uri, lambda: None)

@@ -1,6 +1,7 @@
 """Keeps the user's text plain in Markdown and in notifications."""
 
 import re
+from collections.abc import Sequence
 
 from nanlint_server.words import plain
 
@@ -8,6 +9,16 @@ _TICKS = re.compile("`+")
 # Neovim shows each backslash, so a sign or a colon gets one only where it could start a list or a link.
 _SPECIAL = re.compile(r"[\\`*_{}\[\]<>()#!|~&$@]|[-+](?!\w)|:(?! )|(?<=www)\.|(?<=\d)\.(?= )")
 _QUOTED = re.compile(r"`([^`]+)`")
+# A backtick that is part of a name has no gap or punctuation on its outer side.
+_QUOTED_WORDS = re.compile(r"(?<![^\s(\[])`(.*?)`(?![^\s,.;:?)\]'])")
+_MARKDOWN = re.compile(
+    r"^(?P<fence>`{3,})\w*\n(?P<block>.*?)\n(?P=fence)$"
+    r"|\\(?P<escaped>[!-/:-@\[-`{-~])"
+    r"|(?P<ticks>`+)(?P<pad> ?)(?P<code>[^\n]*?)(?P=pad)(?<!`)(?P=ticks)(?!`)"
+    r"|^\*\*(?P<title>\w+)\*\*$"
+    r"| +$",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 def _ticks(text: str, least: int) -> str:
@@ -36,6 +47,21 @@ def prose(message: str) -> str:
     return "".join(code(part) if index % 2 else escape(part) for index, part in enumerate(parts))
 
 
+def unticked(message: str) -> str:
+    """One of our messages, for a place that shows text as it is."""
+    return _QUOTED_WORDS.sub(r"'\1'", plain(message))
+
+
+def content(markdown: str, formats: Sequence[str]) -> dict[str, str]:
+    """`formats` are those that the editor takes, the best first."""
+    if next((each for each in formats if each in ("markdown", "plaintext")), None) == "markdown":
+        return {"kind": "markdown", "value": markdown}
+    value = _MARKDOWN.sub(
+        lambda found: "".join(filter(None, found.group("block", "escaped", "code", "title"))), markdown
+    )
+    return {"kind": "plaintext", "value": value}
+
+
 def notice(message: str) -> str:
     """VS Code makes a link of `[text](command:...)` in a notification."""
-    return plain(message).replace("](", "] (")
+    return unticked(message).replace("](", "] (")

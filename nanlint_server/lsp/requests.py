@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lsprotocol import types
@@ -11,7 +12,7 @@ from pygls.exceptions import JsonRpcException
 from nanlint_server.errors import NanlintError
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir import dtypes
-from nanlint_server.lsp.document import Document
+from nanlint_server.lsp.code_actions import code_actions, resolved
 from nanlint_server.lsp.features import actions, navigation, outline
 from nanlint_server.lsp.features.code_lenses import lenses
 from nanlint_server.lsp.features.completion import complete
@@ -21,11 +22,12 @@ from nanlint_server.lsp.features.inlay_hints import inlay_hints
 from nanlint_server.lsp.features.op_manual import op_manual
 from nanlint_server.lsp.features.signature_help import signature_help
 from nanlint_server.lsp.features.view import SMALL_FILE, View
+from nanlint_server.lsp.fix_on_save import before_save
+from nanlint_server.lsp.markup import content, unticked
 from nanlint_server.lsp.prover import DocumentProver
 from nanlint_server.lsp.session import Session
-from nanlint_server.lsp.text import Json, Text
+from nanlint_server.lsp.text import Json
 from nanlint_server.rules.wide_regions import HALVES
-from nanlint_server.words import plain
 
 Handler = Callable[[Any], Awaitable[Any]]
 
@@ -45,12 +47,12 @@ def answer(session: Session, method: str, handler: Handler, options: object = No
         try:
             return await handler(params)
         except NanlintError as error:
-            raise JsonRpcException(plain(str(error)), types.LSPErrorCodes.RequestFailed) from None
+            raise JsonRpcException(unticked(str(error)), types.LSPErrorCodes.RequestFailed) from None
         except JsonRpcException:
             raise
         except Exception as error:
             raise JsonRpcException(
-                plain(internal_error(method, error)), types.ErrorCodes.InternalError
+                unticked(internal_error(method, error)), types.ErrorCodes.InternalError
             ) from None
 
     session.feature(method, options)(guarded)
@@ -65,9 +67,11 @@ class Requests:
             answer(self._session, method, self._on_present_text(feature), options)
         answer(self._session, types.TEXT_DOCUMENT_HOVER, self._hover)
         answer(self._session, types.TEXT_DOCUMENT_CODE_LENS, self._lenses)
-        answer(self._session, types.CODE_ACTION_RESOLVE, self._resolve_action)
+        kinds = types.CodeActionOptions([actions.QUICK_FIX, actions.FIX_ALL], resolve_provider=True)
+        answer(self._session, types.TEXT_DOCUMENT_CODE_ACTION, self._actions, kinds)
+        answer(self._session, types.CODE_ACTION_RESOLVE, partial(resolved, self._session))
         answer(self._session, types.COMPLETION_ITEM_RESOLVE, self._resolve_completion)
-        answer(self._session, types.TEXT_DOCUMENT_WILL_SAVE_WAIT_UNTIL, self._before_save)
+        answer(self._session, types.TEXT_DOCUMENT_WILL_SAVE_WAIT_UNTIL, partial(before_save, self._session))
 
     def _features(self) -> dict[str, tuple[Callable[[View, Any], Any], object]]:
         def at_cursor(feature: Callable[[View, int], Any]) -> Callable[[View, Any], Any]:
@@ -90,10 +94,6 @@ class Requests:
                 at_cursor(signature_help),
                 types.SignatureHelpOptions(trigger_characters=list("(<,"), retrigger_characters=list(")>=")),
             ),
-            types.TEXT_DOCUMENT_CODE_ACTION: (
-                self._actions,
-                types.CodeActionOptions([actions.QUICK_FIX, actions.FIX_ALL], resolve_provider=True),
-            ),
         }
 
     def _on_present_text(self, feature: Callable[[View, Any], Any]) -> Handler:
@@ -115,25 +115,7 @@ class Requests:
         kept = text.string[: text.offset(up_to)] if up_to else None
         if document.text is not text and (kept is None or not document.text.string.startswith(kept)):
             raise JsonRpcException("the document has changed", types.LSPErrorCodes.ContentModified)
-        return self._snapshot(document, text)
-
-    def _snapshot(self, document: Document, text: Text) -> View | None:
-        versioned = self._session.supports("workspace.workspace_edit.document_changes")
-        version = document.version if versioned else None
-        report = document.report
-        if not report:
-            return None
-        return View(
-            document.uri,
-            version,
-            text,
-            document.language,
-            report,
-            document.findings,
-            document.settings,
-            document.path,
-            document.abilities,
-        )
+        return document.view(text)
 
     async def _hover(self, params: types.HoverParams) -> Json | None:
         document = self._session.documents.get(params.text_document.uri)
@@ -143,16 +125,17 @@ class Requests:
             self._session.refresh()
         text, offset = document.text, document.text.offset(params.position)
         # Taken first: more edits may come during the wait.
-        view, then = self._snapshot(document, text), document.analysed_offset(offset)
+        view, then = document.view(text), document.analysed_offset(offset)
         is_patient = then is None and len(text.string) < SMALL_FILE
         await document.settled(_PATIENT_SECONDS if is_patient else _HOVER_SECONDS)
         if document.is_settled and document.text is text:
-            view, then = self._snapshot(document, text), offset
+            view, then = document.view(text), offset
+        formats = self._session.supports("text_document.hover.content_format", ())
         if not view or then is None:
-            return {"contents": {"kind": "markdown", "value": "nanlint is still analysing this file."}}
+            return {"contents": content("nanlint is still analysing this file.", formats)}
         found = await _hover_with_bounds(document.prover, view, then)
         return found and {
-            "contents": {"kind": "markdown", "value": "\n\n".join(filter(None, found.paragraphs))},
+            "contents": content("\n\n".join(filter(None, found.paragraphs)), formats),
             "range": text.range(found.span.shifted(offset - then)),
         }
 
@@ -176,34 +159,23 @@ class Requests:
         waits = view.report.has_half and not self._session.redraws_lenses
         return lenses(replace(view, proof=await document.prover.proof_of(view.report, _LENS_SECONDS * waits)))
 
-    def _actions(self, view: View, params: types.CodeActionParams) -> list[Json]:
-        may_defer = "edit" in self._session.supports(
-            "text_document.code_action.resolve_support.properties", ()
-        )
-        return actions.actions(view, view.text.span(params.range), params.context.only, may_defer)
-
-    async def _resolve_action(self, action: types.CodeAction) -> object:
-        view = await self._view(str(action.data.get("uri"))) if isinstance(action.data, dict) else None
-        if not view:
-            return action
-        edits = await asyncio.to_thread(actions.safe_edits, view)
-        return {"title": action.title, "kind": actions.FIX_ALL, "edit": view.workspace_edit(edits)}
+    async def _actions(self, params: types.CodeActionParams) -> list[Json] | None:
+        view = await self._view(params.text_document.uri)
+        document = self._session.documents.get(params.text_document.uri)
+        return await code_actions(self._session, document, view, params) if view and document else None
 
     async def _resolve_completion(self, item: types.CompletionItem) -> types.CompletionItem:
         if isinstance(item.data, dict) and "opset" in item.data:
             manual = await asyncio.to_thread(op_manual, item.label, item.data["opset"])
-            item.documentation = types.MarkupContent(types.MarkupKind.Markdown, manual)
+            formats = self._session.supports(
+                "text_document.completion.completion_item.documentation_format", ()
+            )
+            shown = content(manual, formats)
+            is_markdown = shown["kind"] == types.MarkupKind.Markdown
+            item.documentation = (
+                types.MarkupContent(types.MarkupKind.Markdown, manual) if is_markdown else shown["value"]
+            )
         return item
-
-    async def _before_save(self, params: types.WillSaveTextDocumentParams) -> list[Json]:
-        # An automatic save comes while the user is still typing.
-        if (
-            not self._session.preferences.server["fixOnSave"]
-            or params.reason == types.TextDocumentSaveReason.AfterDelay
-        ):
-            return []
-        view = await self._view(params.text_document.uri)
-        return view.text.edits(await asyncio.to_thread(actions.safe_edits, view)) if view else []
 
 
 async def _hover_with_bounds(prover: DocumentProver, view: View, offset: int) -> Hover | None:

@@ -1,17 +1,19 @@
-"""Quick fixes, suppressions and fix-all. Edits are written only when an editor asks."""
+"""What can be done at a place: quick fixes, suppressions and fixes in bulk."""
 
-import json
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from nanlint_server.formats.weights import Weights
-from nanlint_server.ir.source import Span, TextEdit, apply_edits
-from nanlint_server.lint.fixing import bulk_edits, fix_text, suppression
-from nanlint_server.lint.line_diff import line_edits
-from nanlint_server.lsp.diagnostics import NOWHERE, DiagnosticWriter
+from nanlint_server.ir.source import Span, TextEdit
+from nanlint_server.lint.fixing import best_fix, suppression
+from nanlint_server.lint.report import Report
+from nanlint_server.lsp.diagnostics import NOWHERE
 from nanlint_server.lsp.features.view import View
-from nanlint_server.lsp.text import Json
-from nanlint_server.rules.findings import Finding
-from nanlint_server.words import plain
+from nanlint_server.lsp.patterns import patterns_in
+from nanlint_server.rules import broadcast_needs_expand
+from nanlint_server.rules.findings import CHANGES, Finding
+from nanlint_server.rules.registry import RULES
+from nanlint_server.settings.editing import file_to_edit
+from nanlint_server.words import counted
 
 QUICK_FIX, FIX_ALL = "quickfix", "source.fixAll.nanlint"
 
@@ -19,70 +21,100 @@ QUICK_FIX, FIX_ALL = "quickfix", "source.fixAll.nanlint"
 _MOST_FINDINGS = 20
 
 
-def actions(view: View, span: Span, only: Sequence[str] | None, may_defer: bool) -> list[Json]:
-    def wanted(kind: str) -> bool:
-        return not only or any(f"{kind}.".startswith(f"{each}.") for each in only)
+class InBulk(NamedTuple):
+    """Every safe fix, or those of the pattern of one finding. They are worked out only when needed."""
 
-    found = _quick_fixes(view, _findings_at(view, span)) if wanted(QUICK_FIX) else []
-    if wanted(FIX_ALL) and any(fix.safety == "safe" for each in view.report.findings for fix in each.fixes):
-        action: Json = {"title": "Apply all safe fixes", "kind": FIX_ALL}
-        # Editors also ask unprompted, at each move of the cursor.
-        if may_defer and not only:
-            found.append(action | {"data": {"uri": view.uri}})
-        elif edits := safe_edits(view) if only or view.is_small else bulk_edits(view.report, False):
-            found.append(action | {"edit": view.workspace_edit(edits)})
-    return found
+    like: int | None = None  # an index of the report's findings
 
 
-def safe_edits(view: View) -> list[TextEdit]:
-    """What `--fix` would do. One fix can uncover the next, so the fixed text is linted again."""
-    first = bulk_edits(view.report, False)
-    if not first:
-        return []
-    once = apply_edits(view.parsed.text, first)
-    weights = Weights(view.path.parent) if view.path else None
-    settled = fix_text(once, view.parsed.syntax, view.settings, False, weights).text
-    return first if settled == once else line_edits(view.parsed.text, settled)
+class TurnOff(NamedTuple):
+    rule: str
 
 
-def _findings_at(view: View, span: Span) -> list[Finding]:
+class Offer(NamedTuple):
+    title: str
+    effect: tuple[TextEdit, ...] | InBulk | TurnOff
+    finding: int | None = None  # an index of the view's findings
+    is_preferred: bool = False
+
+    @property
+    def kind(self) -> str:
+        return FIX_ALL if self.finding is None else QUICK_FIX
+
+
+ALL_SAFE = Offer("Apply all safe fixes", InBulk())
+
+
+def quick_fixes(view: View, span: Span) -> list[Offer]:
+    indices = _findings_at(view, span)
+    found: dict[object, Offer] = {}
+    for offers in (_fixes, _pattern_fixes, _suppressions, _turning_off):
+        for offer in offers(view, indices) if indices else ():
+            found.setdefault(offer.effect, offer)
+    return list(found.values())
+
+
+def why_nothing_is_safe(report: Report) -> str:
+    """For a text that fixing all would leave as it is."""
+    left = sum(any(fix.safety != "safe" for fix in each.fixes) for each in _problems(report))
+    if left:
+        have = f"{counted(left, 'finding')} {'has' if left == 1 else 'have'}"
+        return (
+            f"No safe fix is left. {have} a fix that changes results or is a guess: "
+            "choose those one by one, as quick fixes."
+        )
+    if problems := len(_problems(report)):
+        return f"Nothing to fix automatically: {counted(problems, 'finding')} must be mended by hand."
+    return "Nothing to fix: there are no errors or warnings."
+
+
+def _problems(report: Report) -> list[Finding]:
+    return [each for each in report.findings if each.severity != "hint"]
+
+
+def _findings_at(view: View, span: Span) -> list[int]:
     """Those under the cursor, or else those on its line."""
     first, last = (view.text.line(view.text.line_of(offset)) for offset in span)
     for start, end in (span, (first.start, last.end)):
-        spans = ((each, each.span or NOWHERE) for each in view.findings)
-        if found := [each for each, where in spans if where.start <= end and start <= where.end]:
+        spans = enumerate(each.span or NOWHERE for each in view.findings)
+        if found := [index for index, where in spans if where.start <= end and start <= where.end]:
             return found[:_MOST_FINDINGS]
     return []
 
 
-def _quick_fixes(view: View, findings: list[Finding]) -> list[Json]:
-    diagnostics = json.loads(DiagnosticWriter(view.uri).array(view.text, findings))
-    found: dict[object, Json] = {}
-    for offers in (_fixes, _suppressions):
-        for finding, diagnostic in zip(findings, diagnostics, strict=True):
-            for title, edits, preferred in offers(view, finding):
-                action = {
-                    "title": plain(title),
-                    "kind": QUICK_FIX,
-                    "diagnostics": [diagnostic],
-                    "isPreferred": preferred,
-                    "edit": view.workspace_edit(edits),
-                }
-                found.setdefault(tuple(edits), action)
-    return list(found.values())
+def _fixes(view: View, indices: Sequence[int]) -> Iterator[Offer]:
+    for index in indices:
+        fixes = view.findings[index].fixes
+        for fix in fixes:
+            if edits := view.report.edits(fix):
+                # Editors apply a preferred fix without showing its title.
+                yield Offer(fix.title, tuple(edits), index, fix is fixes[0] and fix.safety != "unsafe")
 
 
-_Offers = Iterator[tuple[str, list[TextEdit], bool]]
+def _pattern_fixes(view: View, indices: Sequence[int]) -> Iterator[Offer]:
+    """Not for what commands found: only another run could tell whether their fixes work together."""
+    findings = view.report.findings
+    for pattern in patterns_in(findings):
+        here = next((index for index in indices if index in pattern.members), None)
+        if here is not None and (fix := best_fix(findings[here], True)):
+            is_unsafe = fix.safety == "unsafe"
+            count = sum(best_fix(findings[index], is_unsafe) is not None for index in pattern.members)
+            share = "all" if count == len(pattern.members) else "the fixable"
+            if count > 1:
+                yield Offer(f"Fix {share} {count:,} like it{CHANGES * is_unsafe}", InBulk(here), here)
 
 
-def _fixes(view: View, finding: Finding) -> _Offers:
-    for fix in finding.fixes:
-        if edits := view.report.edits(fix):
-            # Editors apply a preferred fix without showing its title.
-            yield fix.title, edits, fix is finding.fixes[0] and fix.safety != "unsafe"
+def _suppressions(view: View, indices: Sequence[int]) -> Iterator[Offer]:
+    for index in indices:
+        finding = view.findings[index]
+        for whole_file, where in ((False, "on this line"), (True, "in this file")):
+            if finding.rule in RULES and (edit := suppression(view.report, finding, whole_file)):
+                yield Offer(f"Ignore {finding.rule} {where}", (edit,), index)
 
 
-def _suppressions(view: View, finding: Finding) -> _Offers:
-    for whole_file, where in ((False, "on this line"), (True, "in this file")):
-        if edit := suppression(view.report, finding, whole_file):
-            yield f"Ignore {finding.rule} {where}", [edit], False
+def _turning_off(view: View, indices: Sequence[int]) -> Iterator[Offer]:
+    rule = broadcast_needs_expand.RULE.name
+    index = next((index for index in indices if view.findings[index].rule == rule), None)
+    if index is not None and view.path:
+        title = f"Turn {rule} off in {file_to_edit(view.path).name} (onnxruntime broadcasts correctly)"
+        yield Offer(title, TurnOff(rule), index)

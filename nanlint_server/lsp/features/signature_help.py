@@ -2,8 +2,8 @@
 
 from nanlint_server.lsp.features.cursor_context import context_at
 from nanlint_server.lsp.features.view import View
+from nanlint_server.lsp.markup import unticked
 from nanlint_server.lsp.text import Json
-from nanlint_server.words import plain
 
 
 def signature_help(view: View, offset: int) -> Json | None:
@@ -24,7 +24,16 @@ def signature_help(view: View, offset: int) -> Json | None:
         current = typed if call.slot == "attribute" else "".join(call.attributes[-1:])
         matches = [current] if current in names else [name for name in names if name.startswith(current)]
         active = names.index(matches[0]) if matches else len(spans)
-    # Offsets in a label count UTF-16 units.
-    parameters = [{"label": [len(label[:end].encode("utf-16-le")) // 2 for end in span]} for span in spans]
-    shown = {"label": label, "documentation": plain(signature.summary), "parameters": parameters}
+    takes_offsets = view.abilities.supports(
+        "text_document.signature_help.signature_information.parameter_information.label_offset_support"
+    )
+    parameters = [
+        {"label": _offsets(label, span) if takes_offsets else label[slice(*span)]} for span in spans
+    ]
+    shown = {"label": label, "documentation": unticked(signature.summary), "parameters": parameters}
     return {"signatures": [shown], "activeSignature": 0, "activeParameter": active}
+
+
+def _offsets(label: str, span: tuple[int, int]) -> list[int]:
+    """They count UTF-16 units."""
+    return [len(label[:end].encode("utf-16-le")) // 2 for end in span]

@@ -85,6 +85,7 @@ class View:
     settings: Settings
     path: Path | None
     abilities: Abilities
+    revision: int  # of the text, the settings and the weights together
     proof: "FileProof | None" = None  # of the report, for the features that wait for it
 
     @property

@@ -1,0 +1,131 @@
+"""The server commands behind code actions: those that an editor cannot carry out from an edit alone."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lsprotocol import converters, types
+from pygls.exceptions import JsonRpcException
+
+from nanlint_server.analysis.walk import Stopped
+from nanlint_server.errors import NanlintError
+from nanlint_server.ir.source import TextEdit
+from nanlint_server.lint.fixing import best_fix
+from nanlint_server.lsp.checker import Checker
+from nanlint_server.lsp.document import Document
+from nanlint_server.lsp.features.actions import InBulk, why_nothing_is_safe
+from nanlint_server.lsp.features.view import View
+from nanlint_server.lsp.fixer import bulk_fixes
+from nanlint_server.lsp.patterns import key_of, patterns_in
+from nanlint_server.lsp.session import Session
+from nanlint_server.lsp.text import Json
+from nanlint_server.lsp.uris import path_of
+from nanlint_server.settings.editing import file_to_edit, ignore_rule
+from nanlint_server.settings.rule_names import rule_name
+
+APPLY_FIXES, APPLY_EDIT, IGNORE_RULE = "nanlint.applyFixes", "nanlint.applyEdit", "nanlint.ignoreRule"
+ACTION_COMMANDS = (APPLY_FIXES, APPLY_EDIT, IGNORE_RULE)
+
+_CHANGED = "the document has changed since this fix was offered"
+
+
+async def run_action(session: Session, command: str, arguments: Sequence[Any]) -> None:
+    options = arguments[1] if arguments[1:] else {}
+    if not 1 <= len(arguments) <= 2 or not isinstance(arguments[0], str) or not isinstance(options, Mapping):
+        raise NanlintError(f"`{command}` takes a document's URI, then an optional object of options")
+    if not (document := session.documents.get(arguments[0])):
+        raise NanlintError(f"{arguments[0]} is not open")
+    if command == IGNORE_RULE:
+        _turn_off(session, document, rule_name(options.get("rule")))
+    elif command == APPLY_EDIT:
+        if options.get("offered") != document.revision:
+            raise NanlintError(_CHANGED)
+        await _apply(session, options.get("edit"))
+    else:
+        view, edits = await requested_fixes(document, options)
+        if edits:
+            await _apply(session, view.workspace_edit(edits))
+        elif "like" in options:
+            raise NanlintError("these fixes cannot be made together; choose them one by one")
+        else:
+            session.tell(why_nothing_is_safe(view.report), types.MessageType.Info)
+
+
+def fix_options(view: View, bulk: InBulk) -> Json:
+    """What `requested_fixes` takes. An index holds only for the analysis that it was taken from."""
+    return {} if bulk.like is None else {"offered": view.revision, "like": bulk.like}
+
+
+async def requested_fixes(document: Document, options: Mapping[str, Any]) -> tuple[View, list[TextEdit]]:
+    await document.settled()
+    view = document.view(document.text)
+    if not view or options.get("offered", view.revision) != view.revision:
+        raise NanlintError(_CHANGED)
+    if "like" in options:
+        edits = await asyncio.to_thread(_pattern_edits, document, view, options["like"])
+    else:
+        fixed = await document.fixer.safe_fixes()
+        edits = fixed.edits if fixed else []
+    if document.revision != view.revision:
+        raise JsonRpcException("the document has changed", types.LSPErrorCodes.ContentModified)
+    return view, edits
+
+
+def _pattern_edits(document: Document, view: View, like: object) -> list[TextEdit]:
+    findings = view.report.findings
+    members = next((each.members for each in patterns_in(findings) if like in each.members), [])
+    if not isinstance(like, int) or not members:
+        raise NanlintError("`like` must be the index of a finding that has repeats")
+    keys, fix = {key_of(findings[index]) for index in members}, best_fix(findings[like], True)
+    passes = bulk_fixes(
+        view.report,
+        view.settings,
+        Checker(document.syntax, document.path),
+        unsafe=fix is not None and fix.safety == "unsafe",
+        wanted=lambda finding: key_of(finding) in keys,
+        stop=lambda: document.revision != view.revision,
+    )
+    edits: list[TextEdit] = []
+    with suppress(Stopped):
+        for fixed in passes:
+            edits = fixed.edits
+    return edits
+
+
+async def _apply(session: Session, edit: object) -> None:
+    if not session.supports("workspace.apply_edit"):
+        raise NanlintError("this editor takes no edits from a command (`workspace.applyEdit`)")
+    try:
+        typed = converters.get_converter().structure(edit, types.WorkspaceEdit)
+    except Exception:
+        raise NanlintError("`edit` must be a workspace edit") from None
+    answer: object = None
+    with suppress(JsonRpcException):
+        answer = await session.workspace_apply_edit_async(types.ApplyWorkspaceEditParams(typed, "nanlint"))
+    if not (isinstance(answer, Mapping) and answer.get("applied")):
+        raise NanlintError("the editor did not apply the fix")
+
+
+def _turn_off(session: Session, document: Document, rule: str) -> None:
+    """It writes the file itself: an edit would leave it unsaved in the editor, and so without effect."""
+    if not document.path:
+        raise NanlintError("save the document first: a settings file applies to the graphs in its folder")
+    target = file_to_edit(document.path, _project_of(session, document.path))
+    ignore_rule(target, rule)
+    session.refresh()
+    if document.settings.severity_of(rule, "warning"):
+        message = f"{rule} is now off in {target}, but the editor's own settings turn it on again."
+        session.tell(message, types.MessageType.Warning)
+    else:
+        message = f"{rule} is now off in {target}, for the editor and the command line."
+        session.tell(message, types.MessageType.Info)
+
+
+def _project_of(session: Session, path: Path) -> Path | None:
+    """The innermost of the editor's folders that holds a file."""
+    workspace = session.workspace
+    folders = (path_of(uri) for uri in (*workspace.folders, workspace.root_uri or ""))
+    holders = (folder for folder in folders if folder and path.is_relative_to(folder))
+    return max(holders, key=lambda folder: len(folder.parts), default=None)
