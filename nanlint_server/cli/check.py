@@ -62,6 +62,7 @@ def _check_combination(args: Namespace) -> None:
     reads_stdin = "-" in args.paths
     refusals = {
         "--watch needs files or folders, not stdin": args.watch and reads_stdin,
+        "--format html prints one page, so it cannot --watch": args.watch and args.format == "html",
         "--stdin-filename needs `-` among the paths": args.stdin_filename and not reads_stdin,
         f"--diff prints a patch, so it cannot print --format {args.format}": args.diff
         and not formats_of("check")[args.format].allows_diff,

@@ -30,12 +30,16 @@ RENDERERS = (
     Renderer(("check",), ("json",), "check_json"),
     Renderer(("check",), ("sarif",), "sarif"),
     Renderer(("check",), ("github",), "github"),
+    Renderer(("check",), ("html",), "pages.check"),
     Renderer(("parity",), ("text",), "parity_text"),
     Renderer(("parity",), ("json",), "parity_json"),
+    Renderer(("parity",), ("html",), "pages.parity"),
     Renderer(("probe",), ("text",), "probe_text"),
     Renderer(("probe",), ("json",), "probe_json"),
+    Renderer(("probe",), ("html",), "pages.probe"),
     Renderer(("halve",), ("text",), "halve_text"),
     Renderer(("halve",), ("json",), "halve_json"),
+    Renderer(("halve",), ("html",), "pages.halve"),
 )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nanlint_server.advice import advice, option
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.errors import NanlintError
 from nanlint_server.facts.constants import bounds_of_values
@@ -32,7 +33,8 @@ def check_ranges_fit(subject: HalveSubject, model: Model, ends: Mapping[str, int
             for end in (end for end in subject.ranges.get(name, ()) if largest < abs(end) < np.inf):
                 raise NanlintError(
                     f"the range of `{name}` reaches {end:g}, which {dtypes.NAMES[subject.dtype]} cannot "
-                    "hold; leave out `--half-io`, or name that input in `--keep`"
+                    f"hold; leave out {option('--half-io')}, or name that input in "
+                    + advice("`--keep`", "the setting `nanlint.keep`")
                 )
 
 

@@ -1,14 +1,17 @@
 """The halve job, as the command line, the server and the Python API run it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from nanlint_server.advice import advice, option
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.engines.inputs import input_sets
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.formats.files import SourceFile
-from nanlint_server.formats.saving import check_target, save_model
+from nanlint_server.formats.kept_comments import KeptComment
+from nanlint_server.formats.saving import check_target, save_model, sentences
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.accuracy import MOST_TRIALS, AccuracySearch
@@ -22,20 +25,26 @@ from nanlint_server.jobs.halve.masks import (
     with_finite_masks,
     without_masks,
 )
-from nanlint_server.jobs.halve.plan import Planner
+from nanlint_server.jobs.halve.plan import HalfPlan, Planner
 from nanlint_server.jobs.halve.proving import Candidate, Candidates, Prover
 from nanlint_server.jobs.halve.ranges import MOST_POWER, Ranges
 from nanlint_server.jobs.halve.reasons import Reason, Reasons
 from nanlint_server.jobs.halve.reference import FloatReference
 from nanlint_server.jobs.halve.remarks import (
     assumptions,
-    lost_notes,
     open_inputs,
     rounded_positions,
     stored_faults,
     tight_outputs,
 )
-from nanlint_server.jobs.halve.result import ExposedOp, HalveResult, KeptOp, MeasuredValue, ScaledValue
+from nanlint_server.jobs.halve.result import (
+    ExposedOp,
+    HalveResult,
+    KeptOp,
+    MeasuredValue,
+    ScaledValue,
+    TensorSize,
+)
 from nanlint_server.jobs.halve.shares import shares_of
 from nanlint_server.jobs.halve.subject import HalveSubject
 from nanlint_server.jobs.options import JobOptions
@@ -76,9 +85,11 @@ def halve_source(
         # `check` can then prove the text again by itself.
         inputs = {value.name for value in candidate.done.model.graph.inputs if value.name.isprintable()}
         ranges = (Range(name, *ends) for name, ends in job.stated.items() if name in inputs)
-        saved = save_model(candidate.done.model, source, target, [each.as_comment() for each in ranges])
+        saved = save_model(
+            candidate.done.model, source, target, [KeptComment(f"# {each.as_comment()}") for each in ranges]
+        )
         result.written += filter(None, (target, saved.weights))
-        result.warnings += lost_notes(job.subject.lost | saved.notes)
+        result.warnings += sentences(job.subject.lost | saved.notes)
     return result
 
 
@@ -153,7 +164,8 @@ class HalveJob:
         if widened:
             self.subject.notes.append(
                 "this model is sensitive to rounding, and what stays in float32 for accuracy was chosen on "
-                "these inputs alone; give more of them with `--inputs`, or run `nanlint parity` on others"
+                f"these inputs alone; give more of them with {option('--inputs')}, or run "
+                + advice("`nanlint parity` on others", "parity on others")
             )
         return candidates.proven(widened, lambda: self.tell("checking accuracy")) if widened else first
 
@@ -215,4 +227,20 @@ class HalveJob:
             subject.repairs,
             [*subject.notes, *(open_inputs(flow, self.stated) if is_open else ())],
             [*subject.warnings, *tight_outputs(unproven, self.ends), *(spoiled if subject.was_half else ())],
+            tensors=list(self.sizes(candidates, plan)),
+            has_ranges=bool(self.stated),
         )
+
+    def sizes(self, candidates: Candidates, plan: HalfPlan) -> Iterator[TensorSize]:
+        flow = candidates.flow
+        for name in (name for name in flow.scopes if name in plan.made):
+            maker, form = flow.makers.get(name), plan.made[name]
+            yield TensorSize(
+                name,
+                maker.node.spelling if maker else "",
+                candidates.ranges.bound(name),
+                self.samples.peaks.get(name),
+                form.dtype != dtypes.FLOAT,
+                form.power,
+                plan.kept.get(maker) if maker else None,
+            )

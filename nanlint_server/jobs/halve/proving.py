@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
+from nanlint_server.advice import advice
 from nanlint_server.analysis.proof import Proof, ProofMemo, prove
 from nanlint_server.analysis.result import Analysis, Assumptions
 from nanlint_server.analysis.walk import analyze
@@ -131,5 +132,5 @@ def _check_well_formed(analysis: Analysis) -> None:
             if isinstance(event, Refusal):
                 raise NanlintError(
                     f"the half form of `{site.item.value}` is not valid ({event.rule}), which is a fault in "
-                    "nanlint; `--keep` with its name leaves it in float32"
+                    f"nanlint; {advice('`--keep` with its name', 'a `nanlint: keep` comment')} leaves it in float32"
                 )

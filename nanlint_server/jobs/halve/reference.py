@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from nanlint_server.advice import advice, option
 from nanlint_server.engines.base import Feeds, RunError
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.errors import NanlintError
@@ -64,7 +65,10 @@ class FloatReference:
             try:
                 self.expected.append(self.run_one(inputs.feeds))
             except RunError as error:
-                remedy = "; give sizes with `--dim`, or samples with `--inputs`" * bool(inputs.generated)
+                sizes = advice("`--dim`", "`dims`")
+                remedy = f"; give sizes with {sizes}, or samples with {option('--inputs')}" * bool(
+                    inputs.generated
+                )
                 raise NanlintError(f"{self.subject.source.name}: {error}{place}{remedy}") from None
             except NotFinite as fault:
                 raise NotFinite(f"{fault}{place}") from None

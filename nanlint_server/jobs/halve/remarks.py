@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from nanlint_server import limits
+from nanlint_server.advice import advice
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.facts.bounds import has_inf
-from nanlint_server.formats.saving import Notes
 from nanlint_server.ir import dtypes
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.ends import InputRanges
@@ -53,7 +53,8 @@ def open_inputs(flow: Dataflow, ranges: InputRanges) -> Iterator[str]:
         if op.context[0].dtype != dtypes.BOOL
     }
     if names := [f"`{value.public_name}`" for value in graph.inputs if value.public_name in used]:
-        yield f"with `--range NAME=LO:HI` for {listed(names)}, more may be proven"
+        ranged = advice("`--range NAME=LO:HI`", "a comment `nanlint: range NAME LO HI`")
+        yield f"with {ranged} for {listed(names)}, more may be proven"
 
 
 def tight_outputs(unproven: Iterable[MeasuredValue], ends: Mapping[str, int]) -> Iterator[str]:
@@ -91,9 +92,3 @@ def rounded_positions(flow: Dataflow, ops: Iterable[FloatOp]) -> Iterator[str]:
                     "may come out otherwise; only the float32 model can give the digits back"
                 )
                 return
-
-
-def lost_notes(notes: Notes) -> Iterator[str]:
-    for note, owners in notes.items():
-        names = [f"`{name}`" for name in dict.fromkeys(owners) if name]
-        yield note + f": {listed(names)}" * bool(names)

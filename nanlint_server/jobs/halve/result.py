@@ -37,6 +37,18 @@ class ExposedOp(NamedTuple):
     op: str
 
 
+class TensorSize(NamedTuple):
+    """A float tensor that is computed or given. Its sizes are those before it is divided."""
+
+    value: str
+    op: str  # empty for an input
+    bound: float
+    peak: float | None  # as in `MeasuredValue`
+    is_half: bool  # as it is made
+    power: int  # as in `ScaledValue`
+    reason: Reason | None  # why its op stays in float32
+
+
 @dataclass(eq=False)
 class HalveResult:
     source: str
@@ -54,6 +66,8 @@ class HalveResult:
     notes: list[str]
     warnings: list[str]
     written: list[Path] = field(default_factory=list)  # the model, and perhaps its weights
+    tensors: list[TensorSize] = field(default_factory=list)  # in the order in which they are made
+    has_ranges: bool = False  # the proof holds only within those of the user
 
     @property
     def passed(self) -> bool:
@@ -73,6 +87,11 @@ class HalveResult:
         verb = "rests" if len(self.unproven) == 1 else "rest"
         return f"{len(self.unproven):,} of {count} {verb} on measured peaks, not on a proof"
 
+    def bounded_verdict(self) -> str:
+        """The same, for where the proof's assumptions do not follow at once."""
+        is_proven = self.half_tensors and not self.unproven
+        return self.verdict() + " within the given ranges" * bool(is_proven and self.has_ranges)
+
     def summary(self) -> str:
         """The verdict in one line."""
         if not self.passed:
@@ -80,4 +99,5 @@ class HalveResult:
         done = f"Wrote {plain(str(self.target))}" if self.written else "Planned"
         share = f"{float(self.shares.weights):.0%} of the weights in half" * bool(self.shares.weights.total)
         poles = f"{counted(len(self.near_poles), 'op')} may still give NaN or Inf" * bool(self.near_poles)
-        return f"{done}: {'; '.join(filter(None, (self.verdict(), poles, share)))}; parity holds"
+        parity = "parity holds" + "".join(f", but {each}" for each in self.parity.outcomes[0].caveats)
+        return f"{done}: {'; '.join(filter(None, (self.bounded_verdict(), poles, share, parity)))}"

@@ -1,0 +1,63 @@
+// The marks of a plot are too small to aim at, so the pointer takes the nearest. Arrow keys step through them.
+
+const REACH = 30;
+const tooltip = make("div", "tooltip");
+tooltip.hidden = true;
+document.body.append(tooltip);
+
+for (const plot of document.querySelectorAll("svg.plot")) {
+  const cursor = document.createElementNS(plot.namespaceURI, "circle");
+  cursor.setAttribute("class", "cursor");
+  plot.append(cursor);
+  let marks, current;
+
+  const allMarks = () =>
+    (marks ??= [...plot.querySelectorAll("use[data-spot]")]
+      .map((element) => ({ element, x: +element.getAttribute("x"), y: +element.getAttribute("y") }))
+      .sort((a, b) => a.x - b.x));
+
+  const nearest = (event) => {
+    const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(plot.getScreenCTM().inverse());
+    // A pixel holds many ops of a large model, and the blamed one must not be lost among them.
+    const distance = (mark) => Math.hypot(mark.x - at.x, mark.y - at.y);
+    const blamed = plot.querySelector(".blamed use");
+    const ringed = allMarks().find((mark) => mark.element === blamed);
+    if (ringed && distance(ringed) < 4) return ringed;
+    const best = allMarks().reduce((a, b) => (distance(b) < distance(a) ? b : a));
+    return distance(best) < REACH ? best : undefined;
+  };
+
+  const point = (mark) => {
+    current = mark;
+    tooltip.hidden = !mark;
+    cursor.setAttribute("r", mark ? 7 : 0);
+    if (!mark) return;
+    cursor.setAttribute("cx", mark.x);
+    cursor.setAttribute("cy", mark.y);
+    const { title, facts } = spotOf(mark.element);
+    tooltip.replaceChildren(make("b", "", title), ...facts.slice(0, 2).map(paragraph));
+    const { x, y } = new DOMPoint(mark.x, mark.y).matrixTransform(plot.getScreenCTM());
+    tooltip.style.left = 0;
+    const { width, height } = tooltip.getBoundingClientRect();
+    tooltip.style.left = `${Math.max(4, Math.min(x - width / 2, document.body.clientWidth - width - 4))}px`;
+    tooltip.style.top = `${y > height + 20 ? y - height - 14 : y + 14}px`;
+  };
+
+  plot.addEventListener("pointermove", (event) => point(nearest(event)));
+  plot.addEventListener("pointerleave", () => point());
+  plot.addEventListener("blur", () => point());
+  plot.addEventListener("click", (event) => {
+    const mark = nearest(event);
+    if (mark) choose(mark.element);
+  });
+  plot.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (step) {
+      const ahead = allMarks().filter((mark) => !current || (mark.x - current.x) * step > 0);
+      point(ahead.at(step > 0 ? 0 : -1) ?? current);
+      event.preventDefault();
+    } else if (event.key === "Enter" && current) {
+      choose(current.element);
+    }
+  });
+}

@@ -1,0 +1,134 @@
+"""`check --format html`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TextIO
+
+import htpy as h
+from markupsafe import Markup
+
+from nanlint_server.lint.report import Report
+from nanlint_server.reports.check_result import CheckResult, RenderedFile
+from nanlint_server.reports.half_summary import proven_text, unproven_text
+from nanlint_server.reports.ordering import SEVERITIES
+from nanlint_server.reports.pages.document import Tone, bullets, document, titled
+from nanlint_server.reports.pages.findings import FindingList, patterns_of
+from nanlint_server.reports.summary import _gaps, _still_unproven, _verdict
+from nanlint_server.reports.tally import tally_of
+from nanlint_server.reports.terminal import Paint
+from nanlint_server.rules.describe import number_text
+from nanlint_server.settings.model import Settings
+from nanlint_server.words import counted, listed
+
+
+class _FilePart(NamedTuple):
+    name: str
+    html: str
+    counts: tuple[int, ...]  # by severity
+    assumed: list[str]
+
+
+def render_file(name: str, report: Report, stream: TextIO | None = None) -> RenderedFile:
+    findings = FindingList(name, report)
+    entries = [findings.entry(pattern) for pattern in patterns_of(report.findings)]
+    if unlisted := report.unlisted.total():
+        entries.append(
+            h.p(".dim")[f"{counted(unlisted, 'more finding is', 'more findings are')} not listed."]
+        )
+    found = [finding.severity for finding in report.findings]
+    counts = tuple(found.count(each) + report.unlisted[each] for each in SEVERITIES)
+    html = str(findings.spots.section(entries)) if entries else ""
+    return RenderedFile(data=_FilePart(name, html, counts, list(_assumptions(report))))
+
+
+def write_check_html(result: CheckResult, stream: TextIO) -> None:
+    stream.write(page(result))
+
+
+def page_of_file(name: str, report: Report) -> str:
+    return page(CheckResult([render_file(name, report)], [], tally_of(name, report), "", False, Settings()))
+
+
+def page(result: CheckResult) -> str:
+    parts: list[_FilePart] = [file.data for file in result.files]
+    names = list(dict.fromkeys([*(part.name for part in parts), *(name for name, _ in result.failures)]))
+    tally = result.tally
+    verdict = _verdict(tally, Paint(None)) if tally.counts["files"] else "No file was checked."
+    half = (
+        unproven_text(tally.half, result.flags) if tally.unproven else tally.half and proven_text(tally.half)
+    )
+    failures = bullets(f"`{name}`: {message.removeprefix(f'{name}: ')}" for name, message in result.failures)
+    return document(
+        "check",
+        names[0] if len(names) == 1 else counted(len(names), "file"),
+        *_label(result),
+        verdict,
+        h.div(".failures")[titled("Failed", failures)] if failures else None,
+        titled("Fixed", bullets(_fixed(result))),
+        [Markup(part.html) for part in parts] if len(names) == 1 else _files(parts),
+        titled("Half precision", bullets(half or ())),
+        titled("Not analysed", bullets(_gaps(tally))),
+        titled("What this rests on", bullets(_basis(parts))),
+    )
+
+
+def _label(result: CheckResult) -> tuple[Tone, str]:
+    tally = result.tally
+    if tally.counts["error"]:
+        return "bad", "Fault"
+    if not (tally.finished and tally.counts["files"]):
+        return "bad", "Incomplete"
+    if tally.counts["warning"]:
+        return "doubt", "Warning"
+    return ("doubt", "Unproven") if tally.unproven else ("good", "Nothing found")
+
+
+def _files(parts: list[_FilePart]) -> h.Node:
+    """The worst first, and only that one open."""
+    found = sorted((part for part in parts if part.html), key=lambda part: [not n for n in part.counts])
+    entries = [
+        h.details(".file", open=part is found[0])[
+            h.summary[
+                h.code[part.name],
+                h.span(".tags")[
+                    [
+                        h.span(class_=severity)[h.span(".severity")[counted(count, severity)]]
+                        for severity, count in zip(SEVERITIES, part.counts, strict=True)
+                        if count
+                    ]
+                ],
+            ],
+            Markup(part.html),
+        ]
+        for part in found
+    ]
+    return [entries, titled("No findings in", bullets(f"`{part.name}`" for part in parts if not part.html))]
+
+
+def _fixed(result: CheckResult) -> Iterator[str]:
+    counts = result.tally.counts
+    if counts["fixes"]:
+        fixes = f"{counted(counts['fixes'], 'finding')} in {counted(counts['fixed files'], 'file')}"
+        yield f"{fixes}; this page shows what is left"
+    if result.fixing and result.unsafe:
+        doubts = _still_unproven(result.tally, Paint(None), would=False)[1:]
+        yield from (f"not proven: {doubt.strip()}" for doubt in doubts)
+
+
+def _assumptions(report: Report) -> Iterator[str]:
+    for analysis in report.analyses[:1]:
+        inputs = {value.public_name for value in analysis.model.graph.inputs}
+        for name, (low, high) in analysis.assumptions.ranges.items():
+            if name in inputs:
+                yield f"`{name}` is within {number_text(low)} to {number_text(high)}"
+        if analysis.assumptions.precision:
+            yield f"float32 is treated as {report.parsed.syntax.spell_dtype(analysis.assumptions.precision)}"
+
+
+def _basis(parts: list[_FilePart]) -> Iterator[str]:
+    if not parts:
+        return
+    yield "the graph was analysed, not run, and its inputs are taken to be finite"
+    for part in (part for part in parts if part.assumed):
+        yield (f"in `{part.name}`, " if len(parts) > 1 else "") + listed(part.assumed, 12)
+    yield "a NaN or Inf that only some inputs cause may go unreported; probe searches for such inputs"
+    yield "findings that a setting or a comment turns off are not shown"

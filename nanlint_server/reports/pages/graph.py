@@ -1,0 +1,183 @@
+"""Draws a route. A page holds one view for each fold that can be opened, so it needs no layout code."""
+
+import json
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal
+
+import htpy as h
+
+from nanlint_server.ir.graph import Node
+from nanlint_server.reports.pages.cards import Card, fold_card, frame_card, stop_card
+from nanlint_server.reports.pages.document import legend
+from nanlint_server.reports.pages.folds import Fold, folded
+from nanlint_server.reports.pages.layout import Arrow, Box, Drawing, Point, laid_out
+from nanlint_server.reports.pages.origins import Module, Origins
+from nanlint_server.reports.pages.route import Route, Stop
+from nanlint_server.reports.pages.spots import Spots
+
+EdgeKind = Literal["way", "cause", "operand", "branch"]
+
+_TIP = 4  # half the width of an arrow's head
+
+
+def graph_picture(route: Route, file: str, origins: Origins, spots: Spots) -> h.Node:
+    return _Picture(route, file, origins, spots).figure()
+
+
+def _modules(route: Route, origins: Origins) -> dict[Stop, Module]:
+    """A statement that names no module is taken to be in that of its neighbour."""
+    own = {stop: _module(stop, origins) for stop in (*route.causes, *route.way, *route.operands)}
+    found: dict[Stop, Module] = {}
+    current = next((module for stop in route.way[:2] if (module := own[stop]) is not None), ())
+    for stop in route.way:
+        found[stop] = current = current if (module := own[stop]) is None else module
+    for stop in (*route.way, *reversed(route.causes)):
+        found.setdefault(stop, found[route.way[0]] if (module := own[stop]) is None else module)
+        for operand in stop.operands:
+            found.setdefault(operand, found[stop] if (module := own[operand]) is None else module)
+    return found
+
+
+def _module(stop: Stop, origins: Origins) -> Module | None:
+    """Where the names tell of none, a function or a subgraph is a module."""
+    scope, item = stop.at.scope, stop.at.site.item
+    own = origins.module(item) if isinstance(item, Node) else None
+    if own is not None and not scope.function:
+        return own
+    levels: list[str] = []
+    while scope.parent:
+        levels.insert(0, scope.graph.name or "subgraph")
+        scope = scope.parent
+    return tuple(levels) or own
+
+
+class _Picture:
+    def __init__(self, route: Route, file: str, origins: Origins, spots: Spots) -> None:
+        self.route, self.modules = route, _modules(route, origins)
+        self.parts = folded(route, self.modules)
+        self.cards: list[Card] = []
+        self.closed: dict[Stop | Fold, int] = {}  # the number of each one's card
+        self.frames: dict[Fold, int] = {}
+        self.views: list[tuple[Fold, ...]] = [()]  # the folds that are open in each
+        self._add_folds(self.parts, 0, origins)
+        for stop in (*route.causes, *route.way, *route.operands):
+            self.closed[stop] = self._add(stop_card(stop, file, origins, spots))
+        self.edges = self._edges()
+
+    def _add(self, card: Card) -> int:
+        self.cards.append(card)
+        return len(self.cards) - 1
+
+    def _add_folds(self, parts: Sequence[Stop | Fold], view: int, origins: Origins) -> None:
+        for fold in (part for part in parts if isinstance(part, Fold)):
+            self.frames[fold] = self._add(frame_card(fold, view))
+            if not fold.is_fixed:
+                self.views.append((*self.views[view], fold))
+                self.closed[fold] = self._add(fold_card(fold, len(self.views) - 1, origins.parsed.syntax))
+                self._add_folds(fold.parts, len(self.views) - 1, origins)
+
+    def _edges(self) -> dict[Stop, dict[Stop, EdgeKind]]:
+        """For each stop, those that lead to it."""
+        route = self.route
+        found: dict[Stop, dict[Stop, EdgeKind]] = {
+            stop: {each: "cause" if each.role == "cause" else "operand" for each in stop.operands}
+            for stop in (*route.causes, *route.way)
+        }
+        for before, after in pairwise(route.way):
+            found[after][before] = "way"
+        read = {operand for stop in found for operand in stop.operands}
+        for cause, following in pairwise((*route.causes, route.way[0])):
+            if cause not in read:
+                found[following][cause] = "branch"
+        return found | {stop: {stop.fed_by: "branch"} for stop in route.operands if stop.fed_by}
+
+    def figure(self) -> h.Node:
+        views = [self._view(opened) for opened in self.views]
+        places, _, (width, height) = views[0]
+        cards = [
+            element(attributes, style=_style(places[at]) if at in places else None, hidden=at not in places)[
+                content
+            ]
+            for at, (element, attributes, content, _) in enumerate(self.cards)
+        ]
+        drawn = [
+            h.svg(
+                ".edges",
+                {"aria-hidden": "true", "data-places": json.dumps(places, separators=(",", ":"))},
+                width=size[0],
+                height=size[1],
+                hidden=at > 0,
+            )[[h.path(class_=kind, d=path) for kind, path in paths.items()]]
+            for at, (places, paths, size) in enumerate(views)
+        ]
+        canvas = h.div(".canvas", style=f"width:{width}px;height:{height}px")[h.div(".cards")[cards], drawn]
+        return h.figure(".graph")[h.div(".scrolls")[canvas], h.figcaption[self._legend()]]
+
+    def _legend(self) -> h.Node:
+        kinds = {kind for sources in self.edges.values() for kind in sources.values()}
+        meanings = {"way": "the fault's path", "operand": "other operand", "branch": "through ops not drawn"}
+        entries = [(f"edge {kind}", text) for kind, text in meanings.items() if kind in kinds]
+        return legend([*entries, *[("fold", "folded: click to open")] * (len(self.views) > 1)])
+
+    def _view(self, opened: tuple[Fold, ...]) -> tuple[dict[int, tuple[int, ...]], dict[str, str], Point]:
+        """The place of each card in view, the edges by kind, and the size of the whole."""
+        boxes: dict[int, Box] = {}  # by card
+        holders: dict[Stop, int] = {}  # the box that stands for each stop
+        around: dict[Stop, tuple[tuple[Fold, int], ...]] = {}  # the frames, for a stop that is in view
+
+        def add(card: int, frames: tuple[tuple[Fold, int], ...]) -> int:
+            boxes[card] = Box(*self.cards[card].size, frames[-1][1] if frames else None)
+            return len(boxes) - 1
+
+        def place(parts: Sequence[Stop | Fold], frames: tuple[tuple[Fold, int], ...]) -> None:
+            for part in parts:
+                if isinstance(part, Stop):
+                    holders[part], around[part] = add(self.closed[part], frames), frames
+                elif part.is_fixed or part in opened:
+                    place(part.parts, (*frames, (part, add(self.frames[part], frames))))
+                else:
+                    holders.update(dict.fromkeys(part.stops, add(self.closed[part], frames)))
+
+        place(self.parts, ())
+        for stop, frames in around.items():
+            for operand in (each for each in stop.operands if each not in holders):
+                module = self.modules[operand]
+                inside = tuple(each for each in frames if module[: len(each[0].module)] == each[0].module)
+                holders[operand] = add(self.closed[operand], frames if operand.fed_by else inside)
+        arrows: dict[tuple[int, int], EdgeKind] = {}
+        for target, at in holders.items():
+            is_folded = target.role != "operand" and target not in around
+            for source, kind in self.edges.get(target, {}).items():
+                if holders.get(source, at) != at and (kind == "way" or not is_folded):
+                    pair = holders[source], at
+                    arrows[pair] = "way" if arrows.get(pair) == "way" else kind
+        weighed = [Arrow(*pair, kind in ("way", "cause")) for pair, kind in arrows.items()]
+        drawing = laid_out(list(boxes.values()), weighed)
+        return (
+            dict(zip(boxes, drawing.boxes, strict=True)),
+            _paths(list(arrows.values()), drawing),
+            drawing.size,
+        )
+
+
+def _style(place: tuple[int, ...]) -> str:
+    return "left:{}px;top:{}px;width:{}px;height:{}px".format(*place)
+
+
+def _paths(kinds: Sequence[EdgeKind], drawing: Drawing) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for kind, points in zip(kinds, drawing.arrows, strict=True):
+        for classes, part in ((kind, points), (f"{kind} tip", list(_tip(points)))):
+            found[classes] = found.get(classes, "") + "M" + " ".join(f"{x},{y}" for x, y in part)
+    return found
+
+
+def _tip(points: Sequence[Point]) -> Iterator[Point]:
+    """The head of an arrow whose last piece is upright or level."""
+    x, y = points[-1]
+    before = next((point for point in reversed(points) if point != (x, y)), (x, y - 1))
+    across, down = ((end > start) - (end < start) for start, end in zip(before, (x, y), strict=True))
+    back = x - 7 * across, y - 7 * down
+    yield from ((back[0] - _TIP * down, back[1] - _TIP * across), (x, y))
+    yield back[0] + _TIP * down, back[1] + _TIP * across

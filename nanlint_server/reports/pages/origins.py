@@ -1,0 +1,78 @@
+"""Where the values of a file come from: their statements, and the modules of the source program."""
+
+import re
+from contextlib import suppress
+from functools import cached_property
+
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.details import named_as, original_names
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.ir.graph import Node, Site, graphs_of
+from nanlint_server.ir.modules import module_of, modules_in
+
+Module = tuple[str, ...]  # from the outside in: ("encoder", "layer.0", "attention")
+
+_LEVEL = re.compile(r"[^.]+(?:\.\d+(?![^.]))*")
+
+
+class Origins:
+    def __init__(self, parsed: Parsed) -> None:
+        self.parsed = parsed
+        self.originals = original_names(parsed)
+
+    def module(self, node: Node) -> Module | None:
+        """None where nothing tells."""
+        found = module_of(self._detailed.get(node.value, node))
+        if found is None and "/" in (original := self.originals.get(node.value, "")):
+            found = "".join(modules_in(original)[-1:])
+        return None if found is None else tuple(_LEVEL.findall(found))
+
+    def site(self, name: str) -> Site | None:
+        """The statement that defines a value, which may go by its original name."""
+        return self._sites.get(self._short_names.get(name, name))
+
+    @cached_property
+    def _short_names(self) -> dict[str, str]:
+        return {original: short for short, original in self.originals.items()}
+
+    @cached_property
+    def _detailed(self) -> dict[str, Node]:
+        """The nodes of a text with the names and metadata that its closing comments hold."""
+        with suppress(NanlintError):
+            parsed = self.parsed
+            models = [named_as(parsed, each, parsed) for each in parsed.models if parsed.details]
+            # Functions share the names of their values, so a name there does not tell its node.
+            graphs = (placed.graph for model in models for placed in graphs_of(model) if not placed.function)
+            return {node.value: node for graph in graphs for node in graph.nodes}
+        return {}
+
+    @cached_property
+    def _sites(self) -> dict[str, Site]:
+        """Without the names that several graphs define: a wrong line is worse than none."""
+        found: dict[str, Site] = {}
+        shared: set[str] = set()
+        for placed in (each for model in self.parsed.models[:1] for each in graphs_of(model)):
+            graph, base = placed.graph, placed.base
+            own = {
+                value.name: Site(value, block.start(index, base))
+                for block in (graph.values, graph.inputs)
+                for index, value in enumerate(block)
+                if value.tensor or block is graph.inputs
+            }
+            for index, node in enumerate(graph.nodes):
+                own |= dict.fromkeys(node.outputs, Site(node, graph.nodes.start(index, base)))
+            if not found:
+                main = own.keys()
+            shared |= (own.keys() & found.keys()) - main
+            found = own | found
+        return {name: site for name, site in found.items() if name not in shared}
+
+
+def shared_module(modules: list[Module]) -> Module:
+    depth = next((at for at, level in enumerate(zip(*modules, strict=False)) if len(set(level)) > 1), None)
+    return min(modules, key=len, default=())[:depth]
+
+
+def layer_of(module: Module | None) -> str:
+    """The outermost numbered module, such as `layer.3`."""
+    return next((level for level in module or () if level[-1].isdigit()), "")

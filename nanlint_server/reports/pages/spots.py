@@ -1,0 +1,87 @@
+"""What a click on a page leads to: a statement, with its line and what is known of it."""
+
+import json
+from collections.abc import Iterable
+
+import htpy as h
+from markupsafe import Markup
+
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ir.source import Span
+from nanlint_server.words import plain
+
+_LONGEST_CODE = 400
+_LONGEST_WORDS = 600
+_BEFORE_MARK = 240  # characters that stay in view before the marked part of a line that is cut
+
+
+class Spots:
+    """An element names its spot by number, and the script looks that up in the section around it."""
+
+    def __init__(self) -> None:
+        self._rows: list[tuple[str, list[str], str, int | None, str]] = []
+
+    def add(
+        self, title: str, facts: Iterable[str], file: str = "", line: int | None = None, code: str = ""
+    ) -> int:
+        shown = [plain(cut(fact, _LONGEST_WORDS)) for fact in facts if fact]
+        self._rows.append((plain(cut(title, _LONGEST_WORDS)), shown, file, line, plain(code)))
+        return len(self._rows) - 1
+
+    def at(self, file: str, parsed: Parsed, site: Site | None, title: str, facts: Iterable[str] = ()) -> int:
+        return self.on_line(file, parsed, line_of(parsed, site), site, title, facts)
+
+    def on_line(
+        self, file: str, parsed: Parsed, line: int | None, site: Site | None, title: str, facts: Iterable[str]
+    ) -> int:
+        """Without a line, the statement is spelt out instead."""
+        if line is None:
+            return self.add(title, facts, file, None, statement_text(site))
+        start = site.start if site and line_of(parsed, site) == line else None
+        start = parsed.lines.starts[line - 1] if start is None else start
+        return self.add(title, facts, file, line, "".join(marked_line(parsed, Span(start, start))))
+
+    def section(self, *content: h.Node) -> h.Node:
+        """`content` must be built already, so that all its spots are here."""
+        # No `<` is left, so nothing in it can end the script or start a comment.
+        data = json.dumps(self._rows, separators=(",", ":")).replace("<", "\\u003c")
+        table = h.script(type="application/json")[Markup(data)]
+        return h.div(".has-spots")[content, table]
+
+
+def link(spot: int, *content: h.Node) -> h.Node:
+    return h.button(".link", data_spot=spot)[content]
+
+
+def line_of(parsed: Parsed, site: Site | None) -> int | None:
+    return None if site is None or site.start is None else parsed.lines.line_of(site.start) + 1
+
+
+def cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def statement_text(site: Site | None) -> str:
+    if site is None or not isinstance(node := site.item, Node) or not node.op:
+        return ""
+    return cut(f"[{node.name}] " * bool(node.name) + repr(node), _LONGEST_CODE)
+
+
+def marked_line(parsed: Parsed, span: Span) -> tuple[str, str, str]:
+    """The line where a span starts: before it, in it and after it. A long line is cut."""
+    start, end = parsed.lines.span_of(parsed.lines.line_of(span.start))
+    first = max(start, span.start - _BEFORE_MARK) if end - start > _LONGEST_CODE else start
+    last = min(end, first + _LONGEST_CODE)
+    low, high = min(span.start, last), min(span.end, last)
+    before, marked, after = (
+        parsed.text[a:b].replace("\t", " ") for a, b in ((first, low), (low, high), (high, last))
+    )
+    return "…" * (first > start) + before.lstrip(), marked, after + "…" * (last < end)
+
+
+def source_line(spot: int, line: int | None, parts: tuple[str, str, str]) -> h.Node:
+    before, marked, after = parts
+    return h.button(".source", data_spot=spot)[
+        h.span(".number")[line] if line else None, h.code[before, h.mark[marked] if marked else None, after]
+    ]
