@@ -44,7 +44,7 @@ class Document:
         analysis_thread: AnalysisThread,
         send: Callable[[str], None],
         proven: Callable[[], None],
-        fixes_on_save: Callable[[], bool] = lambda: False,
+        fixes_on_save: Callable[[], bool],
     ) -> None:
         self.uri = item.uri
         self.path = path_of(item.uri)
@@ -151,10 +151,6 @@ class Document:
             self.abilities,
             self.revision,
         )
-
-    def show_results(self, command: str, text: Text, findings: Sequence[Finding]) -> None:
-        if text is self.text:
-            self.results.expect(command)(findings)
 
     def _publish_if_settled(self) -> None:
         if self.is_settled and self.report:

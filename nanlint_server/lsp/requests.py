@@ -157,7 +157,8 @@ class Requests:
             return []
         # An editor that can be told to ask again is told so when the proof ends.
         waits = view.report.has_half and not self._session.redraws_lenses
-        return lenses(replace(view, proof=await document.prover.proof_of(view.report, _LENS_SECONDS * waits)))
+        proof = await document.prover.proof_of(view.report, _LENS_SECONDS * waits)
+        return lenses(replace(view, proof=proof), self._session.preferences.server["parityOptions"])
 
     async def _actions(self, params: types.CodeActionParams) -> list[Json] | None:
         view = await self._view(params.text_document.uri)

@@ -6,7 +6,7 @@ import pytest
 from support import editing
 from support.command import nanlint
 from support.editing import case, codes
-from support.lsp_client import Client
+from support.lsp_client import ServerError
 
 FIX_ALL = "source.fixAll.nanlint"
 MIXED = editing.onnx(
@@ -62,14 +62,12 @@ def test_fix_all_applies_only_the_safe_fixes(opened, kind):
     onnx.checker.check_model(onnx.parser.parse_model(document.text), full_check=True)
 
 
-def test_fix_all_is_written_only_when_it_is_chosen(tmp_path):
-    capabilities = {"textDocument": {"codeAction": {"resolveSupport": {"properties": ["edit"]}}}}
-    with Client(capabilities=capabilities) as client:
-        document = client.open(tmp_path / "g.onnxtxt", MIXED)
-        (action,) = document.actions(document.range(0, 0))
-        assert "edit" not in action
-        document.apply(client.request("codeAction/resolve", action)["edit"])
-        assert codes(document.diagnostics()) == ["non-finite-fold"]
+def test_fix_all_is_written_only_when_it_is_chosen(client, opened):
+    document = opened(MIXED)
+    (action,) = document.actions(document.range(0, 0))
+    assert "edit" not in action
+    document.apply(client.request("codeAction/resolve", action)["edit"])
+    assert codes(document.diagnostics()) == ["non-finite-fold"]
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
@@ -85,5 +83,54 @@ def test_fix_all_also_makes_the_fixes_that_others_uncover(opened, line_end, only
         each for each in document.actions(document.range(0, 0), only=only) if each["kind"] == FIX_ALL
     )
     fixed = nanlint("check", "--fix", "-", stdin=document.text.encode()).out
-    document.apply(action["edit"])
+    document.apply(document.edit_of(action))
     assert (document.diagnostics(), document.text) == ([], fixed)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("  y = Relu(x)", "Nothing to fix: there are no errors or warnings."),
+        ("  y = Relu(x, x)", "Nothing to fix automatically: 1 finding must be mended by hand."),
+        (
+            "  log = Log(zero)\n  y = Add(x, log)",
+            "No safe fix is left. 1 finding has a fix that changes results",
+        ),
+    ],
+)
+def test_fix_all_says_why_it_does_nothing_unless_a_save_asked(client, opened, body, reason):
+    document = opened(editing.onnx(body, values="float zero = {0}"))
+    start = document.range(0, 0)
+    (action,) = document.actions(start, only=[FIX_ALL], triggerKind=1)
+    assert action["disabled"]["reason"].startswith(reason)
+    assert document.actions(start, only=["source.fixAll"], triggerKind=2) == []
+    assert document.actions(start) == client.received("window/showMessage") == []
+    document.execute("nanlint.applyFixes")
+    assert client.notification("window/showMessage")["message"].startswith(reason)
+    assert client.received("workspace/applyEdit") == []
+
+
+def test_the_command_applies_the_safe_fixes_or_says_that_the_editor_refused(client, opened, monkeypatch):
+    document = opened(MIXED)
+    with monkeypatch.context() as patch, pytest.raises(ServerError, match="did not apply"):
+        patch.setitem(client.replies, "workspace/applyEdit", {"result": {"applied": False}})
+        document.execute("nanlint.applyFixes")
+    client.unread.clear()
+    document.execute("nanlint.applyFixes")
+    document.apply(client.notification("workspace/applyEdit")["edit"])
+    assert codes(document.diagnostics()) == ["non-finite-fold"]
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "cause"),
+    [
+        ("applyFixes", {"like": "first"}, "must be the index"),
+        ("applyFixes", {"like": 0, "offered": -1}, "has changed"),
+        ("applyFixes", [1], "object of options"),
+        ("applyEdit", {}, "has changed"),
+        ("ignoreRule", {"rule": "broadcast"}, "unknown rule"),
+    ],
+)
+def test_bad_arguments_are_refused(opened, command, options, cause):
+    with pytest.raises(ServerError, match=cause):
+        opened(MIXED).execute(f"nanlint.{command}", options)

@@ -85,7 +85,7 @@ def freshly_checked(path, text):
             (each["end_line"], each["end_column"]),
             each["rule"],
             each["severity"],
-            plain(each["message"]),
+            plain(each["message"]).replace("`", "'"),
         )
         for each in check(path)["findings"]
     ]

@@ -1,10 +1,12 @@
 """Hover, inlay hints and code lenses. `|` is the cursor."""
 
 import random
+import re
 import subprocess
 import sys
 
 import pytest
+from support.command import nanlint
 from support.editing import LEAK, case, onnx, rlx, shipped
 from support.files import model_path
 
@@ -121,10 +123,22 @@ def test_inlay_hints_in_rlx_give_names_and_values(opened):
 @pytest.mark.parametrize(("text", "line"), [(onnx("  y = Relu(x"), 1), (rlx("  return %0"), 0)])
 def test_lenses_run_the_commands(opened, text, line):
     document = opened(text)
+    parity = "Run parity: numpy vs legalize on modulo, onnxruntime vs fused"
     assert [(each["range"]["start"]["line"], each["command"]) for each in document.request("codeLens")] == [
-        (line, {"title": "Run parity", "command": "nanlint.parity", "arguments": [document.uri]}),
+        (line, {"title": parity, "command": "nanlint.parity", "arguments": [document.uri]}),
         (line, {"title": "Probe", "command": "nanlint.probe", "arguments": [document.uri]}),
     ]
+
+
+def test_a_hover_in_short_named_text_gives_the_original_name(opened, tmp_path):
+    original = "/encoder/layer.0/*attention*/Relu_output_0"
+    source, short = tmp_path / "long.onnxtxt", tmp_path / "short.onnxtxt"
+    source.write_text(onnx(f'  "{original}" = Relu(x)\n  y = Neg("{original}")'))
+    assert nanlint("convert", "--short-names", source, short).status == 0
+    document = opened(re.sub(r"Neg ?\(", r"\g<0>|", short.read_text()), "short.onnxtxt")
+    assert hover(document).endswith(f"Its name in the binary is `{original}`.")
+    document.cursor = document.text.index("y = Neg")
+    assert "Its name" not in hover(document)
 
 
 def ask_everything(document, offset):

@@ -49,9 +49,9 @@ def test_each_bad_setting_gets_one_message_and_linting_goes_on(client, opened, c
         document.replace(0, 0, "\n")
         assert codes(document.diagnostics()) == [RULE]
     key, kind, rule = (each["message"] for each in client.received("window/showMessage"))
-    assert "did you mean `fixOnSave`?" in key
-    assert "`codeLens` must be true or false" in kind
-    assert f"did you mean `{RULE}`?" in rule
+    assert "did you mean 'fixOnSave'?" in key
+    assert "'codeLens' must be true or false" in kind
+    assert f"did you mean '{RULE}'?" in rule
 
 
 def test_hints_and_lenses_can_be_turned_off(opened, configure):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.fact import Fact
+from nanlint_server.formats.details import original_names
 from nanlint_server.ir.graph import Node, Placed, Site, Value
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.code_lenses import not_analysed
@@ -94,6 +95,8 @@ def _value(view: View, span: Span, owner: Placed, name: str) -> Hover:
     if len(forms) > 1:
         source += f" Its {len(forms)} forms come from different calls."
     paragraphs = paragraphs or [block(view.spell(name), language)]
+    if (original := original_names(view.parsed).get(name, name)) != name:
+        source += f" Its name in the binary is {code(original)}."
     return Hover(span, [*paragraphs, source], frozenset(rounding for _, rounding in forms))
 
 
