@@ -1,16 +1,19 @@
-"""Completion of ops, attributes, values in scope, types and `nanlint:` comments."""
+"""Completion of a first graph, headers, types, ops, attributes, values in scope and `nanlint:` comments."""
 
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from lsprotocol.types import CompletionItemKind as Kind
+from lsprotocol.types import InsertTextFormat
 
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.source import Span
+from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.features.cursor_context import CursorContext, comment_start, context_at
 from nanlint_server.lsp.features.view import View, enclosing_graphs, index_at
-from nanlint_server.lsp.languages.base import Suggestion
+from nanlint_server.lsp.languages.base import Offer, Suggestion
 from nanlint_server.lsp.text import Json
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.comments import DIRECTIVES
@@ -21,6 +24,10 @@ from nanlint_server.words import plain
 _MOST_VALUES = 200
 _DIRECTIVE = re.compile(r"(?:#|//)\s*(nanlint:)?\s*((?:[^\s,]+[\s,]+)*)([^\s,]*)\Z")
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "stash_type")
+_TAB_STOP = re.compile(r"\$(?:\d|\{\d:([^}]*)\})")
+# The protocol's first version has the kinds up to Reference.
+_OLDER_KINDS = {Kind.EnumMember: Kind.Value, Kind.TypeParameter: Kind.Class}
+_SHORT_DETAIL = 40  # characters; a longer one would crowd the label out of its row
 
 
 def complete(view: View, offset: int) -> Json:
@@ -34,22 +41,48 @@ def complete(view: View, offset: int) -> Json:
     where = view.text.range(Span(span.start, end))
     # An editor matches what was typed, quotes and braces included, against the filter text.
     lead = typed[: max(typed.rfind('"'), typed.rfind("{")) + 1]
+    # A list opens at the colon, before its space is typed.
+    gap = " " * (text.endswith(":", 0, span.start) and not view.language.ops_have_braces)
+    form = _ItemForm(view.abilities)
     found = [
-        {
-            "label": plain(item.label),
-            "kind": item.kind.value,
-            "detail": plain(item.detail),
-            "sortText": f"{index:04}",
-            "filterText": lead + item.label,
-            "textEdit": {"range": where, "newText": item.text or item.label},
-            **({"data": {"opset": item.opset}} if item.opset else {}),
-        }
+        {**form.fields(item, where, gap), "sortText": f"{index:04}", "filterText": lead + item.label}
         for index, item in enumerate(items)
     ]
     return {"isIncomplete": len(found) == _MOST_VALUES, "items": found}
 
 
-def _choices(view: View, offset: int) -> tuple[Span, Iterable[Suggestion]]:
+class _ItemForm:
+    """Writes items with only what the editor has asked for."""
+
+    def __init__(self, abilities: Abilities) -> None:
+        def supports(name: str) -> Any:
+            return abilities.supports(f"text_document.completion.{name}")
+
+        self._snippets = supports("completion_item.snippet_support")
+        self._label_details = supports("completion_item.label_details_support")
+        self._kinds = supports("completion_item_kind.value_set") or range(Kind.Text, Kind.Reference + 1)
+
+    def fields(self, item: Suggestion, where: Json, gap: str) -> Json:
+        text = item.snippet if self._snippets else _TAB_STOP.sub(r"\1", item.snippet)
+        fields: Json = {
+            "label": plain(item.label),
+            "detail": plain(item.detail),
+            "textEdit": {"range": where, "newText": gap + (text or item.text or item.label)},
+        }
+        if kind := next(
+            (each for each in (item.kind, _OLDER_KINDS.get(item.kind)) if each in self._kinds), None
+        ):
+            fields["kind"] = kind.value
+        if item.snippet and self._snippets:
+            fields["insertTextFormat"] = InsertTextFormat.Snippet.value
+        if self._label_details and 0 < len(item.detail) <= _SHORT_DETAIL:
+            fields["labelDetails"] = {"description": fields["detail"]}
+        if item.opset:
+            fields["data"] = {"opset": item.opset}
+        return fields
+
+
+def _choices(view: View, offset: int) -> Offer:
     text = view.text.string
     if (comment := comment_start(view, offset)) is not None:
         found = _DIRECTIVE.search(
@@ -57,10 +90,10 @@ def _choices(view: View, offset: int) -> tuple[Span, Iterable[Suggestion]]:
         )
         if found:
             return Span(*found.span(3)), _settings(view, bool(found[1]), found[2].split(), found[3])
+    elif offer := view.language.declaration_at(view, offset):
+        return offer
     elif cursor := context_at(view, offset):
         return cursor.typed, _in_statement(view, cursor)
-    elif entry := view.language.declared_type_at(view, offset):
-        return entry, _types(view.language.element_types)
     return Span(offset, offset), ()
 
 

@@ -1,7 +1,7 @@
 """What the editor features ask of a text format. They never test which format a document has."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from lsprotocol.types import CompletionItemKind as Kind
@@ -21,6 +21,10 @@ class Suggestion(NamedTuple):
     detail: str = ""
     text: str = ""  # what is inserted, where that is not the label
     opset: int = 0  # set on an op that has a manual
+    snippet: str = ""  # in place of `text`, with tab stops: `$1` and `${1:default}`. It holds no user's text
+
+
+Offer = tuple[Span, Iterable[Suggestion]]  # the word that is being typed, and what may replace it
 
 
 class Language(Protocol):
@@ -42,8 +46,8 @@ class Language(Protocol):
     def comment_start(self, text: str, line_start: int, offset: int) -> int | None:
         """The start of the comment that holds `offset`, if one does."""
 
-    def declared_type_at(self, view: View, offset: int) -> Span | None:
-        """The word being typed outside a graph's body, if an element type belongs there."""
+    def declaration_at(self, view: View, offset: int) -> Offer | None:
+        """What fits in an empty file, a header or a signature. None anywhere else."""
 
     def signature(self, view: View, place: Placed, op: str) -> Signature | None:
         """None for an op that is not known in that graph."""

@@ -1,27 +1,38 @@
 """ONNX text in an editor."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from lsprotocol.types import CompletionItemKind as Kind
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.onnx_text.attributes import KINDS
-from nanlint_server.formats.onnx_text.cursor import STRING, WORD, unquote
+from nanlint_server.formats.onnx_text.cursor import SPACE, STRING, WORD, unquote
 from nanlint_server.formats.onnx_text.printer import print_name
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Placed, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.mentions import function_named, mentions_in, qualified
-from nanlint_server.lsp.features.view import View, absolute_span, bodies, index_at, nodes_in
-from nanlint_server.lsp.languages.base import Hints, Language, Suggestion
+from nanlint_server.lsp.features.view import View, absolute_span, bodies, index_at, nodes_in, top_level_graphs
+from nanlint_server.lsp.languages import onnx_header
+from nanlint_server.lsp.languages.base import Hints, Language, Offer, Suggestion
+from nanlint_server.lsp.languages.onnx_declarations import (
+    CONTAINERS,
+    VALUE_LISTS,
+    Bracket,
+    later_keys,
+    open_brackets,
+)
 from nanlint_server.lsp.languages.partial_statement import NAME, OPEN_STRING, PartialStatement, Slot
 from nanlint_server.lsp.languages.signature import Signature, of_function, of_schema
 from nanlint_server.ops.registry import find_entry
 from nanlint_server.ops.resolved import is_constant
 from nanlint_server.ops.schemas import MICROSOFT, lookup, ops_at, ops_saved_as_standard, schema_of
 
-_ENTRY_START = re.compile(r"[(<,]\s*(?:#.*\n\s*)*(\w*)\Z")
+_TYPED = re.compile(rf"\w+|{OPEN_STRING}")
+_BLANK = re.compile(SPACE)
+_COLON = re.compile(r"\s*:")
+_KEY_TYPES = ("int64", "string", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8")
 _HEADER = re.compile(r"^[ \t]*(<.*>)", re.S | re.M)
 _AFTER_ATTRIBUTE_TOKEN: dict[str, Slot] = {
     "<": "attribute", ",": "attribute", ":": "attribute-type", "=": "attribute-value",
@@ -77,22 +88,59 @@ class OnnxTextLanguage(Language):
         tokens = self.token.finditer(text, line_start, offset)
         return next((each.start() for each in tokens if each[0][0] == "#"), None)
 
-    def declared_type_at(self, view: View, offset: int) -> Span | None:
-        """Each entry in a graph's lists of inputs, outputs and values starts with its type."""
-        place, text = view.place_at(offset), view.text.string
-        span = place and absolute_span(place, place.graph.span)
-        if not span:
+    def declaration_at(self, view: View, offset: int) -> Offer | None:
+        text = view.text.string
+        start, outermost = self._declarations_start(view, offset)
+        tokens = list(self.token.finditer(text, start, offset))
+        is_typing = bool(tokens) and tokens[-1].end() == offset and _TYPED.fullmatch(tokens[-1][0])
+        typed = Span(tokens.pop().start() if is_typing else offset, offset)
+        inner = open_brackets(tokens, outermost)[-1]
+        is_quoted = text.startswith('"', typed.start, offset)
+        if is_quoted and (inner.role != "opsets" or inner.entry):
             return None
-        found = _ENTRY_START.search(text, max(span.start, offset - 200), offset)
-        inside = max(text.rfind(mark, span.start, offset) for mark in "[{")
-        outside = max(text.rfind(mark, span.start, offset) for mark in "]}")
-        return Span(*found.span(1)) if found and inside <= outside else None
+        after = offset + (is_quoted and text.startswith('"', offset))  # past a quote that the editor closed
+        if inner.role in ("header", "opsets"):
+            used = [*inner.firsts, *later_keys(self.token.finditer(text, after), inner.closer)]
+            has_colon = bool(_COLON.match(text, after))
+            return typed, _in_header(
+                view, inner, list(map(unquote, filter(None, used))), has_colon, start > 0
+            )
+        if inner.role in (*VALUE_LISTS, *CONTAINERS):
+            return typed, () if inner.entry else self._types(inner)
+        if (
+            inner.role == "file"
+            and start == 0
+            and inner.entry in ([], [">"])
+            and _BLANK.fullmatch(text, offset)
+        ):
+            return typed, [onnx_header.skeleton(has_header=bool(inner.entry))]
+        return None
+
+    def _declarations_start(self, view: View, offset: int) -> tuple[int, str]:
+        """The nearest place before `offset` that the reader is sure of, and what lies around that."""
+        place = view.place_at(offset)
+        body = place and absolute_span(place, place.graph.body_span)
+        if place and body and offset > body.start:
+            return self.statement_start(view, place, offset), "body"
+        if place and place.parent:
+            return self.statement_start(view, place.parent, offset), "body"
+        spans = (top.graph.span for model in view.parsed.models for top in top_level_graphs(model))
+        return max((span.end for span in spans if span and span.end <= offset), default=0), "file"
+
+    def _types(self, inner: Bracket) -> Iterator[Suggestion]:
+        if inner.firsts and inner.role in CONTAINERS and (inner.role != "map" or inner.firsts[1:]):
+            return
+        is_key = inner.role == "map" and not inner.firsts
+        names = _KEY_TYPES if is_key else self.element_types
+        yield from (Suggestion(name, Kind.TypeParameter) for name in names)
+        if not is_key and inner.role != "sparse_tensor":
+            yield from (Suggestion(name, Kind.TypeParameter, snippet=f"{name}($1)") for name in CONTAINERS)
 
     def signature(self, view: View, place: Placed, op: str) -> Signature | None:
         if function := function_named(view, place, op):
             return of_function(function)
         domain, _, name = op.rpartition(".")
-        opset = view.opsets(place).get(domain)
+        opset = _opsets(view, place).get(domain)
         if not opset or not (schema := schema_of(name, opset, domain)):
             return None
         return of_schema(op, schema)._replace(choices=find_entry(domain, name, opset).choices)
@@ -107,7 +155,7 @@ class OnnxTextLanguage(Language):
                     overload and view.spell(overload),
                 )
                 yield Suggestion(qualified(*function.key), Kind.Function, "local function", spelled)
-        opsets = view.opsets(place)
+        opsets = _opsets(view, place)
         for domain, opset in sorted(opsets.items()):
             yield from (
                 Suggestion(qualified(domain, op, ""), Kind.Function, opset=opset)
@@ -151,6 +199,25 @@ class OnnxTextLanguage(Language):
                         yield Span(*header.span(1))
                     previous_end = span.end
                 yield from _value_lists(view, place, span, body)
+
+
+def _opsets(view: View, place: Placed) -> Mapping[str, int]:
+    """A graph may be written before its header."""
+    return view.opsets(place) or {"": onnx_header.USUAL_OPSET}
+
+
+def _in_header(
+    view: View, inner: Bracket, used: list[str], has_colon: bool, is_function: bool
+) -> Iterable[Suggestion]:
+    if inner.entry[1:] == [":"]:
+        key = unquote(inner.entry[0])
+        return onnx_header.header_values(key) if inner.role == "header" else onnx_header.opsets(key)
+    if inner.entry:
+        return ()
+    if inner.role == "header":
+        return onnx_header.header_keys(is_function, used, has_colon)
+    local = (function.key[0] for model in view.parsed.models for function in model.functions)
+    return onnx_header.domains(local, used, has_colon)
 
 
 def _value_lists(view: View, place: Placed, span: Span, body: Span) -> Iterator[Span]:

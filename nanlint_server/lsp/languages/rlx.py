@@ -16,12 +16,21 @@ from nanlint_server.ir.graph import Placed
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.mentions import mentions_in
 from nanlint_server.lsp.features.view import View, bodies, nodes_in
-from nanlint_server.lsp.languages.base import Hints, Language, Suggestion
+from nanlint_server.lsp.languages.base import Hints, Language, Offer, Suggestion
 from nanlint_server.lsp.languages.partial_statement import NAME, OPEN_STRING, PartialStatement, Slot
 from nanlint_server.lsp.languages.signature import Signature
 from nanlint_server.rules.describe import number_text
 
 _OPERANDS_AHEAD = re.compile(r"\s*(?:[%)]|\Z)")
+_BLANK = re.compile(r"(?:\s+|//[^\r\n]*)*+")
+_FIRST_WORD = re.compile(rf"{_BLANK.pattern}(\w*)")
+_SKELETON = """\
+graph @${1:main} {
+  %0 = {"Input":{"name":"${2:x}"}} : [${3:2, 4}] ${4:f32}
+  %1 = {"Activation":"${5:Relu}"}(%0) : [${3:2, 4}] ${4:f32}$0
+  return %1
+}
+"""
 _SHOWN_ELEMENTS = 6
 _PADDED_HINT = {"paddingLeft": True}
 
@@ -75,8 +84,13 @@ class RlxLanguage(Language):
     def comment_start(self, text: str, line_start: int, offset: int) -> int | None:
         return line_start if text[line_start:offset].lstrip().startswith("//") else None
 
-    def declared_type_at(self, view: View, offset: int) -> Span | None:
-        return None
+    def declaration_at(self, view: View, offset: int) -> Offer | None:
+        text = view.text.string
+        before = _FIRST_WORD.fullmatch(text, 0, offset)
+        if not before or not _BLANK.fullmatch(text, offset):
+            return None
+        skeleton = Suggestion("graph", Kind.Snippet, "a small graph that runs", snippet=_SKELETON)
+        return Span(*before.span(1)), [skeleton]
 
     def signature(self, view: View, place: Placed, op: str) -> Signature | None:
         known = SIGNATURES.get(op)
