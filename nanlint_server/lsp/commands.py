@@ -101,15 +101,12 @@ class Commands:
             task.cancel()
         return list(meant.values())
 
-    def _defaults(self, command: str) -> Mapping[str, Any]:
-        defaults: Mapping[str, Any] = self._session.preferences.server.get(f"{job_name(command)}Options", {})
-        return defaults
-
     async def _run(
         self, command: str, document: Document, given: object, token: Token | None, is_on_save: bool = False
     ) -> JobOutcome:
-        text, defaults = document.text, self._defaults(command)
+        defaults = self._session.preferences.server.get(f"{job_name(command)}Options", {})
         job = job_for(command, document, defaults, given)
+        show = document.results.expect(command, job.other_files)
         output = job.file if command == HALVE else job.options.witness
         purpose = Purpose(document.uri, command, os.path.realpath(output) if output else "", is_on_save)
         self._stop(lambda older: older.purpose == purpose)
@@ -125,8 +122,7 @@ class Commands:
                     outcome = await _in_child(job, progress.report)
             finally:
                 del self._jobs[task]
-        if (job.settings, defaults) == (document.settings, self._defaults(command)):
-            document.show_results(command, text, outcome.findings)
+        show(outcome.findings)
         return outcome
 
 

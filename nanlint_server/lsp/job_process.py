@@ -43,6 +43,12 @@ class Job:
     page: bool
     asked_at: datetime = field(default_factory=datetime.now)
 
+    @property
+    def other_files(self) -> list[Path]:
+        """What it reads beside the document."""
+        compared = self.path if self.against_saved else self.file if self.command == PARITY else None
+        return [each for each in (compared, *self.options.given) if isinstance(each, Path)]
+
     def source(self, name: str = "") -> SourceFile:
         syntax = next(each for each in EXTENSIONS.values() if each.name == self.syntax)
         return SourceFile(name or str(self.path or "untitled"), self.path, syntax, self.text)
@@ -74,17 +80,15 @@ def _parity(job: Job, progress: Progress) -> JobOutcome:
     if job.path and job.against_saved:
         saved = replace(read_source(job.path), name=f"the saved {buffer.name}")
         result = parity_sources(saved, buffer, job.options, job.settings, progress)
+        turn_to_second(result)
     else:
         other = read_second(job.file) if job.file else None
         result = parity_sources(buffer, other, job.options, job.settings, progress)
-    json = parity_json(result)
-    if job.against_saved:
-        turn_to_second(result)
     findings = [
         Finding("parity", "warning", each.span, each.value, each.message) for each in result.divergences()
     ]
     shown = _shown(job, parity_report(result), "parity_page", result)
-    return JobOutcome(result.passed, result.summary(), {**json, **shown}, findings)
+    return JobOutcome(result.passed, result.summary(), {**parity_json(result), **shown}, findings)
 
 
 def _probe(job: Job, progress: Progress) -> JobOutcome:

@@ -3,9 +3,9 @@
 from enum import Enum
 from typing import Any
 
+from lsprotocol import types
 
-def is_enum(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Enum)
+ENUMS = [kind for kind in vars(types).values() if isinstance(kind, type) and issubclass(kind, Enum)]
 
 
 def member(value: Any, kind: type[Enum]) -> Enum:
@@ -13,9 +13,10 @@ def member(value: Any, kind: type[Enum]) -> Enum:
     try:
         return kind(value)
     except ValueError:
-        base: Any = str if issubclass(kind, str) else int
+        base = str if issubclass(kind, str) else int
         if type(value) is not base:
             raise
-        unknown: Enum = base.__new__(kind, value)
+        create: Any = base.__new__
+        unknown: Enum = create(kind, value)
         unknown._name_, unknown._value_ = str(value), value
         return unknown

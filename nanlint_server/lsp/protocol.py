@@ -8,7 +8,7 @@ from lsprotocol import types
 from pygls.protocol import LanguageServerProtocol
 
 from nanlint_server.lsp.json_templates import JsonText
-from nanlint_server.lsp.open_enums import is_enum, member
+from nanlint_server.lsp.open_enums import ENUMS, member
 from nanlint_server.lsp.text import Json
 
 _log = logging.getLogger("nanlint")
@@ -28,7 +28,8 @@ class Protocol(LanguageServerProtocol):
         super().__init__(*arguments)
         for method in _REPLACED:
             del self.fm.builtin_features[method]
-        self._converter.register_structure_hook_func(is_enum, member)
+        for kind in ENUMS:
+            self._converter.register_structure_hook(kind, member)
         self.exited = False
 
     @property

@@ -13,8 +13,10 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 
 from nanlint_server.advice import for_editor
+from nanlint_server.lsp.action_commands import ACTION_COMMANDS, run_action
 from nanlint_server.lsp.commands import Commands
 from nanlint_server.lsp.editor_process import is_running
+from nanlint_server.lsp.fix_on_save import after_save
 from nanlint_server.lsp.framing import MessageSplitter, MessageWriter, take_stdout
 from nanlint_server.lsp.job_options import COMMANDS
 from nanlint_server.lsp.preferences import layered, read_preferences, section_of
@@ -89,6 +91,9 @@ def _register_settings(session: Session) -> None:
         nonlocal first
         first = section_of(params.initialization_options) or params.initialization_options
         session.prefer(read_preferences(first))
+        if not session.supports("text_document.code_action.code_action_literal_support"):
+            # The protocol then allows only a plain `true`.
+            del session.protocol.fm.feature_options[types.TEXT_DOCUMENT_CODE_ACTION]
         # A server in a container never sees the editor's process.
         if params.process_id is not None and is_running(params.process_id):
             session.editor_pid = params.process_id
@@ -139,8 +144,10 @@ def _register_documents(session: Session, commands: Commands) -> None:
     def saved(params: types.DidSaveTextDocumentParams) -> None:
         session.refresh()
         document = session.documents.get(params.text_document.uri)
-        if document and session.preferences.server["probeOnSave"]:
-            commands.probe_saved(document)
+        if document:
+            after_save(session, document)
+            if session.preferences.server["probeOnSave"]:
+                commands.probe_saved(document)
 
     @session.feature(types.TEXT_DOCUMENT_DID_CLOSE)
     def closed(params: types.DidCloseTextDocumentParams) -> None:
@@ -150,10 +157,13 @@ def _register_documents(session: Session, commands: Commands) -> None:
 
 def _register_commands(session: Session, commands: Commands) -> None:
     async def execute(params: types.ExecuteCommandParams) -> object:
+        if params.command in ACTION_COMMANDS:
+            await run_action(session, params.command, params.arguments or ())
+            return None
         return await commands.execute(params.command, params.arguments or (), params.work_done_token)
 
     answer(session, types.WORKSPACE_EXECUTE_COMMAND, execute)
-    for name in COMMANDS:
+    for name in (*COMMANDS, *ACTION_COMMANDS):
         session.command(name)(execute)  # only so that pygls announces it
 
     @session.feature(types.WINDOW_WORK_DONE_PROGRESS_CANCEL)

@@ -67,6 +67,7 @@ class Session(LanguageServer):
             self.analysis_thread,
             self.protocol.send_json,
             self._redraw_lenses,
+            lambda: self.preferences.server["fixOnSave"],
         )
         document.settings, messages = self._settings_for(document)
         document.analyse()
@@ -78,6 +79,10 @@ class Session(LanguageServer):
 
     def prefer(self, preferences: Preferences) -> None:
         old, self.preferences = self.preferences, preferences
+        for key in (key for key in old.server if key.endswith("Options")):
+            if old.server[key] != preferences.server[key]:
+                for document in self.documents.values():
+                    document.results.drop(f"nanlint.{key.removesuffix('Options')}")
         self.refresh(changed=old.server != preferences.server)
 
     def refresh(self, changed: bool = False) -> None:
@@ -86,6 +91,7 @@ class Session(LanguageServer):
         for document in self.documents.values():
             settings, more = self._settings_for(document)
             messages += more
+            document.results.drop_stale()
             if settings != document.settings or (document.is_settled and document.checker.weights_changed()):
                 document.settings, changed = settings, True
                 document.analyse()

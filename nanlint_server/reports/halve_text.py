@@ -33,7 +33,7 @@ def halve_report(result: HalveResult, stream: TextIO | None = None) -> str:
         f"Wrote {' and '.join(map(str, result.written))}" if result.written else f"Plan for {result.source}"
     )
     lines = [f"{paint(plain(done), 'bold')}: {paint(result.verdict(), 'bold', colour)}"]
-    lines += (line for fact in _facts(result) for line in wrapped(fact, width, 2))
+    lines += (line for fact in plan_facts(result) for line in wrapped(fact, width, 2))
     for title, rows in _sections(result, width):
         lines += ["", paint(title, "bold"), *rows]
     notes = [*(f"repaired: {each}" for each in result.repairs), *(f"note: {each}" for each in result.notes)]
@@ -57,7 +57,7 @@ def _percent(share: float) -> str:
     return f"{math.floor(100 * share)}%"
 
 
-def _facts(result: HalveResult) -> Iterator[str]:
+def plan_facts(result: HalveResult) -> Iterator[str]:
     shares, outcome = result.shares, result.parity.outcomes[0]
     parts = (("weights", shares.weights), ("multiply-adds", shares.multiply_adds), ("float ops", shares.ops))
     shown = [f"{_percent(float(share))} of the {noun}" for noun, share in parts if share.total]

@@ -31,7 +31,7 @@ def parity_report(result: ParityResult, stream: TextIO | None = None) -> str:
     lines: list[str] = []
     for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed):
         lines += [_pass(outcome, paint)] if outcome.passed else _failure(outcome, width, paint)
-        lines += wrapped(_tally(outcome), width, 2)
+        lines += wrapped(tally_text(outcome), width, 2)
         if result.passed or not outcome.passed:
             lines += table(outcome, width, paint)
         for note in outcome.notes:
@@ -40,7 +40,7 @@ def parity_report(result: ParityResult, stream: TextIO | None = None) -> str:
     for note in result.notes:
         lines += (paint(line, "yellow") for line in wrapped(f"note: {note}", width))
     if not result.passed:
-        lines += _small_inputs(result, width)
+        lines += small_inputs(result, width)
     return "\n".join([*lines, f"Reproduce with {plain(result.reproduce)}"])
 
 
@@ -60,7 +60,7 @@ def _failure(outcome: ParityOutcome, width: int, paint: Paint) -> Iterator[str]:
         yield from _statement(second, row.other_site, width)
     elif row.partner not in (None, row.value):
         yield from wrapped(f"against `{row.partner}` in {second.where(None)}", width, 2)
-    for sentence in _explanation(outcome, row):
+    for sentence in explanation(outcome, row):
         yield from wrapped(sentence, width, 2)
     yield ""
     yield from wrapped(f"{outcome.name}:", width, 2)
@@ -81,7 +81,7 @@ def _breach(found: Comparison) -> str:
     return "; ".join(filter(None, (found.reason, found.worst_element)))
 
 
-def _explanation(outcome: ParityOutcome, row: Row) -> Iterator[str]:
+def explanation(outcome: ParityOutcome, row: Row) -> Iterator[str]:
     side, wrong, blame = outcome.first, outcome.wrong_output, outcome.blame
     if wrong:
         yield f"output: {_breach(wrong.comparison)}"
@@ -119,7 +119,7 @@ def _blame(blame: Blame, outcome: ParityOutcome) -> Iterator[str]:
     if len(blame.ops) > 1:
         yield f"the fault may be in any of the {len(blame.ops):,} ops since {start}, as none has a pair"
     if blame.other_ops and blame.other_ops != blame.ops:
-        yield f"the second side does this with {listed(list(dict.fromkeys(blame.other_ops)), 5)}"
+        yield f"{outcome.other_side} does this with {listed(list(dict.fromkeys(blame.other_ops)), 5)}"
     yield from _harm(blame, side)
 
 
@@ -145,7 +145,7 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
-def _tally(outcome: ParityOutcome) -> str:
+def tally_text(outcome: ParityOutcome) -> str:
     outputs, inner = outcome.outputs, len(outcome.rows) > len(outcome.outputs)
     judged = outcome.rows if outcome.judge == "ops" else outputs
     count = counted(len(judged), "op" if inner and judged is outcome.rows else "output")
@@ -169,7 +169,7 @@ def _tally(outcome: ParityOutcome) -> str:
     return verdict + f"; {counted(outcome.unpaired, 'value')} unpaired" * bool(outcome.unpaired)
 
 
-def _small_inputs(result: ParityResult, width: int) -> Iterator[str]:
+def small_inputs(result: ParityResult, width: int) -> Iterator[str]:
     """A made-up input may be one that the model never gets, which only its user can tell."""
     small = {
         name: value

@@ -45,18 +45,18 @@ def write_probe_text(result: ProbeResult, stream: TextIO) -> None:
     width = columns(stream)
     if result.fixing == "diff":
         # The findings that are left are on lines of a text that was not written.
-        print(*_fix_lines(result, width), *wrapped(result.summary(), width), sep="\n", file=stream)
+        print(*fix_lines(result, width), *wrapped(result.summary(), width), sep="\n", file=stream)
         return
     groups = finding_groups(result)
     for group in groups[:_FINDINGS_IN_FULL]:
         report = replace(result.report, findings=[group.first])
         print(findings_text(result.file, report, stream, fix_flags=False).rstrip("\n"), file=stream)
-        lines = [*_repeat_lines(result, group, width - 2), *_witness_lines(group.witness, width - 2)]
+        lines = [*_repeat_lines(result, group, width - 2), *witness_lines(group.witness, width - 2)]
         print(*(f"  {line}" for line in lines), "", sep="\n", file=stream)
     for group in groups[_FINDINGS_IN_FULL:]:
         lines = [f"  {line}" for line in _repeat_lines(result, group, width - 2)]
         print(concise_line(result.file, result.report, group.first, stream), *lines, sep="\n", file=stream)
-    for line in _fix_lines(result, width):
+    for line in fix_lines(result, width):
         print(line, file=stream)
     summary, *rest = _summary_lines(result, width)
     print(Paint(stream)(summary, "bold"), *rest, sep="\n", file=stream)
@@ -70,12 +70,12 @@ def probe_report(result: ProbeResult) -> str:
         line = f":{_line_of(result, finding)}" if finding.span else ""
         lines += wrapped(f"{result.file}{line}: {finding.message}", width)
         lines += wrapped(f"help: {finding.hint}", width, 2) if finding.hint else []
-        rows = [*_repeat_lines(result, group, width - 2), *_witness_lines(group.witness, width - 2)]
+        rows = [*_repeat_lines(result, group, width - 2), *witness_lines(group.witness, width - 2)]
         lines += [*(f"  {row}" for row in rows), ""]
     return "\n".join([*lines, *_summary_lines(result, width)])
 
 
-def _fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
+def fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
     if not result.fixing:
         if any(finding.fixes for finding in result.findings):
             yield f"Each fix that is shown was run on its witness{advice('; `--fix` applies them')}."
@@ -113,7 +113,7 @@ def _repeat_lines(result: ProbeResult, group: FindingGroup, width: int) -> list[
     return wrapped(f"the same at {len(group.others):,} more places: `{group.pattern}`{places}", width)
 
 
-def _witness_lines(witness: Witness, width: int) -> list[str]:
+def witness_lines(witness: Witness, width: int) -> list[str]:
     inputs = list(witness.inputs.items())
     lines = [
         plain(f"witness: {witness.file}")
@@ -137,7 +137,7 @@ def _summary_lines(result: ProbeResult, width: int) -> Iterator[str]:
         if (ops := result.with_verdict(verdict)) or verdict in ("shown_to_fail", "undecided"):
             yield from wrapped(f"{label:<14} {len(ops):,}{_listed(ops)}", width, 2)
     if specs := result.inputs.specs:
-        yield from wrapped(f"{'ranges:':<14} {'; '.join(map(_range, specs))}", width, 2)
+        yield from wrapped(f"{'ranges:':<14} {'; '.join(map(range_text, specs))}", width, 2)
     if sizes := result.inputs.dims:
         yield from wrapped(
             f"{'sizes:':<14} {', '.join(f'{name}={n}' for name, n in sizes.items())}", width, 2
@@ -174,7 +174,7 @@ def _named(op: RiskyOp | Limit) -> str:
     return f"{op.op} on line {op.line}" if op.line else f"{op.op} `{op.value}`"
 
 
-def _range(spec: Spec) -> str:
+def range_text(spec: Spec) -> str:
     ends = (number_text(end) if spec.is_float else str(int(end)) for end in (spec.low, spec.high))
     return f"{spec.name} {' to '.join(ends)} ({_BASES[spec.basis]})"
 

@@ -11,7 +11,7 @@ from support.editing import case, codes, onnx
 from support.lsp_client import Client, ServerError
 from support.waiting import eventually
 
-PARITY, PROBE = "nanlint.parity", "nanlint.probe"
+PARITY, PROBE, HALVE = "nanlint.parity", "nanlint.probe", "nanlint.halve"
 CANCELLED, FAILED = -32800, -32803
 
 # Minutes of work, in little memory.
@@ -100,11 +100,11 @@ def test_probe_gives_a_diagnostic_with_a_fix(opened):
 @pytest.mark.parametrize(
     ("command", "options", "words"),
     [
-        ("nanlint.party", None, "did you mean `nanlint.parity`?"),
-        (PARITY, {"tolerence": "loose"}, "did you mean `tolerance`?"),
-        (PARITY, {"other": 5}, "`other` must be"),
+        ("nanlint.party", None, "did you mean 'nanlint.parity'?"),
+        (PARITY, {"tolerence": "loose"}, "did you mean 'tolerance'?"),
+        (PARITY, {"other": 5}, "'other' must be"),
         (PARITY, "loose", "must be an object"),
-        (PROBE, {"budget": -1}, "`budget` must be"),
+        (PROBE, {"budget": -1}, "'budget' must be"),
         (PARITY, None, "missing"),
     ],
 )
@@ -166,3 +166,86 @@ def test_no_child_outlives_the_server(tmp_path, end):
         client.process.wait(60)
         assert eventually(lambda: status_of(child)[0] in ("gone", "Z"))
         assert client.errors() == ""
+
+
+def code_of(client, request):
+    with pytest.raises(ServerError) as caught:
+        client.result(request)
+    return caught.value.code
+
+
+def is_running(params):
+    return "against" in params["value"].get("message", "")
+
+
+@on_linux
+def test_a_newer_run_replaces_the_older_and_closing_ends_it(client, opened):
+    document = opened(ENDLESS)
+    *older, last = (document.start(PARITY, {"against": "modulo"}, workDoneToken=n) for n in range(12))
+    assert {code_of(client, request) for request in older} == {CANCELLED}
+    client.notification("$/progress", lambda params: params["token"] == 11 and is_running(params))
+    assert len(children(client)) == 1
+    document.close()
+    assert code_of(client, last) == CANCELLED
+    assert (children(client), client.received("window/showMessage")) == ([], [])
+
+
+@on_linux
+def test_jobs_past_the_limit_wait_and_can_be_cancelled_meanwhile(client, opened):
+    documents = [opened(ENDLESS, f"{n}.onnxtxt") for n in range(6)]
+    requests = [
+        each.start(PARITY, {"against": "modulo"}, workDoneToken=n) for n, each in enumerate(documents)
+    ]
+    quick = opened(onnx("  y = Relu(x)")).start(PARITY, workDoneToken="quick")
+    client.notification(
+        "$/progress",
+        lambda params: params["token"] == "quick" and "waiting" in params["value"].get("message", ""),
+    )
+    assert 2 <= len(children(client)) <= 4
+    client.notify("window/workDoneProgress/cancel", {"token": 5})
+    assert code_of(client, requests[5]) == CANCELLED
+    for document in documents:
+        document.close()
+    assert client.result(quick)["passed"]
+    assert {code_of(client, request) for request in requests[:5]} == {CANCELLED}
+
+
+def test_a_halve_that_writes_is_replaced_only_by_one_to_the_same_file(client, opened, tmp_path):
+    document = opened(onnx("  y = Relu(x)"))
+    replaced, *others = (
+        document.start(HALVE, {"output": name}) for name in ("a.onnx", "b.onnx", "./a.onnx", "")
+    )
+    assert code_of(client, replaced) == CANCELLED
+    assert all(client.result(request)["passed"] for request in others)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.onnx", "b.onnx"]
+
+
+def test_closing_says_that_a_halve_was_stopped(client, opened):
+    document = opened(ENDLESS)
+    request = document.start(HALVE, {"output": "half.onnx"})
+    document.close()
+    assert code_of(client, request) == CANCELLED
+    assert "half.onnx was stopped" in client.notification("window/showMessage")["message"]
+
+
+@on_linux
+def test_a_save_leaves_the_users_probe_running_and_a_shutdown_ends_both(tmp_path):
+    with Client({"probeOnSave": True}) as client:
+        document = client.open(tmp_path / "g.onnxtxt", ENDLESS)
+        request = document.start(PROBE, workDoneToken="job")
+        document.save()
+        eventually(lambda: len(children(client)) == 2)
+        client.request("shutdown")
+        assert code_of(client, request) == CANCELLED
+        eventually(lambda: not children(client))
+
+
+@pytest.mark.parametrize(
+    "reply", [{"error": {"code": -32603, "message": "no"}}, None], ids=["refused", "silent"]
+)
+def test_no_progress_is_sent_unless_the_editor_agreed(tmp_path, reply):
+    with Client() as client:
+        client.replies["window/workDoneProgress/create"] = reply
+        assert client.open(tmp_path / "g.onnxtxt", onnx("  y = Relu(x)")).execute(PARITY)["passed"]
+        assert len(client.received("window/workDoneProgress/create")) == 1
+        assert (client.received("$/progress"), client.errors()) == ([], "")

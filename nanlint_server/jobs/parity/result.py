@@ -99,6 +99,7 @@ class ParityOutcome:
     attempts: list[Attempt] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)  # the outputs that a dump lacks
     not_run: list[str] = field(default_factory=list)  # the subgraphs that no input reached
+    other_side: str = "the second side"  # as a report calls `second`
 
     @property
     def passed(self) -> bool:

@@ -7,6 +7,10 @@ def turn_to_second(result: ParityResult) -> None:
     """Changes `result`. The first graph stays the reference: no measure and no verdict moves."""
     for outcome in result.outcomes:
         outcome.first, outcome.second = outcome.second, outcome.first
+        outcome.only_first, outcome.only_second = outcome.only_second, outcome.only_first
+        outcome.other_side = outcome.second.file
+        if blame := outcome.blame:
+            outcome.blame = blame._replace(ops=blame.other_ops, other_ops=blame.ops)
         for row in outcome.rows:
             row.site, row.other_site = row.other_site, row.site
             if row.partner is not None:

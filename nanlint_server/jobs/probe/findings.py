@@ -12,7 +12,7 @@ from nanlint_server.jobs.probe.risks import only_overflows
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.ops.hazards import MaskedRow, hazard_in
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.rules.describe import number_text
+from nanlint_server.rules.describe import extent_text, number_text
 from nanlint_server.rules.findings import Finding, PathStep
 from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.reachable_non_finite import RULE
@@ -63,13 +63,12 @@ def finding_of(fault: Fault, echoes: list[Site], subject: Subject, shown_by: Seq
         _path(fault, side, output),
         where=f"`{item.value}`" + (f" in `{scope.graph.name}`" if scope and scope.parent else ""),
         statement=subject.statement(birth.site),
+        group=f"{number_text(birth.sample.value)} from {item.spelling}" if isinstance(item, Node) else "",
     )
 
 
 def _extent(sample: Sample) -> str:
-    if sample.total == 1:
-        return ""
-    return f" at [{','.join(map(str, sample.index))}] ({sample.bad:,} of {sample.total:,} elements)"
+    return extent_text(sample.index, sample.bad, sample.total)
 
 
 def _event(birth: SeenBirth, side: Side) -> str:
@@ -99,8 +98,11 @@ def _effect(fault: Fault, output: str) -> str:
     found = number_text(fault.sample.value)
     if fault.expected is None:
         return f"the output `{output}` then holds {found}"
+    extent = _extent(fault.sample)
+    is_all = 1 < fault.sample.total == fault.sample.bad
+    state = f"wrong{extent}, the first being {found}" if is_all else found + extent
     return (
-        f"the overflow vanishes, but the output `{output}` is then {found}{_extent(fault.sample)} "
+        f"the overflow vanishes, but the output `{output}` is then {state} "
         f"where float64 gives {number_text(fault.expected)}"
     )
 
@@ -122,7 +124,7 @@ def _path(fault: Fault, side: Side, output: str) -> tuple[PathStep, ...]:
         if key != own and key not in causes
     ]
     if carriers and fault.expected is not None:
-        carriers[-1] = carriers[-1]._replace(note="makes it finite, and wrong")
+        carriers[-1] = carriers[-1]._replace(note="makes it finite, and wrong", notable=True)
     end = None
     if (carriers[-1] if carriers else culprit).value != output:
         outputs = side.model.graph.outputs

@@ -298,6 +298,7 @@ class ProbeJob:
         if hidden_limits:
             yield f"settings or comments hide {counted(hidden_limits, 'limit')} past the assumed ranges"
         if self.options.witness and not found:
-            yield f"{'a hidden fault has' if hidden else 'there is'} no witness, so {self.options.witness} was not written"
+            lack = "a hidden fault gets no witness" if hidden else "there is no witness"
+            yield f"{lack}, so {self.options.witness} was not written"
         if len(self.side.parsed.models) > 1:
             yield "the graph after `// EXPECT` was not run"

@@ -13,7 +13,7 @@ from nanlint_server.jobs.halve.ranges import MARGIN
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.halve.result import HalveResult, TensorSize
 from nanlint_server.name_patterns import by_pattern
-from nanlint_server.reports.halve_text import _facts
+from nanlint_server.reports.halve_text import plan_facts
 from nanlint_server.reports.pages.document import (
     Tone,
     bullets,
@@ -78,7 +78,7 @@ def page(result: HalveResult) -> str:
 
 
 def _basis(result: HalveResult) -> Iterator[str]:
-    yield from list(_facts(result))[1:]
+    yield from list(plan_facts(result))[1:]
     yield from (f"repaired: {each}" for each in result.repairs)
     yield from (*result.notes, *result.warnings)
     if result.written:
@@ -101,7 +101,7 @@ def _shares(result: HalveResult) -> h.Node:
 
 
 def _size(value: float | None) -> str:
-    return "not reached" if value is None else f"{value:.3g}" if value < _NO_BOUND else "over 1e30"
+    return "not measured" if value is None else f"{value:.3g}" if value < _NO_BOUND else "over 1e30"
 
 
 class _PlanView:

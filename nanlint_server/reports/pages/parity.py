@@ -25,9 +25,11 @@ from nanlint_server.reports.pages.document import (
 from nanlint_server.reports.pages.origins import Origins, layer_of
 from nanlint_server.reports.pages.plot import LogScale, Mark, Plot, Series, svg_of
 from nanlint_server.reports.pages.spots import Spots, cut, link, marked_line, source_line, statement_text
-from nanlint_server.reports.parity_text import _explanation, _small_inputs, _tally
+from nanlint_server.reports.parity_text import explanation, small_inputs, tally_text
 
+_KINDS = {"within": "within the tolerance", "otherwise": "fails by another measure", "outside": "fails"}
 _TABLE_ROWS = 8
+_POWERS_BELOW_LIMIT = 8
 _MOST_POWERS = 24  # of ten, on one axis
 # Rounding in the sums of a cosine leaves about this much, so less says nothing.
 _FINEST_ANGLE = 1e-15
@@ -36,7 +38,7 @@ _FINEST_ANGLE = 1e-15
 class _Metric(NamedTuple):
     title: str
     read: Callable[[Comparison], float | None]
-    limit: float | None
+    limit: float
     limit_words: str
 
 
@@ -68,7 +70,7 @@ def _failure(outcome: ParityOutcome) -> str:
 def _basis(result: ParityResult) -> Iterator[str]:
     yield from result.notes
     if not result.passed:
-        yield from _small_inputs(result, sys.maxsize)
+        yield from small_inputs(result, sys.maxsize)
     yield f"reproduce with `{result.reproduce}`"
 
 
@@ -88,7 +90,7 @@ def outcome_part(outcome: ParityOutcome, is_alone: bool) -> h.Node:
     ]
     return spots.section(
         h.h2(class_=tone)[label, " ", outcome.name],
-        h.p(".dim")[prose(capitalised(_tally(outcome)))],
+        h.p(".dim")[prose(capitalised(tally_text(outcome)))],
         _figure(outcome, numbers, blamed) if outcome.worst or blamed else None,
         list(_explained(outcome, blamed, spots, numbers[blamed])) if blamed else None,
         _table(outcome, numbers, blamed),
@@ -126,7 +128,7 @@ def _explained(outcome: ParityOutcome, row: Row, spots: Spots, spot: int) -> Ite
         yield h.p(".dim")[f"against {second.where(row.other_site)}"]
         other = _spot(spots, second, row.other_site, row.partner or row.value, _facts(row)[:3])
         yield _statement(second, row.other_site, other)
-    yield bullets(_explanation(outcome, row))
+    yield bullets(explanation(outcome, row))
 
 
 def _statement(side: Side, site: Site | None, spot: int) -> h.Node:
@@ -172,23 +174,27 @@ def _figure(outcome: ParityOutcome, spots: dict[Row, int], blamed: Row | None) -
         )
     metrics = list(_metrics(outcome.tolerance))
     plots: list[h.Node] = []
+    used: set[str] = set()
     for metric in metrics:
         values = [math.inf if (value := metric.read(row.comparison)) is None else value for row in rows]
         marks = {row: Mark(at, values[at], spots[row]) for at, row in enumerate(rows)}
-        series = [
-            Series(kind, [marks[row] for row in rows if _kind(row) == kind]) for kind in ("within", "outside")
-        ]
+        kinds = {row: _kind(row, value, metric.limit) for row, value in zip(rows, values, strict=True)}
+        used.update(kinds.values())
+        series = [Series(kind, [marks[row] for row in rows if kinds[row] == kind]) for kind in _KINDS]
         series += (
-            Series(f"output {kind}", [marks[row] for row in outcome.outputs if _kind(row) == kind], "D", 1.5)
-            for kind in ("within", "outside")
+            Series(f"output {kind}", [marks[row] for row in outcome.outputs if kinds[row] == kind], "D", 1.5)
+            for kind in _KINDS
         )
+        used.update(["lost"] * (not all(map(math.isfinite, values))))
         series += [Series("blamed", [marks[blamed]], "o", 3)] if blamed else []
-        limit = None if metric.limit is None else (metric.limit, metric.limit_words)
+        limit = metric.limit, metric.limit_words
         height = 320 if len(metrics) == 1 else 250
         plot = Plot(metric.title, layers, _scale(values, metric.limit), series, limit, pointer, height=height)
         plots += [h.h3[metric.title, h.span(".dim")[", op by op"]], svg_of(plot)]
-    entries = [("within", "within the tolerance"), ("outside", "outside it"), ("output", "an output")]
-    return h.figure[plots, h.figcaption[legend([*entries, *[("blamed", role)] * bool(role)])]]
+    entries = [(kind, words) for kind, words in _KINDS.items() if kind in used]
+    entries += [*[("output", "an output")] * bool(outcome.outputs), *[("blamed", role)] * bool(role)]
+    lost = "Off scale: NaN or Inf on one side only, another shape or type, or a cosine that is undefined."
+    return h.figure[plots, h.figcaption[legend(entries), h.p(".legend")[lost] if "lost" in used else None]]
 
 
 def _in_order(rows: Sequence[Row]) -> list[Row]:
@@ -199,17 +205,19 @@ def _in_order(rows: Sequence[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: starts[row] or 0)
 
 
-def _kind(row: Row) -> str:
-    return "within" if row.comparison else "outside"
+def _kind(row: Row, value: float = math.inf, limit: float = 0) -> str:
+    return "within" if row.comparison else "outside" if value > limit else "otherwise"
 
 
-def _scale(values: Sequence[float], limit: float | None) -> LogScale:
-    powers = [math.log10(value) for value in (*values, limit or 0) if 0 < value < math.inf] or [-6, 0]
-    high = math.floor(max(powers)) + 1
-    floor = min(high - _MOST_POWERS, math.floor(math.log10(limit)) - 2 if limit else high)
-    low = min(max(math.floor(min(powers)), floor), high - 3)
-    is_lost = not all(map(math.isfinite, values))
-    return LogScale(low, high, "0" if min(powers) >= low else f"< 1e{low}", "no match" * is_lost)
+def _scale(values: Sequence[float], limit: float) -> LogScale:
+    """It reaches a little to either side of the limit, and leaves what is far below that to the strip."""
+    powers = [math.log10(value) for value in values if 0 < value < math.inf]
+    around = [math.log10(limit) + step for step in (-1, 0)] if limit > 0 else powers or [-6]
+    high = math.floor(max(powers + around)) + 1
+    floor = math.floor(max(around) - _POWERS_BELOW_LIMIT if limit > 0 else high - _MOST_POWERS)
+    low = min(max(math.floor(min(powers + around)), floor), high - 3)
+    below = "0" if min(powers, default=low) >= low else f"< 1e{low}"
+    return LogScale(low, high, below, "off scale" * (not all(map(math.isfinite, values))))
 
 
 def _table(outcome: ParityOutcome, spots: dict[Row, int], blamed: Row | None) -> h.Node:

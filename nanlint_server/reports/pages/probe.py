@@ -11,7 +11,7 @@ from nanlint_server.reports.pages.document import Tone, bullets, document, prose
 from nanlint_server.reports.pages.findings import FindingList
 from nanlint_server.reports.pages.spots import cut, link
 from nanlint_server.reports.probe_groups import finding_groups
-from nanlint_server.reports.probe_text import _fix_lines, _range, _witness_lines
+from nanlint_server.reports.probe_text import fix_lines, range_text, witness_lines
 from nanlint_server.words import counted
 
 _VERDICTS: dict[Verdict, str] = {
@@ -59,7 +59,7 @@ def page(result: ProbeResult) -> str:
     content = findings.spots.section(
         entries,
         titled("Found, but hidden", h.ul(".bullets")[hidden] if hidden else None),
-        titled("Fixes", bullets(_stripped(_fix_lines(result, _UNWRAPPED)))),
+        titled("Fixes", bullets(_stripped(fix_lines(result, _UNWRAPPED)))),
         titled(
             "Limits", table(["This op fails", "once the input", "reaches about"], limits) if limits else None
         ),
@@ -84,7 +84,7 @@ def _stripped(lines: Iterable[str]) -> list[str]:
 
 
 def _witness(witness: Witness) -> h.Node:
-    head, *inputs = _stripped(_witness_lines(witness, _UNWRAPPED))
+    head, *inputs = _stripped(witness_lines(witness, _UNWRAPPED))
     return [
         h.p[h.b["Witness: "], head.removeprefix("witness:").strip()],
         h.ul(".bullets")[[h.li[h.code[line]] for line in inputs]] if inputs else None,
@@ -93,7 +93,7 @@ def _witness(witness: Witness) -> h.Node:
 
 def _basis(result: ProbeResult) -> Iterator[str]:
     if specs := result.inputs.specs:
-        yield f"ranges: {'; '.join(map(_range, specs))}"
+        yield f"ranges: {'; '.join(map(range_text, specs))}"
     if sizes := result.inputs.dims:
         yield f"sizes: {', '.join(f'{name}={size}' for name, size in sizes.items())}"
     if result.findings:
