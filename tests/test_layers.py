@@ -11,7 +11,7 @@ from nanlint_server.ops.schemas import TABLES
 
 PACKAGE = ROOT / "nanlint_server"
 LAYERS = [
-    *["errors", "limits", "words", "name_patterns", "internal_errors"],
+    *["errors", "limits", "words", "advice", "name_patterns", "internal_errors"],
     *["ir", "formats", "facts", "ops", "analysis", "rules", "settings", "lint"],
     *["transforms", "engines", "jobs", "reports", "api", "lsp", "cli", "__init__", "__main__"],
 ]

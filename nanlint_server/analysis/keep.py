@@ -41,7 +41,7 @@ class Keep:
 
     @cached_property
     def _globs(self) -> re.Pattern[str]:
-        return _compiled(*self.patterns)
+        return compiled(*self.patterns)
 
     def asks_for(self, item: Node | Value, start: int | None) -> bool:
         if item.kept or start in self.starts or (self.results and item.value in self.results):
@@ -49,7 +49,7 @@ class Keep:
         return bool(self.patterns) and any(map(self._globs.match, _names_of(item)))
 
 
-def _compiled(*patterns: str) -> re.Pattern[str]:
+def compiled(*patterns: str) -> re.Pattern[str]:
     """A name may hold brackets, as in `layers[0]`, so a pattern also matches the name that it spells."""
     return re.compile("|".join(rf"{translate(each)}|{re.escape(each)}\Z" for each in patterns))
 
@@ -74,4 +74,4 @@ def names_to_match(model: Model) -> dict[str, None]:
 
 
 def matches_any(pattern: str, names: Mapping[str, None]) -> bool:
-    return any(map(_compiled(pattern).match, names))
+    return any(map(compiled(pattern).match, names))

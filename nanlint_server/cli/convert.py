@@ -6,9 +6,10 @@ from pathlib import Path
 from nanlint_server.cli import flags
 from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import SourceFile, read_source
+from nanlint_server.formats.files import SourceFile, read_source, syntax_for
 from nanlint_server.formats.left_behind import left_behind
-from nanlint_server.formats.saving import check_target, save_model
+from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.formats.saving import as_onnx, check_target, save_model, sentences
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.dtypes import PRECISIONS
 from nanlint_server.ir.graph import Model, graphs_of
@@ -18,9 +19,7 @@ from nanlint_server.settings.files import for_file
 from nanlint_server.transforms import TRANSFORMS, apply
 from nanlint_server.transforms.keep_marks import marked
 from nanlint_server.transforms.redeclare import redeclared
-from nanlint_server.words import counted, listed, plain
-
-_NAMES_SHOWN = 3
+from nanlint_server.words import counted, plain
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,30 +29,37 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--transform", choices=TRANSFORMS, metavar="T", help=f"one of {', '.join(TRANSFORMS)}"
     )
     flags.add_keep(parser)
+    parser.add_argument(
+        "--short-names",
+        action="store_true",
+        help="write short names under module headings; converting back restores the original ones",
+    )
 
 
 def run(args: Namespace) -> int:
     source, target = read_source(args.source), Path(args.target)
     check_target(source, target)
+    if args.short_names and syntax_for(target) is not ONNX_TEXT:
+        raise NanlintError(f"`--short-names` is for text, and {target} is a binary")
     patterns, halves = flags.keep(args), args.transform in PRECISIONS
     # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
     report = read_checked(source)[0] if args.transform else None
-    parsed = report.parsed if report else _parsed(source)
+    parsed = report.parsed if report else source.parse_whole()
     notes, summary = left_behind(source, parsed, ("keep",) * halves), ""
     model, changes = redeclared(report.analyses[0]) if report else (parsed.models[0], [])
     warnings = needs_half_transform(patterns)
     if halves:
         model, warnings = _with_keep(model, source, parsed, patterns)
     notes |= {warning: [] for warning in (*changes, *warnings)}
-    model, unwritten = source.syntax.to_onnx(model)
+    model, unwritten = as_onnx(model, source, parsed)
     notes |= unwritten
     if args.transform:
         done = apply(args.transform, model, source.weights)
         model, summary = done.model, f", {counted(done.changed, 'op')} changed by {args.transform}"
         notes |= {note: [] for note in done.notes}
-    saved = save_model(model, source, target)
-    for note, owners in (notes | saved.notes).items():
-        complain(note + _listed(owners), "warning")
+    saved = save_model(model, source, target, short_names=args.short_names)
+    for note in sentences(notes | saved.notes):
+        complain(note, "warning")
     nodes = sum(len(placed.graph.nodes) for placed in graphs_of(model))
     print(plain(f"Wrote {target} ({counted(nodes, 'node')}{summary})"))
     if saved.weights:
@@ -67,17 +73,3 @@ def _with_keep(
     settings, messages = for_file(source.path)
     keep, unmatched = keep_for(parsed, settings, patterns)
     return marked(model, keep), [*messages, *unmatched]
-
-
-def _parsed(source: SourceFile) -> Parsed:
-    parsed = source.parse()
-    if parsed.problems:
-        rule, span, message, *_ = parsed.problems[0]
-        line = f":{parsed.lines.line_of(span.start) + 1}" if span else ""
-        raise NanlintError(f"{source.name}{line}: {rule}: {message} (`nanlint check` lists every error)")
-    return parsed
-
-
-def _listed(owners: list[str]) -> str:
-    names = [f"`{name}`" for name in dict.fromkeys(owners) if name]
-    return f": {listed(names, _NAMES_SHOWN)}" if names else ""

@@ -22,6 +22,7 @@ COMMANDS = {
     "probe": "search for an input that makes an output NaN or Inf",
     "halve": "write a half-precision model that is proven not to overflow",
     "convert": "convert between .onnx and ONNX text",
+    "buffer": "open a .onnx as text and save it again, for an editor's client",
     "explain": "describe a rule, or list them all",
 }
 

@@ -8,12 +8,12 @@ from functools import cached_property
 
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, graphs_of
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, graphs_of, with_subgraphs
+from nanlint_server.ir.renaming import renamed
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.resolved import is_constant
 from nanlint_server.ops.writer import copy_node
-from nanlint_server.transforms.editing import with_subgraphs
-from nanlint_server.transforms.inline import inline, renamed
+from nanlint_server.transforms.inline import inline
 
 # Shape inference reads some small constants, and cannot read a detached one.
 _INLINE_BYTES = 2**12

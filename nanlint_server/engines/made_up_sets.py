@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from nanlint_server.advice import option
 from nanlint_server.engines import sizes as dims
 from nanlint_server.engines.base import Feeds, Step, output_names
 from nanlint_server.engines.branch_flags import combinations
@@ -165,7 +166,8 @@ class MadeUpSets(LazySets):
         if count == len(self):
             return ""
         names = listed([f"`{name}`" for name, each in values.items() if len(each) > 1])
-        return f"only {len(self)} of the {count:,} combinations of {names} are made up; `--range` pins a flag"
+        pin = f"{option('--range')} pins a flag"
+        return f"only {len(self)} of the {count:,} combinations of {names} are made up; {pin}"
 
 
 def _flag_text(spec: Spec, value: float) -> str:

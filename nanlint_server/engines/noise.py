@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.engines.base import Frame
-from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Node
+from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Node, with_subgraphs
 from nanlint_server.ops.kernels import KernelError, evaluate, seed_of
 from nanlint_server.ops.onnx.random import training_switch
 from nanlint_server.ops.resolved import entry_of, is_constant
-from nanlint_server.transforms.editing import with_subgraphs
 from nanlint_server.transforms.inline import inline
 
 # A graph, then those around it.

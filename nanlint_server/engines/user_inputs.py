@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nanlint_server.advice import option
 from nanlint_server.engines.base import converted
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
@@ -27,7 +28,7 @@ def fit_user_inputs(
     for value in required:
         if value.public_name not in given and not (value.type and value.type.kind == "optional"):
             raise NanlintError(f"the given inputs lack `{value.public_name}`")
-    sizes = {name: (size, "`--dim`") for name, size in pinned.items()}
+    sizes = {name: (size, option("--dim")) for name, size in pinned.items()}
     feeds: dict[str, Any] = {value.public_name: None for value in required}
     for value in reversed(inputs):
         if value.public_name in given:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from nanlint_server.formats.raw import raw_size, to_raw, write_raw
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Value
+from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Value
 from nanlint_server.ir.mapped import pieces
 from nanlint_server.ir.types import Tensor
 
@@ -31,14 +31,12 @@ def with_tensors(model: Model, change: Change) -> Model:
         return change(value, owner) if kind == "tensor" else graph(value) if kind == "graph" else value
 
     def attributes(old: Attributes, owner: str) -> Attributes:
-        return Attributes(
-            a if a.ref else Attribute(a.name, a.kind, item(a.kind, a.value, owner)) for a in old.items
-        )
+        return Attributes(a if a.ref else a._replace(value=item(a.kind, a.value, owner)) for a in old.items)
 
     def graph(old: Graph) -> Graph:
         inputs, declared = values(old.inputs), values(old.values)
         nodes = Block(node.replace(attributes=attributes(node.attributes, node.value)) for node in old.nodes)
-        return Graph(old.name, inputs, Block(old.outputs), declared, nodes)
+        return old.holding(inputs, Block(old.outputs), declared, nodes)
 
     main = graph(model.graph)
     functions = tuple(
@@ -46,6 +44,18 @@ def with_tensors(model: Model, change: Change) -> Model:
         for f in model.functions
     )
     return replace(model, graph=main, functions=functions)
+
+
+def tensors_of(model: Model) -> list[tuple[Tensor, str]]:
+    """Each dense tensor, with the name of the value that it belongs to."""
+    found = []
+
+    def noted(tensor: Tensor, owner: str) -> Tensor:
+        found.append((tensor, owner))
+        return tensor
+
+    with_tensors(model, noted)
+    return found
 
 
 class WeightsFile:

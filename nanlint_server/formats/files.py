@@ -3,6 +3,8 @@
 import io
 import os
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -19,6 +21,7 @@ from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.rlx.syntax import RLX
 from nanlint_server.formats.syntax import Parsed, Syntax
 from nanlint_server.formats.weights import Weights
+from nanlint_server.words import counted
 
 EXTENSIONS: dict[str, Syntax] = {
     ".onnxtxt": ONNX_TEXT,
@@ -42,6 +45,28 @@ class SourceFile:
 
     def parse(self) -> Parsed:
         return self.binary or self.syntax.parse(self.text)
+
+    @property
+    def shows_binary(self) -> bool:
+        """Whether this is the text in which an editor shows the binary at `path`."""
+        return not self.binary and self.path is not None and syntax_for(self.path) is ONNX_BINARY
+
+    def parse_whole(self) -> Parsed:
+        """Refuses a file of which a part could not be read."""
+        parsed = self.parse()
+        if parsed.problems:
+            rule, span, message, *_ = parsed.problems[0]
+            line = f":{parsed.lines.line_of(span.start) + 1}" if span else ""
+            more = f" (and {counted(len(parsed.problems) - 1, 'more error')})" * (len(parsed.problems) > 1)
+            raise NanlintError(f"{self.name}{line}: {rule}: {message}{more}")
+        return parsed
+
+    @contextmanager
+    def naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except NanlintError as error:
+            raise NanlintError(f"{self.name}: {error}") from None
 
     @cached_property
     def weights(self) -> Weights | None:
@@ -87,13 +112,13 @@ def wrong_kind(text: str, syntax: Syntax) -> str | None:
     return detection.foreign_text(text)
 
 
-def read_source(path: str | os.PathLike[str], may_map: bool = True) -> SourceFile:
+def read_source(path: str | os.PathLike[str], may_map: bool = True, name: str = "") -> SourceFile:
     """A file in the format of its extension. Under any other extension, the content decides.
 
     A process that must outlive the file's next version may not map it: reading a map whose file has shrunk
     kills the process, and Windows lets nobody replace a mapped file.
     """
-    name, file = os.fspath(path), Path(path)
+    name, file = name or os.fspath(path), Path(path)
     try:
         mode = file.stat().st_mode
         if stat.S_ISDIR(mode):

@@ -2,9 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -12,25 +13,29 @@ from nanlint_server import limits
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats import detection
 from nanlint_server.formats.atomic import replacing, settle
+from nanlint_server.formats.details import restored
 from nanlint_server.formats.encoding import decode
 from nanlint_server.formats.external import WeightsFile, with_tensors
 from nanlint_server.formats.files import SourceFile, syntax_for
+from nanlint_server.formats.kept_comments import KeptComment, with_comments
+from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
-from nanlint_server.formats.onnx_text.printer import is_word, print_model, subgraph_name
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.raw import byte_count, raw_size, write_raw
-from nanlint_server.formats.sparse import densified
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.formats.weights import DIGEST
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attribute, Model, graphs_of
+from nanlint_server.ir.graph import Model
 from nanlint_server.ir.types import Tensor
+from nanlint_server.words import listed
 
 # For each remark, the names that it is about.
 Notes = dict[str, list[str]]
 
 # Well under protobuf's limit, since most programs take several times a message's size to load it.
 INLINE_BYTES = 2**30
-_DECIMAL_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.COMPLEX64, dtypes.COMPLEX128)
+_NAMES_SHOWN = 3
 
 
 @dataclass
@@ -38,6 +43,19 @@ class Saved:
     weights: Path | None = None
     external: int = 0  # tensors in that file
     notes: Notes = field(default_factory=lambda: defaultdict(list))
+
+
+def sentences(notes: Notes) -> list[str]:
+    named = (
+        (note, [f"`{name}`" for name in dict.fromkeys(owners) if name]) for note, owners in notes.items()
+    )
+    return [f"{note}: {listed(names, _NAMES_SHOWN)}" if names else note for note, names in named]
+
+
+def as_onnx(model: Model, source: SourceFile, parsed: Parsed) -> tuple[Model, Notes]:
+    """A model of this file as a binary can hold it, under its original names and with its details."""
+    with source.naming_errors():
+        return source.syntax.to_onnx(restored(model, parsed))
 
 
 def check_target(source: SourceFile, target: Path) -> None:
@@ -56,10 +74,16 @@ def check_target(source: SourceFile, target: Path) -> None:
         )
 
 
-def save_model(model: Model, source: SourceFile, target: Path, comments: Sequence[str] = ()) -> Saved:
+def save_model(
+    model: Model,
+    source: SourceFile,
+    target: Path,
+    comments: Sequence[KeptComment] = (),
+    short_names: bool = False,
+) -> Saved:
     """`model` came from `source`. Until all is written, no file that exists is touched.
 
-    `comments` head a text.
+    `comments` and `short_names` are for a text.
     """
     as_text, saved = syntax_for(target) is ONNX_TEXT, Saved()
     model, missing, total = _resolved(model, source, saved.notes)
@@ -71,23 +95,20 @@ def save_model(model: Model, source: SourceFile, target: Path, comments: Sequenc
         array = tensor.array()
         if array is None or tensor.dtype == dtypes.STRING:
             return tensor
-        is_large = array.size > limits.SMALL_ELEMENTS
-        return store.add(tensor, array) if is_large or (as_text and _has_nan_payload(array)) else tensor
+        goes_out = stays_out_of_text(array) if as_text else array.size > limits.SMALL_ELEMENTS
+        return store.add(tensor, array) if goes_out else tensor
 
     if as_text:
-        _check_printable(model, saved.notes)
+        saved.notes |= check_printable(model)
     if as_text or total > INLINE_BYTES:
         model = with_tensors(model, stored)
     if store:
         saved.weights, saved.external = store.place(target, missing), len(store)
-    parts = [_text(model, comments)] if as_text else _binary(model)
+    parts = (
+        [with_comments(model_text(model, short_names), comments).encode()] if as_text else binary_parts(model)
+    )
     with replacing(target) as file:
-        for part in parts:
-            if isinstance(part, bytes):
-                file.write(part)
-            else:
-                write_raw(file, part)
-        settle(file)
+        write_parts(file, parts)
         source.check_unchanged()
         # The weights are in place before the model that needs them.
         if saved.weights and not saved.weights.exists():
@@ -97,76 +118,48 @@ def save_model(model: Model, source: SourceFile, target: Path, comments: Sequenc
     return saved
 
 
+def write_parts(file: BinaryIO, parts: Sequence[bytes | Array]) -> None:
+    for part in parts:
+        if isinstance(part, bytes):
+            file.write(part)
+        else:
+            write_raw(file, part)
+    settle(file)
+
+
+def loaded(tensor: Tensor, owner: str, source: SourceFile) -> Tensor:
+    """The tensor with its elements, unless their file is absent."""
+    try:
+        array = source.weights(tensor) if source.weights else tensor.array()
+        if array is None and tensor.external and DIGEST in tensor.external:
+            raise NanlintError(
+                f"the model `{tensor.external.get('location')}` that holds this weight is absent"
+            )
+    except NanlintError as error:
+        raise NanlintError(f"{source.name}: `{owner}`: {error}") from None
+    if array is None and not tensor.external and tensor.size:
+        raise NanlintError(f"{source.name}: `{owner}` has no data that can be written out")
+    return tensor if array is None else Tensor(tensor.dtype, tensor.shape, array, name=tensor.name)
+
+
 def _resolved(model: Model, source: SourceFile, notes: Notes) -> tuple[Model, set[str], int]:
     """The model with its external weights mapped, the locations that are absent, and its weights' size."""
     missing, total = set(), 0
 
     def resolved(tensor: Tensor, owner: str) -> Tensor:
         nonlocal total
-        try:
-            array = source.weights(tensor) if source.weights else tensor.array()
-        except NanlintError as error:
-            raise NanlintError(f"{source.name}: `{owner}`: {error}") from None
-        if array is not None:
-            total += byte_count(tensor.dtype, tensor.shape) if tensor.dtype in dtypes.BITS else 0
-            return Tensor(tensor.dtype, tensor.shape, array, name=tensor.name)
+        tensor = loaded(tensor, owner, source)
         if tensor.external:
-            location = tensor.external.get("location", "")
-            missing.add(os.path.normpath(location))
+            missing.add(os.path.normpath(tensor.external.get("location", "")))
             notes["weights whose file is absent stay references to it"].append(owner)
-        elif tensor.size:
-            raise NanlintError(f"{source.name}: `{owner}` has no data that can be written out")
+        elif tensor.dtype in dtypes.BITS:
+            total += byte_count(tensor.dtype, tensor.shape)
         return tensor
 
     return with_tensors(model, resolved), missing, total
 
 
-def _has_nan_payload(array: Array) -> bool:
-    """Whether it holds a NaN that the text `nan` would not give back."""
-    if dtypes.from_numpy(array.dtype) not in _DECIMAL_FLOATS:
-        return False
-    parts = np.ascontiguousarray(array).reshape(-1).view(array.real.dtype)
-    nans = np.abs(parts[np.isnan(parts)])
-    return bool(nans.tobytes() != np.full_like(nans, np.nan).tobytes())
-
-
-def _attributes(model: Model) -> Iterator[tuple[Attribute, str, bool]]:
-    """Each attribute that has a value, its owner, and whether that is a Constant."""
-    for function in model.functions:
-        yield from ((item, function.graph.name, False) for item in function.defaults.items)
-    for node in (node for placed in graphs_of(model) for node in placed.graph.nodes):
-        is_constant = (node.domain, node.op) == ("", "Constant")
-        yield from ((item, node.value, is_constant) for item in node.attributes.items if not item.ref)
-
-
-def _check_printable(model: Model, notes: Notes) -> None:
-    """Notes what text changes without changing a result. Refuses what would."""
-    for (name, kind, value, _), owner, is_constant in _attributes(model):
-        if kind == "sparse_tensor" and is_constant and densified(value).array() is not None:
-            notes["sparse constants are written out in full"].append(owner)
-        elif kind == "sparse_tensor" or (
-            kind in ("sparse_tensors", "tensors", "graphs", "type_protos") and value
-        ):
-            raise NanlintError(f"ONNX text cannot hold the {kind} attribute `{name}` of `{owner}`")
-        elif kind == "graph" and subgraph_name(value.name) != value.name:
-            notes["subgraphs whose names would need quotes are renamed"].append(value.name)
-        elif kind == "tensor" and value.name and not is_word(value.name):
-            notes["tensors in attributes lose names that would need quotes"].append(value.name)
-
-
-def _text(model: Model, comments: Sequence[str]) -> bytes:
-    text = "".join(f"# {comment}\n" for comment in comments) + print_model(model)
-    try:
-        content, at, cause = text.encode(), text.find("\0"), "a NUL character"
-    except UnicodeEncodeError as error:
-        content, at, cause = b"", error.start, "bytes that are not UTF-8"
-    if at >= 0:
-        line = text[text.rfind("\n", 0, at) + 1 : at].strip()
-        raise NanlintError(f"ONNX text cannot hold a string with {cause}, as in `{line[:80]}...`")
-    return content
-
-
-def _binary(model: Model) -> Sequence[bytes | Array]:
+def binary_parts(model: Model) -> Sequence[bytes | Array]:
     """The file's parts. Protobuf encodes all but the elements of large tensors, which it would copy twice."""
     from nanlint_server.formats.onnx_binary.splicing import LARGE_BYTES, new_prefix, with_weights
     from nanlint_server.formats.onnx_binary.writer import to_proto

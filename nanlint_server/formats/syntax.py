@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from nanlint_server.formats.onnx_text.details_block import DetailsBlock
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.graph import Graph, Model, Node, Site, Value, graphs_of
 from nanlint_server.ir.repairs import Repair
@@ -64,6 +65,12 @@ class Parsed:
     cache: object = None  # the reader's own state, for the next parse
     # Text that was skipped after an error. A name in it may have been defined there.
     unread: list[str] = field(default_factory=list)
+    details: DetailsBlock | None = None  # the end of the text, where it holds original names and metadata
+
+    @property
+    def end(self) -> int:
+        """Where the part that people read ends."""
+        return len(self.text) - (len(self.details.text) if self.details else 0)
 
     @cached_property
     def lines(self) -> Lines:
@@ -114,6 +121,10 @@ class Syntax(ABC):
     def reordering(self, parsed: Parsed, graph: Graph, base: int, order: Sequence[int]) -> TextEdit | None:
         """The edit that writes a graph's nodes in this order, if there is one."""
         return None
+
+    def headings(self, parsed: Parsed) -> Iterable[tuple[str, Span]]:
+        """The module that each heading names, and the span of that name."""
+        return ()
 
     def count_nodes(self, graph: Graph) -> int:
         """The nodes as the file's author would count them."""

@@ -2,8 +2,11 @@
 
 import os
 import stat
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
@@ -14,18 +17,29 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.types import Tensor
 
+if TYPE_CHECKING:
+    from nanlint_server.formats.embedded import WeightIndex
+
+# With this key, the `location` is a binary model that holds the tensor.
+DIGEST = "digest"
+
 
 class _Opened(NamedTuple):
     version: tuple[int, ...]
     content: Content
-    arrays: dict[tuple[int, int, tuple[int, ...]], Array]
+    arrays: dict[tuple[int | str, int, tuple[int, ...]], Array]
 
 
 class Weights:
-    """Call it with an external tensor. While a file is unchanged, each call gives the same array object."""
+    """Call it with an external tensor. While a file is unchanged, each call gives the same array object.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    Without `keeps_maps` that is not so, and a file is mapped only for as long as the caller holds its array.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], keeps_maps: bool = True) -> None:
         self.folder = Path(os.path.realpath(folder))
+        self._keeps_maps = keeps_maps
+        self._indexes: dict[Path, tuple[tuple[int, ...], WeightIndex]] = {}
         self.sought: set[Path] = set()  # present or not: the files that a watcher must watch
         self._opened: dict[Path, _Opened] = {}
         self._absent: set[str] = set()  # locations; resolving one again for each tensor is slow
@@ -37,7 +51,7 @@ class Weights:
         location = tensor.external.get("location", "")
         if location in self._absent and not os.path.lexists(os.path.join(self.folder, location)):
             return None
-        path = self.path_of(location)
+        path = self.path_of(tensor.external)
         self.sought.add(path)
         try:
             opened = self._open(path, location)
@@ -49,17 +63,43 @@ class Weights:
             raise NanlintError(f"cannot read the weights file `{location}`: {error.strerror}") from None
         if len(tensor.shape) > limits.RANK:
             return None
-        offset = _checked_offset(tensor, tensor.external, opened.content)
-        key = (offset, tensor.dtype, tensor.shape)
+        if tensor.dtype not in dtypes.BITS or min(tensor.shape, default=0) < 0:
+            raise NanlintError("external data needs a numeric type and sizes that are not negative")
+        digest = tensor.external.get(DIGEST)
+        offset = _checked_offset(tensor, tensor.external, opened.content) if digest is None else 0
+        key = (digest or offset, tensor.dtype, tensor.shape)
         if key not in opened.arrays:
+            content = opened.content if digest is None else self._embedded(tensor, digest, path, opened)
             try:
-                opened.arrays[key] = from_raw(opened.content, tensor.dtype, tensor.shape, offset)
+                opened.arrays[key] = from_raw(content, tensor.dtype, tensor.shape, offset)
             except ValueError:  # no elements, but other sizes that multiply past 2**63
                 return None
         return opened.arrays[key]
 
-    def path_of(self, location: str) -> Path:
-        """The file that a location names, which may be absent. Nothing is opened to decide."""
+    def _embedded(self, tensor: Tensor, digest: str, path: Path, opened: _Opened) -> Array:
+        from nanlint_server.formats.embedded import index_of
+
+        location = (tensor.external or {})["location"]
+        if path not in self._indexes or self._indexes[path][0] != opened.version:
+            try:
+                self._indexes[path] = opened.version, index_of(opened.content)
+            except NanlintError as error:
+                raise NanlintError(f"`{location}` {error}") from None
+        found = self._indexes[path][1].get(digest)
+        if found is None:
+            raise NanlintError(
+                f"`{location}` no longer holds this weight; it has changed since it was opened"
+            )
+        raw = np.frombuffer(opened.content, np.uint8)[found] if isinstance(found, slice) else found
+        if raw.size != (needed := byte_count(tensor.dtype, tensor.shape)):
+            raise NanlintError(
+                f"the weight has {raw.size:,} bytes in `{location}`, but its type needs {needed:,}"
+            )
+        return raw
+
+    def path_of(self, external: Mapping[str, str]) -> Path:
+        """The file that a reference names, which may be absent. Nothing is opened to decide."""
+        location = external.get("location", "")
         if not location:
             raise NanlintError("the external data has no `location`")
         if location.startswith(("/", "\\")) or PureWindowsPath(location).is_absolute():
@@ -72,7 +112,8 @@ class Weights:
             path = Path(os.path.realpath(self.folder / location))
         except ValueError:
             raise NanlintError(f"the weights path {location!a} is not a valid file name") from None
-        if not path.is_relative_to(self.folder):
+        # A model that is opened may be a link. Its digest gives only a tensor that is known already.
+        if not path.is_relative_to(self.folder) and DIGEST not in external:
             raise NanlintError(
                 f"the weights path `{location}` leaves the model's folder through a symbolic link; "
                 "copy the file into the folder"
@@ -86,7 +127,9 @@ class Weights:
         opened = self._opened.get(path)
         if opened is None or opened.version != version:
             with path.open("rb") as file:
-                opened = self._opened[path] = _Opened(version, map_of(file) or file.read(), {})
+                opened = _Opened(version, map_of(file) or file.read(), {})
+            if self._keeps_maps or isinstance(opened.content, bytes):
+                self._opened[path] = opened
         return opened
 
 
@@ -98,8 +141,6 @@ def _number(external: dict[str, str], key: str, default: int) -> int:
 
 
 def _checked_offset(tensor: Tensor, external: dict[str, str], content: Content) -> int:
-    if tensor.dtype not in dtypes.BITS or min(tensor.shape, default=0) < 0:
-        raise NanlintError("external data needs a numeric type and sizes that are not negative")
     location, needed = external["location"], byte_count(tensor.dtype, tensor.shape)
     if len(content) < 1024 and (kind := foreign_text(content[:].decode("latin-1"))):
         raise NanlintError(f"the weights file `{location}` is {kind}")

@@ -4,13 +4,14 @@ Nodes and values hold no position, so an edit above them leaves them reusable. T
 Nothing here changes once built: a transform makes new objects and shares the rest.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from nanlint_server.ir.details import Details
 from nanlint_server.ir.source import Layout, Span
 from nanlint_server.ir.types import Tensor, Type
 
@@ -26,6 +27,8 @@ class Attribute(NamedTuple):
     kind: str
     value: Any
     ref: str = ""
+    details: Details | None = None
+    tensor_details: Details | None = None  # those of the tensor that it holds
 
 
 class Attributes:
@@ -104,13 +107,12 @@ class Node:
     """One op. An empty name among `inputs` or `outputs` is a slot left out.
 
     `broken` holds the text of a statement that did not parse. Its `outputs` are then the names that
-    could be made out, and it has no op. `kept` asks a transform to leave it in float32. `scopes` is the
-    list of modules around it, as PyTorch's exporter writes that in the node's metadata.
+    could be made out, and it has no op. `kept` asks a transform to leave it in float32.
     """
 
     __slots__ = (
-        "attributes", "broken", "domain", "inputs", "kept", "key", "layout", "lowering", "name", "op",
-        "outputs", "overload", "scopes",
+        "attributes", "broken", "details", "domain", "inputs", "kept", "key", "layout", "lowering", "name",
+        "op", "outputs", "overload",
     )  # fmt: skip
 
     def __init__(
@@ -126,7 +128,7 @@ class Node:
         lowering: Lowering | None = None,
         broken: str | None = None,
         kept: bool = False,
-        scopes: str = "",
+        details: Details | None = None,
     ) -> None:
         self.op = op
         self.inputs = inputs
@@ -139,7 +141,7 @@ class Node:
         self.lowering = lowering
         self.broken = broken
         self.kept = kept
-        self.scopes = scopes
+        self.details = details
         count = len(inputs)
         # The fields of `operation`. A plain tuple is quicker to make, and a model has thousands of nodes.
         self.key = (
@@ -201,6 +203,7 @@ class Value:
     alias: str = ""  # the name that callers and settings use for an input, where the format has one
     is_weight: bool = False  # an input that stands for a weight which the file does not hold
     kept: bool = False  # as in `Node`
+    details: Details | None = None  # for an initializer, those of its tensor
 
     @property
     def value(self) -> str:
@@ -243,6 +246,13 @@ class Graph:
     body_span: Span | None = None
     # Set on a copy whose nodes were sorted, and whose starts therefore do not rise: the graph as it was read.
     written: "Graph | None" = None
+    details: Details | None = None
+
+    def holding(
+        self, inputs: Block[Value], outputs: Block[Value], values: Block[Value], nodes: Block[Node]
+    ) -> "Graph":
+        """The same graph with other statements, and with no place in a file."""
+        return Graph(self.name, inputs, outputs, values, nodes, details=self.details)
 
     @cached_property
     def initializers(self) -> dict[str, Tensor]:
@@ -317,6 +327,20 @@ def graphs_of(model: Model) -> Iterator[Placed]:
             if node.attributes.graphs
             for _, graph in node.attributes.graphs
         ][::-1]
+
+
+def with_subgraphs(node: Node, change: Callable[[Graph], Graph]) -> Node:
+    if not node.attributes.graphs:
+        return node
+    items = [
+        item
+        if item.ref or item.kind not in ("graph", "graphs")
+        else item._replace(
+            value=change(item.value) if item.kind == "graph" else tuple(map(change, item.value))
+        )
+        for item in node.attributes.items
+    ]
+    return node.replace(attributes=Attributes(items))
 
 
 class Site(NamedTuple):

@@ -3,10 +3,12 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
-from nanlint_server.analysis.keep import Keep
+from nanlint_server.analysis.keep import Keep, compiled
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.onnx_text.details_block import DetailsBlock
 from nanlint_server.formats.syntax import Directive, Parsed
 from nanlint_server.ir.graph import Block, Graph, Item
 from nanlint_server.ir.source import Span, line_end, line_start
@@ -31,9 +33,12 @@ class CommentSettings(NamedTuple):
     ignored: dict[str, list[Span]]  # by rule, the lines where it is off, in order
     findings: list[Finding]  # of comments that are not valid
     kept: frozenset[int] = frozenset()  # the starts of the statements that have a `keep` comment
+    details: DetailsBlock | None = None
 
     def keep(self, patterns: tuple[str, ...]) -> Keep:
-        return Keep(patterns, self.kept)
+        """A pattern also matches the original names of a text with short ones."""
+        results = _by_original_names(self.details, patterns) if self.details and patterns else frozenset()
+        return Keep(patterns, self.kept, results)
 
     def silences(self, finding: Finding) -> bool:
         lines, place = self.ignored.get(finding.rule), finding.statement or finding.span
@@ -41,6 +46,12 @@ class CommentSettings(NamedTuple):
             return False
         last = bisect_right(lines, (place.end, 0)) - 1
         return last >= 0 and lines[last].end >= place.start
+
+
+@lru_cache(4)
+def _by_original_names(details: DetailsBlock, patterns: tuple[str, ...]) -> frozenset[str]:
+    matches = compiled(*patterns).match
+    return frozenset(name for name, original in details.spellings if matches(original))
 
 
 def _covered_line(text: str, directive: Directive) -> Span:
@@ -73,7 +84,7 @@ def read_comments(parsed: Parsed) -> CommentSettings:
         except NanlintError as error:
             findings.append(Finding(RULE.name, RULE.severity, directive.span, "", str(error)))
     settings = Settings(ignore=off, ranges=ranges, precision=precision)
-    return CommentSettings(settings, ignored, findings, frozenset(kept))
+    return CommentSettings(settings, ignored, findings, frozenset(kept), parsed.details)
 
 
 def _kept_starts(parsed: Parsed, line: Span) -> list[int]:

@@ -28,6 +28,8 @@ def input_names(report: Report) -> list[str]:
 def matched_patterns(patterns: Collection[str], parsed: Parsed) -> set[str]:
     """The `keep` patterns that match some name in a file."""
     names = [names_to_match(model) for model in parsed.models] if patterns else []
+    if patterns and parsed.details:
+        names.append(dict.fromkeys(original for _, original in parsed.details.spellings))
     return {pattern for pattern in patterns if any(matches_any(pattern, each) for each in names)}
 
 

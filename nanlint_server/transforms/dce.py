@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from nanlint_server.ir.calls import Functions
-from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, graphs_of
-from nanlint_server.transforms.editing import Transformed, with_graphs, with_nodes, with_subgraphs
+from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, graphs_of, with_subgraphs
+from nanlint_server.transforms.editing import Transformed, with_graphs, with_nodes
 
 
 def dce(model: Model) -> Transformed:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, with_subgraphs
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.resolved import Opsets, entry_of
 from nanlint_server.ops.schemas import ML
@@ -51,21 +51,14 @@ def with_nodes(graph: Graph, nodes: Iterable[Node], values: Iterable[Value] | No
     body = Block(nodes)
     known = {value.name for value in graph.inputs} | {name for node in body for name in node.outputs}
     kept = (v for v in (graph.values if values is None else values) if v.tensor or v.name in known)
-    return Graph(graph.name, Block(graph.inputs), Block(graph.outputs), Block(kept), body)
+    return graph.holding(Block(graph.inputs), Block(graph.outputs), Block(kept), body)
 
 
-def with_subgraphs(node: Node, change: Callable[[Graph], Graph]) -> Node:
-    if not node.attributes.graphs:
-        return node
-    items = [
-        item
-        if item.ref or item.kind not in ("graph", "graphs")
-        else item._replace(
-            value=change(item.value) if item.kind == "graph" else tuple(map(change, item.value))
-        )
-        for item in node.attributes.items
-    ]
-    return node.replace(attributes=Attributes(items))
+def inheriting(nodes: list[Node], original: Node) -> list[Node]:
+    """Nodes that take another's place come from the same line of the source program."""
+    if not original.details:
+        return nodes
+    return [node if node.details else node.replace(details=original.details) for node in nodes]
 
 
 def with_graphs(model: Model, change: Callable[[Graph, Opsets], Graph]) -> Model:
@@ -86,7 +79,7 @@ def rewrite_nodes(model: Model, rewrite: "Callable[[Node, Graph, NodeWriter], bo
             writer = NodeWriter(names, opsets, node.value)
             is_rewritten = rewrite(node, graph, writer)
             changed += is_rewritten
-            nodes += writer.nodes if is_rewritten else [node]
+            nodes += inheriting(writer.nodes, node) if is_rewritten else [node]
         return with_nodes(graph, nodes)
 
     result = with_graphs(model, visit)

@@ -11,7 +11,7 @@ from nanlint_server import limits
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, with_subgraphs
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.kernels import KernelError, evaluate
 from nanlint_server.ops.resolved import Opsets, entry_of, is_constant
@@ -25,7 +25,6 @@ from nanlint_server.transforms.editing import (
     is_pure,
     with_graphs,
     with_nodes,
-    with_subgraphs,
 )
 from nanlint_server.transforms.knowledge import Knowledge
 from nanlint_server.transforms.schema import refused_slots
@@ -130,7 +129,7 @@ class _Folder:
         inputs = list(map(_emptied, graph.inputs))
         if all(new is old for new, old in zip(inputs, graph.inputs, strict=True)):
             return graph, self.knowledge
-        emptied = Graph(graph.name, Block(inputs), graph.outputs, graph.values, graph.nodes)
+        emptied = graph.holding(Block(inputs), graph.outputs, graph.values, graph.nodes)
         return emptied, Knowledge(replace(self.model, graph=emptied))
 
 

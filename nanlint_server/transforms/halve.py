@@ -19,8 +19,9 @@ from nanlint_server.analysis.walk import analyze
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, with_subgraphs
 from nanlint_server.ir.mapped import release
+from nanlint_server.ir.renaming import renamed
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.writer import NodeWriter
@@ -29,7 +30,6 @@ from nanlint_server.transforms.editing import (
     Transformed,
     elements,
     with_nodes,
-    with_subgraphs,
 )
 from nanlint_server.transforms.half_forms import (
     FIRST_OPSETS,
@@ -38,7 +38,7 @@ from nanlint_server.transforms.half_forms import (
     is_mapped,
     maps_sequences,
 )
-from nanlint_server.transforms.inline import inline_all, renamed
+from nanlint_server.transforms.inline import inline_all
 from nanlint_server.transforms.keep_marks import marked_names
 from nanlint_server.transforms.opsets import raised
 from nanlint_server.transforms.schema import refused_slots
@@ -118,7 +118,7 @@ class _Halver:
                 writer.nodes += self.node(node, read, widths, held[index])
         for index, value in enumerate(graph.outputs if gives_half else ()):
             outputs[index] = replace(self.value(value), name=self.in_width(value.name, False, widths, writer))
-        return Graph(graph.name, inputs, outputs, values, Block(writer.nodes))
+        return graph.holding(inputs, outputs, values, Block(writer.nodes))
 
     def in_width(self, name: str, wide: bool, widths: _Widths, writer: NodeWriter) -> str:
         """The name of a value in float32, or in the narrow type. One cast serves all its readers."""

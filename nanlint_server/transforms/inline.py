@@ -8,10 +8,19 @@ from nanlint_server import limits
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.calls import Functions, arguments_of, bound
-from nanlint_server.ir.graph import Attribute, Block, Function, Graph, Model, Node, Value, graphs_of
+from nanlint_server.ir.graph import (
+    Attribute,
+    Block,
+    Function,
+    Graph,
+    Model,
+    Node,
+    Value,
+    graphs_of,
+    with_subgraphs,
+)
 from nanlint_server.ops.schemas import lookup
 from nanlint_server.ops.writer import copy_node
-from nanlint_server.transforms.editing import with_subgraphs
 
 
 class _Call(NamedTuple):
@@ -48,12 +57,6 @@ def inline_call(call: Node, function: Function, names: Names) -> list[Node]:
     return list(body)
 
 
-def renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
-    """A graph outside any function, with new names for some values, in its subgraphs too."""
-    call = _Call(lambda name: names.get(name, name), depth=1)
-    return _Inliner(Names([]), []).graph(graph, call, None, 0)
-
-
 def _join(function: Function, opsets: dict[str, int]) -> bool:
     """Adds the function's domains to `opsets`, if its ops mean the same there."""
     joined = {**function.opsets, **opsets}
@@ -87,7 +90,7 @@ class _Inliner:
         if len(body.starts) != len(body):
             body.starts.clear()
         inputs, outputs, values = map(copied, (graph.inputs, graph.outputs, graph.values))
-        return Graph(graph.name, inputs, outputs, values, body)
+        return graph.holding(inputs, outputs, values, body)
 
     def nodes(self, graph: Graph, call: _Call, base: int | None, body: Block[Node], origin: int) -> None:
         for index, original in enumerate(graph.nodes):

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from nanlint_server.analysis.keep import Keep
 from nanlint_server.ir.calls import Functions
-from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, Value, graphs_of
-from nanlint_server.transforms.editing import with_subgraphs
+from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, Value, graphs_of, with_subgraphs
 
 _Asks = Callable[[Node | Value, int | None], bool]
 

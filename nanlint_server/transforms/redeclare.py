@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.analysis.stale import stale_declarations
-from nanlint_server.ir.graph import Block, Graph, Model, Value
-from nanlint_server.transforms.editing import with_graphs, with_subgraphs
+from nanlint_server.ir.graph import Block, Graph, Model, Value, with_subgraphs
+from nanlint_server.transforms.editing import with_graphs
 from nanlint_server.words import counted
 
 

@@ -129,18 +129,18 @@ def test_running_out_of_room_for_the_weights_changes_no_file():
 
 def test_what_text_leaves_out_is_named():
     proto = model()
-    proto.graph.node[0].doc_string = "why"
-    proto.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
-    proto.graph.initializer[0].metadata_props.add(key="k", value="v")
-    proto.graph.node[1].attribute[0].g.name = "then branch"
+    proto.graph.node[0].device_configurations.add(configuration_id="two")
+    listed = proto.graph.value_info.add(name="list").type.sequence_type.elem_type.tensor_type
+    listed.elem_type = 1
+    listed.shape.dim.add(dim_value=1, denotation="DATA_BATCH")
+    proto.graph.quantization_annotation.add(tensor_name="y")
     proto.training_info.add()
     onnx.save(proto, "m.onnx")
     assert sorted(convert("m.onnx", "m.onnxtxt").err.replace("nanlint: warning: ", "").splitlines()) == [
-        "subgraphs whose names would need quotes are renamed: `then branch`",
-        "the dim field `denotation` is left out: `x`",
+        "the dim field `denotation` is left out: `list`",
+        "the graph field `quantization_annotation` is left out: `g`",
         "the model field `training_info` is left out",
-        "the node field `doc_string` is left out: `first`",
-        "the tensor field `metadata_props` is left out: `column`",
+        "the node field `device_configurations` is left out: `first`",
     ]
 
 

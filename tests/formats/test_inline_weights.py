@@ -164,11 +164,11 @@ def test_standard_input(through):
 
 def test_what_is_left_behind_is_known_without_the_file():
     proto = chain(1, 300)
-    proto.graph.initializer[0].doc_string = "why"
+    proto.graph.initializer[0].segment.end = 1
     onnx.save(proto, "m.onnx")
     source = read_source("m.onnx")
     os.remove("m.onnx")
-    assert left_behind(source, source.parse(), ()) == {"the tensor field `doc_string` is left out": ["w0"]}
+    assert left_behind(source, source.parse(), ()) == {"the tensor field `segment` is left out": ["w0"]}
 
 
 def test_a_source_that_may_not_map_outlives_its_file():

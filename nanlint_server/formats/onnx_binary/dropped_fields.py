@@ -10,19 +10,22 @@ from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_F
 from nanlint_server.formats.onnx_binary.messages import ModelProto
 
 # Any other field, one that a later ONNX adds included, is dropped. A type that is not listed is kept whole.
+_DETAILS = ("doc_string", "metadata_props")
 _KEPT = {
     "ModelProto": {*HEADER_FIELDS, "ir_version", "opset_import", "graph", "functions", "metadata_props"},
-    "GraphProto": {"name", "node", "initializer", "sparse_initializer", "input", "output", "value_info"},
-    "FunctionProto": {
-        "name", "domain", "overload", "doc_string", "input", "output", "attribute", "attribute_proto", "node",
-        "opset_import", "value_info",
+    "GraphProto": {
+        "name", "node", "initializer", "sparse_initializer", "input", "output", "value_info", *_DETAILS,
     },
-    "NodeProto": {"name", "op_type", "domain", "overload", "input", "output", "attribute"},
-    "AttributeProto": {*ATTRIBUTE_FIELDS.values(), "name", "type", "ref_attr_name"},
-    "ValueInfoProto": {"name", "type"},
+    "FunctionProto": {
+        "name", "domain", "overload", "input", "output", "attribute", "attribute_proto", "node",
+        "opset_import", "value_info", *_DETAILS,
+    },
+    "NodeProto": {"name", "op_type", "domain", "overload", "input", "output", "attribute", *_DETAILS},
+    "AttributeProto": {*ATTRIBUTE_FIELDS.values(), "name", "type", "ref_attr_name", "doc_string"},
+    "ValueInfoProto": {"name", "type", *_DETAILS},
     "TensorProto": {
         "name", "dims", "data_type", "raw_data", "float_data", "double_data", "int32_data", "int64_data",
-        "uint64_data", "string_data", "external_data", "data_location",
+        "uint64_data", "string_data", "external_data", "data_location", *_DETAILS,
     },
     "TypeProto": {
         "tensor_type", "sequence_type", "map_type", "optional_type", "sparse_tensor_type", "opaque_type",
@@ -33,7 +36,7 @@ _NOUNS = {"ValueInfoProto": "value", "Dimension": "dim"}
 
 
 def dropped_fields(proto: ModelProto) -> dict[str, list[str]]:
-    """For each kind of thing that is left out or changed, such as "node `doc_string`", who has it."""
+    """For each kind of thing that is left out or changed, who has it. `proto` is spent afterwards."""
     found = defaultdict(list)
     for what, owner in _walk(proto, ""):
         found[what].append(owner)
@@ -52,6 +55,10 @@ def _walk(message: Any, owner: str) -> Iterator[tuple[str, str]]:
     if kind == "GraphProto":
         for sparse in message.sparse_initializer:
             yield "sparse initializers are written out in full", str(sparse.values.name)
+    if kind == "ValueInfoProto":
+        # These denotations are kept. Those deeper in a type are not.
+        for part in (message.type, *message.type.tensor_type.shape.dim) if message.HasField("type") else ():
+            part.ClearField("denotation")
     for field in message.DESCRIPTOR.fields:
         if kind in _KEPT and field.name not in _KEPT[kind]:
             value = getattr(message, field.name)

@@ -15,6 +15,7 @@ from nanlint_server.formats.raw import byte_count, from_raw
 from nanlint_server.formats.sparse import densified
 from nanlint_server.formats.syntax import Problem
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.details import Details
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import (
     NO_ATTRIBUTES,
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     import onnx
 
 _KINDS = {getattr(AttributeProto, kind.upper()): kind for kind in ATTRIBUTE_FIELDS}
-_SCOPES = "pkg.torch.onnx.name_scopes"
 _ALWAYS_SMALL = frozenset({"int", "float", "string", "ints", "floats", "strings", "type_proto"})
 
 
@@ -102,7 +102,21 @@ def _tensor_type(proto: onnx.TypeProto.Tensor | onnx.TypeProto.SparseTensor) -> 
 
 
 def _value(proto: onnx.ValueInfoProto) -> Value:
-    return Value(_text(proto.name), type_from_proto(proto.type))
+    declared, details = proto.type, _details(proto)
+    denotations = (declared.denotation, *[dim.denotation for dim in declared.tensor_type.shape.dim])
+    if any(denotations):
+        details = (details or Details())._replace(denotations=tuple(map(_text, denotations)))
+    return Value(_text(proto.name), type_from_proto(declared), details=details)
+
+
+def _details(proto: Any) -> Details | None:
+    doc_string, metadata = proto.doc_string, proto.metadata_props
+    return Details(_text(doc_string), _pairs(metadata)) if doc_string or metadata else None
+
+
+def _with_details(item: Attribute, proto: onnx.AttributeProto) -> Attribute:
+    own, held = Details(_text(proto.doc_string)) if proto.doc_string else None, _details(proto.t)
+    return item._replace(details=own, tensor_details=held) if own or held else item
 
 
 def _kind(proto: onnx.AttributeProto) -> str:
@@ -153,15 +167,19 @@ class _ProtoReader:
         self.shared: dict[tuple[bytes, ...], Attributes] = {(): NO_ATTRIBUTES}
 
     def graph(self, proto: onnx.GraphProto) -> Graph:
-        tensors = [self.tensor(tensor) for tensor in proto.initializer]
-        tensors += [densified(self.sparse_tensor(sparse)) for sparse in proto.sparse_initializer]
-        initializers = [Value(tensor.name, Type(tensor.dtype, tensor.shape), tensor) for tensor in tensors]
+        stored = [(self.tensor(each), each) for each in proto.initializer]
+        stored += [(densified(self.sparse_tensor(each)), each.values) for each in proto.sparse_initializer]
+        initializers = [
+            Value(tensor.name, Type(tensor.dtype, tensor.shape), tensor, details=_details(message))
+            for tensor, message in stored
+        ]
         return Graph(
             _text(proto.name),
             Block(map(_value, proto.input)),
             Block(map(_value, proto.output)),
             Block([*initializers, *map(_value, proto.value_info)]),
             Block(map(self.node, proto.node)),
+            details=_details(proto),
         )
 
     def function(self, proto: onnx.FunctionProto) -> Function:
@@ -171,6 +189,7 @@ class _ProtoReader:
             Block(Value(_text(name)) for name in proto.output),
             Block(map(_value, proto.value_info)),
             Block(map(self.node, proto.node)),
+            details=Details(metadata=_pairs(proto.metadata_props)) if proto.metadata_props else None,
         )
         return Function(
             graph,
@@ -192,7 +211,7 @@ class _ProtoReader:
             _text(proto.name),
             _text(proto.domain),
             _text(proto.overload),
-            scopes=next((_text(each.value) for each in proto.metadata_props if each.key == _SCOPES), ""),
+            details=_details(proto),
         )
 
     def attributes(self, protos: Sequence[onnx.AttributeProto], owner: str) -> Attributes:
@@ -200,7 +219,8 @@ class _ProtoReader:
         if key in self.shared:
             return self.shared[key]
         known = len(self.problems)
-        attributes = Attributes(filter(None, (self.attribute(proto, owner) for proto in protos)))
+        items = ((self.attribute(proto, owner), proto) for proto in protos)
+        attributes = Attributes(_with_details(item, proto) for item, proto in items if item)
         if key and len(self.problems) == known:
             self.shared[key] = attributes
         return attributes

@@ -16,6 +16,7 @@ from nanlint_server.formats.onnx_binary.messages import (
 )
 from nanlint_server.formats.raw import to_raw
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.details import Details
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor, Type
@@ -74,6 +75,13 @@ def _pairs(field: Any, pairs: Iterable[tuple[str, str]]) -> None:
         field.add(key=key, value=value)
 
 
+def _details(proto: Any, details: Details | None) -> None:
+    if details:
+        _set(proto, doc_string=details.doc_string)
+        if details.metadata:
+            _pairs(proto.metadata_props, details.metadata)
+
+
 def _type(proto: TypeProto, type: Type | None) -> None:
     if type is None:
         return
@@ -128,6 +136,7 @@ def _message(proto: Any, kind: str, value: Any, weights: Loader) -> None:
 
 def _attribute(proto: AttributeProto, item: Attribute, weights: Loader) -> None:
     proto.name = item.name
+    _details(proto, item.details)
     if item.kind:
         proto.type = getattr(AttributeProto, item.kind.upper())
     if item.ref:
@@ -141,6 +150,7 @@ def _attribute(proto: AttributeProto, item: Attribute, weights: Loader) -> None:
         getattr(proto, field).extend(map(scalars[kind], item.value))
     elif kind == item.kind:
         _message(getattr(proto, field), kind, item.value, weights)
+        _details(proto.t, item.tensor_details if kind == "tensor" else None)
     else:
         for value in item.value:
             _message(getattr(proto, field).add(), kind, value, weights)
@@ -150,6 +160,7 @@ def _node(proto: NodeProto, node: Node, weights: Loader) -> None:
     if node.broken is not None:
         raise NanlintError(f"cannot write a statement that does not parse: {node.broken[:60]!r}")
     _set(proto, op_type=node.op, name=node.name, domain=node.domain, overload=node.overload)
+    _details(proto, node.details)
     proto.input.extend(node.inputs)
     proto.output.extend(node.outputs)
     for item in node.attributes.items:
@@ -159,18 +170,26 @@ def _node(proto: NodeProto, node: Node, weights: Loader) -> None:
 def _values(field: Any, values: Iterable[Value]) -> None:
     for value in values:
         declared = value.type or (Type(value.tensor.dtype, value.tensor.shape) if value.tensor else None)
-        _type(field.add(name=value.name).type, declared)
+        proto = field.add(name=value.name)
+        _type(proto.type, declared)
+        _details(proto, value.details)
+        if value.details:
+            parts = (proto.type, *proto.type.tensor_type.shape.dim)
+            for part, denotation in zip(parts, value.details.denotations, strict=False):
+                _set(part, denotation=denotation)
 
 
 def _graph(proto: onnx.GraphProto, graph: Graph, weights: Loader) -> None:
     # ONNX's checker refuses a graph without a name.
     proto.name = graph.name or "graph"
+    _details(proto, graph.details)
     _values(proto.input, graph.inputs)
     _values(proto.output, graph.outputs)
     _values(proto.value_info, (value for value in graph.values if not value.tensor))
     for value in (*graph.inputs, *graph.values):
         if value.tensor:
-            _tensor(proto.initializer.add(), value.tensor, value.name, weights)
+            _tensor(stored := proto.initializer.add(), value.tensor, value.name, weights)
+            _details(stored, value.details)
     for node in graph.nodes:
         _node(proto.node.add(), node, weights)
 
@@ -179,6 +198,7 @@ def _function(proto: onnx.FunctionProto, function: Function, weights: Loader) ->
     graph = function.graph
     _set(proto, name=graph.name, domain=function.domain, overload=function.overload)
     _set(proto, doc_string=function.doc_string)
+    _details(proto, graph.details)
     _opsets(proto.opset_import, function.opsets)
     proto.input.extend(value.name for value in graph.inputs)
     proto.output.extend(value.name for value in graph.outputs)

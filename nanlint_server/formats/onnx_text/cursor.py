@@ -12,6 +12,8 @@ WORD = r"[A-Za-z_][A-Za-z0-9_]*+"
 STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 NUMBER = r"-?(?:[0-9]++(?:\.[0-9]*+)?(?:[eE][+-]?[0-9]++)?|(?i:infinity|inf|nan)(?![A-Za-z]))"
 
+STRING_OR_COMMENT = re.compile(rf"{STRING}|(#[^\r\n]*)")
+
 _SPACE = re.compile(SPACE)
 _WORD = re.compile(WORD)
 _STRING = re.compile(STRING)

@@ -20,6 +20,7 @@ class GraphReader:
         self.depth = 0
         self.faulty: list[int] = []
         self.unread: list[str] = []
+        self.headers: list[Span] = []
 
     def report(self, error: ParseError, start: int) -> Problem:
         """Records the error of the statement at `start`."""

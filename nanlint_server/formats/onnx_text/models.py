@@ -44,6 +44,7 @@ def _header(reader: GraphReader, keys: tuple[str, ...]) -> dict[str, Any]:
     if cursor.take("<"):
         try:
             cursor.listed(lambda: _field(cursor, keys, fields), ">")
+            reader.headers.append(Span(start, cursor.end))
         except ParseError as error:
             reader.report(error, start)
             reader.skip_to(recovery.header_end(cursor.text, start), start)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.onnx_text.headings import MARK
 from nanlint_server.formats.raw import to_raw
 from nanlint_server.formats.sparse import densified
 from nanlint_server.ir import dtypes
@@ -19,15 +20,22 @@ _TYPE_WORDS = frozenset({*dtypes.NAMES, "seq", "optional", "map", "sparse_tensor
 _READ_AS_NUMBER = re.compile(r"(inf|infinity|nan)(_|$)", re.IGNORECASE)
 _INDENT = "  "
 _SHORT_LIST = 60
+_WIDTH = 110
+
+# For the nodes of a graph, the headings to write before the one of each index.
+Headings = Mapping[Graph, Mapping[int, list[str]]]
 
 
-def print_model(model: Model) -> str:
+def print_model(model: Model, headings: Headings | None = None) -> str:
+    """With `headings`, it is laid out for reading: no long list keeps an op or its operands out of view."""
     header = {"ir_version": model.ir_version, "opset_import": model.opsets, **model.header}
-    graph = _graph(model.graph, print_name(model.graph.name), "")
-    return "\n".join([f"{_header(header)}{graph}\n", *map(_function, model.functions)])
+    graph = _graph(model.graph, print_name(model.graph.name), "", headings)
+    return "\n".join(
+        [f"{_header(header)}{graph}\n", *(_function(each, headings) for each in model.functions)]
+    )
 
 
-def print_node(node: Node, indent: str = "") -> str:
+def print_node(node: Node, indent: str = "", headings: Headings | None = None) -> str:
     """One statement. `indent` is that of its first line, and starts the later lines of its subgraphs."""
     if node.broken is not None:
         raise NanlintError(f"cannot print a statement that does not parse: {node.broken[:60]!r}")
@@ -37,12 +45,16 @@ def print_node(node: Node, indent: str = "") -> str:
     if node.overload:
         op += f":{_word(node.overload)}"
     items = [_dense_constant(node, item) for item in node.attributes.items]
-    attributes = ", ".join(_attribute(item, indent) for item in items if _has_syntax(item))
+    attributes = ", ".join(_attribute(item, indent, headings) for item in items if _has_syntax(item))
     operands = f"({_names(node.inputs)})"
-    parts = [f"[{_word(node.name)}]" if node.name else "", _names(node.outputs), "=", op]
+    results = _names(node.outputs)
+    if headings is not None and len(f"{indent}{results} = {op}") > _WIDTH:
+        results = f",\n{indent}".join(map(print_name, node.outputs))
+    parts = [f"[{_word(node.name)}]" if node.name else "", results, "=", op]
+    width = len(f"{indent}{results} = {op} <{attributes}> {operands}") if headings is not None else 0
     if not attributes:
         parts.append(operands)
-    elif node.attributes.graphs:
+    elif node.attributes.graphs or (node.inputs and width > _WIDTH):
         parts += [operands, f"<{attributes}>"]
     else:
         parts += [f"<{attributes}>", operands]
@@ -176,7 +188,7 @@ def _has_syntax(item: Attribute) -> bool:
     return bool(item.ref) or not item.kind.startswith("sparse_tensor")
 
 
-def _item(kind: str, value: Any, indent: str) -> str:
+def _item(kind: str, value: Any, indent: str, headings: Headings | None) -> str:
     match kind:
         case "int":
             return str(int(value))
@@ -187,17 +199,17 @@ def _item(kind: str, value: Any, indent: str) -> str:
         case "tensor":
             return _tensor(value)
         case "graph":
-            return _graph(value, subgraph_name(value.name), indent)
+            return _graph(value, subgraph_name(value.name), indent, headings)
     return print_type(value)
 
 
-def _attribute(item: Attribute, indent: str) -> str:
+def _attribute(item: Attribute, indent: str, headings: Headings | None = None) -> str:
     name = _word(item.name)
     if item.ref:
         return f"{name}{': ' if item.kind else ''}{item.kind} = @{_word(item.ref)}"
     if not item.kind.endswith("s"):
-        return f"{name} = {_item(item.kind, item.value, indent)}"
-    values = ", ".join(_item(item.kind[:-1], value, indent) for value in item.value)
+        return f"{name} = {_item(item.kind, item.value, indent, headings)}"
+    values = ", ".join(_item(item.kind[:-1], value, indent, headings) for value in item.value)
     # The type is written only where the literal does not show it.
     shown = values and item.kind in ("ints", "floats", "strings")
     return f"{name} = [{values}]" if shown else f"{name}: {item.kind} = [{values}]"
@@ -218,16 +230,21 @@ def _list(values: Iterable[Value], brackets: str, indent: str, width: int = _SHO
     return f"{brackets[0]}\n{lines}\n{indent}{brackets[1]}"
 
 
-def _graph(graph: Graph, name: str, indent: str) -> str:
+def _graph(graph: Graph, name: str, indent: str, headings: Headings | None) -> str:
     inner = indent + _INDENT
     with_data = any(value.tensor for value in graph.inputs)
     inputs = _list(graph.inputs, "()", indent, 0 if with_data else _SHORT_LIST)
     values = f" {_list(graph.values, '<>', indent, 0)}" if graph.values else ""
-    body = "".join(f"{inner}{print_node(node, inner)}\n" for node in graph.nodes)
+    lines = [f"{inner}{print_node(node, inner, headings)}\n" for node in graph.nodes]
+    for index, titles in (headings or {}).get(graph, {}).items():
+        lines[index] = (
+            "\n" * bool(index) + "".join(f"{inner}{MARK}{each}\n" for each in titles) + lines[index]
+        )
+    body = "".join(lines)
     return f"{name} {inputs} => {_list(graph.outputs, '()', indent)}{values} {{\n{body}{indent}}}"
 
 
-def _function(function: Function) -> str:
+def _function(function: Function, headings: Headings | None) -> str:
     header = {
         "domain": function.domain,
         "overload": function.overload,
@@ -237,4 +254,4 @@ def _function(function: Function) -> str:
     defaults = (_attribute(item, "") for item in function.defaults.items if _has_syntax(item))
     attributes = ", ".join([*map(_word, function.parameters), *defaults])
     name = _word(function.graph.name) + (f" <{attributes}>" if attributes else "")
-    return f"{_header(header)}{_graph(function.graph, name, '')}\n"
+    return f"{_header(header)}{_graph(function.graph, name, '', headings)}\n"

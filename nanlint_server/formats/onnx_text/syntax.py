@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from nanlint_server.formats.onnx_text.cursor import Cursor
+from nanlint_server.formats.onnx_text.cursor import STRING_OR_COMMENT, Cursor
+from nanlint_server.formats.onnx_text.details_block import DetailsBlock
 from nanlint_server.formats.onnx_text.edits import write_repair
 from nanlint_server.formats.onnx_text.graphs import GraphReader
+from nanlint_server.formats.onnx_text.headings import find_headings
 from nanlint_server.formats.onnx_text.models import read_model
 from nanlint_server.formats.onnx_text.nodes import plain_layout
 from nanlint_server.formats.onnx_text.printer import print_name, print_type
@@ -14,7 +16,7 @@ from nanlint_server.formats.onnx_text.reuse import OnnxParseCache, Reuse
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, shape_text
-from nanlint_server.ir.graph import Graph, Node, Site, Value
+from nanlint_server.ir.graph import Graph, Model, Node, Site, Value
 from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Layout, Span, TextEdit, line_end
 from nanlint_server.ir.types import Type
@@ -31,19 +33,31 @@ def _readable(text: str) -> str:
     return text if "\n" in text else text.replace("\r", "\n")
 
 
-def _directives(text: str) -> Iterator[Directive]:
+def _directives(text: str, headers: list[Span]) -> Iterator[Directive]:
     # One character is found many times faster than a word, and exported files have no comments.
     first = text.find("#")
     if first < 0:
         return
     end = line_end(text, text.rfind("#"))
     at = text.find("nanlint:", first, end)
+    # A doc string may quote source code, on lines of its own.
+    tokens = (each for header in headers if at >= 0 for each in STRING_OR_COMMENT.finditer(text, *header))
+    long_strings = [range(*each.span()) for each in tokens if "\n" in each[0]]
     while at >= 0:
-        if line := _UP_TO_COMMENT.match(text, text.rfind("\n", 0, at) + 1):
+        line = _UP_TO_COMMENT.match(text, text.rfind("\n", 0, at) + 1)
+        if line and not any(at in each for each in long_strings):
             for found in _DIRECTIVE.finditer(text, *line.span(2)):
                 span = Span(found.start(), found.start() + len(found.group().rstrip()))
                 yield Directive(span, found.group(1).strip(), alone=not line.group(1).strip())
         at = text.find("nanlint:", line_end(text, at), end)
+
+
+def _details(text: str, model: Model, old: DetailsBlock | None) -> DetailsBlock | None:
+    """The old one, with all that was read of it, where the edit was elsewhere."""
+    if old and text.endswith(old.text):
+        return old
+    # The mark may also stand in a string of the header.
+    return DetailsBlock.found_in(text, model.graph.body_span.start if model.graph.body_span else 0)
 
 
 class OnnxText(Syntax):
@@ -60,8 +74,12 @@ class OnnxText(Syntax):
                 reader.attributes = old.attributes
         model = read_model(reader)
         cache = OnnxParseCache(readable, model, sorted(reader.faulty), reader.attributes)
-        directives = list(_directives(readable))
-        return Parsed(self, text, (model,), reader.cursor.problems, directives, cache, reader.unread)
+        directives = list(_directives(readable, reader.headers))
+        details = _details(readable, model, previous.details if previous else None)
+        return Parsed(self, text, (model,), reader.cursor.problems, directives, cache, reader.unread, details)
+
+    def headings(self, parsed: Parsed) -> Iterator[tuple[str, Span]]:
+        return find_headings(parsed.text, parsed.end)
 
     def lay_out(self, text: str, item: Node | Value, start: int) -> Layout:
         # Only plain nodes are read without a layout.

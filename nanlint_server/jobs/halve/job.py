@@ -114,6 +114,7 @@ class HalveJob:
             subject, model, self.sets, self.prover, lambda: self.tell("running in float32")
         )
         self.samples = self.reference.samples
+        self.remasked: set[str] = set()  # the samples ran with another mask, so their peaks do not hold here
 
     def tell(self, stage: str, detail: str = "") -> None:
         self.progress(_STAGES.index(stage), len(_STAGES), f"{stage} {detail}".strip())
@@ -133,6 +134,7 @@ class HalveJob:
             f"{count} now {value:g} in size, from `{roomy[0]}` on. "
             "That is proven to hide any score; only a row that is masked throughout comes out otherwise"
         )
+        self.remasked = {name for each in masks if each.name in roomy for name in each.carriers}
         model = with_finite_masks(self.reference.model, roomy, value)
         return self.prover.analyze(model), [each for each in masks if each.name not in roomy]
 
@@ -239,7 +241,7 @@ class HalveJob:
                 name,
                 maker.node.spelling if maker else "",
                 candidates.ranges.bound(name),
-                self.samples.peaks.get(name),
+                None if name in self.remasked else self.samples.peaks.get(name),
                 form.dtype != dtypes.FLOAT,
                 form.power,
                 plan.kept.get(maker) if maker else None,

@@ -43,7 +43,7 @@ class TensorSize(NamedTuple):
     value: str
     op: str  # empty for an input
     bound: float
-    peak: float | None  # as in `MeasuredValue`
+    peak: float | None  # None if no sample reached it, or if it holds a mask that was changed since
     is_half: bool  # as it is made
     power: int  # as in `ScaledValue`
     reason: Reason | None  # why its op stays in float32

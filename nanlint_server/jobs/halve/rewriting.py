@@ -11,7 +11,7 @@ import numpy as np
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, graphs_of
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, graphs_of, with_subgraphs
 from nanlint_server.ir.mapped import pieces
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
@@ -19,7 +19,7 @@ from nanlint_server.jobs.halve.plan import WIDE, Form, HalfPlan
 from nanlint_server.ops.resolved import entry_of, is_constant
 from nanlint_server.ops.writer import NodeWriter, constant_node
 from nanlint_server.transforms.dce import dce
-from nanlint_server.transforms.editing import with_subgraphs
+from nanlint_server.transforms.editing import inheriting
 from nanlint_server.transforms.half_forms import half_form
 
 
@@ -105,19 +105,24 @@ class _Rewriter:
         for value in graph.values:
             if value.tensor and value.name in self.flow.constants:
                 forms = self.constant_forms(value.name)
-                values += (Value(name, Type(each.dtype, each.shape), each) for name, each in forms.items())
+                values += (
+                    Value(name, Type(each.dtype, each.shape), each, details=value.details)
+                    for name, each in forms.items()
+                )
             elif value.tensor:
                 values.append(self.retyped(value))
         for node in graph.nodes:
             if is_constant(node) and node.value in self.flow.constants:
-                writer.nodes += starmap(constant_node, self.constant_forms(node.value).items())
+                writer.nodes += inheriting(
+                    [*starmap(constant_node, self.constant_forms(node.value).items())], node
+                )
                 continue
             writer.nodes.append(new := self.node(node))
             for name in node.outputs:
                 self.define(name, writer, new)
         values += (self.retyped(value) for value in graph.values if not value.tensor)
         inputs, outputs = (Block(map(self.retyped, block)) for block in (graph.inputs, graph.outputs))
-        return Graph(graph.name, inputs, outputs, Block(values), Block(writer.nodes))
+        return graph.holding(inputs, outputs, Block(values), Block(writer.nodes))
 
     def retyped(self, value: Value) -> Value:
         """A declaration, or an input's default, in the type that its name now has."""

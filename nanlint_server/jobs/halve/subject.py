@@ -12,6 +12,7 @@ from nanlint_server.formats.external import with_tensors
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.left_behind import left_behind
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
+from nanlint_server.formats.saving import as_onnx
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
@@ -56,7 +57,7 @@ class HalveSubject:
         self.warnings += unmatched
         self.repairs: list[str] = []
         model, changes = redeclared(report.analyses[0])
-        model, unwritten = source.syntax.to_onnx(marked(model, keep))
+        model, unwritten = as_onnx(marked(model, keep), source, self.parsed)
         self.lost = left_behind(source, self.parsed, ("keep", "precision", "range")) | unwritten
         self.repairs += changes
         model = with_unique_names(inline_all(self.with_weights(model)))

@@ -10,14 +10,14 @@ from nanlint_server.analysis.result import Analysis
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Node, Value, with_subgraphs
+from nanlint_server.ir.renaming import renamed
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.writer import cast_node, constant_node, copy_node
 from nanlint_server.transforms.dce import dce
-from nanlint_server.transforms.editing import defined_in, with_nodes, with_subgraphs
+from nanlint_server.transforms.editing import defined_in, with_nodes
 from nanlint_server.transforms.half_forms import is_float32, written_floats
-from nanlint_server.transforms.inline import renamed
 
 
 def with_unique_names(model: Model) -> Model:

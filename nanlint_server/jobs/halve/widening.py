@@ -10,10 +10,20 @@ import numpy as np
 
 from nanlint_server.formats.external import with_tensors
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Node, Value, graphs_of
+from nanlint_server.ir.graph import (
+    Attribute,
+    Attributes,
+    Block,
+    Graph,
+    Model,
+    Node,
+    Value,
+    graphs_of,
+    with_subgraphs,
+)
 from nanlint_server.ir.mapped import release
 from nanlint_server.ir.types import Tensor, Type
-from nanlint_server.transforms.editing import with_graphs, with_subgraphs
+from nanlint_server.transforms.editing import with_graphs
 from nanlint_server.transforms.half_forms import TYPE_ATTRIBUTES
 
 HALVES = frozenset(dtypes.PRECISIONS.values())
@@ -69,4 +79,4 @@ def _graph(graph: Graph) -> Graph:
         return Block(replace(value, type=_type(value.type)) for value in block)
 
     inputs, outputs, declared = map(values, (graph.inputs, graph.outputs, graph.values))
-    return Graph(graph.name, inputs, outputs, declared, Block(map(_node, graph.nodes)))
+    return graph.holding(inputs, outputs, declared, Block(map(_node, graph.nodes)))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nanlint_server.advice import advice, option
 from nanlint_server.engines.base import Engine, Feeds, Frame, Step, Trace, is_float, output_names
 from nanlint_server.engines.given_sets import without_folders
 from nanlint_server.engines.npz import load_npz
@@ -66,7 +67,8 @@ class Dump(Engine):
         """Those given, or else those saved with the other tensors. Refuses what a dump cannot answer."""
         if options.transform or options.against:
             raise NanlintError(
-                f"`--transform` and `--against` act on a second graph, and {self.file} is none"
+                advice("`--transform` and `--against`", "`transform` and `against`")
+                + f" act on a second graph, and {self.file} is none"
             )
         if first.missing_weights:
             raise NanlintError(f"{first.file} lacks its weights, so it cannot give the values in {self.file}")
@@ -95,7 +97,7 @@ class Dump(Engine):
         if lacking := [f"`{name}`" for name in required if name not in self.arrays]:
             raise NanlintError(
                 f"{self.file} can only be compared on the inputs that made it: "
-                f"give them with `--inputs`, or save {listed(lacking)} in it"
+                f"give them with {option('--inputs')}, or save {listed(lacking)} in it"
             )
         return {name: self.arrays[name] for name in names if name in self.arrays}
 

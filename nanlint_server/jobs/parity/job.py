@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from nanlint_server.advice import advice
 from nanlint_server.engines.inputs import Inputs, input_sets
 from nanlint_server.engines.noise import same_noise
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.details import named_as
 from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.dtypes import PRECISIONS
@@ -161,8 +163,8 @@ def _circumstances(label: str, sets: int, outcomes: list[ParityOutcome]) -> str:
     if not outcomes:
         return inputs
     verdict = "passed" if outcomes[0].passed else "failed"
-    alone = "--transform legalize --against modulo --tolerance exact"
-    return f"{inputs}; the first check {verdict}, and `{alone}` runs it alone"
+    alone = advice(", and `--transform legalize --against modulo --tolerance exact` runs it alone")
+    return f"{inputs}; the first check {verdict}{alone}"
 
 
 def _check_names(options: JobOptions) -> None:
@@ -186,13 +188,18 @@ def _read_sides(
 ) -> list[Side]:
     """The first graph, and the second if it is another."""
     sides = []
-    for file in (source, other) if isinstance(other, SourceFile) else (source,):
-        report, ignored = read_checked(file)
+    files = (source, other) if isinstance(other, SourceFile) else (source,)
+    read = [read_checked(file) for file in files]
+    # A dump knows only the original names.
+    in_view = None if isinstance(other, Dump) else read[-1 if files[-1].shows_binary else 0][0].parsed
+    for file, (report, ignored) in zip(files, read, strict=True):
         parsed = report.parsed
         notes += ignored
         has_both = len(parsed.models) > 1 and other is None and options.transform is None
         for index in range(1 + has_both):
             model, changes = redeclared(report.analyses[index])
+            with file.naming_errors():
+                model = named_as(in_view, model, parsed)
             shapes = {
                 each.name: report.analyses[index].root.fact(each.name).shape for each in model.graph.outputs
             }

@@ -5,12 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from nanlint_server.ir.graph import Graph, Node
+from nanlint_server.ir.modules import modules_in, scopes_of
 
-_QUOTED = re.compile(r"'([^']*)'")
 _CALL_NUMBER = re.compile(r"_\d+$")
 _PARAMETER = re.compile(r"(.+)\.(?:weight|bias)")
-# What dynamo writes for the outermost module, and for a node outside any.
-_NO_MODULE = {"", "_empty_nn_module_stack_from_metadata_hook"}
 
 
 def module_results(graph: Graph) -> dict[str, list[str]]:
@@ -51,19 +49,11 @@ def _with_outer(module: str) -> Iterator[str]:
 
 
 def _modules_of(node: Node) -> set[str]:
-    if node.scopes:
-        # The last entry is the op itself. The others are whole paths, from the outside in.
-        return set(_QUOTED.findall(node.scopes)[:-1]) - _NO_MODULE
-    path = next((name for name in (node.name, node.value) if name.startswith("/")), "")
-    modules: set[str] = set()
-    outer = before = ""
-    for step in path.split("/")[1:-1]:
-        # An item of a container repeats the container's name: /layer1/layer1.0/conv1.
-        own = step.removeprefix(f"{before}.")
-        outer, before = f"{outer}.{own}".removeprefix("."), step
-        # A module's second call is `relu_1`, but `ln_1` is a name of its own.
-        modules |= {outer, _CALL_NUMBER.sub("", outer)}
-    return modules
+    if (scopes := scopes_of(node)) is not None:
+        return set(scopes)
+    modules = modules_in(next((name for name in (node.name, node.value) if name.startswith("/")), ""))
+    # A module's second call is `relu_1`, but `ln_1` is a name of its own.
+    return {*modules, *(_CALL_NUMBER.sub("", module) for module in modules)}
 
 
 def _named_by_weight(node: Node, graph: Graph, readers: Counter[str]) -> set[str]:

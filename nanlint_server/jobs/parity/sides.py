@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from nanlint_server.advice import advice
 from nanlint_server.analysis.stale import stale_declarations
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
@@ -79,7 +80,7 @@ def read_checked(source: SourceFile, tolerated: str = "") -> tuple[Report, list[
     ]
     if errors:
         first, rest = errors[0], len(errors) - 1
-        more = f" (and {counted(rest, 'more error')}; `nanlint check` lists them)" if rest else ""
+        more = f" (and {counted(rest, 'more error')}{advice('; `nanlint check` lists them')})" if rest else ""
         raise NanlintError(f"{placed(first.span, first.where)}: {first.rule}: {first.message}{more}")
     if not parsed.models:
         raise NanlintError(f"{source.name} holds no graph")

@@ -1,0 +1,236 @@
+"""A binary in an editor: the text that shows it, and how that text is saved over it."""
+
+import gc
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from nanlint_server import limits
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats import detection, kept_comments
+from nanlint_server.formats.atomic import replacing
+from nanlint_server.formats.embedded import reference_to
+from nanlint_server.formats.encoding import decode
+from nanlint_server.formats.external import tensors_of, with_tensors
+from nanlint_server.formats.files import SourceFile, read_source, syntax_for
+from nanlint_server.formats.left_behind import left_behind
+from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
+from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
+from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.formats.raw import raw_size
+from nanlint_server.formats.saving import (
+    as_onnx,
+    binary_parts,
+    check_target,
+    loaded,
+    save_model,
+    sentences,
+    write_parts,
+)
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.formats.weights import DIGEST
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Model
+from nanlint_server.ir.types import Tensor
+from nanlint_server.words import counted, plain
+
+_HEAD = 4096
+
+
+class ChangedOnDisk(NanlintError):
+    pass
+
+
+class OpenedBuffer(NamedTuple):
+    text: str
+    stamp: str
+    writable: bool
+    warnings: list[str]
+
+
+def stamp_of(path: Path) -> str:
+    """Changes when the file is written. Empty for one that is not there."""
+    with suppress(OSError):
+        status = path.stat()
+        return f"{status.st_size}-{status.st_mtime_ns}"
+    return ""
+
+
+def open_buffer(path: Path) -> OpenedBuffer:
+    """A file that cannot be shown opens with the reason."""
+    if not (stamp := stamp_of(path)):
+        raise NanlintError(f"cannot read {path}: there is no such file")
+    try:
+        source = _saved(path)
+        if source is None or not source.binary:
+            warnings = [f"{path.name} holds text, not a binary; saving it writes the binary"] * bool(source)
+            return OpenedBuffer(source.text if source else "", stamp, True, warnings)
+        text, losses = _text_of(source), _losses(source)
+        source.check_unchanged()
+        return OpenedBuffer(text, stamp, not losses, [losses] * bool(losses))
+    except NanlintError as error:
+        message = " ".join(plain(str(error)).replace("#", "").split())
+        return OpenedBuffer(
+            f"# {message}\n# It is left as it is, and cannot be saved over.\n", stamp, False, [message]
+        )
+
+
+def _saved(path: Path) -> SourceFile | None:
+    """None for a file that is absent or empty. An editor's Save As may have put text under `.onnx`."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return None
+    with suppress(OSError, NanlintError):
+        if path.is_file():
+            with path.open("rb") as file:
+                if detection.is_onnx_text(decode(file.read(_HEAD))[0]):
+                    return read_source(path, name=f"{path.name}txt")
+    source = read_source(path, name=path.name)
+    source.parse_whole()
+    return source
+
+
+def _text_of(source: SourceFile) -> str:
+    def referred(tensor: Tensor, owner: str) -> Tensor:
+        array = None if tensor.dtype == dtypes.STRING else tensor.array()
+        return (
+            reference_to(tensor, array, source.name)
+            if array is not None and stays_out_of_text(array)
+            else tensor
+        )
+
+    with source.naming_errors():
+        model, comments = kept_comments.taken(source.parse().models[0])
+        check_printable(model)
+        return kept_comments.with_comments(model_text(with_tensors(model, referred), is_short=True), comments)
+
+
+def _losses(source: SourceFile) -> str:
+    """Why the text may not replace the binary, if it may not."""
+    parsed = source.parse()
+    with source.naming_errors():
+        notes = sentences(left_behind(source, parsed, ()) | check_printable(parsed.models[0]))
+    refusal = f"{source.name} cannot be saved over, since text does not hold all of it"
+    return f"{refusal} ({'; '.join(notes)}); save it under another name" if notes else ""
+
+
+def save_buffer(text: str, target: Path, origin: Path, stamp: str | None) -> list[str]:
+    """`origin` is the file that the text came from. Gives warnings."""
+
+    def check_stamp() -> None:
+        if stamp is not None and stamp_of(target) != stamp:
+            raise ChangedOnDisk(
+                f"{target.name} has changed on disk since it was opened, so nothing was written"
+            )
+
+    check_stamp()
+    syntax = syntax_for(origin)
+    source = SourceFile(origin.name, origin, syntax if syntax and not syntax.is_binary else ONNX_TEXT, text)
+    if syntax_for(target) is not ONNX_BINARY or os.path.realpath(target) != os.path.realpath(origin):
+        return _save_as(source, target)
+    with replacing(target) as file:
+        warnings = _write_over(file, source, target)
+        # Windows does not replace a file that is mapped.
+        del source
+        gc.collect()
+        check_stamp()
+    return warnings
+
+
+def _save_as(source: SourceFile, target: Path) -> list[str]:
+    check_target(source, target)
+    parsed, as_text = source.parse_whole(), syntax_for(target) is ONNX_TEXT
+    comments = kept_comments.comments_in(parsed) if source.shows_binary else []
+    model, notes = _model_of(source, parsed)
+    if as_text:
+        saved = save_model(model, source, target, comments, short_names=parsed.details is not None)
+    else:
+        saved = save_model(kept_comments.stored(model, comments), source, target)
+    return sentences(({} if source.shows_binary else left_behind(source, parsed, ())) | notes | saved.notes)
+
+
+def _model_of(source: SourceFile, parsed: Parsed) -> tuple[Model, dict[str, list[str]]]:
+    """With the weights that the text left inside a binary."""
+    model, notes = as_onnx(parsed.models[0], source, parsed)
+    if not model.opsets or not model.ir_version:
+        raise NanlintError(
+            f'{source.name}: the text needs a header, such as `<ir_version: 10, opset_import: ["": 21]>`'
+        )
+
+    def embedded(tensor: Tensor, owner: str) -> Tensor:
+        if not tensor.external or DIGEST not in tensor.external:
+            return tensor
+        # The file may have been renamed since it was opened.
+        with suppress(NanlintError):
+            moved = tensor.external | {"location": source.name}
+            return loaded(Tensor(tensor.dtype, tensor.shape, external=moved, name=tensor.name), owner, source)
+        return loaded(tensor, owner, source)
+
+    return with_tensors(model, embedded), notes
+
+
+def _write_over(file: BinaryIO, source: SourceFile, target: Path) -> list[str]:
+    """Each weight stays where it was: in the binary, or in a file beside it."""
+    old = _saved(target)
+    if old and old.binary and (losses := _losses(old)):
+        raise NanlintError(losses)
+    parsed = source.parse_whole()
+    model, _ = _model_of(source, parsed)
+    comments = kept_comments.comments_in(parsed)
+    warnings = []
+    if old and old.binary:
+        with old.naming_errors():
+            before, earlier = kept_comments.taken(old.binary.models[0])
+        _check_references(model, before, source)
+        warnings = [*_lost_weights(model, before, source), *_new_settings(comments, earlier)]
+    parts = binary_parts(kept_comments.stored(model, comments))
+    if sum(len(part) if isinstance(part, bytes) else raw_size(part) for part in parts) > limits.BINARY_BYTES:
+        raise NanlintError(f"{source.name} would be larger than a binary can be; save it under another name")
+    write_parts(file, parts)
+    return warnings
+
+
+def _check_references(model: Model, before: Model, source: SourceFile) -> None:
+    """A weights file may be absent only if it already was."""
+    known = {tensor.external.get("location") for tensor, _ in tensors_of(before) if tensor.external}
+    for tensor, owner in tensors_of(model):
+        location = tensor.external.get("location") if tensor.external else None
+        if (not tensor.external or location not in known) and loaded(tensor, owner, source).external:
+            raise NanlintError(f"{source.name}: `{owner}`: the weights file `{location}` is absent")
+        if location == source.name:
+            raise NanlintError(f"{source.name}: `{owner}`: a weight in the model itself needs its `{DIGEST}`")
+
+
+def _lost_weights(model: Model, before: Model, source: SourceFile) -> list[str]:
+    """An undo cannot bring back a weight once it is saved away, and its line may only have been cut."""
+
+    def held(each: Model) -> dict[str, Array]:
+        arrays = ((owner, tensor.array()) for tensor, owner in tensors_of(each))
+        return {
+            owner: array
+            for owner, array in arrays
+            if array is not None and array.size > limits.SMALL_ELEMENTS
+        }
+
+    old, new = held(before), held(model)
+    if (count := len(old) - len(new)) <= 0:
+        return []
+    first = next(name for name in old if name not in new)
+    if undefined := model.graph.free_names:
+        raise NanlintError(
+            f"{source.name}: `{undefined[0]}` is not defined, "
+            f"and saving would delete the weight `{first}` for good"
+        )
+    return [f"{counted(count, 'weight was', 'weights were')} deleted from {source.name}, such as `{first}`"]
+
+
+def _new_settings(
+    comments: Sequence[kept_comments.KeptComment], earlier: Sequence[kept_comments.KeptComment]
+) -> list[str]:
+    now, before = (any("nanlint:" in each.text for each in listed) for listed in (comments, earlier))
+    remark = (
+        "`nanlint:` comments in a binary hold only in the editor; the command line needs them in nanlint.toml"
+    )
+    return [remark] * (now and not before)
