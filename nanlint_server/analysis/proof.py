@@ -6,8 +6,9 @@ none before it overflowed. Where no op is left unproven, none does.
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -94,17 +95,11 @@ def _may_hold_meant_inf(known: Fact) -> bool:
     return any(taint.origin.intended for taint in known.taints)
 
 
-class _ArrayIdentity:
-    """Stands for one array in a key. It keeps the array alive, so that no other can take its id."""
-
-    def __init__(self, array: Array) -> None:
-        self.array = array
-
-    def __hash__(self) -> int:
-        return id(self.array)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ArrayIdentity) and other.array is self.array
+def _read_again(weights: Callable[[Tensor], Array | None], tensor: Tensor) -> Array:
+    with suppress(NanlintError):
+        if (elements := weights(tensor)) is not None:
+            return elements
+    raise Stopped  # its file has changed since the analysis
 
 
 class _ProofWalk:
@@ -168,8 +163,12 @@ class _ProofWalk:
         elements = self.elements(tensor) if known.elements is None else known.elements
         if elements is None:
             return self.opaque(scope, name)
-        key = (known, dtype, known.is_constant or _ArrayIdentity(elements))
-        return self.once(key, lambda: [constant_envelope(known, elements, dtype)])[0]
+        read, source = None, known.is_constant or tensor
+        if isinstance(source, Tensor) and source.external and self.weights:
+            # The memo outlives the proof, and an array in it would keep the file mapped.
+            read = partial(_read_again, self.weights, source)
+            source = tuple(source.external.items())
+        return self.once((known, dtype, source), lambda: [constant_envelope(known, elements, dtype, read)])[0]
 
     def input(self, scope: Scope, value: Value) -> Envelope:
         """The walk cuts a stated range to what `precision` holds, which would hide that it does not fit."""
@@ -253,6 +252,8 @@ class _ProofWalk:
             key = (node.key, own, op.version, op.environment.precision, sums, op.operands, facts, *operands)
             try:
                 found = self.once(key, lambda: result_envelopes(step, facts))
+            except Stopped:
+                raise
             except Exception as error:
                 self.proof.errors.append(internal_error(f"the proof of `{node.spelling}`", error))
                 found = [replace(_of_fact(known), inner=math.inf) for known in facts]

@@ -2,17 +2,23 @@
 
 from pathlib import Path
 
+from nanlint_server import limits
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.weights import Weights, version_of
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.mapped import map_behind
 from nanlint_server.ir.types import Tensor
 
 
 class CachedWeights:
-    """Looks each tensor up once, so that a keystroke costs no look-up on the disk."""
+    """Looks each tensor up once, so that a keystroke costs no look-up on the disk.
+
+    It leaves no file mapped, since Windows would refuse the next export. What the facts keep is copied. A
+    larger weight is forgotten once it is scanned, and is mapped again for whoever asks.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self._weights = Weights(folder)
+        self._weights = Weights(folder, keeps_maps=False)
         self._found: dict[object, Array | str | None] = {}
         self._versions: dict[str, tuple[int, ...]] = {}
 
@@ -21,11 +27,17 @@ class CachedWeights:
         key = tensor.dtype, tensor.shape, *external.items()
         if key not in self._found:
             try:
-                path = str(self._weights.path_of(external.get("location", "")))
+                path = str(self._weights.path_of(external))
                 self._versions.setdefault(path, version_of(path))
-                self._found[key] = self._weights(tensor)
+                array = self._weights(tensor)
             except NanlintError as error:
                 self._found[key] = str(error)
+            else:
+                if array is not None and map_behind(array):
+                    if array.size > limits.FOLD_ELEMENTS:
+                        return array
+                    array = array.copy()
+                self._found[key] = array
         found = self._found[key]
         if isinstance(found, str):
             raise NanlintError(found)

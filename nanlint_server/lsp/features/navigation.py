@@ -1,6 +1,7 @@
 """Definition, references, highlight and rename."""
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.details import function_key, moved_details, place_of
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.graph import Model
 from nanlint_server.ir.source import TextEdit
@@ -56,7 +57,23 @@ def rename(view: View, offset: int, wish: str) -> Json | None:
     name = view.language.valid_name(wish)
     if name != mentions[0].name and name in _taken(view, offset):
         raise NanlintError(f"the name `{name}` is already in use")
-    return view.workspace_edit([TextEdit(each.span, view.spell(name)) for each in mentions])
+    edits = [TextEdit(each.span, view.spell(name)) for each in mentions]
+    return view.workspace_edit([*edits, *_moved_details(view, offset, name)])
+
+
+def _moved_details(view: View, offset: int, name: str) -> list[TextEdit]:
+    """What the end of the file holds for a statement must follow it to its new name."""
+    if not view.parsed.details:
+        return []
+    if named := value_at(view, offset):
+        scope = place_of(named.owner)
+        return moved_details(view.parsed, (*scope, named.mention.name), (*scope, name))
+    function = function_at(view, offset)
+    return (
+        moved_details(view.parsed, (function_key(function),), (function_key(function, name),))
+        if function
+        else []
+    )
 
 
 def _taken(view: View, offset: int) -> set[str]:

@@ -39,11 +39,14 @@ def _unmasked_bounds(elements: Array, dtype: int) -> Bounds:
     return hull(bounds_of_values(run[run > -math.inf], dtype) for run in runs)
 
 
-def constant_envelope(known: Fact, elements: Array, dtype: int) -> Envelope:
-    """`elements` broadcast to the value, and are rounded to `dtype` before they are used."""
+def constant_envelope(
+    known: Fact, elements: Array, dtype: int, read: Callable[[], Array] | None = None
+) -> Envelope:
+    """`elements` broadcast to the value, and are rounded to `dtype` before use. `read` gives them again."""
     if not elements.size:
         return Envelope(ZEROS)
     stored = Stored.of(elements, dtype) if elements.shape == known.shape else None
+    stored = stored._replace(read=read) if stored and read else stored
     is_mask = known.bounds.low == -math.inf and all(taint.origin.intended for taint in known.taints)
     if is_mask and dtype in dtypes.ARITHMETIC_FLOATS and known.bounds.high < math.inf:
         clean = _unmasked_bounds(elements, known.dtype)
