@@ -53,6 +53,22 @@ def test_the_block_reads_as_people_save_it(line_end, encoding):
     assert exactly(back).graph == exactly(annotated()).graph
 
 
+def test_a_doc_string_that_quotes_the_block_is_no_block():
+    model = network(scopes="names")
+    model.doc_string = "ends with\n# nanlint-details 9: and so on"
+    convert(saved("m.onnx", model), "m.onnxtxt")
+    assert exactly(converted_back(Path("m.onnxtxt").read_text())) == exactly(model)
+
+
+def test_what_is_typed_below_the_block_is_read():
+    added = '<domain: "local", opset_import: ["": 18]>\nTwice (a) => (b) { b = Add (a, a) }\n'
+    back = converted_back(short_text() + added)
+    assert ([each.name for each in back.functions], exactly(back).graph) == (
+        ["Leak", "Twice"],
+        exactly(annotated()).graph,
+    )
+
+
 def test_a_model_without_details_gets_no_block():
     convert(saved("m.onnx", network(scopes="names")), "m.onnxtxt")
     assert "#" not in Path("m.onnxtxt").read_text()

@@ -4,7 +4,7 @@ A line is one JSON object. Doc strings and metadata follow, deflated: an exporte
 times the size of its graph, and every keystroke would pay for them.
 """
 
-import base64
+import binascii
 import json
 import re
 import zlib
@@ -26,6 +26,7 @@ _MARK = "# nanlint-details "
 _TITLE = "original names, doc strings and metadata, which `nanlint convert` puts back"
 _VERSION = re.compile(rf"{_MARK}(\d{{1,9}})")
 _LINE = re.compile(r"^[ \t]*# (?:(\{[^\r\n]*)|packed (\S*))", re.MULTILINE)
+_COMMENTS = re.compile(r"(?:\s*+#[^\n]*+)*+\s*+")
 _PACKED_WIDTH = 100
 
 # The names that lead to a thing: its function, each node and attribute that holds its graph, and its own.
@@ -49,7 +50,11 @@ class DetailLine(NamedTuple):
 def print_block(lines: Sequence[DetailLine], details: Sequence[Details]) -> str:
     if not lines:
         return ""
-    packed = base64.b64encode(zlib.compress(json.dumps(details).encode())).decode() if details else ""
+    packed = (
+        binascii.b2a_base64(zlib.compress(json.dumps(details).encode()), newline=False).decode()
+        if details
+        else ""
+    )
     rows = [
         f"{_MARK}{VERSION}: {_TITLE}",
         *(f"# {line.printed()}" for line in lines),
@@ -65,11 +70,18 @@ class DetailsBlock:
         self.text = text
 
     @classmethod
-    def found_in(cls, text: str, after: int) -> "DetailsBlock | None":
-        """It runs to the end of the text."""
-        first = text.find("#", after)  # many times faster, and exported files have no comments
-        start = text.rfind(_MARK, first) if first >= 0 else -1
-        return cls(text[start:]) if start >= 0 else None
+    def found_in(cls, text: str, old: "DetailsBlock | None") -> "DetailsBlock | None":
+        """It runs to the end of the text. An equal old one is kept, with all that was read of it."""
+        if old and text.endswith(old.text) and text.endswith("\n", 0, len(text) - len(old.text)):
+            return old
+        # One character is found many times faster, and exported files have no comments.
+        start = text.rfind(f"\n{_MARK}") if "#" in text else -1
+        return cls(text[start + 1 :]) if start >= 0 else None
+
+    @cached_property
+    def is_alone(self) -> bool:
+        """Whether nothing else stands among its lines, so that the parser need not look at them."""
+        return "nanlint:" not in self.text and _COMMENTS.fullmatch(self.text) is not None
 
     @staticmethod
     def owns(comment: str) -> bool:
@@ -110,7 +122,7 @@ class DetailsBlock:
     def _unpacked(self) -> list[Details]:
         packed = "".join(each[2] or "" for each in _LINE.finditer(self.text))
         # What is cut off at the limit is no JSON.
-        listed = json.loads(zlib.decompressobj().decompress(base64.b64decode(packed), limits.TEXT_BYTES))
+        listed = json.loads(zlib.decompressobj().decompress(binascii.a2b_base64(packed), limits.TEXT_BYTES))
         return [
             Details(
                 _string(doc), tuple((_string(k), _string(v)) for k, v in pairs), tuple(map(_string, rest))

@@ -16,7 +16,7 @@ from nanlint_server.formats.onnx_text.reuse import OnnxParseCache, Reuse
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, shape_text
-from nanlint_server.ir.graph import Graph, Model, Node, Site, Value
+from nanlint_server.ir.graph import Graph, Node, Site, Value
 from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Layout, Span, TextEdit, line_end
 from nanlint_server.ir.types import Type
@@ -52,20 +52,15 @@ def _directives(text: str, headers: list[Span]) -> Iterator[Directive]:
         at = text.find("nanlint:", line_end(text, at), end)
 
 
-def _details(text: str, model: Model, old: DetailsBlock | None) -> DetailsBlock | None:
-    """The old one, with all that was read of it, where the edit was elsewhere."""
-    if old and text.endswith(old.text):
-        return old
-    # The mark may also stand in a string of the header.
-    return DetailsBlock.found_in(text, model.graph.body_span.start if model.graph.body_span else 0)
-
-
 class OnnxText(Syntax):
     name = "onnx"
     comment = "#"
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         readable = _readable(text)
+        details = DetailsBlock.found_in(readable, previous.details if previous else None)
+        if details and details.is_alone:
+            readable = readable[: -len(details.text)]
         reader = GraphReader(Cursor(readable), {})
         if previous and isinstance(old := previous.cache, OnnxParseCache):
             reader.reuse = Reuse(old, readable)
@@ -74,8 +69,12 @@ class OnnxText(Syntax):
                 reader.attributes = old.attributes
         model = read_model(reader)
         cache = OnnxParseCache(readable, model, sorted(reader.faulty), reader.attributes)
+        # The header's doc string may quote the block's first line.
+        if details and any(
+            header.end > len(text) - len(details.text) > header.start for header in reader.headers
+        ):
+            details = None
         directives = list(_directives(readable, reader.headers))
-        details = _details(readable, model, previous.details if previous else None)
         return Parsed(self, text, (model,), reader.cursor.problems, directives, cache, reader.unread, details)
 
     def headings(self, parsed: Parsed) -> Iterator[tuple[str, Span]]:
