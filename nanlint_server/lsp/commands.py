@@ -82,6 +82,9 @@ class Commands:
         """Its findings are shown as diagnostics, and nothing pops up."""
 
         async def probe() -> None:
+            # Saving a binary rewrites its weights. If that were noticed later, it would drop the findings.
+            await document.settled()
+            self._session.refresh()
             try:
                 await self._run(PROBE, document, None, None, is_on_save=True)
             except NanlintError as error:

@@ -97,7 +97,8 @@ def fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
     yield from (
         ["The fixed graph was probed again."]
         if result.applied
-        else ["A hidden fault is not fixed." if result.hidden else "Nothing to fix."] * (not result.findings)
+        else ["Nothing to fix but what is hidden." if result.hidden else "Nothing to fix."]
+        * (not result.findings)
     )
 
 

@@ -1,6 +1,8 @@
 """What the commands say in an editor: pages, headings, advice, and lenses."""
 
 import re
+import subprocess
+import sys
 from datetime import datetime
 
 import numpy as np
@@ -126,6 +128,25 @@ def test_a_binarys_buffer_is_compared_with_the_saved_file(tmp_path, scheme):
         )
         (divergence,) = document.next_diagnostics()
         assert (divergence["range"]["start"]["line"], document.words(divergence["range"])) == (line, "Tanh")
+
+
+def test_a_probe_on_saving_a_binary_shows_its_findings(tmp_path):
+    path = tmp_path / "model.onnx"
+    model = onnx_package.parser.parse_model(
+        onnx("  z = Mul(x, w)\n  y = Abs(z)", "float[4096] x", "float[4096] y")
+    )
+    model.graph.initializer.append(onnx_package.numpy_helper.from_array(np.ones(4096, np.float32), "w"))
+    onnx_package.save(model, path)
+    with Client({"probeOnSave": True}) as client:
+        document = client.open(path, nanlint("buffer", "open", path).json["text"])
+        assert document.diagnostics() == []
+        document.substitute("= Abs", "= Log")
+        command = [sys.executable, "-m", "nanlint_server", "buffer", "save", path]
+        subprocess.run(command, input=document.text.encode(), capture_output=True, check=True)
+        document.save()
+        while not (found := document.next_diagnostics()):
+            pass
+        assert [each["code"] for each in found] == ["reachable-non-finite"]
 
 
 def test_a_hidden_fault_pops_up_as_a_warning(client, opened):

@@ -57,7 +57,15 @@ def test_fixing_and_given_inputs_give_no_good_news_either():
     for flags in (["--fix"], ["--diff"], ["--inputs", "in.npz"]):
         ran = nanlint("probe", written(IGNORED), *flags)
         assert "Found 1 fault" in ran.out + ran.err
-        assert "Nothing to fix" not in ran.out + ran.err
+        assert "Nothing to fix." not in ran.out + ran.err
+
+
+def test_a_hidden_fault_does_not_end_the_search_for_others():
+    # No bound decides the root, and no input spoils it.
+    body = f"  y = Log(x)  # nanlint: ignore {RULE}\n  size = Abs(x)\n  gap = Sub(size, x)\n  z = Sqrt(gap)"
+    graph = written(onnx(body, outputs="float[2,3] y, float[2,3] z"))
+    found = nanlint("probe", graph, "--budget", "3", "--format", "json").json["probe"]
+    assert (len(found["hidden"]), found["ending"]) == (1, "budget")
 
 
 def test_a_hidden_limit_is_counted():
