@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from nanlint_server.errors import NanlintError
@@ -33,6 +34,11 @@ def separated(model: Model, short_names: Mapping[str, str] | None = None) -> tup
         return shown, details
 
     printed = _visited(renamed_model(model, short_names) if short_names else model, visit)
+    own = Details(model.header.get("doc_string", ""), model.header.get("metadata_props", ()))
+    # ONNX text has no escape for a carriage return, and an editor would take it for a line end.
+    if any("\r" in text for text in (own.doc_string, *chain(*own.metadata))):
+        visit("model", (), "", own)
+        printed = replace(printed, header={**model.header, "doc_string": "", "metadata_props": ()})
     return printed, print_block(lines, list(numbers))
 
 
@@ -58,6 +64,10 @@ def _with_details(model: Model, parsed: Parsed) -> Model:
         is_stand_in = original and name in ("", subgraph_name(original) if kind == "graph" else "")
         return original if is_stand_in else name, details
 
+    if own := visit("model", (), "", None)[1]:
+        doc_string = model.header.get("doc_string") or own.doc_string
+        metadata = (*own.metadata, *model.header.get("metadata_props", ()))
+        model = replace(model, header={**model.header, "doc_string": doc_string, "metadata_props": metadata})
     return _visited(model, visit)
 
 

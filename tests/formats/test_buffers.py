@@ -194,6 +194,17 @@ def test_save_as_takes_the_weights_along(name):
     assert exactly(onnx.load("back.onnx")) == exactly(annotated())
 
 
+def test_carriage_returns_survive_an_editor_or_stop_the_save():
+    model = annotated()
+    model.metadata_props.add(key="labels", value="cat\r\ndog")
+    buffer = opened(model=model)
+    saved(buffer["text"].replace("\r\n", "\n"))
+    assert (buffer["writable"], exactly(onnx.load("m.onnx"))) == (True, exactly(model))
+    model.graph.initializer.append(helper.make_tensor("words", onnx.TensorProto.STRING, [1], [b"a\rb"]))
+    buffer = opened("words.onnx", model)
+    assert (buffer["writable"], "carriage returns" in buffer["warnings"][0]) == (False, True)
+
+
 def test_a_renamed_binary_still_gives_its_weights():
     text = opened()["text"]
     os.rename("m.onnx", "moved.onnx")

@@ -34,9 +34,7 @@ def to_proto(model: Model, weights: Loader = None) -> ModelProto:
         if model.ir_version:
             proto.ir_version = model.ir_version
         _opsets(proto.opset_import, model.opsets)
-        for key in HEADER_FIELDS:
-            if key in model.header:
-                setattr(proto, key, model.header[key])
+        _set(proto, **{key: model.header.get(key) for key in HEADER_FIELDS})
         _pairs(proto.metadata_props, model.header.get("metadata_props", ()))
         _graph(proto.graph, model.graph, weights)
         for function in model.functions:

@@ -20,7 +20,7 @@ from nanlint_server.ir.source import Span
 
 VERSION = 1
 # A `value` line gives a value's original name. The others are about a statement, or about a part of one.
-KINDS = ("value", "node", "input", "output", "type", "initializer", "attribute", "tensor", "graph")
+KINDS = ("value", "node", "input", "output", "type", "initializer", "attribute", "tensor", "graph", "model")
 
 _MARK = "# nanlint-details "
 _TITLE = "original names, doc strings and metadata, which `nanlint convert` puts back"
