@@ -71,7 +71,8 @@ def open_buffer(path: Path) -> OpenedBuffer:
         text, losses = _text_of(source), _losses(source)
         source.check_unchanged()
         if "\r" in text and not losses:
-            losses = f"{path.name} cannot be saved over: an editor would change the carriage returns in its strings"
+            cause = "an editor would change the carriage returns in its strings"
+            losses = f"{path.name} cannot be saved over: {cause}"
         return OpenedBuffer(text, stamp, not losses, [losses] * bool(losses))
     except NanlintError as error:
         message = " ".join(plain(str(error)).replace("#", "").split())

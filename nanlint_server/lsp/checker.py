@@ -1,5 +1,6 @@
 """Lints one document, version after version. Runs on the analysis thread."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -37,7 +38,9 @@ class Checker:
             return self._refusal(text, f"the file is larger than {limits.TEXT_BYTES // 2**20} MiB, the limit")
         if kind := wrong_kind(text[:_HEAD], self._syntax):
             return self._refusal(text, f"this file is {kind}")
-        # Reading the old map of a file that has shrunk would kill the process.
+        # A new file has nothing wrong with it yet.
+        if re.fullmatch(rf"(?:\s+|{self._syntax.comment}[^\r\n]*)*+", text):
+            return Report(Parsed(self._syntax, text, ()), (), [])
         if self.weights_changed():
             self._start_afresh()
         try:

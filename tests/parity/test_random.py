@@ -4,13 +4,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
+from support.jobs import parity_text
 from support.random_graphs import samples, seeded
 
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.parity.job import parity_text
 from nanlint_server.lint.linter import Linter
 from nanlint_server.reports.parity_json import parity_json
 from nanlint_server.settings.model import Settings

@@ -8,13 +8,14 @@ import onnx
 import pytest
 from support.command import finish, nanlint, start, write_binary, write_graph
 from support.files import CASES
+from support.jobs import probe_text
 from support.running import by_onnxruntime
 
 from nanlint_server.formats.files import read_source
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.probe.job import probe_source, probe_text
+from nanlint_server.jobs.probe.job import probe_source
 from nanlint_server.reports.probe_text import probe_report
 
 LOG_OF_SOFTMAX = CASES / "log_of_softmax.onnxtxt"

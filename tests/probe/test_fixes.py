@@ -10,12 +10,12 @@ import pytest
 from support.command import nanlint, write_binary, write_graph
 from support.doubles import agrees, run_as_written, run_in_double
 from support.files import CASES
+from support.jobs import probe_text
 from support.running import by_onnxruntime, with_header
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe import job, mending
-from nanlint_server.jobs.probe.job import probe_text
 
 SOFTMAX = ("e = Exp(x)", "t = ReduceSum(e)", "y = Div(e, t)")
 LARGE = ("--range", "x=-200:200")

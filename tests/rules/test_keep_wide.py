@@ -7,6 +7,7 @@ import onnx
 import pytest
 from support.doubles import agrees, run_as_written, run_in_double
 from support.generator import draw
+from support.jobs import probe_text
 from support.linting import complete, fixed, lint
 from support.running import by_onnxruntime
 from support.verdicts.fixes import fault_in_rewrite
@@ -16,7 +17,6 @@ from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.rlx.syntax import RLX
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.probe.job import probe_text
 from nanlint_server.rules.keep_wide import SMALL, region_fix
 from nanlint_server.rules.wide_regions import Fit, narrow_type, region_from
 

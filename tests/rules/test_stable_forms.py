@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from support.doubles import agrees, run_as_written, run_in_double
+from support.jobs import probe_text
 from support.linting import complete, fixed, lint
 from support.running import by_onnxruntime
 
@@ -13,7 +14,6 @@ from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.rlx.syntax import RLX
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.probe.job import probe_text
 from nanlint_server.lint.fixing import fix_text
 from nanlint_server.settings.model import Settings
 

@@ -12,7 +12,6 @@ from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.details import named_as
 from nanlint_server.formats.files import SourceFile, read_source
-from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.dtypes import PRECISIONS
 from nanlint_server.jobs.keeping import keep_for, needs_half_transform
 from nanlint_server.jobs.options import JobOptions
@@ -55,20 +54,6 @@ def parity_files(
     return parity_sources(
         read_source(first), read_second(second) if second else None, options, None, progress
     )
-
-
-def parity_text(
-    text: str,
-    path: Path | None,
-    syntax: Syntax,
-    options: JobOptions | None = None,
-    other: Path | None = None,
-    settings: Settings | None = None,
-    progress: Progress | None = None,
-) -> ParityResult:
-    """For text that may not be saved. `path` names it, and its folder holds the weights."""
-    source = SourceFile(path.name if path else "untitled", path, syntax, text)
-    return parity_sources(source, read_second(other) if other else None, options, settings, progress)
 
 
 def parity_sources(

@@ -15,7 +15,6 @@ from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.onnx_text.syntax import OnnxText
-from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe.budget import DEFAULT_SECONDS, Budget, OutOfTime
@@ -47,18 +46,6 @@ def probe_file(
     path: Path, options: JobOptions | None = None, progress: Progress | None = None
 ) -> ProbeResult:
     return probe_source(read_source(path), options, None, progress)
-
-
-def probe_text(
-    text: str,
-    path: Path | None,
-    syntax: Syntax,
-    options: JobOptions | None = None,
-    settings: Settings | None = None,
-    progress: Progress | None = None,
-) -> ProbeResult:
-    """For text that may not be saved. `path` names it, and its folder holds the weights."""
-    return probe_source(SourceFile(str(path or "untitled"), path, syntax, text), options, settings, progress)
 
 
 def probe_source(
