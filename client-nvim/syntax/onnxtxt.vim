@@ -16,6 +16,7 @@ syntax match onnxtxtArrow /=>/
 syntax region onnxtxtString start=/"/ skip=/\\./ end=/"/
 syntax match onnxtxtNodeName /\v^\s*\[("([^"\\]|\\.)*"|\w+)\]/
 syntax match onnxtxtComment /#.*/ contains=onnxtxtDirective,@Spell
+syntax match onnxtxtHeading /\v^\s*\zs## .*/
 syntax match onnxtxtDirective /nanlint:\s*[a-z-]*/ contained
 
 highlight default link onnxtxtType Type
@@ -27,6 +28,7 @@ highlight default link onnxtxtArrow Operator
 highlight default link onnxtxtString String
 highlight default link onnxtxtNodeName Comment
 highlight default link onnxtxtComment Comment
+highlight default link onnxtxtHeading Title
 highlight default link onnxtxtDirective PreProc
 
 let b:current_syntax = 'onnxtxt'

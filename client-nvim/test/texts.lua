@@ -1,47 +1,8 @@
 -- A session in headless Neovim, with this plugin installed, in a copy of tests/cases.
 
-vim.lsp.config('nanlint', { cmd = { vim.env.NANLINT_PROGRAM, '--stdio' } })
-vim.lsp.enable('nanlint')
-
-local function await(what, condition)
-  assert(vim.wait(60000, condition, 20), 'timed out: ' .. what)
-end
-
-local function shown(rule)
-  return vim.iter(vim.diagnostic.get(0)):find(function(diagnostic)
-    return diagnostic.code == rule
-  end)
-end
-
-local function await_rule(rule)
-  await(rule, function()
-    return shown(rule) ~= nil
-  end)
-  return shown(rule)
-end
-
-local function await_clean(why)
-  await(why, function()
-    return #vim.diagnostic.get(0) == 0
-  end)
-end
-
-local function text(buffer)
-  return table.concat(vim.api.nvim_buf_get_lines(buffer, 0, -1, false), '\n')
-end
-
-local function await_report(pattern)
-  await('a report with ' .. pattern, function()
-    local buffer = vim.fn.bufnr('nanlint://report')
-    return buffer > 0 and text(buffer):lower():find(pattern) ~= nil
-  end)
-  vim.cmd.only()
-end
-
-local function colour_of(pattern)
-  local line, column = unpack(vim.fn.searchpos(pattern, 'nw'))
-  return vim.fn.synIDattr(vim.fn.synIDtrans(vim.fn.synID(line, column, 1)), 'name')
-end
+local steps = dofile(vim.fs.dirname(arg[0]) .. '/steps.lua')
+local await, await_rule, await_clean, await_report = steps.await, steps.await_rule, steps.await_clean, steps.await_report
+local shown, text, colour_of = steps.shown, steps.text, steps.colour_of
 
 local function under(diagnostic)
   return vim.api.nvim_buf_get_text(0, diagnostic.lnum, diagnostic.col, diagnostic.end_lnum, diagnostic.end_col, {})[1]
@@ -70,26 +31,60 @@ local warning = await_rule('broadcast-needs-expand')
 require('nanlint').run('nanlint.parity', 0, { against = 'modulo' })
 await_report('gated')
 assert(await_rule('parity').lnum == warning.lnum)
-vim.api.nvim_win_set_cursor(0, { warning.lnum + 1, warning.col })
-vim.lsp.buf.code_action({
-  apply = true,
-  filter = function(action)
-    return action.isPreferred
-  end,
-})
+steps.apply_fix(warning, 'Expand')
 await_clean('the quick fix')
 assert(text(0):find('Expand'))
 vim.cmd.NanlintParity()
-await_report('pass')
+await_report('PASS')
+
+-- That PASS stands neither during a later run, nor after one that is refused or cancelled.
+local window = vim.fn.bufwinid('nanlint://report')
+vim.api.nvim_win_set_cursor(window, { #vim.split(steps.report(), '\n'), 0 })
+vim.cmd.NanlintParity()
+assert(not steps.report():find('PASS'))
+await_report('PASS')
+assert(vim.fn.line('w0', window) == 1)
+vim.cmd('NanlintParity absent.onnx')
+await_report('could not be done.*absent%.onnx')
+assert(not steps.report():find('PASS'))
+vim.cmd.NanlintParity()
+vim.cmd.NanlintCancel()
+await_report('parity of gate_over_middle_axis%.onnxtxt was cancelled')
+
+-- An older run that ends late leaves the newer report alone.
+vim.cmd.NanlintParity()
+require('nanlint').run('nanlint.probe', 0, { no_such_option = 1 })
+await('both runs to end', function()
+  return not vim.iter(vim.tbl_values(vim.lsp.get_clients()[1].requests)):any(function(request)
+    return request.method == 'workspace/executeCommand'
+  end)
+end)
+await_report('probe of .* could not be done')
 
 -- Probe.
 vim.cmd.edit('log_of_softmax.onnxtxt')
-await('the server to attach', function()
-  return #vim.lsp.get_clients({ bufnr = 0 }) > 0
-end)
+steps.await_server()
 vim.cmd.NanlintProbe()
 await_report('log_probs')
 assert(await_rule('reachable-non-finite').lnum == 13)
+
+-- The rule's page, and the pictures, which stay out of the user's folder.
+vim.api.nvim_win_set_cursor(0, { 14, 0 })
+vim.cmd.NanlintRule()
+assert(text(0):find('reachable%-non%-finite') and vim.bo.readonly)
+vim.cmd.close()
+for _, command in ipairs({ 'NanlintPicture', 'NanlintPicture report' }) do
+  local page
+  vim.ui.open = function(file)
+    page = file
+  end
+  vim.cmd(command)
+  await('the picture', function()
+    return page ~= nil
+  end)
+  assert(vim.startswith(page, vim.fn.stdpath('cache')))
+  assert(table.concat(vim.fn.readfile(page)):find('<html.*log_of_softmax%.onnxtxt'))
+end
 
 -- Half precision: a hover, the code lens and its plan, and a model that is written.
 vim.fn.writefile({
@@ -126,16 +121,15 @@ vim.api.nvim_win_close(vim.b.lsp_floating_preview, true)
 vim.cmd.NanlintHalve()
 await_report('square')
 vim.fn.writefile({ '# mine' }, 'half model.onnxtxt')
-local notify, said = vim.notify, nil
-vim.notify = function(message)
-  said = message
-end
+local edited = vim.fn.bufadd('half model.onnxtxt')
+vim.fn.bufload(edited)
+vim.api.nvim_buf_set_lines(edited, 0, 0, false, { '# edited' })
 vim.cmd('NanlintHalve half model.onnxtxt')
-vim.notify = notify
-assert(said:find('exists'))
+steps.await_message('exists')
 vim.cmd('NanlintHalve! half model.onnxtxt')
 await_report('half model%.onnxtxt')
 assert(table.concat(vim.fn.readfile('half model.onnxtxt')):find('Cast'))
+assert(text(edited):find('Cast') and not vim.bo[edited].modified)
 
 -- RLX under an upper-case extension, and fix-all.
 vim.fn.rename('rlx_broadcast_channel.rlx', 'CHANNEL.RLX')
@@ -145,10 +139,26 @@ await_rule('broadcast-needs-expand')
 vim.cmd.NanlintFixAll()
 await_clean('fix-all')
 
-for _, client in ipairs(vim.lsp.get_clients()) do
-  client:stop()
-end
-await('the server to stop', function()
-  return #vim.lsp.get_clients() == 0
+vim.cmd.NanlintFixAll()
+steps.await_message('Nothing to fix')
+
+-- An empty file is offered a skeleton.
+vim.cmd.edit('empty.onnxtxt')
+steps.await_server()
+local offered = vim.lsp.get_clients({ bufnr = 0 })[1]:request_sync(
+  'textDocument/completion',
+  vim.lsp.util.make_position_params(0, 'utf-8'),
+  120000,
+  vim.api.nvim_get_current_buf()
+)
+assert(vim.inspect(offered.result):find('opset_import'))
+
+-- A run whose server ends does not stay "running".
+vim.cmd.edit('log_of_softmax.onnxtxt')
+vim.cmd.NanlintProbe()
+vim.lsp.get_clients()[1]:stop(true)
+await('the run to end', function()
+  return not steps.report():find('is running')
 end)
-print('every step passed\n')
+
+steps.finish()
