@@ -176,7 +176,7 @@ class _FindingLayout:
 
     def fix(self, fix: Fix, edits: list[TextEdit]) -> list[str]:
         block = self.prose("fix", fix.title + advice(" (--fix)") * (self.fix_flags and fix.safety == "safe"))
-        changes = changed_lines(self.report.parsed.lines, [*_trimmed(self.report.parsed.text, edits)])
+        changes = changed_lines(self.report.parsed.lines, [*trimmed_edits(self.report.parsed.text, edits)])
         for sign, number, text, focus in islice(changes, _FIX_LINES):
             marked = Span(focus, min(focus + _FIX_FOCUS, len(text)))
             shown = excerpt(text, marked, self.width - len(self.margin) - 3, self.stream).text
@@ -220,7 +220,7 @@ class _FindingLayout:
         return printable(text, self.stream)
 
 
-def _trimmed(text: str, edits: list[TextEdit]) -> Iterator[TextEdit]:
+def trimmed_edits(text: str, edits: list[TextEdit]) -> Iterator[TextEdit]:
     """An edit that spans many lines, as one that moves nodes does, without the lines that it leaves alone."""
     for edit in edits:
         old = text[slice(*edit.span)]

@@ -24,9 +24,9 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
     elif fixing and not (counts["failures"] or "binary" in tally.offers):
         is_clean = not (counts["error"] or counts["warning"])
         lines.append("Nothing to fix." if is_clean else f"No finding has a {'' if unsafe else 'safe '}fix.")
-    lines.append(_verdict(tally, paint))
+    lines.append(verdict_text(tally, paint))
     if fixing and unsafe and (counts["unsafe fixes"] or not counts["failures"]):
-        lines += _still_unproven(tally, paint, would=fixing == "diff")
+        lines += still_unproven(tally, paint, would=fixing == "diff")
     if not fixing and "safe" in tally.offers:
         more = advice("; `--unsafe-fixes` adds those that do") * ("unsafe" in tally.offers)
         lines.append(f"{advice('`--fix`', 'Fixing all')} applies the fixes that change no result{more}.")
@@ -47,14 +47,14 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
         lines.append(f"  {off}{comment}.")
     if tally.half:
         lines += _half_precision(result, stream)
-    if gaps := _gaps(tally):
+    if gaps := gaps_of(tally):
         separator = "\n  " if len(gaps) > 1 else " "
         listed = "".join(separator + printable(gap, stream) for gap in gaps)
         lines.append(f"{paint('Not analysed:', 'bold')}{listed}{'.' * (len(gaps) == 1)}")
     return "".join(f"{line}\n" for line in lines)
 
 
-def _verdict(tally: Tally, paint: Paint) -> str:
+def verdict_text(tally: Tally, paint: Paint) -> str:
     counts = tally.counts
     scope = f"{counted(counts['files'], 'file')} ({counted(counts['nodes'], 'node')})"
     found = [paint(counted(counts[each], each), each) for each in SEVERITIES if counts[each]]
@@ -74,7 +74,7 @@ def _half_precision(result: CheckResult, stream: TextIO) -> list[str]:
     return [head, *(f"  {printable(line, stream)}" for line in rest)]
 
 
-def _still_unproven(tally: Tally, paint: Paint, would: bool) -> list[str]:
+def still_unproven(tally: Tally, paint: Paint, would: bool) -> list[str]:
     """A fix that changes results can clear a finding and still leave a model that does not work."""
     counts, doubts = tally.counts, []
     if changed := counts["unsafe fixes"]:
@@ -94,7 +94,7 @@ def _still_unproven(tally: Tally, paint: Paint, would: bool) -> list[str]:
     return [paint("Not proven:", "bold"), *(f"  {doubt}" for doubt in doubts)] if doubts else []
 
 
-def _gaps(tally: Tally) -> list[str]:
+def gaps_of(tally: Tally) -> list[str]:
     counts, ops = tally.counts, tally.unknown_ops
     named = ", ".join(op[:60] for op, _ in ops.most_common(_NAMED_OPS)) + ", ..." * (len(ops) > _NAMED_OPS)
     gaps = [

@@ -12,7 +12,7 @@ from nanlint_server.reports.half_summary import proven_text, unproven_text
 from nanlint_server.reports.ordering import SEVERITIES
 from nanlint_server.reports.pages.document import Tone, bullets, document, titled
 from nanlint_server.reports.pages.findings import FindingList, patterns_of
-from nanlint_server.reports.summary import _gaps, _still_unproven, _verdict
+from nanlint_server.reports.summary import gaps_of, still_unproven, verdict_text
 from nanlint_server.reports.tally import tally_of
 from nanlint_server.reports.terminal import Paint
 from nanlint_server.rules.describe import number_text
@@ -52,7 +52,7 @@ def page(result: CheckResult) -> str:
     parts: list[_FilePart] = [file.data for file in result.files]
     names = list(dict.fromkeys([*(part.name for part in parts), *(name for name, _ in result.failures)]))
     tally = result.tally
-    verdict = _verdict(tally, Paint(None)) if tally.counts["files"] else "No file was checked."
+    verdict = verdict_text(tally, Paint(None)) if tally.counts["files"] else "No file was checked."
     half = (
         unproven_text(tally.half, result.flags) if tally.unproven else tally.half and proven_text(tally.half)
     )
@@ -66,7 +66,7 @@ def page(result: CheckResult) -> str:
         titled("Fixed", bullets(_fixed(result))),
         [Markup(part.html) for part in parts] if len(names) == 1 else _files(parts),
         titled("Half precision", bullets(half or ())),
-        titled("Not analysed", bullets(_gaps(tally))),
+        titled("Not analysed", bullets(gaps_of(tally))),
         titled("What this rests on", bullets(_basis(parts))),
     )
 
@@ -110,7 +110,7 @@ def _fixed(result: CheckResult) -> Iterator[str]:
         fixes = f"{counted(counts['fixes'], 'finding')} in {counted(counts['fixed files'], 'file')}"
         yield f"{fixes}; this page shows what is left"
     if result.fixing and result.unsafe:
-        doubts = _still_unproven(result.tally, Paint(None), would=False)[1:]
+        doubts = still_unproven(result.tally, Paint(None), would=False)[1:]
         yield from (f"not proven: {doubt.strip()}" for doubt in doubts)
 
 

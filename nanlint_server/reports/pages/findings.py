@@ -9,7 +9,7 @@ import htpy as h
 from nanlint_server.formats.syntax import Names
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.excerpts import changed_lines
-from nanlint_server.reports.finding_text import _trimmed
+from nanlint_server.reports.finding_text import trimmed_edits
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
 from nanlint_server.reports.pages.document import capitalised, prose
 from nanlint_server.reports.pages.graph import graph_picture
@@ -118,7 +118,7 @@ class FindingList:
             return
         for fix in finding.fixes:
             if (edits := self.report.edits(fix, self.names)) is not None:
-                changes = changed_lines(parsed.lines, list(_trimmed(parsed.text, edits)))
+                changes = changed_lines(parsed.lines, list(trimmed_edits(parsed.text, edits)))
                 rows = [
                     (h.del_ if sign == "-" else h.ins)[cut(text.expandtabs(1).strip(), _LONGEST_FIX_LINE)]
                     for sign, _, text, _ in islice(changes, _FIX_LINES)
