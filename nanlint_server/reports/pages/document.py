@@ -17,6 +17,7 @@ Tone = Literal["good", "doubt", "bad"]
 
 _SCRIPTS = ("spots.js", "plot.js", "graph.js")
 _STYLES = ("page.css", "plot.css", "graph.css")
+_WORD = re.compile(r"[a-z]+[:,]?(?: |$)")
 _TICKED = re.compile(r"`([^`]+)`")
 
 
@@ -61,7 +62,8 @@ def prose(text: str) -> h.Node:
 
 
 def capitalised(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """A sentence may start with a file's name, which must stay as it is."""
+    return text[0].upper() + text[1:] if _WORD.match(text) else text
 
 
 def bullets(sentences: Iterable[str]) -> h.Node:

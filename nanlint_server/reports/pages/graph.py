@@ -7,11 +7,12 @@ from typing import Literal
 
 import htpy as h
 
+from nanlint_server.formats.syntax import Syntax
 from nanlint_server.ir.graph import Node
-from nanlint_server.reports.pages.cards import Card, fold_card, frame_card, stop_card
+from nanlint_server.reports.pages.cards import Card, fold_card, frame_card, state_of, stop_card
 from nanlint_server.reports.pages.document import legend
 from nanlint_server.reports.pages.folds import Fold, folded
-from nanlint_server.reports.pages.layout import Arrow, Box, Drawing, Point, laid_out
+from nanlint_server.reports.pages.layout import Arrow, Box, Drawing, Point, Rectangle, laid_out
 from nanlint_server.reports.pages.origins import Module, Origins
 from nanlint_server.reports.pages.route import Route, Stop
 from nanlint_server.reports.pages.spots import Spots
@@ -27,16 +28,12 @@ def graph_picture(route: Route, file: str, origins: Origins, spots: Spots) -> h.
 
 def _modules(route: Route, origins: Origins) -> dict[Stop, Module]:
     """A statement that names no module is taken to be in that of its neighbour."""
-    own = {stop: _module(stop, origins) for stop in (*route.causes, *route.way, *route.operands)}
+    own = {stop: _module(stop, origins) for stop in (*route.way, *route.causes)}
     found: dict[Stop, Module] = {}
     current = next((module for stop in route.way[:2] if (module := own[stop]) is not None), ())
     for stop in route.way:
         found[stop] = current = current if (module := own[stop]) is None else module
-    for stop in (*route.way, *reversed(route.causes)):
-        found.setdefault(stop, found[route.way[0]] if (module := own[stop]) is None else module)
-        for operand in stop.operands:
-            found.setdefault(operand, found[stop] if (module := own[operand]) is None else module)
-    return found
+    return {stop: found[route.way[0]] if module is None else module for stop, module in own.items()} | found
 
 
 def _module(stop: Stop, origins: Origins) -> Module | None:
@@ -60,7 +57,7 @@ class _Picture:
         self.closed: dict[Stop | Fold, int] = {}  # the number of each one's card
         self.frames: dict[Fold, int] = {}
         self.views: list[tuple[Fold, ...]] = [()]  # the folds that are open in each
-        self._add_folds(self.parts, 0, origins)
+        self._add_folds(self.parts, (), 0, origins.parsed.syntax)
         for stop in (*route.causes, *route.way, *route.operands):
             self.closed[stop] = self._add(stop_card(stop, file, origins, spots))
         self.edges = self._edges()
@@ -69,19 +66,23 @@ class _Picture:
         self.cards.append(card)
         return len(self.cards) - 1
 
-    def _add_folds(self, parts: Sequence[Stop | Fold], view: int, origins: Origins) -> None:
+    def _add_folds(self, parts: Sequence[Stop | Fold], outer: Module, view: int, syntax: Syntax) -> None:
         for fold in (part for part in parts if isinstance(part, Fold)):
-            self.frames[fold] = self._add(frame_card(fold, view))
+            self.frames[fold] = self._add(frame_card(fold, outer, view))
             if not fold.is_fixed:
                 self.views.append((*self.views[view], fold))
-                self.closed[fold] = self._add(fold_card(fold, len(self.views) - 1, origins.parsed.syntax))
-                self._add_folds(fold.parts, len(self.views) - 1, origins)
+                self.closed[fold] = self._add(fold_card(fold, outer, len(self.views) - 1, syntax))
+            inner = view if fold.is_fixed else len(self.views) - 1
+            self._add_folds(fold.parts, fold.module if fold.title else outer, inner, syntax)
 
     def _edges(self) -> dict[Stop, dict[Stop, EdgeKind]]:
         """For each stop, those that lead to it."""
         route = self.route
         found: dict[Stop, dict[Stop, EdgeKind]] = {
-            stop: {each: "cause" if each.role == "cause" else "operand" for each in stop.operands}
+            stop: {
+                each: "cause" if each.role == "cause" and stop.role in ("cause", "culprit") else "operand"
+                for each in stop.operands
+            }
             for stop in (*route.causes, *route.way)
         }
         for before, after in pairwise(route.way):
@@ -118,50 +119,68 @@ class _Picture:
         kinds = {kind for sources in self.edges.values() for kind in sources.values()}
         meanings = {"way": "the fault's path", "operand": "other operand", "branch": "through ops not drawn"}
         entries = [(f"edge {kind}", text) for kind, text in meanings.items() if kind in kinds]
-        return legend([*entries, *[("fold", "folded: click to open")] * (len(self.views) > 1)])
+        entries += [("fold", "folded: click to open")] * (len(self.views) > 1)
+        is_doubted = any(state_of(stop.at.fact).endswith("?") for stop in self.edges)
+        return legend([*entries, *[("query", "possible, not proven")] * is_doubted])
 
-    def _view(self, opened: tuple[Fold, ...]) -> tuple[dict[int, tuple[int, ...]], dict[str, str], Point]:
+    def _view(self, opened: tuple[Fold, ...]) -> tuple[dict[int, Rectangle], dict[str, str], Point]:
         """The place of each card in view, the edges by kind, and the size of the whole."""
-        boxes: dict[int, Box] = {}  # by card
-        holders: dict[Stop, int] = {}  # the box that stands for each stop
-        around: dict[Stop, tuple[tuple[Fold, int], ...]] = {}  # the frames, for a stop that is in view
-
-        def add(card: int, frames: tuple[tuple[Fold, int], ...]) -> int:
-            boxes[card] = Box(*self.cards[card].size, frames[-1][1] if frames else None)
-            return len(boxes) - 1
-
-        def place(parts: Sequence[Stop | Fold], frames: tuple[tuple[Fold, int], ...]) -> None:
-            for part in parts:
-                if isinstance(part, Stop):
-                    holders[part], around[part] = add(self.closed[part], frames), frames
-                elif part.is_fixed or part in opened:
-                    place(part.parts, (*frames, (part, add(self.frames[part], frames))))
-                else:
-                    holders.update(dict.fromkeys(part.stops, add(self.closed[part], frames)))
-
-        place(self.parts, ())
-        for stop, frames in around.items():
-            for operand in (each for each in stop.operands if each not in holders):
-                module = self.modules[operand]
-                inside = tuple(each for each in frames if module[: len(each[0].module)] == each[0].module)
-                holders[operand] = add(self.closed[operand], frames if operand.fed_by else inside)
+        view = _View(self, opened)
         arrows: dict[tuple[int, int], EdgeKind] = {}
-        for target, at in holders.items():
-            is_folded = target.role != "operand" and target not in around
+        for target, at in view.holders.items():
             for source, kind in self.edges.get(target, {}).items():
-                if holders.get(source, at) != at and (kind == "way" or not is_folded):
-                    pair = holders[source], at
+                if view.holders.get(source, at) != at and (kind == "way" or target in view.shown):
+                    pair = view.holders[source], at
                     arrows[pair] = "way" if arrows.get(pair) == "way" else kind
         weighed = [Arrow(*pair, kind in ("way", "cause")) for pair, kind in arrows.items()]
-        drawing = laid_out(list(boxes.values()), weighed)
-        return (
-            dict(zip(boxes, drawing.boxes, strict=True)),
-            _paths(list(arrows.values()), drawing),
-            drawing.size,
-        )
+        drawing = laid_out(list(view.boxes.values()), weighed, view.below)
+        places = dict(zip(view.boxes, drawing.boxes, strict=True))
+        return places, _paths(list(arrows.values()), drawing), drawing.size
 
 
-def _style(place: tuple[int, ...]) -> str:
+class _View:
+    """The boxes while some folds are open: the route in one column, and its operands in a second."""
+
+    def __init__(self, picture: _Picture, opened: tuple[Fold, ...]) -> None:
+        self.picture, self.opened = picture, opened
+        self.boxes: dict[int, Box] = {}  # by card
+        self.holders: dict[Stop, int] = {}  # the box that stands for each stop
+        self.shown: set[Stop] = set()  # those with a box of their own
+        self.below: list[tuple[int, int]] = []
+        self._place(picture.parts, None)
+
+    def _add(self, card: int, frame: int | None, is_aside: bool = False) -> int:
+        self.boxes[card] = Box(*self.picture.cards[card].size, frame, is_aside)
+        return len(self.boxes) - 1
+
+    def _place(self, parts: Sequence[Stop | Fold], frame: int | None) -> None:
+        last: list[int | None] = [None, None]  # the lowest box of each column
+
+        def stack(column: int, top: int, bottom: int) -> None:
+            if (above := last[column]) is not None:
+                self.below.append((above, top))
+            last[column] = bottom
+
+        for part in parts:
+            if isinstance(part, Stop):
+                operands = (each for each in part.operands if each.role == "operand")
+                for stop in (*(each for each in operands if each not in self.holders), part):
+                    # With no cause above it, the culprit has room there for its first operand.
+                    is_aside = stop is not part and bool(self.holders or part.role != "culprit")
+                    self.holders[stop] = self._add(self.picture.closed[stop], frame, is_aside)
+                    self.shown.add(stop)
+                    stack(is_aside, self.holders[stop], self.holders[stop])
+            elif part.is_fixed or part in self.opened:
+                self._place(part.parts, self._add(self.picture.frames[part], frame))
+                for column in (0, 1):  # a frame takes both
+                    stack(column, self.holders[part.stops[0]], self.holders[part.stops[-1]])
+            else:
+                box = self._add(self.picture.closed[part], frame)
+                self.holders |= dict.fromkeys(part.stops, box)
+                stack(0, box, box)
+
+
+def _style(place: Rectangle) -> str:
     return "left:{}px;top:{}px;width:{}px;height:{}px".format(*place)
 
 

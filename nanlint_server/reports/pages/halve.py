@@ -32,18 +32,18 @@ from nanlint_server.rules.describe import limit_text
 from nanlint_server.words import counted
 
 _WHY = {
-    Reason.ASKED: "a `keep` pattern or comment names them",
-    Reason.UPCAST: "the model casts to float32 for them itself",
+    Reason.ASKED: "a `keep` pattern or comment asks for it",
+    Reason.UPCAST: "the model casts to float32 here itself",
     Reason.NO_HALF_FORM: "the op does not run in the half type",
     Reason.POSITIONS: "half precision cannot count far enough",
     Reason.NORM: "a norm's sum of squares overflows easily",
     Reason.TINY: "a small constant would be rounded away",
     Reason.POLE: "rounding could push an operand out of the op's domain",
     Reason.LONG_SUM: "a sum of many terms loses digits or overflows",
-    Reason.MASK: "they carry a mask's fill, which does not fit",
-    Reason.RANGE: "they are not proven to fit, and are not worth scaling or cannot be scaled",
-    Reason.ACCURACY: "rounding them moved the outputs too far",
-    Reason.CASTS: "they sit between float32 ops, so halving them would only add casts",
+    Reason.MASK: "a mask's fill does not fit",
+    Reason.RANGE: "an operand or the result is not proven to fit, and scaling cannot mend that cheaply",
+    Reason.ACCURACY: "rounding here moved the outputs too far",
+    Reason.CASTS: "between float32 ops, half precision would only add casts",
 }
 _KINDS = ("half", "wide", "scaled", "unproven")
 _SMALLEST_POWER = -2
@@ -193,7 +193,9 @@ class _PlanView:
         entries = [
             h.details(".group")[
                 h.summary[
-                    h.b[f"{len(ops):,}"], f" {reason.value}", h.span(".dim")[": ", prose(_WHY[reason])]
+                    h.b[capitalised(reason.value)],
+                    f" ({len(ops):,})",
+                    h.span(".dim")[": ", prose(_WHY[reason])],
                 ],
                 self.table([op.value for op in ops]),
             ]

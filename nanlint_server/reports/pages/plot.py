@@ -110,7 +110,9 @@ class _Painter:
             ys = [y for _, *pair in ends for y in (*map(self.scale.height, pair), math.nan)]
             axes.plot(xs, ys, gid=f"stems {classes}", clip_on=False)
         if plot.limit:
-            self.level(self.scale.height(plot.limit[0]), "limit")
+            level = self.scale.height(plot.limit[0])
+            axes.axhspan(level, self.top, gid="beyond", clip_on=False, zorder=0)
+            self.level(level, "limit")
         if plot.pointer:
             self.pointer(*plot.pointer)
         size = 8 if self.count <= _FEW_POINTS else 4.6 if self.count <= _MANY_POINTS else 3
@@ -125,8 +127,27 @@ class _Painter:
                 clip_on=False,
             )
         if plot.limit:
-            y = self.scale.height(plot.limit[0]) + 6 * self.rise
-            self.text(self.left + 6 * self.unit, y, plot.limit[1], "limit-label", "left")
+            self.limit_label(*plot.limit)
+
+    def limit_label(self, value: float, words: str) -> None:
+        """At the end and the side of the line where it hides the fewest marks."""
+        level, length = self.scale.height(value), len(words) * _LETTER * self.unit
+        marks = [(m.position, self.scale.height(m.value)) for each in self.plot.series for m in each.marks]
+
+        def hidden(corner: tuple[float, float]) -> float:
+            x, y = corner
+            if not self.bottom < y < self.top - 12 * self.rise:
+                return math.inf
+            return sum(
+                x <= a <= x + length and y - 4 * self.rise <= b <= y + 14 * self.rise for a, b in marks
+            )
+
+        lefts, rows = (self.left, self.right - length), (level + 6 * self.rise, level - 18 * self.rise)
+        x, y = min(((x, y) for y in rows for x in lefts), key=hidden)
+        if x == self.left:
+            self.text(self.left + 6 * self.unit, y, words, "limit-label", "left")
+        else:
+            self.text(self.right - 6 * self.unit, y, words, "limit-label", "right")
 
     def text(self, x: float, y: float, words: str, classes: str, align: str) -> None:
         self.axes.text(x, y, str(len(self.words)), ha=align, gid=classes, clip_on=False)
