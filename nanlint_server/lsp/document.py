@@ -64,7 +64,7 @@ class Document:
         self.prover = DocumentProver(analysis_thread, self.checker.weights_changed, proven)
         self.outline: Entries = {}
         self.fixer = DocumentFixer(analysis_thread, self.syntax, self.path, fixes_on_save)
-        self.results = JobResults(self._publish_if_settled)
+        self.results = JobResults(self._publish_if_settled, self._notice_weights)
         self.revision = 0  # rises whenever the text, the settings or the weights change
         self._analysis_thread = analysis_thread
         self._send = send
@@ -103,6 +103,10 @@ class Document:
                 self._analysis_thread.hand_over(loop, lambda: self._finish(revision, report))
 
         self._analysis_thread.submit(self.uri, job)
+
+    def _notice_weights(self) -> None:
+        if self.report and self.checker.weights_changed():
+            self.analyse()
 
     def _outdate(self) -> None:
         self.revision += 1

@@ -33,8 +33,9 @@ def _inside(path: Path) -> list[Path]:
 
 
 class JobResults:
-    def __init__(self, changed: Callable[[], None]) -> None:
+    def __init__(self, changed: Callable[[], None], catch_up: Callable[[], None]) -> None:
         self._changed = changed
+        self._catch_up = catch_up
         self._runs: list[_Expected] = []
 
     def expect(self, command: str, files: Iterable[Path] = ()) -> Callable[[Sequence[Finding]], None]:
@@ -42,6 +43,8 @@ class JobResults:
 
         It gives the function that shows the job's findings, unless any of those has changed by then.
         """
+        # A change that came before the job, and is noticed after it, must not end its results.
+        self._catch_up()
         paths = list(files)
         run = _Expected(command, paths, _versions(paths))
         self._runs.append(run)

@@ -39,6 +39,18 @@ def test_new_weights_end_it(opened, tmp_path):
     assert document.next_diagnostics() == []
 
 
+def test_weights_that_were_new_before_the_job_do_not_end_it(client, opened, tmp_path):
+    np.ones(3, np.float32).tofile(tmp_path / "w.bin")
+    document = opened(WEIGHTED)
+    assert document.diagnostics() == []
+    np.full(3, 2, np.float32).tofile(tmp_path / "new.bin")
+    (tmp_path / "new.bin").replace(tmp_path / "w.bin")
+    document.execute("nanlint.probe", QUICK)
+    document.save()
+    document.request("foldingRange")
+    assert codes(client.received("textDocument/publishDiagnostics")[-1]["diagnostics"]) == FOUND
+
+
 def test_a_change_to_the_file_that_was_compared_ends_it(opened, tmp_path):
     other = tmp_path / "other.onnxtxt"
     other.write_text(onnx("  y = Neg(x)"))

@@ -179,8 +179,8 @@ def test_a_long_path_keeps_the_steps_that_matter_and_counts_the_others(opened):
 
 def test_every_case_reads_as_plain_text_and_links_to_its_page(opened):
     seen = set()
-    for path in sorted([*CASES.glob("*.onnxtxt"), *CASES.glob("*.rlx"), *FAULTS.glob("*.onnxtxt")]):
-        document = opened(path.read_text().replace("|", ""), path.name)
+    for path in sorted([*CASES.glob("*.onnxtxt"), *CASES.glob("*.rlx"), *FAULTS.rglob("*.onnxtxt")]):
+        document = opened(path.read_text().replace("|", ""), f"{path.parent.name}_{path.name}")
         for each in document.diagnostics():
             texts = [each["message"], *(step["message"] for step in each.get("relatedInformation", ()))]
             texts += [action["title"] for action in document.actions(each["range"])]
@@ -188,7 +188,7 @@ def test_every_case_reads_as_plain_text_and_links_to_its_page(opened):
             page = Path(to_fs_path(each["codeDescription"]["href"]))
             assert page.read_text().startswith(f"# {each['code']}\n")
             seen.add(each["code"])
-    assert len(seen) >= 9
+    assert len(seen) > 10
 
 
 def test_a_long_name_does_not_come_before_the_fault(opened):
