@@ -1,80 +1,62 @@
-// Turns a binary model into text that can be edited.
+// Writes a model as text, or a text as a model, with its unsaved edits.
 
-import { execFile } from "node:child_process";
 import { existsSync } from "node:fs";
-import * as path from "node:path";
 import * as vscode from "vscode";
-import { showError, withoutLinks } from "./messages";
-import { program } from "./server";
+import { beside, documentAt, fileOf, isBinary, nameOf, reveal, shownAs, showReplaced } from "./documents";
+import { showError, showWarnings, withoutLinks } from "./messages";
+import { saveModel } from "./models/buffer";
+import { runProgram } from "./program";
 
-const BINARY = /\.onnx$/i;
-const offered = new Set<string>();
+const TEXT = { "ONNX text": ["onnxtxt", "onnxtext"] };
+const BINARY = { ONNX: ["onnx"] };
+type Filters = Record<string, string[]>;
 
-function binaryIn(tab: vscode.Tab | undefined): vscode.Uri | undefined {
-  const input = tab?.input;
-  const isFile = input instanceof vscode.TabInputText || input instanceof vscode.TabInputCustom;
-  return isFile && BINARY.test(input.uri.path) ? input.uri : undefined;
+async function chooseSource(suits: (document: vscode.TextDocument) => boolean, filters: Filters) {
+  const active = vscode.window.activeTextEditor?.document;
+  return active && suits(active) ? active.uri : (await vscode.window.showOpenDialog({ filters }))?.[0];
 }
 
-async function chooseSource(): Promise<vscode.Uri | undefined> {
-  const active = binaryIn(vscode.window.tabGroups.activeTabGroup.activeTab);
-  return active ?? (await vscode.window.showOpenDialog({ filters: { ONNX: ["onnx"] } }))?.[0];
+/** A file that exists, or is being edited, is replaced only through the save dialog. */
+async function chooseTarget(source: vscode.Uri, filters: Filters): Promise<vscode.Uri | undefined> {
+  const defaultUri = beside(source, `.${Object.values(filters)[0][0]}`);
+  const free = defaultUri && !existsSync(defaultUri.fsPath) && !documentAt(shownAs(defaultUri))?.isDirty;
+  return free ? defaultUri : vscode.window.showSaveDialog({ defaultUri, filters });
 }
 
-/** The text may hold edits, so an existing file is replaced only through the save dialog. */
-async function chooseTarget(source: vscode.Uri): Promise<vscode.Uri | undefined> {
-  const beside = vscode.Uri.file(`${source.fsPath.replace(BINARY, "")}.onnxtxt`);
-  return existsSync(beside.fsPath)
-    ? vscode.window.showSaveDialog({ defaultUri: beside, filters: { "ONNX text": ["onnxtxt"] } })
-    : beside;
+async function write(source: vscode.Uri, target: vscode.Uri, token: vscode.CancellationToken): Promise<void> {
+  const document = documentAt(shownAs(source));
+  if (document && (document.isDirty || document.isUntitled || !isBinary(source))) {
+    await saveModel(target, document.getText(), { origin: document.isUntitled ? undefined : source.fsPath });
+  } else {
+    const flags = isBinary(target) ? [] : ["--short-names"];
+    showWarnings([(await runProgram(["convert", ...flags, source.fsPath, target.fsPath], "", token)).stderr]);
+  }
 }
 
-/** Resolves to the program's warnings, or to nothing when cancelled. */
-function runConvert(source: string, target: string, token: vscode.CancellationToken) {
-  return new Promise<string | undefined>((resolve, reject) => {
-    const child = execFile(program(), ["convert", source, target], (error, _stdout, stderr) => {
-      if (error && !token.isCancellationRequested) {
-        reject(new Error(stderr.trim() || error.message));
-      } else {
-        resolve(error ? undefined : stderr.trim());
-      }
-    });
-    token.onCancellationRequested(() => child.kill("SIGINT"));
-  });
-}
-
-export async function convert(given?: vscode.Uri): Promise<void> {
-  const source = given ?? (await chooseSource());
-  const target = source && (await chooseTarget(source));
+async function convert(source: vscode.Uri | undefined, filters: Filters): Promise<void> {
+  const target = source && (await chooseTarget(fileOf(source), filters));
   if (!source || !target) {
     return;
   }
   try {
-    const title = withoutLinks(`Converting ${path.basename(source.fsPath)}`);
-    const warnings = await vscode.window.withProgress(
+    const title = withoutLinks(`Converting ${nameOf(source)}`);
+    await vscode.window.withProgress(
       { location: vscode.ProgressLocation.Notification, title, cancellable: true },
-      (_progress, token) => runConvert(source.fsPath, target.fsPath, token),
+      (_progress, token) => write(source, target, token),
     );
-    if (warnings) {
-      void vscode.window.showWarningMessage(withoutLinks(warnings));
-    }
-    if (warnings !== undefined) {
-      await vscode.window.showTextDocument(target);
-    }
+    await showReplaced(target);
+    await reveal(shownAs(target), { preview: false });
   } catch (error) {
-    void showError(error);
+    if (!(error instanceof vscode.CancellationError)) {
+      void showError(error);
+    }
   }
 }
 
-/** Offers to convert the model in the active tab, once for each file. */
-export async function offerToConvert(): Promise<void> {
-  const source = binaryIn(vscode.window.tabGroups.activeTabGroup.activeTab);
-  if (!source || !vscode.workspace.isTrusted || offered.has(source.toString())) {
-    return;
-  }
-  offered.add(source.toString());
-  const message = `${path.basename(source.fsPath)} is a binary model. As text, it can be read, checked and edited.`;
-  if (await vscode.window.showInformationMessage(withoutLinks(message), "Convert to ONNX Text")) {
-    await convert(source);
-  }
+export async function convertToText(given?: vscode.Uri): Promise<void> {
+  await convert(given ?? (await chooseSource(({ uri }) => isBinary(uri), BINARY)), TEXT);
+}
+
+export async function convertToBinary(given?: vscode.Uri): Promise<void> {
+  await convert(given ?? (await chooseSource(({ languageId }) => languageId === "onnxtxt", TEXT)), BINARY);
 }

@@ -1,74 +1,63 @@
 import * as vscode from "vscode";
-import { convert, offerToConvert } from "./convert";
-import { halve } from "./halve";
+import { convertToBinary, convertToText } from "./convert";
+import { isGraph } from "./documents";
 import { showError } from "./messages";
-import { LANGUAGES, Server } from "./server";
+import { registerModels } from "./models/opening";
+import { Jobs } from "./reports/jobs";
+import { ReportPanel } from "./reports/panel";
+import { Server } from "./server";
 
 let running: Server | undefined;
-
-function isGraph(document: vscode.TextDocument): boolean {
-  return LANGUAGES.includes(document.languageId);
-}
 
 function onActiveGraph(action: (uri: vscode.Uri) => Thenable<unknown>): () => Thenable<unknown> {
   return () => {
     const document = vscode.window.activeTextEditor?.document;
-    return document && isGraph(document) ? action(document.uri) : showError("Open an ONNX text or RLX file first.");
+    return document && isGraph(document) ? action(document.uri) : showError("Open an ONNX or RLX file first.");
   };
-}
-
-async function parityAgainst(server: Server, uri: vscode.Uri): Promise<unknown> {
-  const chosen = await vscode.window.showOpenDialog({
-    title: "Compare with",
-    openLabel: "Compare",
-    defaultUri: uri.scheme === "file" ? vscode.Uri.joinPath(uri, "..") : undefined,
-    filters: { Graphs: ["onnx", "onnxtxt", "onnxtext", "rlx"], Tensors: ["npz"] },
-  });
-  return chosen && server.run("nanlint.parity", uri.toString(), { other: chosen[0].toString() });
 }
 
 export function activate(context: vscode.ExtensionContext): void {
   const output = vscode.window.createOutputChannel("nanlint", { log: true });
-  // The panel is as wide as the reports' tables, and makes links of their file names.
-  const reports = vscode.window.createOutputChannel("nanlint report");
-  const server = (running = new Server(output, reports));
+  const panel = new ReportPanel();
+  const server = (running = new Server(output, (job, uri, options) => jobs.run(job, uri, options)));
+  const jobs: Jobs = new Jobs(server, panel);
+  const models = registerModels(context);
 
   const startIfNeeded = () => {
     if (vscode.workspace.isTrusted && vscode.workspace.textDocuments.some(isGraph)) {
       void server.start();
     }
   };
-  // The client library registers nanlint.parity, nanlint.probe and nanlint.halve itself.
+  const findProgramAgain = () => Promise.all([models.refresh(), server.stop().then(startIfNeeded)]);
+  // The client library registers the server's own commands, so these have other names.
   const commands = {
-    runParity: onActiveGraph((uri) => server.run("nanlint.parity", uri.toString())),
-    runParityAgainst: onActiveGraph((uri) => parityAgainst(server, uri)),
-    runProbe: onActiveGraph((uri) => server.run("nanlint.probe", uri.toString())),
-    runHalve: onActiveGraph((uri) => halve(server, uri)),
-    planHalve: onActiveGraph((uri) => server.run("nanlint.halve", uri.toString(), { output: "" })),
-    fixAll: onActiveGraph(() =>
-      vscode.commands.executeCommand("editor.action.sourceAction", { kind: "source.fixAll.nanlint", apply: "first" }),
-    ),
-    convert,
-    restart: () => server.restart(),
+    runParity: onActiveGraph((uri) => jobs.run("parity", uri)),
+    runParityAgainst: onActiveGraph((uri) => jobs.parityAgainst(uri)),
+    runProbe: onActiveGraph((uri) => jobs.run("probe", uri)),
+    runHalve: onActiveGraph((uri) => jobs.halve(uri)),
+    planHalve: onActiveGraph((uri) => jobs.run("halve", uri, { output: "" })),
+    showPicture: onActiveGraph((uri) => jobs.run("picture", uri)),
+    fixAll: onActiveGraph((uri) => server.execute("nanlint.applyFixes", [uri.toString()]).catch(showError)),
+    convert: convertToText,
+    convertToBinary,
+    restart: () => Promise.all([models.refresh(), server.restart()]),
   };
 
   context.subscriptions.push(
     output,
-    reports,
+    panel,
     ...Object.entries(commands).map(([name, run]) => vscode.commands.registerCommand(`nanlint.${name}`, run)),
     vscode.workspace.onDidOpenTextDocument(startIfNeeded),
-    vscode.workspace.onDidGrantWorkspaceTrust(() => server.stop().then(startIfNeeded)),
+    vscode.workspace.onDidGrantWorkspaceTrust(findProgramAgain),
     vscode.workspace.onDidChangeConfiguration((change) => {
       if (change.affectsConfiguration("nanlint.path")) {
-        void server.stop().then(startIfNeeded);
+        void findProgramAgain();
       } else if (change.affectsConfiguration("nanlint")) {
         void server.sendSettings();
       }
     }),
-    vscode.window.tabGroups.onDidChangeTabs(offerToConvert),
   );
   startIfNeeded();
-  void offerToConvert();
 }
 
 export function deactivate(): Promise<void> | undefined {

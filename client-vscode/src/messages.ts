@@ -5,7 +5,16 @@ export function withoutLinks(message: string): string {
   return message.replaceAll("](", "] (");
 }
 
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
 export function showError(error: unknown, ...buttons: string[]): Thenable<string | undefined> {
-  const message = error instanceof Error ? error.message : String(error);
-  return vscode.window.showErrorMessage(withoutLinks(message), ...buttons);
+  return vscode.window.showErrorMessage(withoutLinks(messageOf(error)), ...buttons);
+}
+
+export function showWarnings(warnings: string[]): void {
+  for (const warning of warnings.filter(Boolean)) {
+    void vscode.window.showWarningMessage(withoutLinks(warning));
+  }
 }

@@ -3,28 +3,19 @@
 import * as vscode from "vscode";
 import {
   DidChangeConfigurationNotification,
+  DidOpenTextDocumentNotification,
+  type DidOpenTextDocumentParams,
   ExecuteCommandRequest,
   LanguageClient,
-  LSPErrorCodes,
-  ResponseError,
+  type Middleware,
 } from "vscode-languageclient/node";
-import { locate } from "./locate";
+import { MODEL_LANGUAGE, MODEL_SCHEME, TEXT_LANGUAGES } from "./documents";
 import { showError } from "./messages";
+import { program } from "./program";
 
-export const LANGUAGES = ["onnxtxt", "rlx"];
 const CLIENT_SETTINGS = ["path", "trace"];
-
-/** The one way to the program, so that nothing runs in an untrusted workspace. */
-export function program(): string {
-  if (!vscode.workspace.isTrusted) {
-    throw new Error("nanlint does not run until you trust this workspace.");
-  }
-  return locate(
-    vscode.workspace.getConfiguration("nanlint").get("path", ""),
-    (vscode.workspace.workspaceFolders ?? []).map((folder) => folder.uri.fsPath),
-    process.env.PATH ?? "",
-  );
-}
+const SCREEN_LINES = 30;
+const JOBS = ["parity", "probe", "halve", "picture"];
 
 /** Only what the user has set: a default must not override nanlint.toml. */
 function settings(): Record<string, unknown> {
@@ -36,13 +27,42 @@ function settings(): Record<string, unknown> {
   return Object.fromEntries(keys.map((key) => [key, section.get(key)]));
 }
 
+/** The details at the end of a text, and a model's weights, which would fill its first screens. */
+function startsFolded(document: vscode.TextDocument, { start, end }: vscode.FoldingRange): boolean {
+  const first = document.getText(new vscode.Range(start, 0, start + 1, 0)).trimEnd();
+  const isWeights = document.uri.scheme === MODEL_SCHEME && /\) <$/.test(first) && end - start > SCREEN_LINES;
+  return isWeights || first.startsWith("# nanlint-details ");
+}
+
+const MIDDLEWARE: Middleware = {
+  workspace: { configuration: ({ items }) => items.map(({ section }) => (section === "nanlint" ? settings() : null)) },
+  sendNotification(type, next, params) {
+    if ((typeof type === "string" ? type : type.method) === DidOpenTextDocumentNotification.method) {
+      const { textDocument } = params as DidOpenTextDocumentParams;
+      textDocument.languageId = textDocument.languageId === MODEL_LANGUAGE ? "onnxtxt" : textDocument.languageId;
+    }
+    return next(type, params);
+  },
+  // Imports are the one kind of range that VS Code can be set to fold when a file opens.
+  async provideFoldingRanges(document, context, token, next) {
+    const ranges = await next(document, context, token);
+    for (const range of ranges ?? []) {
+      if (startsFolded(document, range)) {
+        range.kind = vscode.FoldingRangeKind.Imports;
+      }
+    }
+    return ranges;
+  },
+};
+
 export class Server {
   private client?: LanguageClient;
   private starting?: Promise<void>;
 
+  /** `runJob` gets the commands that have a report, when a code lens names one. */
   constructor(
     private readonly output: vscode.LogOutputChannel,
-    private readonly reports: vscode.OutputChannel,
+    private readonly runJob: (job: string, graph: vscode.Uri, options?: Record<string, unknown>) => Promise<unknown>,
   ) {}
 
   /** Tries once; a failure is shown once, and `restart` tries again. */
@@ -70,25 +90,16 @@ export class Server {
     });
   }
 
-  /** Runs one of the server's commands on a graph and shows its report. */
-  async run(command: string, uri: string, options: object = {}): Promise<unknown> {
-    await (this.client ? this.start() : this.restart());
-    try {
-      const result = await this.client?.sendRequest(ExecuteCommandRequest.type, {
-        command,
-        arguments: [uri, options],
-      });
-      if (result) {
-        this.reports.replace(result.report);
-        this.reports.show(true);
-      }
-      return result;
-    } catch (error) {
-      if (!(error instanceof ResponseError && error.code === LSPErrorCodes.RequestCancelled)) {
-        void showError(error);
-      }
-      return undefined;
+  async execute(command: string, args: unknown[]): Promise<any> {
+    await this.starting;
+    if (!this.client) {
+      program(); // throws the cause, if that still holds
+      await this.restart();
     }
+    if (!this.client) {
+      throw new Error("The nanlint server did not start.");
+    }
+    return this.client.sendRequest(ExecuteCommandRequest.type, { command, arguments: args });
   }
 
   private async launch(): Promise<void> {
@@ -98,13 +109,19 @@ export class Server {
         "nanlint",
         { command: program(), args: ["--stdio"] },
         {
-          documentSelector: LANGUAGES.flatMap((language) =>
-            ["file", "untitled"].map((scheme) => ({ language, scheme })),
-          ),
+          documentSelector: [
+            ...TEXT_LANGUAGES.flatMap((language) => ["file", "untitled"].map((scheme) => ({ language, scheme }))),
+            { language: MODEL_LANGUAGE, scheme: MODEL_SCHEME },
+          ],
           initializationOptions: settings,
           outputChannel: this.output,
-          // Code lenses name the server's commands.
-          middleware: { executeCommand: (command, [uri, options]) => this.run(command, uri, options) },
+          middleware: {
+            ...MIDDLEWARE,
+            executeCommand: (command, args, next) => {
+              const job = JOBS.find((each) => command === `nanlint.${each}`);
+              return job ? this.runJob(job, vscode.Uri.parse(args[0]), args[1]) : next(command, args);
+            },
+          },
         },
       );
       await client.start();
@@ -112,7 +129,7 @@ export class Server {
     } catch (error) {
       void showError(error, "Open Settings", "Try Again").then((choice) => {
         if (choice === "Try Again") {
-          void this.restart();
+          void vscode.commands.executeCommand("nanlint.restart");
         } else if (choice) {
           void vscode.commands.executeCommand("workbench.action.openSettings", "nanlint.path");
         }

@@ -31,6 +31,8 @@ test("ONNX text", async () => {
     "# n": "comment",
     "nanlint:": "keyword",
   });
+  await check("onnxtxt", "  ## encoder.layer.0", { encoder: "markup.heading" });
+  await check("onnx", "y = Elu (x)  ## a remark", { Elu: "entity.name.function", remark: "comment" });
 });
 
 test("RLX", async () => {

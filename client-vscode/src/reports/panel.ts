@@ -1,0 +1,92 @@
+// The panel that shows the newest run: that it is running, its page, or why there is none.
+
+import * as vscode from "vscode";
+import { nameOf, reveal, shownAs } from "../documents";
+import { showError } from "../messages";
+import { noticePage } from "./notice";
+
+const RIGHTS = { enableScripts: true, enableForms: false, enableCommandUris: false, localResourceRoots: [] };
+
+export interface Run {
+  job: string;
+  /** The graph, then any file that it is compared with. A click leads to no other. */
+  files: vscode.Uri[];
+}
+
+function fileNamed(name: unknown, { files }: Run): vscode.Uri | undefined {
+  const ending = `/${String(name).replaceAll("\\", "/")}`;
+  return (
+    files.find((file) => file.fsPath === name || (name === "untitled" && file.scheme === "untitled")) ??
+    files.find((file) => file.path.endsWith(ending))
+  );
+}
+
+export class ReportPanel {
+  private panel?: vscode.WebviewPanel;
+  private newest?: Run;
+
+  /** From here on, what an earlier run has to say is not shown. */
+  begin(run: Run): void {
+    this.newest = run;
+    // A new panel, since an old one would keep its scroll position.
+    const old = this.panel;
+    this.panel = this.create(run, old?.viewColumn);
+    this.panel.webview.html = noticePage(`${this.title(run)} is running…`, this.now("Started"), true);
+    old?.dispose();
+  }
+
+  show(run: Run, page: string): void {
+    if (run === this.newest) {
+      (this.panel ??= this.create(run)).webview.html = page;
+    }
+  }
+
+  /** Whether the panel now tells of it. */
+  end(run: Run, how: "was cancelled" | "could not be done", cause = ""): boolean {
+    if (run !== this.newest || !this.panel) {
+      return false;
+    }
+    this.panel.webview.html = noticePage(`${this.title(run)} ${how}`, `${cause}\n\n${this.now("Ended")}`.trim());
+    return this.panel.visible;
+  }
+
+  dispose(): void {
+    this.panel?.dispose();
+  }
+
+  private title({ job, files }: Run): string {
+    return `${job[0].toUpperCase()}${job.slice(1)} of ${nameOf(files[0])}`;
+  }
+
+  private now(what: string): string {
+    return `${what} at ${new Date().toTimeString().slice(0, 8)}.`;
+  }
+
+  private create(run: Run, viewColumn = vscode.ViewColumn.Beside): vscode.WebviewPanel {
+    const panel = vscode.window.createWebviewPanel(
+      "nanlint.report",
+      this.title(run),
+      { viewColumn, preserveFocus: true },
+      { ...RIGHTS, enableFindWidget: true, retainContextWhenHidden: true },
+    );
+    panel.webview.onDidReceiveMessage((message) => {
+      const file = message?.type === "goto" && fileNamed(message.file, run);
+      if (file && Number.isInteger(message.line) && message.line > 0) {
+        this.goTo(shownAs(file), message.line - 1, panel).catch(showError);
+      }
+    });
+    panel.onDidDispose(() => {
+      this.panel = this.panel === panel ? undefined : this.panel;
+    });
+    return panel;
+  }
+
+  private async goTo(uri: vscode.Uri, line: number, panel: vscode.WebviewPanel): Promise<void> {
+    const other = vscode.window.tabGroups.all.find((group) => group.viewColumn !== panel.viewColumn);
+    const editor = await reveal(uri, { viewColumn: other?.viewColumn ?? vscode.ViewColumn.Beside });
+    const found = editor.document.lineAt(Math.min(line, editor.document.lineCount - 1));
+    const start = found.range.start.with({ character: found.firstNonWhitespaceCharacterIndex });
+    editor.selection = new vscode.Selection(start, start);
+    editor.revealRange(editor.selection, vscode.TextEditorRevealType.InCenterIfOutsideViewport);
+  }
+}

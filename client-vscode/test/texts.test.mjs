@@ -1,0 +1,175 @@
+// The packaged extension in a real VS Code. The steps share one window, since a start takes most of the time.
+
+import assert from "node:assert/strict";
+import { existsSync, readFileSync } from "node:fs";
+import { before, test } from "node:test";
+import { inOneWindow } from "./steps.mjs";
+import { Workbench } from "./workbench.mjs";
+
+const program = process.env.NANLINT_PROGRAM;
+const graph = (name) => readFileSync(new URL(`../../tests/cases/${name}`, import.meta.url), "utf8");
+const SQUARE = `# nanlint: precision f16
+# nanlint: range x -300 300
+<ir_version: 10, opset_import: ["" : 18]>
+g (float[2,3] x) => (float[2,3] y) {
+  square = Mul(x, x)
+  t = Tanh(square)
+  w = Constant <value = float[3,3] {1, 2, 3, -4, 5, 6, 7, 8, -9}> ()
+  y = MatMul(t, w)
+}
+`;
+const NAME = `"<img src=x onerror='window.planted=1'></script><script>window.planted=1</script><b id=planted>"`;
+const HOSTILE = `<ir_version: 10, opset_import: ["" : 18]>
+g (float[2] x) => (float[2] y) {
+  minus = Constant <value = float {-1}> ()
+  ${NAME} = Sqrt(minus)
+  sum = Add(x, ${NAME})
+  y = Mul(sum, sum)
+}
+`;
+const code = new Workbench();
+const starts = () => (existsSync(`${code.home}/starts`) ? readFileSync(`${code.home}/starts`, "utf8") : "");
+
+before(async () => {
+  code.write("gate.onnxtxt", graph("gate_over_middle_axis.onnxtxt").replace("  gated =", '  ["😋é"] gated ='));
+  code.write("softmax.onnxtxt", graph("log_of_softmax.onnxtxt"));
+  code.write("channel.rlx", graph("rlx_broadcast_channel.rlx"));
+  code.write("square.onnxtxt", SQUARE);
+  code.write(".venv/bin/nanlint", `#!/bin/sh\necho "$1" >> '${code.home}/starts'\nexec '${program}' "$@"\n`, { mode: 0o755 });
+  code.write("hostile.onnxtxt", HOSTILE);
+  code.write("empty.onnxtxt", "");
+  code.write("smollm2.onnxtxt", readFileSync(process.env.NANLINT_LARGE));
+  await code.start("gate.onnxtxt", { "nanlint.fixOnSave": true, "nanlint.probeOptions": { budget: 30 } });
+});
+inOneWindow(code);
+
+test("runs nothing in an untrusted workspace", async () => {
+  await code.shows(".statusbar-item", "ONNX text");
+  await code.command("nanlint: Run Parity");
+  await code.shows(".notification-toast", "until you trust this workspace");
+  assert.equal(starts(), "");
+});
+
+test("finds the server in the virtual environment, and draws the squiggle", async () => {
+  await code.trust();
+  await code.open("gate.onnxtxt");
+  await code.shows(".squiggly-warning");
+  assert.equal(starts(), "--stdio\n");
+});
+
+test("shows inferred types and the hover", async () => {
+  await code.shows(".view-line", /gate:\sfloat\[2,1,4\]/);
+  await code.hover(".squiggly-warning", "broadcast-needs-expand");
+});
+
+test("applies the quick fix", async () => {
+  await code.page.mouse.click(...(await code.hover(".squiggly-warning", "[2,1,4]")));
+  await code.page.keyboard.press("Control+.");
+  await code.shows(".action-widget .monaco-list-row.focused", "Expand");
+  await code.page.keyboard.press("Enter");
+  await code.lacks(".squiggly-warning");
+  await code.shows(".view-line", /=\sExpand/);
+});
+
+test("runs parity from the code lens, and shows its report", async () => {
+  await (await code.shows(".codelens-decoration a", /Run\sparity/)).click();
+  await code.report(/\bPass\b/);
+});
+
+test("takes the old verdict away when a later run is refused", async () => {
+  await (await code.shows(".view-line", /=\sExpand/)).click({ position: { x: 4, y: 4 } });
+  await code.replace("Sigmoid", "Sigmoid(");
+  await code.command("nanlint: Run Parity");
+  const page = await code.report(/Parity of gate\.onnxtxt could not be done[^]*syntax/);
+  assert.doesNotMatch(await page.locator("body").innerText(), /\bpass\b/i);
+  assert.equal(await code.page.locator(".tab", { hasText: "Parity of" }).count(), 1);
+  await code.command("File: Revert File");
+});
+
+test("keeps hostile names as text, and goes to their line", async () => {
+  await code.open("hostile.onnxtxt");
+  await code.command("nanlint: Show Picture");
+  const page = await code.report(/<img src=x onerror=.*<script>/);
+  assert.equal(await page.locator("img, #planted").count(), 0);
+  assert.equal(await page.evaluate(() => window.planted), undefined);
+  await page.locator("button.source").first().click();
+  await code.shows(".statusbar-item", "Ln 4, Col 3");
+  await code.showing("hostile.onnxtxt");
+  await code.replace("= Sqrt", "Sqrt");
+  await code.command("nanlint: Run Parity");
+  assert.equal(await (await code.report(/could not be done/)).locator("img, #planted").count(), 0);
+  await code.command("File: Revert File");
+});
+
+test("shows what probe finds", async () => {
+  await code.open("softmax.onnxtxt");
+  await code.command("nanlint: Probe for NaN and Inf");
+  await code.report(/log_probs/);
+  await code.command("View: Close Editors in Other Groups");
+  await code.hover(".squiggly-warning", "reachable-non-finite");
+});
+
+test("opens the page of a rule from its link", async () => {
+  await (await code.shows(".monaco-hover a", "reachable-non-finite")).click();
+  await code.shows(".tab.active", "reachable-non-finite.md");
+  await code.report(/^\s*reachable-non-finite/);
+  await code.command("View: Close Editor");
+});
+
+test("counts the unproven half ops, gives a bound, and shows the plan", async () => {
+  await code.open("square.onnxtxt");
+  const lens = await code.shows(".codelens-decoration a", /1\sof\s3\shalf-precision\sops\snot\sproven/);
+  await code.hover(".view-line span span:text-is('square')", /not proven to fit float16.*65504/);
+  await lens.click();
+  await code.report(/square/);
+});
+
+test("asks where to save the half-precision model, and writes it", async () => {
+  await code.open("square.onnxtxt");
+  await code.command("nanlint: Save in Half Precision...");
+  await code.shows(".quick-input-title", "Save the half-precision model as");
+  await code.page.waitForFunction(() => document.querySelector(".quick-input-box input").value.endsWith("/square.f16.onnx"));
+  await (await code.shows(".quick-input-action .monaco-button", "OK")).click();
+  await code.report(/square\.f16\.onnx/);
+  await code.command("View: Close Editors in Other Groups");
+  assert.ok(existsSync(`${code.folder}/square.f16.onnx`));
+});
+
+test("fixes RLX on save, after a restart", async () => {
+  await code.command("nanlint: Restart Server");
+  await code.open("channel.rlx");
+  await code.shows(".squiggly-warning");
+  await code.page.keyboard.press("Control+s");
+  await code.lacks(".squiggly-warning");
+  await code.shows(".view-line", '"Expand"');
+  assert.equal(starts(), "--stdio\n--stdio\n");
+});
+
+test("explains that nothing is left to fix", async () => {
+  await code.command("nanlint: Apply All Safe Fixes");
+  await code.says("Nothing to fix");
+});
+
+test("offers a skeleton in an empty file", async () => {
+  await code.open("empty.onnxtxt");
+  await code.until("the suggestion", async () => {
+    await code.page.keyboard.press("Control+Space");
+    await code.page.locator(".suggest-widget.visible .monaco-list-row.focused").waitFor({ timeout: 3000 });
+    return true;
+  });
+  await code.page.keyboard.press("Enter");
+  await code.shows(".view-line", "opset_import");
+  await code.command("File: Revert File");
+});
+
+test("lists at most 10 problems for SmolLM2", async () => {
+  await code.command("View: Close All Editor Groups");
+  await code.open("smollm2.onnxtxt");
+  await code.command("Problems: Focus on Problems View");
+  await code.shows(".markers-panel .monaco-list-row", "more like it");
+  await code.command("View: Toggle Maximized Panel");
+  // The list draws only the rows that are in sight, so they are counted as a screen reader is told them.
+  const rows = code.page.locator('.markers-panel .monaco-list-row[aria-level="2"]');
+  assert.ok(Number(await rows.first().getAttribute("aria-setsize")) <= 10);
+  assert.ok((await code.page.locator(".markers-panel .monaco-list-row").count()) <= 10);
+});
