@@ -4,6 +4,7 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
+import onnx
 import pytest
 from support.command import nanlint, write_binary, write_graph
 from support.files import CASES, model_path
@@ -88,8 +89,10 @@ def test_a_binary_has_no_lines_so_a_click_shows_the_node(browser):
     browser.click(".culprit")
     assert (
         browser.text("#details pre")
-        == "/net/layer.1/mlp/Div = Div(/net/layer.0/out/Neg_1, /net/layer.1/mlp/c)"
+        == '"/net/layer.1/mlp/Div" = Div ("/net/layer.0/out/Neg_1", "/net/layer.1/mlp/c")'
     )
+    browser.click(".cause.card")
+    assert "Constant <value = float {0.0}>" in browser.text("#details pre")
     assert browser.evaluate("posted") == []
 
 
@@ -227,6 +230,16 @@ def test_a_syntax_error_shows_its_line(browser):
     browser.open(html_of("check", write_graph("g.onnxtxt", "y = Neg(x")))
     assert "syntax" in browser.texts(".tags")[0]
     assert browser.texts(".source")[0] == "3 y = Neg(x"
+
+
+def test_a_damaged_tensor_in_a_binary_is_reported_and_not_printed(browser):
+    model = onnx.load(
+        write_binary(write_graph("g.onnxtxt", "c = Constant <value = float[3] {1,2,3}> ()", "y = Mul(x, c)"))
+    )
+    del model.graph.node[0].attribute[0].t.float_data[2]
+    onnx.save(model, "g.onnx")
+    browser.open(html_of("check", "g.onnx"))
+    assert "bad-weights" in browser.texts(".tags")[0]
 
 
 def test_watch_refuses_a_page():

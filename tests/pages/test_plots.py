@@ -43,6 +43,18 @@ def test_each_op_is_plotted_at_its_error_and_the_culprit_is_marked(pair):
     assert "layer.2" in map(text_of, having(errors.svg, "tick"))
 
 
+def test_thousands_of_ops_are_all_plotted_with_few_elements(browser):
+    sides = layered("a.onnxtxt", 400, divisor=2), layered("b.onnxtxt", 400, divisor=3)
+    args = "parity", *sides, "--tolerance", "exact"
+    (report,), html = json_of(*args)["comparisons"], html_of(*args)
+    assert_plotted(plot(html).values(), {op["value"]: op["max_abs"] for op in report["ops"]})
+    browser.open(html, in_editor=True)
+    assert browser.evaluate("document.querySelectorAll('.plot *').length") < 1500
+    for key in ("ArrowLeft", "ArrowLeft", "Enter"):
+        browser.press(".plot", key)
+    assert browser.evaluate("posted[0].line") == 2402
+
+
 def test_the_cosine_is_plotted_where_the_tolerance_goes_by_it():
     sides = (
         write_graph("a.onnxtxt", "t = Tanh(x)", "y = Exp(t)"),

@@ -99,9 +99,17 @@ class PlotReader:
 
     def values(self, *classes):
         """By the name that a click on each mark shows, from left to right."""
-        marks = [use for series in having(self.svg, "series", *classes) for use in series.iter("use")]
-        marks.sort(key=lambda use: float(use.get("x")))
-        return {self.spots[int(use.get("data-spot"))]["title"]: self.at(float(use.get("y"))) for use in marks}
+        marks = sorted(mark for series in having(self.svg, "series", *classes) for mark in _marks(series))
+        return {self.spots[spot]["title"]: self.at(y) for _, y, spot in marks}
+
+
+def _marks(series):
+    for use in series.iter("use"):
+        yield float(use.get("x")), float(use.get("y")), int(use.get("data-spot"))
+    for path in having(series, "merged"):
+        starts = re.findall(r"M([\d.]+) ([\d.]+)", path.get("d"))
+        for (x, y), spot in zip(starts, path.get("data-spots").split(), strict=True):
+            yield float(x), float(y), int(spot)
 
 
 def _level(group):

@@ -12,8 +12,8 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
 from nanlint_server.reports.pages.document import capitalised
 from nanlint_server.reports.pages.folds import Fold
-from nanlint_server.reports.pages.origins import Module, Origins
 from nanlint_server.reports.pages.route import Stop
+from nanlint_server.reports.pages.source_map import Module, SourceMap
 from nanlint_server.reports.pages.spots import Spots, cut, line_of
 from nanlint_server.rules.describe import bounds_text, describe_fact, kinds_text
 from nanlint_server.words import counted
@@ -32,11 +32,11 @@ class Card(NamedTuple):
     size: tuple[int, int]
 
 
-def stop_card(stop: Stop, file: str, origins: Origins, spots: Spots) -> Card:
-    at, parsed = stop.at, origins.parsed
+def stop_card(stop: Stop, file: str, source_map: SourceMap, spots: Spots) -> Card:
+    at, parsed = stop.at, source_map.parsed
     banner, state, line = _banner(stop), state_of(at.fact), line_of(parsed, at.site)
     shape, kind = _type(at.fact, parsed.syntax), _kind(stop)
-    original = origins.originals.get(at.name)
+    original = source_map.originals.get(at.name)
     facts = [
         f"{kind}: {shape}",
         stop.step.note if stop.step else _UNLISTED * (stop.role == "carrier" and not at.fact.taints),

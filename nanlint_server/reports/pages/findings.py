@@ -13,8 +13,8 @@ from nanlint_server.reports.finding_text import trimmed_edits
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
 from nanlint_server.reports.pages.document import capitalised, prose
 from nanlint_server.reports.pages.graph import graph_picture
-from nanlint_server.reports.pages.origins import Origins
 from nanlint_server.reports.pages.route import route_of
+from nanlint_server.reports.pages.source_map import SourceMap
 from nanlint_server.reports.pages.spots import Spots, cut, link, marked_line, source_line
 from nanlint_server.rules.findings import Finding
 from nanlint_server.words import counted
@@ -43,7 +43,7 @@ def patterns_of(findings: Iterable[Finding]) -> list[list[Finding]]:
 class FindingList:
     def __init__(self, file: str, report: Report) -> None:
         self.file, self.report = file, report
-        self.spots, self.origins = Spots(), Origins(report.parsed)
+        self.spots, self.source_map = Spots(), SourceMap(report.parsed)
         self.count = self.pictures = 0
 
     @cached_property
@@ -93,7 +93,7 @@ class FindingList:
         if route is None or len(route.way) + len(route.causes) + len(route.operands) < 2:
             return None
         self.pictures += 1
-        return graph_picture(route, self.file, self.origins, self.spots)
+        return graph_picture(route, self.file, self.source_map, self.spots)
 
     def _line(self, finding: Finding) -> int | None:
         return self.report.parsed.lines.line_of(finding.span.start) + 1 if finding.span else None
@@ -105,7 +105,7 @@ class FindingList:
         title, facts = finding.value or finding.rule, [finding.message, finding.where]
         if finding.span is None:
             return self.spots.at(
-                self.file, self.report.parsed, self.origins.site(finding.value), title, facts
+                self.file, self.report.parsed, self.source_map.site(finding.value), title, facts
             )
         code = "".join(marked_line(self.report.parsed, finding.span))
         return self.spots.add(title, facts, self.file, self._line(finding), code)

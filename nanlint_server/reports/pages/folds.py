@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import groupby
 
 from nanlint_server.name_patterns import without_numbers
-from nanlint_server.reports.pages.origins import Module, shared_module
 from nanlint_server.reports.pages.route import Route, Stop
+from nanlint_server.reports.pages.source_map import Module, shared_module
 
 _UNFOLDED = 8  # a way of no more stops is drawn whole
 _AFTER_CULPRIT = 1  # stops that stay in view behind it
@@ -40,7 +40,7 @@ def folded(route: Route, modules: Mapping[Stop, Module]) -> list[Stop | Fold]:
     parts: list[Stop | Fold] = []
     for is_shown, run in groupby(way, lambda stop: stop in shown or len(way) <= _UNFOLDED):
         stops = list(run)
-        parts += stops if is_shown else _Folder(modules, _module_of(parts[-1], modules)).in_view(stops)
+        parts += stops if is_shown else _Grouper(modules, _module_of(parts[-1], modules)).in_view(stops)
     return list(_framed(route.causes, parts, modules))
 
 
@@ -68,7 +68,7 @@ def _framed(
         yield Fold(module, inside, title, is_fixed=True)
 
 
-class _Folder:
+class _Grouper:
     def __init__(self, modules: Mapping[Stop, Module], home: Module) -> None:
         self.modules, self.home = modules, home  # that of the last stop in view
 

@@ -13,8 +13,8 @@ from nanlint_server.reports.pages.cards import Card, fold_card, frame_card, stat
 from nanlint_server.reports.pages.document import legend
 from nanlint_server.reports.pages.folds import Fold, folded
 from nanlint_server.reports.pages.layout import Arrow, Box, Drawing, Point, Rectangle, laid_out
-from nanlint_server.reports.pages.origins import Module, Origins
 from nanlint_server.reports.pages.route import Route, Stop
+from nanlint_server.reports.pages.source_map import Module, SourceMap
 from nanlint_server.reports.pages.spots import Spots
 
 EdgeKind = Literal["way", "cause", "operand", "branch"]
@@ -22,13 +22,13 @@ EdgeKind = Literal["way", "cause", "operand", "branch"]
 _TIP = 4  # half the width of an arrow's head
 
 
-def graph_picture(route: Route, file: str, origins: Origins, spots: Spots) -> h.Node:
-    return _Picture(route, file, origins, spots).figure()
+def graph_picture(route: Route, file: str, source_map: SourceMap, spots: Spots) -> h.Node:
+    return _Picture(route, file, source_map, spots).figure()
 
 
-def _modules(route: Route, origins: Origins) -> dict[Stop, Module]:
+def _modules(route: Route, source_map: SourceMap) -> dict[Stop, Module]:
     """A statement that names no module is taken to be in that of its neighbour."""
-    own = {stop: _module(stop, origins) for stop in (*route.way, *route.causes)}
+    own = {stop: _module(stop, source_map) for stop in (*route.way, *route.causes)}
     found: dict[Stop, Module] = {}
     current = next((module for stop in route.way[:2] if (module := own[stop]) is not None), ())
     for stop in route.way:
@@ -36,10 +36,10 @@ def _modules(route: Route, origins: Origins) -> dict[Stop, Module]:
     return {stop: found[route.way[0]] if module is None else module for stop, module in own.items()} | found
 
 
-def _module(stop: Stop, origins: Origins) -> Module | None:
+def _module(stop: Stop, source_map: SourceMap) -> Module | None:
     """Where the names tell of none, a function or a subgraph is a module."""
     scope, item = stop.at.scope, stop.at.site.item
-    own = origins.module(item) if isinstance(item, Node) else None
+    own = source_map.module(item) if isinstance(item, Node) else None
     if own is not None and not scope.function:
         return own
     levels: list[str] = []
@@ -50,16 +50,16 @@ def _module(stop: Stop, origins: Origins) -> Module | None:
 
 
 class _Picture:
-    def __init__(self, route: Route, file: str, origins: Origins, spots: Spots) -> None:
-        self.route, self.modules = route, _modules(route, origins)
+    def __init__(self, route: Route, file: str, source_map: SourceMap, spots: Spots) -> None:
+        self.route, self.modules = route, _modules(route, source_map)
         self.parts = folded(route, self.modules)
         self.cards: list[Card] = []
         self.closed: dict[Stop | Fold, int] = {}  # the number of each one's card
         self.frames: dict[Fold, int] = {}
         self.views: list[tuple[Fold, ...]] = [()]  # the folds that are open in each
-        self._add_folds(self.parts, (), 0, origins.parsed.syntax)
+        self._add_folds(self.parts, (), 0, source_map.parsed.syntax)
         for stop in (*route.causes, *route.way, *route.operands):
-            self.closed[stop] = self._add(stop_card(stop, file, origins, spots))
+            self.closed[stop] = self._add(stop_card(stop, file, source_map, spots))
         self.edges = self._edges()
 
     def _add(self, card: Card) -> int:

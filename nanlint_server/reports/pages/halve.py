@@ -24,9 +24,9 @@ from nanlint_server.reports.pages.document import (
     table,
     titled,
 )
-from nanlint_server.reports.pages.origins import Origins, layer_of
 from nanlint_server.reports.pages.parity import outcome_part
 from nanlint_server.reports.pages.plot import LogScale, Mark, Plot, Series, Stems, svg_of
+from nanlint_server.reports.pages.source_map import SourceMap, layer_of
 from nanlint_server.reports.pages.spots import Spots, cut, link
 from nanlint_server.rules.describe import limit_text
 from nanlint_server.words import counted
@@ -107,7 +107,7 @@ def _size(value: float | None) -> str:
 class _PlanView:
     def __init__(self, result: HalveResult) -> None:
         self.result, self.spots = result, Spots()
-        self.origins = Origins(result.parity.outcomes[0].first.parsed)
+        self.source_map = SourceMap(result.parity.outcomes[0].first.parsed)
         self.tensors = {each.value: each for each in result.tensors}
         self.unproven = {each.value for each in result.unproven}
         self.numbers: dict[str, int] = {}
@@ -119,9 +119,11 @@ class _PlanView:
 
     def spot(self, value: str) -> int:
         if value not in self.numbers:
-            site, tensor = self.origins.site(value), self.tensors.get(value)
+            site, tensor = self.source_map.site(value), self.tensors.get(value)
             facts = self.facts(tensor) if tensor else ()
-            self.numbers[value] = self.spots.at(self.result.source, self.origins.parsed, site, value, facts)
+            self.numbers[value] = self.spots.at(
+                self.result.source, self.source_map.parsed, site, value, facts
+            )
         return self.numbers[value]
 
     def facts(self, tensor: TensorSize) -> Iterator[str]:
@@ -147,7 +149,7 @@ class _PlanView:
             return [Mark(at, value, self.spot(name)) for at, value, name in values if value is not None]
 
         series = [Series(f"peak {kind}", marks(kind, _held_peak), "_", 1) for kind in _KINDS]
-        series.append(Series("unscaled", marks("scaled", lambda each: each.bound)))
+        series.append(Series("unscaled", marks("scaled", lambda each: each.bound), size=1.1))
         series += (Series(f"bound {kind}", marks(kind, _held_bound)) for kind in _KINDS)
         stems = [
             Stems(kind, [(at, _held_peak(each) or 0, _held_bound(each)) for at, each in group if each.peak])
@@ -175,9 +177,9 @@ class _PlanView:
 
     def layers(self) -> list[str]:
         def layer(tensor: TensorSize) -> str:
-            site = self.origins.site(tensor.value)
+            site = self.source_map.site(tensor.value)
             node = site.item if site and isinstance(site.item, Node) else Node("", (), (tensor.value,))
-            return layer_of(self.origins.module(node))
+            return layer_of(self.source_map.module(node))
 
         return list(map(layer, self.result.tensors))
 

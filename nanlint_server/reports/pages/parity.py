@@ -22,8 +22,8 @@ from nanlint_server.reports.pages.document import (
     table,
     titled,
 )
-from nanlint_server.reports.pages.origins import Origins, layer_of
 from nanlint_server.reports.pages.plot import LogScale, Mark, Plot, Series, svg_of
+from nanlint_server.reports.pages.source_map import SourceMap, layer_of
 from nanlint_server.reports.pages.spots import Spots, cut, link, marked_line, source_line, statement_text
 from nanlint_server.reports.parity_text import explanation, small_inputs, tally_text
 
@@ -56,7 +56,7 @@ def page(result: ParityResult) -> str:
         " against ".join(files),
         tone,
         "Pass" if result.passed else "Fail",
-        result.summary() if result.passed else _failure(outcomes[0]),
+        result.summary().partition(":")[0] if result.passed else _failure(outcomes[0]),
         [outcome_part(outcome, is_alone=len(outcomes) == 1) for outcome in outcomes],
         titled("What this rests on", bullets(_basis(result))),
     )
@@ -91,7 +91,7 @@ def outcome_part(outcome: ParityOutcome, is_alone: bool) -> h.Node:
     return spots.section(
         h.h2(class_=tone)[label, " ", outcome.name],
         h.p(".dim")[prose(capitalised(tally_text(outcome)))],
-        _figure(outcome, numbers, blamed) if outcome.worst or blamed else None,
+        _figure(outcome, numbers, blamed) if blamed or (outcome.worst and len(outcome.rows) > 1) else None,
         list(_explained(outcome, blamed, spots, numbers[blamed])) if blamed else None,
         _table(outcome, numbers, blamed),
         [h.h3["Sets of inputs"], h.ul(".attempts")[attempts]] if len(attempts) > 1 else None,
@@ -161,9 +161,9 @@ def _metrics(tolerance: Tolerance) -> Iterator[_Metric]:
 
 
 def _figure(outcome: ParityOutcome, spots: dict[Row, int], blamed: Row | None) -> h.Node:
-    rows, origins = _in_order(outcome.rows), Origins(outcome.first.parsed)
+    rows, source_map = _in_order(outcome.rows), SourceMap(outcome.first.parsed)
     nodes = (row.site.item if row.site else None for row in rows)
-    layers = [layer_of(origins.module(node)) if isinstance(node, Node) else "" for node in nodes]
+    layers = [layer_of(source_map.module(node)) if isinstance(node, Node) else "" for node in nodes]
     role = _role(outcome, blamed) if blamed else ""
     pointer = None
     if blamed:
@@ -212,7 +212,7 @@ def _kind(row: Row, value: float = math.inf, limit: float = 0) -> str:
 def _scale(values: Sequence[float], limit: float) -> LogScale:
     """It reaches a little to either side of the limit, and leaves what is far below that to the strip."""
     powers = [math.log10(value) for value in values if 0 < value < math.inf]
-    around = [math.log10(limit) + step for step in (-1, 0)] if limit > 0 else powers or [-6]
+    around = [math.log10(limit) + step for step in (-1, 0.5)] if limit > 0 else powers or [-6]
     high = math.floor(max(powers + around)) + 1
     floor = math.floor(max(around) - _POWERS_BELOW_LIMIT if limit > 0 else high - _MOST_POWERS)
     low = min(max(math.floor(min(powers + around)), floor), high - 3)

@@ -1,9 +1,9 @@
 """Magnitudes on a logarithmic axis, op by op, as SVG. Matplotlib draws; plot.css gives the colours."""
 
 import io
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count, groupby
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -16,10 +16,11 @@ from matplotlib.ticker import MaxNLocator
 # In the units of the SVG, which is scaled to the page's width.
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 900, 84, 14, 26, 28
 _LETTER = 9.5  # the width of one, in the large type of a narrow page
-_STRIP = 0.09  # of the height, for the values that are off the scale at either end
-_FEW_POINTS, _MANY_POINTS = 60, 1500
+_STRIP = 0.12  # of the height, for the values that are off the scale at either end
+_FEW_POINTS, _MANY_POINTS = 60, 1200
+_SEPARATE_MARKS = 500  # in one series
 _SVG = "{http://www.w3.org/2000/svg}"
-_plot_numbers = count()
+_plot_numbers = itertools.count()
 
 
 class Mark(NamedTuple):
@@ -115,14 +116,14 @@ class _Painter:
             self.level(level, "limit")
         if plot.pointer:
             self.pointer(*plot.pointer)
-        size = 8 if self.count <= _FEW_POINTS else 4.6 if self.count <= _MANY_POINTS else 3
+        size = _mark_size(plot)
         for number, series in enumerate(plot.series):
             axes.plot(
                 [mark.position for mark in series.marks],
                 [self.scale.height(mark.value) for mark in series.marks],
                 linestyle="none",
                 marker=series.marker,
-                markersize=max(size, 4.6) * series.size if series.size > 1 else size * series.size,
+                markersize=max(size, 5.4) * series.size if series.size > 1 else size * series.size,
                 gid=f"series-{number}",
                 clip_on=False,
             )
@@ -196,10 +197,10 @@ def _power_text(power: int) -> str:
 
 def _bands(layers: Sequence[str]) -> Iterator[tuple[int, int, str]]:
     """The first and last position of each layer. A stray op of one layer among another's is passed over."""
-    runs = groupby(((at, name) for at, name in enumerate(layers) if name), lambda each: each[1])
+    runs = itertools.groupby(((at, name) for at, name in enumerate(layers) if name), lambda each: each[1])
     found = [(positions[0][0], positions[-1][0], name) for name, run in runs if (positions := list(run))]
     wide = (band for band in found if band[1] - band[0] >= len(layers) / 400)
-    for name, run in groupby(wide, lambda band: band[2]):
+    for name, run in itertools.groupby(wide, lambda band: band[2]):
         pieces = list(run)
         yield pieces[0][0], pieces[-1][1], name
 
@@ -227,11 +228,29 @@ def _for_page(root: ElementTree.Element, plot: Plot, words: Sequence[str]) -> Ma
     for number, series in enumerate(plot.series):
         for group in root.findall(f".//g[@class='series-{number}']"):
             group.set("class", f"series {series.classes}")
+            if len(series.marks) > _SEPARATE_MARKS and series.size == 1:
+                _merge(group, series, _mark_size(plot))
+                continue
             for use, mark in zip(group.iter("use"), series.marks, strict=True):
                 use.set("data-spot", str(mark.spot))
     root.attrib = {"class": "plot", "viewBox": f"0 0 {_WIDTH} {plot.height}", "role": "img", "tabindex": "0"}
     root.set("aria-label", plot.title)
     return Markup(ElementTree.tostring(root, encoding="unicode"))
+
+
+def _merge(group: ElementTree.Element, series: Series, size: float) -> None:
+    """One path for all the marks. A browser takes a second over fifteen thousand elements."""
+    is_dash = series.marker == "_"
+    stroke = f"m{-size / 2} 0h{size}" if is_dash else "h0"
+    path = "".join(f"M{use.get('x')} {use.get('y')}{stroke}" for use in group.iter("use"))
+    spots = " ".join(str(mark.spot) for mark in series.marks)
+    look = {} if is_dash else {"stroke-width": str(size), "stroke-linecap": "round"}
+    group[:] = [ElementTree.Element("path", {"class": "merged", "d": path, "data-spots": spots, **look})]
+
+
+def _mark_size(plot: Plot) -> float:
+    count = len(plot.layers)
+    return 8 if count <= _FEW_POINTS else 5.4 if count <= _MANY_POINTS else 3
 
 
 def _rounded(part: str) -> str:

@@ -31,7 +31,7 @@ def page(result: ProbeResult) -> str:
     findings = FindingList(result.file, result.report)
 
     def place(value: str, op: str, line: int | None, *facts: str) -> h.Node:
-        site = findings.origins.site(value)
+        site = findings.source_map.site(value)
         spot = findings.spots.on_line(result.file, result.report.parsed, line, site, value, (op, *facts))
         return link(spot, f"{cut(op, 40)} on line {line}" if line else cut(value, 120))
 

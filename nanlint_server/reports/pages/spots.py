@@ -6,12 +6,15 @@ from collections.abc import Iterable
 import htpy as h
 from markupsafe import Markup
 
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.onnx_text.printer import print_node
 from nanlint_server.formats.syntax import Parsed
-from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ir.graph import Attribute, Attributes, Node, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.words import plain
 
 _LONGEST_CODE = 400
+_SHOWN_ELEMENTS = 16
 _LONGEST_WORDS = 600
 _BEFORE_MARK = 240  # characters that stay in view before the marked part of a line that is cut
 
@@ -63,9 +66,22 @@ def cut(text: str, longest: int) -> str:
 
 
 def statement_text(site: Site | None) -> str:
+    """As ONNX text, but for subgraphs and weights."""
     if site is None or not isinstance(node := site.item, Node) or not node.op:
         return ""
-    return cut(f"[{node.name}] " * bool(node.name) + repr(node), _LONGEST_CODE)
+    shown = Attributes(item for item in node.attributes.items if _is_small(item))
+    try:
+        return cut(print_node(node.replace(attributes=shown)), _LONGEST_CODE)
+    except NanlintError:  # a damaged tensor, which a finding reports
+        return cut(repr(node), _LONGEST_CODE)
+
+
+def _is_small(item: Attribute) -> bool:
+    if item.kind == "tensor" and not item.ref:
+        return item.value.size <= _SHOWN_ELEMENTS and not item.value.external
+    return item.kind in ("int", "float", "string") or (
+        item.kind in ("ints", "floats") and len(item.value or ()) <= _SHOWN_ELEMENTS
+    )
 
 
 def marked_line(parsed: Parsed, span: Span) -> tuple[str, str, str]:

@@ -5,6 +5,15 @@ const tooltip = make("div", "tooltip");
 tooltip.hidden = true;
 document.body.append(tooltip);
 
+// A mark is an element of its own, or one of the pieces of a merged path.
+function marksOf(element) {
+  const { spot, spots } = element.dataset;
+  if (spot) return [{ spot, x: +element.getAttribute("x"), y: +element.getAttribute("y") }];
+  const numbers = spots.split(" ");
+  const starts = [...element.getAttribute("d").matchAll(/M([\d.]+) ([\d.]+)/g)];
+  return starts.map(([, x, y], at) => ({ spot: numbers[at], x: +x, y: +y }));
+}
+
 for (const plot of document.querySelectorAll("svg.plot")) {
   const cursor = document.createElementNS(plot.namespaceURI, "circle");
   cursor.setAttribute("class", "cursor");
@@ -12,17 +21,14 @@ for (const plot of document.querySelectorAll("svg.plot")) {
   let marks, current;
 
   const allMarks = () =>
-    (marks ??= [...plot.querySelectorAll("use[data-spot]")]
-      .map((element) => ({ element, x: +element.getAttribute("x"), y: +element.getAttribute("y") }))
-      .sort((a, b) => a.x - b.x));
+    (marks ??= [...plot.querySelectorAll("[data-spot], [data-spots]")].flatMap(marksOf).sort((a, b) => a.x - b.x));
 
   const nearest = (event) => {
     const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(plot.getScreenCTM().inverse());
-    // A pixel holds many ops of a large model, and the blamed one must not be lost among them.
     const distance = (mark) => Math.hypot(mark.x - at.x, mark.y - at.y);
-    const blamed = plot.querySelector(".blamed use");
-    const ringed = allMarks().find((mark) => mark.element === blamed);
-    if (ringed && distance(ringed) < 4) return ringed;
+    // A pixel holds many ops of a large model, and the blamed one must not be lost among them.
+    const [blamed] = [...plot.querySelectorAll(".blamed use")].flatMap(marksOf);
+    if (blamed && distance(blamed) < 5) return blamed;
     const best = allMarks().reduce((a, b) => (distance(b) < distance(a) ? b : a));
     return distance(best) < REACH ? best : undefined;
   };
@@ -34,7 +40,7 @@ for (const plot of document.querySelectorAll("svg.plot")) {
     if (!mark) return;
     cursor.setAttribute("cx", mark.x);
     cursor.setAttribute("cy", mark.y);
-    const { title, facts } = spotOf(mark.element);
+    const { title, facts } = spotOf(plot, mark.spot);
     tooltip.replaceChildren(make("b", "", title), ...facts.slice(0, 2).map(paragraph));
     const { x, y } = new DOMPoint(mark.x, mark.y).matrixTransform(plot.getScreenCTM());
     tooltip.style.left = 0;
@@ -48,7 +54,7 @@ for (const plot of document.querySelectorAll("svg.plot")) {
   plot.addEventListener("blur", () => point());
   plot.addEventListener("click", (event) => {
     const mark = nearest(event);
-    if (mark) choose(mark.element);
+    if (mark) choose(plot, mark.spot);
   });
   plot.addEventListener("keydown", (event) => {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
@@ -57,7 +63,7 @@ for (const plot of document.querySelectorAll("svg.plot")) {
       point(ahead.at(step > 0 ? 0 : -1) ?? current);
       event.preventDefault();
     } else if (event.key === "Enter" && current) {
-      choose(current.element);
+      choose(plot, current.spot);
     }
   });
 }

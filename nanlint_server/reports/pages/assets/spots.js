@@ -5,11 +5,11 @@ const editor = typeof acquireVsCodeApi === "function" ? acquireVsCodeApi() : nul
 const details = document.getElementById("details");
 const tables = new WeakMap();
 
-function spotOf(element) {
+function spotOf(element, number) {
   const section = element.closest(".has-spots");
   // Parsed on first use, so that a large table does not delay the first paint.
   if (!tables.has(section)) tables.set(section, JSON.parse(section.lastElementChild.textContent));
-  const [title, facts, file, line, code] = tables.get(section)[element.dataset.spot];
+  const [title, facts, file, line, code] = tables.get(section)[number];
   return { title, facts, file, line, code };
 }
 
@@ -24,8 +24,8 @@ function paragraph(text) {
   return make("p", "", ...text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? make("code", "", part) : part)));
 }
 
-function choose(element) {
-  const { title, facts, file, line, code } = spotOf(element);
+function choose(element, number) {
+  const { title, facts, file, line, code } = spotOf(element, number);
   const close = make("button", "close", "\u00d7");
   close.ariaLabel = "Close";
   close.onclick = dismiss;
@@ -46,6 +46,6 @@ function dismiss() {
 
 document.addEventListener("click", (event) => {
   const element = event.target.closest("button[data-spot]");
-  if (element) choose(element);
+  if (element) choose(element, element.dataset.spot);
 });
 document.addEventListener("keydown", (event) => event.key === "Escape" && dismiss());

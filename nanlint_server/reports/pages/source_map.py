@@ -15,7 +15,7 @@ Module = tuple[str, ...]  # from the outside in: ("encoder", "layer.0", "attenti
 _LEVEL = re.compile(r"[^.]+(?:\.\d+(?![^.]))*")
 
 
-class Origins:
+class SourceMap:
     def __init__(self, parsed: Parsed) -> None:
         self.parsed = parsed
         self.originals = original_names(parsed)
@@ -75,4 +75,5 @@ def shared_module(modules: list[Module]) -> Module:
 
 def layer_of(module: Module | None) -> str:
     """The outermost numbered module, such as `layer.3`."""
-    return next((level for level in module or () if level[-1].isdigit()), "")
+    found = next((level for level in module or () if level[-1].isdigit()), "")
+    return "module " * found.isdigit() + found
