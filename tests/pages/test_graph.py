@@ -43,6 +43,19 @@ def test_a_card_shows_the_bounds_of_its_value(browser):
     assert browser.text(".operand.card") == "Add s float[2,3] 2 to 8"
 
 
+@pytest.mark.parametrize(
+    "sizes", ["batch_size,12,sequence_length,sequence_length", "2,1500,1500,1500,1500,1500,64"]
+)
+def test_a_long_shape_is_not_cut_off(browser, sizes):
+    statements = "z = Constant <value = float {0}> ()", "y = Div(x, z)"
+    file = write_graph("g.onnxtxt", *statements, inputs=f"float[{sizes}] x", output=f"float[{sizes}] y")
+    browser.open(html_of("check", file, "--range", "x=-100:100"))
+    hidden = browser.evaluate(
+        "[...document.querySelectorAll('.shape')].map(e => e.scrollHeight - e.clientHeight)"
+    )
+    assert hidden == [0, 0, 0]
+
+
 def test_folds_open_down_to_the_ops_and_close_again(browser):
     browser.open(html_of("check", layered()))
     before = browser.texts(".card")
@@ -239,7 +252,8 @@ def test_a_damaged_tensor_in_a_binary_is_reported_and_not_printed(browser):
     del model.graph.node[0].attribute[0].t.float_data[2]
     onnx.save(model, "g.onnx")
     browser.open(html_of("check", "g.onnx"))
-    assert "bad-weights" in browser.texts(".tags")[0]
+    (finding,) = json_of("check", "g.onnx")["findings"]
+    assert browser.text(".message").lower() == finding["message"].replace("`", "").lower()
 
 
 def test_watch_refuses_a_page():

@@ -19,8 +19,8 @@ from nanlint_server.rules.describe import bounds_text, describe_fact, kinds_text
 from nanlint_server.words import counted
 
 # In pixels. graph.css fits its rows into these.
-_WIDTH, _OPERAND_WIDTH, _HEIGHT, _BANNER = 352, 216, 44, 22
-_MARGINS, _LETTER, _ROW, _MOST_ROWS = 22, 5.9, 14, 4  # of a shape, in a wide font
+_WIDTH, _OPERAND_WIDTH, _HEIGHT, _BANNER = 372, 228, 44, 22
+_MARGINS, _LETTER, _ROW, _MOST_ROWS = 22, 6.2, 14, 4  # of a shape, in a wide font
 _LONGEST, _OP_LETTERS = 120, 22
 _UNLISTED = "the finding does not list this step; it lies on the shortest way between two that it does"
 

@@ -27,7 +27,11 @@ from nanlint_server.reports.pages.source_map import SourceMap, layer_of
 from nanlint_server.reports.pages.spots import Spots, cut, link, marked_line, source_line, statement_text
 from nanlint_server.reports.parity_text import explanation, small_inputs, tally_text
 
-_KINDS = {"within": "within the tolerance", "otherwise": "fails by another measure", "outside": "fails"}
+_KINDS = {
+    "within": "within the tolerance",
+    "otherwise": "outside it by another measure",
+    "outside": "outside it",
+}
 _TABLE_ROWS = 8
 _POWERS_BELOW_LIMIT = 8
 _MOST_POWERS = 24  # of ten, on one axis

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import htpy as h
 from markupsafe import Markup
 
-from nanlint_server.errors import NanlintError
 from nanlint_server.formats.onnx_text.printer import print_node
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Attribute, Attributes, Node, Site
@@ -70,10 +69,7 @@ def statement_text(site: Site | None) -> str:
     if site is None or not isinstance(node := site.item, Node) or not node.op:
         return ""
     shown = Attributes(item for item in node.attributes.items if _is_small(item))
-    try:
-        return cut(print_node(node.replace(attributes=shown)), _LONGEST_CODE)
-    except NanlintError:  # a damaged tensor, which a finding reports
-        return cut(repr(node), _LONGEST_CODE)
+    return cut(print_node(node.replace(attributes=shown)), _LONGEST_CODE)
 
 
 def _is_small(item: Attribute) -> bool:
