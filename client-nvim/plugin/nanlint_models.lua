@@ -38,3 +38,12 @@ vim.api.nvim_create_autocmd('BufFilePre', {
     end
   end,
 })
+
+vim.api.nvim_create_autocmd('LspAttach', {
+  group = group,
+  callback = function(event)
+    if vim.lsp.get_client_by_id(event.data.client_id).name == 'nanlint' then
+      require('nanlint.folds').start(event.buf)
+    end
+  end,
+})

@@ -40,7 +40,11 @@ vim.cmd('syntax enable | set hidden backup undofile swapfile updatecount=1 direc
 vim.cmd.edit('minilm.onnx')
 assert(vim.bo.filetype == 'onnxtxt' and not vim.bo.modified)
 assert(steps.colour_of('## embeddings') == 'Title' and steps.colour_of('MatMul (') == 'Function')
-assert(vim.fn.foldclosed(vim.fn.line('$')) == vim.fn.search('^# nanlint-details', 'nw'))
+await('the weights and the details to fold', function()
+  return vim.fn.foldclosed('$') == vim.fn.search('^# nanlint-details', 'nw') and vim.fn.foldclosed(50) > 0
+end)
+local heading = vim.fn.search('## embeddings', 'nw')
+assert(vim.fn.foldclosed(heading) == -1 and vim.fn.foldlevel(heading) > vim.fn.foldlevel(heading - 2))
 vim.cmd('silent undo')
 assert(vim.fn.line('$') > 500)
 local inode = vim.uv.fs_stat('minilm.onnx').ino

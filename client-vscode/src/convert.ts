@@ -3,7 +3,7 @@
 import { existsSync } from "node:fs";
 import * as vscode from "vscode";
 import { beside, documentAt, fileOf, isBinary, nameOf, reveal, shownAs, showReplaced } from "./documents";
-import { showError, showWarnings, withoutLinks } from "./messages";
+import { showError, showWarnings, asNotice } from "./messages";
 import { saveModel } from "./models/buffer";
 import { runProgram } from "./program";
 
@@ -39,7 +39,7 @@ async function convert(source: vscode.Uri | undefined, filters: Filters): Promis
     return;
   }
   try {
-    const title = withoutLinks(`Converting ${nameOf(source)}`);
+    const title = asNotice(`Converting ${nameOf(source)}`);
     await vscode.window.withProgress(
       { location: vscode.ProgressLocation.Notification, title, cancellable: true },
       (_progress, token) => write(source, target, token),

@@ -2,7 +2,7 @@ import * as vscode from "vscode";
 import { convertToBinary, convertToText } from "./convert";
 import { isGraph } from "./documents";
 import { showError } from "./messages";
-import { registerModels } from "./models/opening";
+import { registerModels } from "./models/register";
 import { Jobs } from "./reports/jobs";
 import { ReportPanel } from "./reports/panel";
 import { Server } from "./server";

@@ -1,8 +1,8 @@
 import * as vscode from "vscode";
 
-/** Notifications turn `[text](command:...)` into a link, and messages quote names from the user's files. */
-export function withoutLinks(message: string): string {
-  return message.replaceAll("](", "] (");
+/** Notifications show backticks as they are. They turn `[text](command:...)` into a link, and messages quote the user's names. */
+export function asNotice(message: string): string {
+  return message.replace(/`([^`]*)`/g, "'$1'").replaceAll("](", "] (");
 }
 
 export function messageOf(error: unknown): string {
@@ -10,11 +10,11 @@ export function messageOf(error: unknown): string {
 }
 
 export function showError(error: unknown, ...buttons: string[]): Thenable<string | undefined> {
-  return vscode.window.showErrorMessage(withoutLinks(messageOf(error)), ...buttons);
+  return vscode.window.showErrorMessage(asNotice(messageOf(error)), ...buttons);
 }
 
 export function showWarnings(warnings: string[]): void {
   for (const warning of warnings.filter(Boolean)) {
-    void vscode.window.showWarningMessage(withoutLinks(warning));
+    void vscode.window.showWarningMessage(asNotice(warning));
   }
 }

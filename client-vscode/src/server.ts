@@ -14,7 +14,6 @@ import { showError } from "./messages";
 import { program } from "./program";
 
 const CLIENT_SETTINGS = ["path", "trace"];
-const SCREEN_LINES = 30;
 const JOBS = ["parity", "probe", "halve", "picture"];
 
 /** Only what the user has set: a default must not override nanlint.toml. */
@@ -27,13 +26,6 @@ function settings(): Record<string, unknown> {
   return Object.fromEntries(keys.map((key) => [key, section.get(key)]));
 }
 
-/** The details at the end of a text, and a model's weights, which would fill its first screens. */
-function startsFolded(document: vscode.TextDocument, { start, end }: vscode.FoldingRange): boolean {
-  const first = document.getText(new vscode.Range(start, 0, start + 1, 0)).trimEnd();
-  const isWeights = document.uri.scheme === MODEL_SCHEME && /\) <$/.test(first) && end - start > SCREEN_LINES;
-  return isWeights || first.startsWith("# nanlint-details ");
-}
-
 const MIDDLEWARE: Middleware = {
   workspace: { configuration: ({ items }) => items.map(({ section }) => (section === "nanlint" ? settings() : null)) },
   sendNotification(type, next, params) {
@@ -43,16 +35,8 @@ const MIDDLEWARE: Middleware = {
     }
     return next(type, params);
   },
-  // Imports are the one kind of range that VS Code can be set to fold when a file opens.
-  async provideFoldingRanges(document, context, token, next) {
-    const ranges = await next(document, context, token);
-    for (const range of ranges ?? []) {
-      if (startsFolded(document, range)) {
-        range.kind = vscode.FoldingRangeKind.Imports;
-      }
-    }
-    return ranges;
-  },
+  // The left side of a git diff would list each problem a second time.
+  handleDiagnostics: (uri, diagnostics, next) => next(uri, uri.scheme === MODEL_SCHEME && uri.query ? [] : diagnostics),
 };
 
 export class Server {

@@ -46,7 +46,8 @@ inOneWindow(code);
 test("runs nothing in an untrusted workspace", async () => {
   await code.shows(".statusbar-item", "ONNX text");
   await code.command("nanlint: Run Parity");
-  await code.shows(".notification-toast", "until you trust this workspace");
+  await code.report(/until you trust this workspace/);
+  await code.command("View: Close Editors in Other Groups");
   assert.equal(starts(), "");
 });
 
@@ -83,6 +84,7 @@ test("takes the old verdict away when a later run is refused", async () => {
   const page = await code.report(/Parity of gate\.onnxtxt could not be done[^]*syntax/);
   assert.doesNotMatch(await page.locator("body").innerText(), /\bpass\b/i);
   assert.equal(await code.page.locator(".tab", { hasText: "Parity of" }).count(), 1);
+  await code.showing("gate.onnxtxt");
   await code.command("File: Revert File");
 });
 
@@ -104,7 +106,11 @@ test("keeps hostile names as text, and goes to their line", async () => {
 test("shows what probe finds", async () => {
   await code.open("softmax.onnxtxt");
   await code.command("nanlint: Probe for NaN and Inf");
-  await code.report(/log_probs/);
+  const first = await code.report(/log_probs/);
+  assert.ok(await first.evaluate(() => (scrollTo(0, document.body.scrollHeight), scrollY)));
+  await code.command("nanlint: Probe for NaN and Inf");
+  await code.until("the old report to go", () => first.isDetached());
+  assert.equal(await (await code.report(/log_probs/)).evaluate(() => scrollY), 0);
   await code.command("View: Close Editors in Other Groups");
   await code.hover(".squiggly-warning", "reachable-non-finite");
 });

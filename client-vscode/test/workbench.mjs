@@ -153,7 +153,7 @@ export class Workbench {
     await this.page.keyboard.press("Control+f");
     await (await this.shows(`${ACTIVE} .find-widget.visible .find-part textarea`)).fill(old);
     await this.shows(`${ACTIVE} .currentFindMatch`);
-    await this.page.keyboard.press("Escape");
+    await (await this.shows(`${ACTIVE} .find-widget .codicon-widget-close`)).click();
     await this.lacks(`${ACTIVE} .find-widget.visible`);
     await this.page.keyboard.insertText(text);
   }

@@ -1,18 +1,30 @@
+-- The server's folds, for the text of a real model: by module, with the weights and the details closed.
+
 local M = {}
 
---- Folds the original names and metadata at the end of a text, in windows whose folds nothing else makes.
-function M.close_details(buffer)
-  for _, window in ipairs(vim.fn.win_findbuf(buffer)) do
+local function fold(window)
+  local options = vim.wo[window][0]
+  -- Another method is the user's choice.
+  if options.foldmethod == 'manual' then
+    options.foldlevel, options.foldexpr, options.foldmethod = 99, 'v:lua.vim.lsp.foldexpr()', 'expr'
+  end
+  if options.foldmethod == 'expr' and options.foldexpr:find('vim.lsp.foldexpr', 1, true) then
+    -- The first call starts the folds, which closing needs.
     vim.api.nvim_win_call(window, function()
-      local first = vim.fn.search([[^# nanlint-details ]], 'nw')
-      if first > 0 and vim.wo.foldmethod == 'manual' and vim.fn.foldlevel(first) == 0 then
-        local last = first
-        while vim.startswith(vim.fn.getline(last + 1), '#') do
-          last = last + 1
-        end
-        vim.cmd(('%d,%dfold'):format(first, last))
-      end
+      vim.lsp.foldexpr(1)
     end)
+    vim.schedule(function()
+      return vim.api.nvim_win_is_valid(window) and vim.lsp.foldclose('imports', window)
+    end)
+  end
+end
+
+function M.start(buffer)
+  local has_details = vim.api.nvim_buf_call(buffer, function()
+    return vim.fn.search('^# nanlint-details ', 'nw') > 0
+  end)
+  if has_details or require('nanlint.model').shown[buffer] then
+    vim.iter(vim.fn.win_findbuf(buffer)):each(fold)
   end
 end
 

@@ -135,7 +135,6 @@ function M.read(event)
   options.readonly, options.modifiable = readonly or model.refusal ~= nil, not model.unreadable
   -- The server has nothing to say of a message.
   options.filetype = model.unreadable and 'conf' or 'onnxtxt'
-  require('nanlint.folds').close_details(buffer)
 end
 
 return M

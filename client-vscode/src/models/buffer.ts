@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import * as path from "node:path";
 import * as vscode from "vscode";
 import { nameOf } from "../documents";
-import { showWarnings, withoutLinks } from "../messages";
+import { showWarnings, asNotice } from "../messages";
 import { runProgram } from "../program";
 
 export interface Opened {
@@ -16,7 +16,7 @@ export interface Opened {
 
 async function buffer(title: string, args: string[], input?: Uint8Array | string) {
   const { stdout } = await vscode.window.withProgress(
-    { location: vscode.ProgressLocation.Window, title: withoutLinks(title) },
+    { location: vscode.ProgressLocation.Window, title: asNotice(title) },
     () => runProgram(["buffer", ...args], input),
   );
   const answer = JSON.parse(stdout);

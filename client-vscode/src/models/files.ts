@@ -6,7 +6,7 @@ import { unwatchFile, watchFile } from "node:fs";
 import { lstat, stat } from "node:fs/promises";
 import * as vscode from "vscode";
 import { documentAt, fileOf, isBinary, isOnnxText, nameOf, tabsOf } from "../documents";
-import { messageOf, showWarnings, withoutLinks } from "../messages";
+import { messageOf, showWarnings, asNotice } from "../messages";
 import { type Opened, openCopy, openModel, saveModel } from "./buffer";
 import type { Origins } from "./origins";
 
@@ -92,7 +92,7 @@ export class ModelFiles implements vscode.FileSystemProvider {
     const saving = this.writeBinary(uri, content, revision);
     this.saves.set(uri.toString(), saving.catch(() => {}));
     await saving.catch((error) => {
-      throw vscode.FileSystemError.Unavailable(withoutLinks(messageOf(error)));
+      throw new Error(asNotice(messageOf(error)));
     });
   }
 
@@ -115,11 +115,11 @@ export class ModelFiles implements vscode.FileSystemProvider {
   }
 
   delete(uri: vscode.Uri): never {
-    throw vscode.FileSystemError.NoPermissions(`Delete ${withoutLinks(nameOf(uri))} in the explorer.`);
+    throw vscode.FileSystemError.NoPermissions(`Delete ${asNotice(nameOf(uri))} in the explorer.`);
   }
 
   rename(uri: vscode.Uri): never {
-    throw vscode.FileSystemError.NoPermissions(`Rename ${withoutLinks(nameOf(uri))} in the explorer.`);
+    throw vscode.FileSystemError.NoPermissions(`Rename ${asNotice(nameOf(uri))} in the explorer.`);
   }
 
   /** Reads a model ahead of its editor. One that does not exist starts empty. */

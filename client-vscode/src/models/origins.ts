@@ -10,11 +10,12 @@ export class Origins {
   constructor(private readonly store: vscode.Memento) {}
 
   /** Save As fills the target's document with the source's text before any fix on save changes it. */
-  notice({ document, contentChanges, reason }: vscode.TextDocumentChangeEvent): void {
+  notice({ document, reason }: vscode.TextDocumentChangeEvent): void {
     const { uri } = document;
     const active = vscode.window.activeTextEditor?.document;
     const concerned = uri.scheme === MODEL_SCHEME || (uri.scheme === "file" && isBinary(uri));
-    if (!concerned || !contentChanges.length || reason || document === active) {
+    // Neither a reload from disk, nor an undo, nor typing.
+    if (!concerned || !document.isDirty || reason || document === active) {
       return;
     }
     const source = [...(active ? [active] : []), ...vscode.workspace.textDocuments].find(

@@ -28,16 +28,19 @@ export class ReportPanel {
   /** From here on, what an earlier run has to say is not shown. */
   begin(run: Run): void {
     this.newest = run;
-    // A new panel, since an old one would keep its scroll position.
-    const old = this.panel;
-    this.panel = this.create(run, old?.viewColumn);
-    this.panel.webview.html = noticePage(`${this.title(run)} is running…`, this.now("Started"), true);
-    old?.dispose();
+    // One that is hidden may lie behind the graph itself.
+    if (!this.panel?.visible) {
+      this.dispose();
+    }
+    // This short page also takes the scroll position back to the top.
+    this.show(run, noticePage(`${this.title(run)} is running…`, this.now("Started"), true));
   }
 
   show(run: Run, page: string): void {
     if (run === this.newest) {
-      (this.panel ??= this.create(run)).webview.html = page;
+      this.panel ??= this.create();
+      this.panel.title = this.title(run);
+      this.panel.webview.html = page;
     }
   }
 
@@ -62,15 +65,15 @@ export class ReportPanel {
     return `${what} at ${new Date().toTimeString().slice(0, 8)}.`;
   }
 
-  private create(run: Run, viewColumn = vscode.ViewColumn.Beside): vscode.WebviewPanel {
+  private create(): vscode.WebviewPanel {
     const panel = vscode.window.createWebviewPanel(
       "nanlint.report",
-      this.title(run),
-      { viewColumn, preserveFocus: true },
+      "nanlint",
+      { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true },
       { ...RIGHTS, enableFindWidget: true, retainContextWhenHidden: true },
     );
     panel.webview.onDidReceiveMessage((message) => {
-      const file = message?.type === "goto" && fileNamed(message.file, run);
+      const file = message?.type === "goto" && this.newest && fileNamed(message.file, this.newest);
       if (file && Number.isInteger(message.line) && message.line > 0) {
         this.goTo(shownAs(file), message.line - 1, panel).catch(showError);
       }
