@@ -7,6 +7,7 @@ from nanlint_server.cli import flags
 from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source, syntax_for
+from nanlint_server.formats.kept_comments import KeptComment, taken
 from nanlint_server.formats.left_behind import left_behind
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.saving import as_onnx, check_target, save_model, sentences
@@ -57,7 +58,11 @@ def run(args: Namespace) -> int:
         done = apply(args.transform, model, source.weights)
         model, summary = done.model, f", {counted(done.changed, 'op')} changed by {args.transform}"
         notes |= {note: [] for note in done.notes}
-    saved = save_model(model, source, target, short_names=args.short_names)
+    comments: list[KeptComment] = []
+    if source.binary and syntax_for(target) is ONNX_TEXT:
+        with source.naming_errors():
+            model, comments = taken(model)
+    saved = save_model(model, source, target, comments, args.short_names)
     for note in sentences(notes | saved.notes):
         complain(note, "warning")
     nodes = sum(len(placed.graph.nodes) for placed in graphs_of(model))

@@ -67,13 +67,17 @@ def settle(file: BinaryIO) -> None:
         os.fsync(file.fileno())
 
 
+def is_read_only(path: Path) -> bool:
+    # A rename asks only the folder, and `access` lets root write anything.
+    return not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK)
+
+
 def _writable(path: Path) -> os.stat_result | None:
     try:
         old = path.stat()
     except FileNotFoundError:
         return None
-    # A rename asks only the folder, and `access` lets root write anything.
-    if not old.st_mode & 0o222 or not os.access(path, os.W_OK):
+    if is_read_only(path):
         raise NanlintError(f"cannot write {path}: it is read-only")
     return old
 

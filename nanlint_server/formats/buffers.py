@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -10,14 +10,16 @@ from typing import BinaryIO, NamedTuple
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats import detection, kept_comments
-from nanlint_server.formats.atomic import replacing
-from nanlint_server.formats.embedded import reference_to
+from nanlint_server.formats.atomic import is_read_only, replacing
+from nanlint_server.formats.details import separated
+from nanlint_server.formats.embedded import digest_of, reference_to
 from nanlint_server.formats.encoding import decode
 from nanlint_server.formats.external import tensors_of, with_tensors
 from nanlint_server.formats.files import SourceFile, read_source, syntax_for
 from nanlint_server.formats.left_behind import left_behind
 from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
+from nanlint_server.formats.onnx_text.short_names import short_names
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.raw import raw_size
 from nanlint_server.formats.saving import (
@@ -73,7 +75,9 @@ def open_buffer(path: Path) -> OpenedBuffer:
         if "\r" in text and not losses:
             cause = "an editor would change the carriage returns in its strings"
             losses = f"{path.name} cannot be saved over: {cause}"
-        return OpenedBuffer(text, stamp, not losses, [losses] * bool(losses))
+        if is_read_only(path) and not losses:
+            losses = f"{path.name} is read-only"
+        return OpenedBuffer(text, stamp, not losses, [losses] if losses else [])
     except NanlintError as error:
         message = " ".join(plain(str(error)).replace("#", "").split())
         return OpenedBuffer(
@@ -97,12 +101,8 @@ def _saved(path: Path) -> SourceFile | None:
 
 def _text_of(source: SourceFile) -> str:
     def referred(tensor: Tensor, owner: str) -> Tensor:
-        array = None if tensor.dtype == dtypes.STRING else tensor.array()
-        return (
-            reference_to(tensor, array, source.name)
-            if array is not None and stays_out_of_text(array)
-            else tensor
-        )
+        array = _embeddable(tensor)
+        return tensor if array is None else reference_to(tensor, array, source.name)
 
     with source.naming_errors():
         model, comments = kept_comments.taken(source.parse().models[0])
@@ -187,7 +187,11 @@ def _write_over(file: BinaryIO, source: SourceFile, target: Path) -> list[str]:
         with old.naming_errors():
             before, earlier = kept_comments.taken(old.binary.models[0])
         _check_references(model, before, source)
-        warnings = [*_lost_weights(model, before, source), *_new_settings(comments, earlier)]
+        warnings = [
+            *_lost_weights(parsed.models[0], before, source.name),
+            *_lost_details(parsed, before, source.name),
+            *_new_settings(comments, earlier),
+        ]
     parts = binary_parts(kept_comments.stored(model, comments))
     if sum(len(part) if isinstance(part, bytes) else raw_size(part) for part in parts) > limits.BINARY_BYTES:
         raise NanlintError(f"{source.name} would be larger than a binary can be; save it under another name")
@@ -206,27 +210,44 @@ def _check_references(model: Model, before: Model, source: SourceFile) -> None:
             raise NanlintError(f"{source.name}: `{owner}`: a weight in the model itself needs its `{DIGEST}`")
 
 
-def _lost_weights(model: Model, before: Model, source: SourceFile) -> list[str]:
+def _lost_weights(typed: Model, before: Model, name: str) -> list[str]:
     """An undo cannot bring back a weight once it is saved away, and its line may only have been cut."""
-
-    def held(each: Model) -> dict[str, Array]:
-        arrays = ((owner, tensor.array()) for tensor, owner in tensors_of(each))
-        return {
-            owner: array
-            for owner, array in arrays
-            if array is not None and array.size > limits.SMALL_ELEMENTS
-        }
-
-    old, new = held(before), held(model)
-    if (count := len(old) - len(new)) <= 0:
+    staying = {digest for digest, _ in _digests(typed)}
+    lost = [owner for digest, owner in _digests(before) if digest not in staying]
+    if not lost:
         return []
-    first = next(name for name in old if name not in new)
-    if undefined := model.graph.free_names:
-        raise NanlintError(
-            f"{source.name}: `{undefined[0]}` is not defined, "
-            f"and saving would delete the weight `{first}` for good"
-        )
-    return [f"{counted(count, 'weight was', 'weights were')} deleted from {source.name}, such as `{first}`"]
+    graphs = (typed.graph, *(function.graph for function in typed.functions))
+    if undefined := [each for graph in graphs for each in graph.free_names]:
+        harm = f"saving would delete the weight `{lost[0]}` for good"
+        raise NanlintError(f"{name}: `{undefined[0]}` is not defined, and {harm}")
+    return [f"{counted(len(lost), 'weight was', 'weights were')} deleted from {name}, such as `{lost[0]}`"]
+
+
+def _digests(model: Model) -> Iterator[tuple[str, str]]:
+    """Of each weight that a text would leave inside the binary, with its owner."""
+    for tensor, owner in tensors_of(model):
+        if tensor.external and DIGEST in tensor.external:
+            yield tensor.external[DIGEST], owner
+        elif (array := _embeddable(tensor)) is not None:
+            yield digest_of(array), owner
+
+
+def _embeddable(tensor: Tensor) -> Array | None:
+    array = None if tensor.dtype == dtypes.STRING else tensor.array()
+    return array if array is not None and stays_out_of_text(array) else None
+
+
+def _lost_details(parsed: Parsed, before: Model, name: str) -> list[str]:
+    if parsed.details or not _needs_block(before):
+        return []
+    return [
+        f"the text has no `nanlint-details` block, so {name} has lost any original names, doc strings and "
+        "metadata that were in it; to get them back, undo and save again"
+    ]
+
+
+def _needs_block(model: Model) -> bool:
+    return bool(short_names(model) or separated(model)[1])
 
 
 def _new_settings(

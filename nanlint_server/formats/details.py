@@ -30,7 +30,7 @@ def separated(model: Model, short_names: Mapping[str, str] | None = None) -> tup
         shown = "" if kind == "node" and short_names is not None else _printable(kind, place, name)
         if details or shown != name:
             number = numbers.setdefault(details, len(numbers)) if details else None
-            lines.append(DetailLine(kind, place, name * (shown != name), number))
+            lines.append(DetailLine(kind, place, "" if shown == name else name, number))
         return shown, details
 
     printed = _visited(renamed_model(model, short_names) if short_names else model, visit)
@@ -87,8 +87,9 @@ def named_as(other: Parsed | None, model: Model, parsed: Parsed) -> Model:
 def _renamed_apart(model: Model, wishes: Mapping[str, str]) -> Model:
     """A value whose wish is another value's name keeps its own."""
     present = Names([model]).taken if wishes else set()
-    names = {old: new for old, new in wishes.items() if old in present}
-    names = {old: new for new, old in {new: old for old, new in names.items()}.items()}
+    # Of two values with one wish, the last gets it.
+    claims = {new: old for old, new in wishes.items() if old in present}
+    names = {old: new for new, old in claims.items()}
     while clashes := [old for old, new in names.items() if new in present and new not in names]:
         for old in clashes:
             del names[old]
@@ -125,6 +126,7 @@ def function_key(function: Function, name: str = "") -> str:
 
 
 def _node_key(node: Node) -> str:
+    """Not its own name, which a text with short names leaves out."""
     return next(filter(None, node.outputs), "")
 
 

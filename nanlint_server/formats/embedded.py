@@ -23,7 +23,7 @@ WeightIndex = dict[str, slice | Array]
 
 
 def reference_to(tensor: Tensor, array: Array, location: str) -> Tensor:
-    external = {"location": location, DIGEST: _digest(array)}
+    external = {"location": location, DIGEST: digest_of(array)}
     return Tensor(tensor.dtype, tensor.shape, external=external, name=tensor.name)
 
 
@@ -35,11 +35,11 @@ def index_of(content: Content) -> WeightIndex:
         if tensor.dtype != dtypes.STRING and (array := tensor.array()) is not None:
             raw = to_raw(array)
             start = raw.ctypes.data - origin
-            index[_digest(array)] = slice(start, start + raw.size) if map_behind(raw) else raw
+            index[digest_of(array)] = slice(start, start + raw.size) if map_behind(raw) else raw
     return index
 
 
-def _digest(array: Array) -> str:
+def digest_of(array: Array) -> str:
     found = hashlib.sha1(usedforsecurity=False)
     for _, piece in pieces(to_raw(array)):
         found.update(piece.data)

@@ -2,77 +2,107 @@
 
 import json
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.details import original_names
-from nanlint_server.formats.onnx_text.cursor import STRING_OR_COMMENT
-from nanlint_server.formats.onnx_text.headings import MARK
+from nanlint_server.formats.details import place_of, restored
+from nanlint_server.formats.onnx_text.cursor import SPACE, STRING_OR_COMMENT
+from nanlint_server.formats.onnx_text.details_block import Place
+from nanlint_server.formats.onnx_text.headings import MARK, possible_titles
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.syntax import Parsed
-from nanlint_server.ir.graph import Block, Model, Site, graphs_of
+from nanlint_server.ir.graph import Block, Model, Value, graphs_of
 from nanlint_server.ir.source import Span, TextEdit, apply_edits, line_end, line_start
 
 KEY, VERSION = "nanlint.comments", 1
 
+_GAP = re.compile(rf"{SPACE},?{SPACE}")
+
 
 class KeptComment(NamedTuple):
     text: str
-    value: str = ""  # the original name of what its statement defines; empty above the graph
-    alone: bool = True  # it stands above the statement, and not behind it
+    side: str = "above"  # or `behind` or `below` its statement
+    place: Place = ()  # of the statement, in original names and with its kind first; empty at the file's top
 
 
 def comments_in(parsed: Parsed) -> list[KeptComment]:
-    """Headings are left out, since they are made afresh."""
-    text, statements, found = parsed.text, sorted(_statements(parsed)), []
-    graph = parsed.models[0].graph.span or Span(0, 0)
-    for each in STRING_OR_COMMENT.finditer(text):
-        alone = each[1] and not text[line_start(text, each.start()) : each.start()].strip()
-        if not each[1] or (alone and each[1].startswith(MARK) and each.start() > graph.start):
-            continue
-        if parsed.details and each.start() >= parsed.end and parsed.details.owns(each[1]):
-            continue
-        index = bisect_left(statements, (each.start(), "")) - (not alone)
-        is_placed = each.start() > graph.start and 0 <= index < len(statements)
-        found.append(KeptComment(each[1].rstrip(), statements[index][1] if is_placed else "", bool(alone)))
-    return found
+    """One that stands by no statement goes to the top. Headings are left out, since they are made afresh."""
+    text, model = parsed.text, restored(parsed.models[0], parsed)
+    headings = {MARK + title for placed in graphs_of(model) for title in possible_titles(placed.graph.nodes)}
+    typed = [
+        found
+        for found in STRING_OR_COMMENT.finditer(text)
+        if found[1]
+        and found[1].rstrip() not in headings
+        and not (parsed.details and found.start() >= parsed.end and parsed.details.owns(found[1]))
+    ]
+    statements = list(_statements(parsed, model)) if typed else []
+    by_start = sorted((span.start, place) for span, place in statements)
+    by_end = sorted((span.end, place) for span, place in statements)
+
+    def anchor(comment: Span) -> tuple[str, Place]:
+        line, index = line_start(text, comment.start), bisect_left(by_start, (comment.start,))
+        is_alone = not text[line : comment.start].strip()
+        if not is_alone and index and by_start[index - 1][0] >= line:
+            return "behind", by_start[index - 1][1]
+        if is_alone and index < len(by_start) and _GAP.fullmatch(text, comment.end, by_start[index][0]):
+            return "above", by_start[index][1]
+        index = bisect_left(by_end, (comment.start + 1,))
+        if index and _GAP.fullmatch(text, by_end[index - 1][0], comment.start):
+            return "below" if is_alone else "behind", by_end[index - 1][1]
+        return "above", ()
+
+    return [KeptComment(each[1].rstrip().replace("\0", ""), *anchor(Span(*each.span()))) for each in typed]
 
 
 def with_comments(text: str, comments: Sequence[KeptComment]) -> str:
     """A comment whose statement is gone goes to the top."""
-    if not comments:
-        return text
-    parsed, edits = ONNX_TEXT.parse(text if any(each.value for each in comments) else ""), []
-    # An output or a note of a type has the name of the statement that defines it, and comes before it.
-    sites = dict(_named_sites(parsed))
-    for comment, value, alone in comments:
-        site = sites.get(value)
-        start = site.start or 0 if site else 0
-        if site and not alone:
-            end = line_end(text, start + parsed.layout(site.item, start).length)
-            edits.append(TextEdit(Span(end, end), f"  {comment}"))
-        else:
-            line = line_start(text, start)
-            indent = " " * (len(text[line:start]) - len(text[line:start].lstrip()))
-            edits.append(TextEdit(Span(line, line), f"{indent}{comment}\n"))
+    spans: dict[Place, Span] = {}
+    strings: list[int] = []  # the start and the end of each
+    if any(each.place for each in comments):
+        parsed = ONNX_TEXT.parse(text)
+        spans = {place: span for span, place in _statements(parsed, restored(parsed.models[0], parsed))}
+        strings = [at for found in STRING_OR_COMMENT.finditer(text) if not found[1] for at in found.span()]
+
+    def is_in_string(at: int) -> bool:
+        return bisect_left(strings, at) % 2 == bisect_right(strings, at) % 2 == 1
+
+    edits = []
+    for comment, side, place in comments:
+        at, written = _insertion(text, spans[place], side, comment) if place in spans else (0, f"{comment}\n")
+        edits.append(
+            TextEdit(Span(0, 0), f"{comment}\n") if is_in_string(at) else TextEdit(Span(at, at), written)
+        )
     return apply_edits(text, edits)
 
 
-def _statements(parsed: Parsed) -> Iterator[tuple[int, str]]:
-    return ((site.start or 0, name) for name, site in _named_sites(parsed))
+def _insertion(text: str, statement: Span, side: str, comment: str) -> tuple[int, str]:
+    if side == "behind":
+        return line_end(text, statement.start), f"  {comment}"
+    line = line_start(text, statement.start)
+    before = text[line : statement.start]
+    indent = " " * (len(before) - len(before.lstrip()))
+    return line if side == "above" else line_end(text, statement.end) + 1, f"{indent}{comment}\n"
 
 
-def _named_sites(parsed: Parsed) -> Iterator[tuple[str, Site]]:
-    names = original_names(parsed)
-    for graph, base, *_ in graphs_of(parsed.models[0]):
-        blocks: tuple[Block[Any], ...] = graph.outputs, graph.values, graph.inputs, graph.nodes
-        for block in blocks:
+def _statements(parsed: Parsed, model: Model) -> Iterator[tuple[Span, Place]]:
+    for placed in graphs_of(model):
+        graph, scope = placed.graph, place_of(placed)
+        blocks: dict[str, Block[Any]] = {
+            "input": graph.inputs,
+            "output": graph.outputs,
+            "type": graph.values,
+            "node": graph.nodes,
+        }
+        for kind, block in blocks.items():
             for index, item in enumerate(block):
-                if item.value:
-                    yield names.get(item.value, item.value), Site(item, block.start(index, base))
+                start = block.start(index, placed.base) or 0
+                span = Span(start, start + parsed.layout(item, start).length)
+                is_weight = isinstance(item, Value) and item.tensor
+                yield span, ("initializer" if is_weight else kind, *scope, item.value)
 
 
 def stored(model: Model, comments: Sequence[KeptComment]) -> Model:
@@ -93,7 +123,9 @@ def taken(model: Model) -> tuple[Model, list[KeptComment]]:
             raise NanlintError(
                 f"its `{KEY}` metadata has version {fields['version']}; this nanlint reads version {VERSION}"
             )
-        comments = [KeptComment(text, str(value), bool(alone)) for text, value, alone in fields["comments"]]
+        comments = [
+            KeptComment(text, str(side), tuple(map(str, at))) for text, side, at in fields["comments"]
+        ]
         # Nothing from the metadata may become part of the graph.
         if not all(re.fullmatch(r"#[^\r\n\0]*", each.text) and each.text.encode() for each in comments):
             raise ValueError

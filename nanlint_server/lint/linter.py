@@ -68,6 +68,12 @@ class Linter:
             self._findings |= review.kept
             _count(report, review)
         report.findings = sorted(_chosen(findings, settings, comments), key=lambda f: f.span or (0, 0))
+        report.silenced = sum(
+            f.severity != "hint" and comments.silences(f) for f in findings if comments.ignored
+        )
+        report.rules_off = tuple(
+            name for name, rule in RULES.items() if not settings.severity_of(name, rule.severity)
+        )
         if len(report.findings) > limits.FINDINGS:
             _cap(report)
         return report

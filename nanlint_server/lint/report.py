@@ -26,6 +26,8 @@ class Report:
     undecided_broadcasts: int = 0
     missing_weights: int = 0  # external tensors whose file is absent
     unlisted: Counter[str] = field(default_factory=Counter)  # findings past the limit, by severity
+    silenced: int = 0  # errors and warnings under an `ignore` comment
+    rules_off: tuple[str, ...] = ()
     unfolded: int = 0  # ops on constants that were past the folding budget
     _half_fit: HalfFit | None = field(default=None, init=False)
 

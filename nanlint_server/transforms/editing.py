@@ -50,7 +50,10 @@ def with_nodes(graph: Graph, nodes: Iterable[Node], values: Iterable[Value] | No
     """The graph with another body. Notes on the types of values that are gone go with them."""
     body = Block(nodes)
     known = {value.name for value in graph.inputs} | {name for node in body for name in node.outputs}
-    kept = (v for v in (graph.values if values is None else values) if v.tensor or v.name in known)
+    declared = list(graph.values if values is None else values)
+    # A note on a weight's type says nothing new, but dynamo puts the weight's metadata there.
+    weights = {value.name for value in declared if value.tensor}
+    kept = (v for v in declared if v.tensor or v.name in known or (v.details and v.name in weights))
     return graph.holding(Block(graph.inputs), Block(graph.outputs), Block(kept), body)
 
 

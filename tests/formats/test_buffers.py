@@ -137,6 +137,30 @@ def test_a_weight_that_is_meant_to_go_is_named():
     assert saved(text)["warnings"] == ["1 weight was deleted from m.onnx, such as `block.0.scale.weight`"]
 
 
+@pytest.mark.parametrize("put_in", ["  float[300] other = {" + "1, " * 299 + "1},\n", None])
+def test_a_weight_is_missed_whatever_takes_its_place(put_in):
+    text = opened(model=with_large_weights())["text"]
+    if put_in:
+        assert "would delete the weight `block.0.scale.weight`" in refusal(WEIGHT.sub(put_in, text))
+    else:
+        weight, twin = (re.search(rf'{name} = .*"(\w+)"]', text)[1] for name in ("scale_weight", "twin300"))
+        text = text.replace(weight, twin).replace("float[300] b0", "float[400, 1, 300] b0")
+        assert "`block.0.scale.weight`" in saved(text)["warnings"][0]
+
+
+def test_a_save_without_the_details_says_what_it_cost_and_can_be_undone():
+    text = opened()["text"]
+    assert "has lost any original names" in saved(text.partition("# nanlint-details")[0])["warnings"][0]
+    assert saved(text)["warnings"] == []
+    assert exactly(onnx.load("m.onnx")) == exactly(annotated())
+
+
+def test_a_read_only_file_opens_as_such():
+    opened()
+    os.chmod("m.onnx", 0o444)
+    assert (opened()["writable"], opened()["warnings"]) == (False, ["m.onnx is read-only"])
+
+
 def test_a_binary_that_changed_on_disk_is_noticed():
     buffer, newer = opened(), annotated()
     newer.doc_string = "exported again"
@@ -233,10 +257,38 @@ def test_typed_comments_come_back_where_they_stood():
 
 
 @pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("= Add (b0_act_leak, k)\n", "= Add (b0_act_leak, k)  # nanlint: ignore always-non-finite\n"),
+        ("= Neg (b0_act_leak)\n", "= Neg (b0_act_leak)  # nanlint: ignore always-non-finite\n"),
+        ("= Neg (b0_act_leak)\n", "= Neg (b0_act_leak)\n    # the last of its branch\n"),
+        ("  y = If", "  ## TODO: look at this\n  y = If"),
+        ("(float[2, 300] y) <\n", "(float[2, 300] y) <  # the signature\n"),
+        ("  }>\n}\n", "  }>\n  # the end of the body\n}\n"),
+    ],
+)
+def test_a_comment_stays_by_its_own_statement_among_namesakes(old, new):
+    text = opened()["text"]
+    assert text.count(old) == 1
+    saved(text := text.replace(old, new))
+    assert opened()["text"] == text
+    assert nanlint("convert", "m.onnx", "m.onnxtxt", "--short-names").status == 0
+    assert new in Path("m.onnxtxt").read_text()
+
+
+def test_a_comment_never_lands_in_a_string_or_spoils_the_metadata():
+    model = annotated()
+    model.graph.node[0].attribute.append(helper.make_attribute("note", "two\nlines"))
+    text = opened(model=model)["text"]
+    saved(text.replace("(x, b0_scale_weight)\n", "(x, b0_scale_weight)  # a\0 remark\n"))
+    assert opened()["text"] == f"# a remark\n{text}"
+
+
+@pytest.mark.parametrize(
     ("entry", "message"),
     [
         ('{"version": 2}', "version 2"),
-        ('{"version": 1, "comments": [["# a\\ny = Neg(x)", "y", true]]}', "is damaged"),
+        ('{"version": 1, "comments": [["# a\\ny = Neg(x)", "above", []]]}', "is damaged"),
     ],
 )
 def test_stored_comments_that_cannot_be_read_are_not_saved_away(entry, message):

@@ -129,6 +129,10 @@ def traced(**style):
     model.graph.doc_string = "the graph"
     for item in (*model.graph.node, *model.graph.initializer):
         item.metadata_props.add(key="trace", value=f"{TRACE} {item.name or item.output[0]}")
+    for weight in model.graph.initializer:
+        note = onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+        note.metadata_props.add(key="kind", value=f"a parameter, {weight.name}")
+        model.graph.value_info.append(note)
     return model
 
 
@@ -139,15 +143,20 @@ def test_what_a_transform_keeps_or_rewrites_still_has_its_trace(job, source, fus
     model = traced(fused=fused)
     convert(saved("m.onnx", model), "m.onnxtxt", *SHORT)
     assert nanlint(job[0], source, "out.onnx", *job[1:]).status == 0
+    onnx.checker.check_model("out.onnx", full_check=True)
     result = onnx.load("out.onnx").graph
     assert result.doc_string == "the graph"
-    traces = {each.value for item in (*result.node, *result.initializer) for each in item.metadata_props}
+    traces = {
+        each.value
+        for item in (*result.node, *result.initializer, *result.value_info)
+        for each in item.metadata_props
+    }
     names = {name for node in result.node for name in node.output} | {
         each.name for each in result.initializer
     }
     stayed = [
         item.metadata_props[0].value
-        for item in (*model.graph.node, *model.graph.initializer)
+        for item in (*model.graph.node, *model.graph.initializer, *model.graph.value_info)
         if (item.name or item.output[0]) in names
     ]
     assert len(stayed) > 25

@@ -151,3 +151,11 @@ def test_a_keep_pattern_matches_the_original_names():
     assert nanlint("check", *flags).rules == ["precision-overflow"]
     ran = nanlint("check", *flags, "--keep", "/norm/*", "--keep", "Log")
     assert (ran.rules, ran.err) == ([], "")
+
+
+def test_sorting_moves_a_node_and_leaves_its_heading():
+    lines = "## net.0", "b = Neg(d)", "## net.1", "# its own", "d = Abs(x)", "y = Exp(b)"
+    assert nanlint("check", write_graph("m.onnxtxt", *lines), "--fix").status == 0
+    body = [line.strip() for line in Path("m.onnxtxt").read_text().splitlines()[2:-1]]
+    assert body[0] == "## net.0"
+    assert body.index("# its own") + 1 == body.index("d = Abs(x)") < body.index("b = Neg(d)")

@@ -202,6 +202,20 @@ def test_repeats_are_one_entry_that_leads_to_each(browser):
     assert browser.evaluate("posted[0].line") == 6
 
 
+@pytest.mark.parametrize(
+    ("comment", "flags", "words"),
+    [
+        ("  # nanlint: ignore always-non-finite", [], "1 finding is under an ignore comment"),
+        ("", ["--ignore", "always-non-finite"], "turned off: always-non-finite"),
+    ],
+)
+def test_a_fault_that_is_turned_off_is_no_good_news(browser, comment, flags, words):
+    file = write_graph("g.onnxtxt", "zero = Constant<value_float = 0.0>()", f"y = Div(x, zero){comment}")
+    browser.open(html_of("check", file, *flags))
+    assert browser.text("h1").startswith("Hidden")
+    assert words.lower() in browser.text("main").lower()
+
+
 def test_a_clean_page_says_what_was_assumed_and_not_analysed(browser):
     file = write_graph("g.onnxtxt", "y = acme.Magic(x)")
     browser.open(html_of("check", file, "--range", "x=0:1", "--ignore", "unknown-op"))

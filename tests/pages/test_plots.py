@@ -66,6 +66,17 @@ def test_the_cosine_is_plotted_where_the_tolerance_goes_by_it():
     assert is_plotted(angles.limit, 1 - 0.9998)
 
 
+def test_the_length_is_plotted_where_a_type_bounds_it():
+    halved = "s = Constant<value_float = 0.02>()", "q = QuantizeLinear(x, s)", "t = DequantizeLinear(q, s)"
+    sides = (
+        write_graph("a.onnxtxt", *halved, "y = Abs(t)"),
+        write_graph("b.onnxtxt", *halved, "u = Abs(t)", "y = Add(u, u)"),
+    )
+    lengths = plot(html_of("parity", *sides, "--cos-min", "0.98"), 1)
+    assert is_plotted(lengths.values()["y"], 1)
+    assert is_plotted(lengths.limit, 0.2)
+
+
 def test_a_click_on_a_mark_goes_to_its_line_and_each_side_to_its_own_file(browser, pair):
     browser.open(html_of("parity", *pair), in_editor=True)
     assert browser.text("h1") == "Fail The output y is wrong; the culprit is /net/layer.2/mlp/c (Constant)"

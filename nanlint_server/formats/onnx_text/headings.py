@@ -27,11 +27,7 @@ def is_within(module: str, outer: str) -> bool:
 
 def headings_for(nodes: Sequence[Node]) -> dict[int, list[str]]:
     """The headings to write before the node of each index."""
-    modules = [""]
-    for node in nodes:
-        own = module_of(node)
-        modules.append(modules[-1] if own is None else _UNFIT.sub("_", own).strip())
-    del modules[0]
+    modules = _modules(nodes)
     sizes = Counter(outer for module in modules for outer in _outwards(module))
     smallest = _SMALLEST_MODULE
     while True:
@@ -52,6 +48,19 @@ def headings_for(nodes: Sequence[Node]) -> dict[int, list[str]]:
             found[index] = [*reversed(layers), module or _TOP]
         index, previous = index + length, module
     return found
+
+
+def possible_titles(nodes: Sequence[Node]) -> set[str]:
+    return {_TOP, *(outer for module in set(_modules(nodes)) for outer in _outwards(module))}
+
+
+def _modules(nodes: Sequence[Node]) -> list[str]:
+    """A node that names no module goes with the one before it."""
+    modules = [""]
+    for node in nodes:
+        own = module_of(node)
+        modules.append(modules[-1] if own is None else _UNFIT.sub("_", own).strip())
+    return modules[1:]
 
 
 def _outwards(module: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from nanlint_server.formats.onnx_text.headings import MARK
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Graph
 from nanlint_server.ir.order import staying
@@ -44,12 +45,13 @@ class _Body:
         return _Written(span, above, rest.end() if rest else None)
 
     def comments_start(self, index: int, first: int) -> int:
-        """A blank line ends a statement's comments, but a setting holds across one."""
+        """A blank line ends a statement's comments, and so does a heading. A setting holds across both."""
         opening = self.base + self.graph.body_span.start if self.graph.body_span else first
         gap = list(_LINE.finditer(self.text, self.span(index - 1).end if index else opening, first))[1:]
         attached = True
         for line in reversed(gap):
-            attached = bool(line[0].strip()) if attached else bool(_STATEMENT_SETTING.search(line[0]))
+            is_comment = bool(line[0].strip()) and not line[0].lstrip().startswith(MARK)
+            attached = is_comment if attached else bool(_STATEMENT_SETTING.search(line[0]))
             first = line.start() if attached else first
         return first
 

@@ -130,7 +130,8 @@ def _check_well_formed(analysis: Analysis) -> None:
     for scope in analysis.scopes:
         for site, _, event in scope.events:
             if isinstance(event, Refusal):
+                remedy = advice("`--keep` with its name", "a `nanlint: keep` comment")
                 raise NanlintError(
                     f"the half form of `{site.item.value}` is not valid ({event.rule}), which is a fault in "
-                    f"nanlint; {advice('`--keep` with its name', 'a `nanlint: keep` comment')} leaves it in float32"
+                    f"nanlint; {remedy} leaves it in float32"
                 )

@@ -37,6 +37,7 @@ class Comparison:
     gap: Gap = Gap()  # noqa: RUF009
     is_discrete: bool = False  # it holds integers or booleans
     is_retyped: bool = False  # the two are floats of different widths
+    length_ratio: float = 1.0  # of the second to the first
 
     def __bool__(self) -> bool:
         return self.passed
@@ -261,6 +262,7 @@ def _measured(a: Array, b: Array, tolerance: Tolerance) -> Comparison:
         found.gap,
         not is_float,
         a.dtype != b.dtype,
+        found.length_ratio,
     )
 
 

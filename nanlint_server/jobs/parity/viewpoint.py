@@ -5,6 +5,8 @@ from nanlint_server.jobs.parity.result import ParityResult
 
 def turn_to_second(result: ParityResult) -> None:
     """Changes `result`. The first graph stays the reference: no measure and no verdict moves."""
+    for outcome in result.outcomes[:1]:
+        result.notes.append(f"of two values, the first is from {outcome.first.file}, which is the first side")
     for outcome in result.outcomes:
         outcome.first, outcome.second = outcome.second, outcome.first
         outcome.only_first, outcome.only_second = outcome.only_second, outcome.only_first

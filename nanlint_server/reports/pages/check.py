@@ -1,6 +1,6 @@
 """`check --format html`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TextIO
 
 import htpy as h
@@ -16,6 +16,7 @@ from nanlint_server.reports.summary import gaps_of, still_unproven, verdict_text
 from nanlint_server.reports.tally import tally_of
 from nanlint_server.reports.terminal import Paint
 from nanlint_server.rules.describe import number_text
+from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted, listed
 
@@ -25,6 +26,8 @@ class _FilePart(NamedTuple):
     html: str
     counts: tuple[int, ...]  # by severity
     assumed: list[str]
+    hidden: list[str]
+    may_hide_a_fault: bool
 
 
 def render_file(name: str, report: Report, stream: TextIO | None = None) -> RenderedFile:
@@ -37,7 +40,13 @@ def render_file(name: str, report: Report, stream: TextIO | None = None) -> Rend
     found = [finding.severity for finding in report.findings]
     counts = tuple(found.count(each) + report.unlisted[each] for each in SEVERITIES)
     html = str(findings.spots.section(entries)) if entries else ""
-    return RenderedFile(data=_FilePart(name, html, counts, list(_assumptions(report))))
+    rules_off = map(RULES.__getitem__, report.rules_off)
+    may_hide = bool(report.silenced) or any(
+        rule.severity == "error" and not rule.structural for rule in rules_off
+    )
+    return RenderedFile(
+        data=_FilePart(name, html, counts, [*_assumptions(report)], [*_hidden(report)], may_hide)
+    )
 
 
 def write_check_html(result: CheckResult, stream: TextIO) -> None:
@@ -60,18 +69,19 @@ def page(result: CheckResult) -> str:
     return document(
         "check",
         names[0] if len(names) == 1 else counted(len(names), "file"),
-        *_label(result),
+        *_label(result, parts),
         verdict,
         h.div(".failures")[titled("Failed", failures)] if failures else None,
         titled("Fixed", bullets(_fixed(result))),
         [Markup(part.html) for part in parts] if len(names) == 1 else _files(parts),
+        titled("Not shown", bullets(_of_files(parts, lambda part: "; ".join(part.hidden)))),
         titled("Half precision", bullets(half or ())),
         titled("Not analysed", bullets(gaps_of(tally))),
         titled("What this rests on", bullets(_basis(parts))),
     )
 
 
-def _label(result: CheckResult) -> tuple[Tone, str]:
+def _label(result: CheckResult, parts: list[_FilePart]) -> tuple[Tone, str]:
     tally = result.tally
     if tally.counts["error"]:
         return "bad", "Fault"
@@ -79,6 +89,8 @@ def _label(result: CheckResult) -> tuple[Tone, str]:
         return "bad", "Incomplete"
     if tally.counts["warning"]:
         return "doubt", "Warning"
+    if any(part.may_hide_a_fault for part in parts):
+        return "doubt", "Hidden"
     return ("doubt", "Unproven") if tally.unproven else ("good", "Nothing found")
 
 
@@ -128,7 +140,18 @@ def _basis(parts: list[_FilePart]) -> Iterator[str]:
     if not parts:
         return
     yield "the graph was analysed, not run, and its inputs are taken to be finite"
-    for part in (part for part in parts if part.assumed):
-        yield (f"in `{part.name}`, " if len(parts) > 1 else "") + listed(part.assumed, 12)
+    yield from _of_files(parts, lambda part: listed(part.assumed, 12))
     yield "a NaN or Inf that only some inputs cause may go unreported; probe searches for such inputs"
-    yield "findings that a setting or a comment turns off are not shown"
+
+
+def _hidden(report: Report) -> Iterator[str]:
+    if report.silenced:
+        yield f"{counted(report.silenced, 'finding is', 'findings are')} under an `ignore` comment"
+    if report.rules_off:
+        yield f"turned off: {listed([f'`{rule}`' for rule in report.rules_off], 6)}"
+
+
+def _of_files(parts: list[_FilePart], words_of: Callable[[_FilePart], str]) -> Iterator[str]:
+    for part in parts:
+        if words := words_of(part):
+            yield f"in `{part.name}`, {words}" if len(parts) > 1 else words

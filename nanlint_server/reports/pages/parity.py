@@ -150,6 +150,10 @@ def _angle(found: Comparison) -> float | None:
     return 0 if 1 - found.cosine < _FINEST_ANGLE else 1 - found.cosine
 
 
+def _gain(found: Comparison) -> float | None:
+    return None if _angle(found) is None else abs(found.length_ratio - 1)
+
+
 def _metrics(tolerance: Tolerance) -> Iterator[_Metric]:
     """Those that the tolerance goes by. With no threshold, the absolute error."""
     if tolerance.max_abs is not None or tolerance.is_exact:
@@ -159,6 +163,9 @@ def _metrics(tolerance: Tolerance) -> Iterator[_Metric]:
     if tolerance.cos_min is not None:
         words = f"tolerance: cosine {tolerance.cos_min:.12g}"
         yield _Metric("Error in direction (1 \N{MINUS SIGN} cosine)", _angle, 1 - tolerance.cos_min, words)
+    if tolerance.max_gain is not None:
+        words = f"tolerance {100 * tolerance.max_gain:.3g}%"
+        yield _Metric("Error in length, as a share", _gain, tolerance.max_gain, words)
     if tolerance.max_rel is not None:
         words = f"tolerance {tolerance.max_rel:g}"
         yield _Metric("Largest relative error", lambda found: found.max_rel, tolerance.max_rel, words)
