@@ -1,6 +1,9 @@
 import * as vscode from "vscode";
 
-/** Notifications show backticks as they are. They turn `[text](command:...)` into a link, and messages quote the user's names. */
+/**
+ * Notifications show backticks as they are. They also turn `[text](command:...)` into a link,
+ * and messages quote names from the user's files.
+ */
 export function asNotice(message: string): string {
   return message.replace(/`([^`]*)`/g, "'$1'").replaceAll("](", "] (");
 }

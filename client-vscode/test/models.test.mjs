@@ -191,6 +191,22 @@ test("shows a truncated binary's message, and does not write over it", async () 
   assert.deepEqual(bytes("cut.onnx"), cut);
 });
 
+test("compares two models as text", async () => {
+  await code.command("File: Revert File");
+  await (await code.shows(".explorer-item", "dense.onnx")).click();
+  await code.showing("dense.onnx");
+  const other = await code.shows(".explorer-item", "GATE.ONNX");
+  await other.click({ modifiers: ["Control"] });
+  await code.until("the menu's command", async () => {
+    await other.click({ button: "right" });
+    await code.page.getByText("Compare Selected").click({ delay: 300, timeout: 5000 });
+    return true;
+  });
+  await code.shows(".monaco-diff-editor .original .view-line, .monaco-diff-editor .line-delete .view-line", "MatMul");
+  await code.shows(".monaco-diff-editor .modified .view-line", "Sigmoid");
+  await code.command("View: Close All Editor Groups");
+});
+
 test("shows a change since the last commit as text", async () => {
   const git = (...words) => execFileSync("git", ["-c", "user.name=n", "-c", "user.email=n@example.org", ...words], { cwd: code.folder });
   git("init");

@@ -127,11 +127,21 @@ test("counts the unproven half ops, gives a bound, and shows the plan", async ()
   const lens = await code.shows(".codelens-decoration a", /1\sof\s3\shalf-precision\sops\snot\sproven/);
   await code.hover(".view-line span span:text-is('square')", /not proven to fit float16.*65504/);
   await lens.click();
-  await code.report(/square/);
+  await code.report(/2 ops stay in float32[^]*May overflow/);
+});
+
+test("goes to the right one of two files of the same name", async () => {
+  code.write("other/square.onnxtxt", `\n\n${SQUARE.replace("Tanh", "Cos")}`);
+  await code.command("nanlint: Run Parity Against Another File...");
+  await code.chooseFile("other/square.onnxtxt");
+  const page = await code.report(/Fail\b/);
+  await page.locator("button.source", { hasText: "Tanh" }).first().click();
+  await code.shows(".statusbar-item", "Ln 6, Col 3");
+  await code.showing("square.onnxtxt");
+  await code.lacks(".view-line", "Cos(");
 });
 
 test("asks where to save the half-precision model, and writes it", async () => {
-  await code.open("square.onnxtxt");
   await code.command("nanlint: Save in Half Precision...");
   await code.shows(".quick-input-title", "Save the half-precision model as");
   await code.page.waitForFunction(() => document.querySelector(".quick-input-box input").value.endsWith("/square.f16.onnx"));
@@ -139,6 +149,20 @@ test("asks where to save the half-precision model, and writes it", async () => {
   await code.report(/square\.f16\.onnx/);
   await code.command("View: Close Editors in Other Groups");
   assert.ok(existsSync(`${code.folder}/square.f16.onnx`));
+});
+
+test("shows the new file where halve writes over an edited tab", async () => {
+  code.write("half.onnxtxt", "# mine\n");
+  await code.open("half.onnxtxt");
+  await code.replace("mine", "edited");
+  await code.tab("square.onnxtxt").click();
+  await code.showing("square.onnxtxt");
+  await code.command("nanlint: Save in Half Precision...");
+  await code.chooseFile("half.onnxtxt");
+  await code.showing("half.onnxtxt");
+  await code.shows(".view-line", "Cast");
+  await code.edited("half.onnxtxt", false);
+  await code.command("View: Close Editors in Other Groups");
 });
 
 test("fixes RLX on save, after a restart", async () => {
@@ -174,8 +198,9 @@ test("lists at most 10 problems for SmolLM2", async () => {
   await code.command("Problems: Focus on Problems View");
   await code.shows(".markers-panel .monaco-list-row", "more like it");
   await code.command("View: Toggle Maximized Panel");
-  // The list draws only the rows that are in sight, so they are counted as a screen reader is told them.
-  const rows = code.page.locator('.markers-panel .monaco-list-row[aria-level="2"]');
-  assert.ok(Number(await rows.first().getAttribute("aria-setsize")) <= 10);
-  assert.ok((await code.page.locator(".markers-panel .monaco-list-row").count()) <= 10);
+  // The list draws only the rows that are in sight, so it needs room for many more than 10.
+  const list = code.page.locator(".markers-panel .monaco-list:visible");
+  await code.until("a tall list", async () => (await list.boundingBox()).height > 500);
+  const rows = await list.locator(".monaco-list-row").allInnerTexts();
+  assert.ok(rows.length <= 10, rows.join("\n"));
 });

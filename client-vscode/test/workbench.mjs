@@ -14,6 +14,8 @@ const QUIET = {
   "chat.disableAIFeatures": true,
   "files.autoSave": "off",
   "git.enabled": false,
+  "telemetry.telemetryLevel": "off",
+  "workbench.enableExperiments": false,
   "security.workspace.trust.startupPrompt": "never",
 };
 const PATIENCE = Number(process.env.NANLINT_PATIENCE ?? 150_000);
@@ -41,7 +43,10 @@ export class Workbench {
   /** Starts with `first` open, in a workspace that is not trusted yet. */
   async start(first, settings = {}, display = {}) {
     const { home } = this;
-    this.write(`${home}/user/User/settings.json`, JSON.stringify({ ...QUIET, ...settings }));
+    // A remote window takes a setting such as nanlint.path only from the machine's file.
+    for (const owner of ["User", "Machine"]) {
+      this.write(`${home}/user/${owner}/settings.json`, JSON.stringify({ ...QUIET, ...settings }));
+    }
     const env = { PATH: process.env.PATH, HOME: home, EXTENSIONS_GALLERY: "{}" };
     const folders = ["--user-data-dir", `${home}/user`, "--extensions-dir", `${home}/extensions`];
     execFileSync("code-server", [...folders, "--install-extension", process.env.NANLINT_VSIX], { env });
@@ -171,7 +176,7 @@ export class Workbench {
       if ((await input.inputValue()) !== wanted) {
         await input.fill(wanted, BRIEFLY);
       } else if (!(await this.page.locator(".quick-input-progress.active").count())) {
-        await this.page.locator(".quick-input-action .monaco-button", { hasText: "OK" }).first().click(BRIEFLY);
+        await this.page.locator(".quick-input-action .monaco-button", { hasText: /OK|Compare/ }).first().click(BRIEFLY);
       }
       return false;
     });

@@ -84,13 +84,25 @@ def check_folder(folder, copies, others):
     assert found == {"minilm.onnx", "GATE.ONNX", "dense.onnx", "cut.onnx", *copies, *others}
     feeds = {"x": np.ones((2, 64), np.float32)}
     for copy in copies:
-        np.testing.assert_array_equal(output_of(folder / copy, feeds), output_of(folder / "dense.onnx", feeds))
+        np.testing.assert_array_equal(
+            output_of(folder / copy, feeds), output_of(folder / "dense.onnx", feeds)
+        )
 
 
 def run_neovim(script, editors, folder):
     # Installed as a package, as the manual says.
     shutil.copytree(ROOT / "client-nvim", folder.parent / ".local/share/nvim/site/pack/nanlint/start/nanlint")
-    command = ["nvim", "--headless", "-n", "-i", "NONE", "-u", "NORC", "-l", ROOT / "client-nvim/test" / script]
+    command = [
+        "nvim",
+        "--headless",
+        "-n",
+        "-i",
+        "NONE",
+        "-u",
+        "NORC",
+        "-l",
+        ROOT / "client-nvim/test" / script,
+    ]
     assert "every step passed" in run(command, editors, folder)
 
 

@@ -77,7 +77,8 @@ function M.adopt(buffer, file)
   M.forget(buffer)
   local model = { file = file, revision = M.revision_of(file), poll = assert(vim.uv.new_fs_poll()) }
   M.shown[buffer] = model
-  -- These files may be set to go beside the model. Neovim's own reload is off, as it knows the file's time only after a write.
+  -- These files may be set to go beside the model.
+  -- Neovim's own reload is off too, since it knows the file's time only after a write.
   for _, option in ipairs({ 'swapfile', 'undofile', 'autoread' }) do
     vim.bo[buffer][option] = false
   end

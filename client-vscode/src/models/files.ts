@@ -20,8 +20,8 @@ interface Revision {
 const NOT_ON_DISK: Revision = { id: "", time: 0 };
 
 interface Shown extends Opened {
-  /** Set where the same file will later read differently. */
-  passing?: "failure" | "copy";
+  /** The same file will later read differently: this tells of a failure, or was copied from another file. */
+  provisional?: boolean;
 }
 
 async function revisionOf(uri: vscode.Uri): Promise<Revision | undefined> {
@@ -40,13 +40,13 @@ async function revisionOf(uri: vscode.Uri): Promise<Revision | undefined> {
  * So this stands in for the size. It is small, or VS Code would refuse the file as too large.
  */
 function sizeFor(revision: Revision, shown?: Shown): number {
-  const digest = createHash("sha256").update(`${revision.id} ${shown?.passing}`).digest();
+  const digest = createHash("sha256").update(`${revision.id} ${shown?.provisional ? shown.text : ""}`).digest();
   return 1 + (digest.readUInt32BE() >>> 12);
 }
 
 function failure(uri: vscode.Uri, error: unknown): Shown {
   const lines = `${nameOf(uri)} cannot be shown as text.\n${messageOf(error)}`.split(/\r\n?|\n|(?<=\.) (?=[A-Z])/);
-  return { text: lines.map((line) => `# ${line}\n`).join(""), writable: false, passing: "failure" };
+  return { text: lines.map((line) => `# ${line}\n`).join(""), writable: false, provisional: true };
 }
 
 export class ModelFiles implements vscode.FileSystemProvider {
@@ -131,7 +131,7 @@ export class ModelFiles implements vscode.FileSystemProvider {
   /** Reads the open models again whose text was not the file's own: the cause may be gone, or the save over. */
   async refresh(): Promise<void> {
     for (const [key, entry] of this.texts) {
-      if ((await entry.shown).passing && this.texts.get(key) === entry) {
+      if ((await entry.shown).provisional && this.texts.get(key) === entry) {
         this.texts.delete(key);
         this.changes.fire([{ type: vscode.FileChangeType.Changed, uri: vscode.Uri.parse(key) }]);
       }
@@ -190,7 +190,7 @@ export class ModelFiles implements vscode.FileSystemProvider {
     this.origins.forget(uri);
     this.drafts.delete(uri.toString());
     const text = Buffer.from(content).toString();
-    const shown: Shown = { text, stamp, writable: true, passing: origin ? "copy" : undefined };
+    const shown: Shown = { text, stamp, writable: true, provisional: Boolean(origin) };
     this.texts.set(uri.toString(), { id: (await revisionOf(uri))?.id ?? "", shown: Promise.resolve(shown) });
   }
 

@@ -16,10 +16,14 @@ export function registerModels(context: vscode.ExtensionContext): ModelFiles {
     workspace.registerFileSystemProvider(MODEL_SCHEME, files, { isCaseSensitive: process.platform === "linux" }),
     window.registerCustomEditorProvider(VIEW_TYPE, opener, { supportsMultipleEditorsPerDocument: true }),
     workspace.onDidChangeTextDocument((change) => origins.notice(change)),
-    workspace.onDidSaveTextDocument((saved) => (saved.uri.scheme === MODEL_SCHEME ? files.refresh() : savedTexts.notice(saved))),
+    workspace.onDidSaveTextDocument((saved) =>
+      saved.uri.scheme === MODEL_SCHEME ? files.refresh() : savedTexts.notice(saved),
+    ),
     workspace.onDidCloseTextDocument(({ uri }) => uri.scheme === MODEL_SCHEME && files.forget(uri)),
     workspace.onDidRenameFiles((event) => event.files.forEach(({ oldUri, newUri }) => opener.renamed(oldUri, newUri))),
-    window.tabGroups.onDidChangeTabs(({ opened, changed }) => [...opened, ...changed].forEach((tab) => opener.redirect(tab))),
+    window.tabGroups.onDidChangeTabs(({ opened, changed }) =>
+      [...opened, ...changed].forEach((tab) => opener.redirect(tab)),
+    ),
   );
   allTabs().forEach((tab) => opener.redirect(tab));
   return files;

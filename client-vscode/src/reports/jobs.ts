@@ -2,7 +2,7 @@
 
 import * as path from "node:path";
 import * as vscode from "vscode";
-import { LSPErrorCodes, ResponseError } from "vscode-languageclient/node";
+import { LSPErrorCodes, type ResponseError } from "vscode-languageclient/node";
 import { beside, fileOf, showReplaced } from "../documents";
 import { messageOf, showError } from "../messages";
 import type { Server } from "../server";
