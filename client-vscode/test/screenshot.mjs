@@ -10,7 +10,6 @@ code.write("minilm.onnx", readFileSync(model));
 try {
   const settings = {
     "nanlint.path": process.env.NANLINT_PROGRAM,
-    "nanlint.inlayHints": false,
     "workbench.colorTheme": theme,
     "editor.minimap.enabled": false,
     "breadcrumbs.filePath": "last",

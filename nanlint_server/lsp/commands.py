@@ -57,7 +57,8 @@ class Commands:
         if command == PROBE:
             self.drop_probe(document.uri)
         outcome = await self._run(command, document, arguments[1] if arguments[1:] else None, token)
-        if outcome.summary:
+        # A client that shows the page shows the verdict, and a pop-up would outlive it.
+        if outcome.summary and "page" not in outcome.json:
             kind = types.MessageType.Info if outcome.passed else types.MessageType.Warning
             self._session.tell(outcome.summary, kind)
         return outcome.json

@@ -69,6 +69,17 @@ def test_a_heading_folds_its_module(opened):
     ]
 
 
+def test_types_follow_the_line_where_they_would_push_the_op_out_of_view(opened):
+    body = "g (float[5] x) => (float[2] y) {\n  a, y = Split <num_outputs = 2> (x)\n}\n"
+    document = opened(with_header(body) + "# nanlint-details 1\n")
+    hints = document.request("inlayHint", range=document.range(0, len(document.text)))
+    end = document.text.index("(x)") + 3
+    assert [(document.offset(each["position"]), each["label"].strip()) for each in hints] == [
+        (end, "float[3]"),
+        (end, "float[2]"),
+    ]
+
+
 def shown(client, path):
     return client.open(f"nanlint-onnx:{path}", nanlint("buffer", "open", path).json["text"])
 

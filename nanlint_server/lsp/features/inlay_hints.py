@@ -10,13 +10,15 @@ _LONGEST_LABEL = 60
 
 
 def inlay_hints(view: View, span: Span) -> list[Json]:
-    found = sorted(
+    found = [
         (offset, label)
         for model in view.parsed.models
         for place in graphs_of(model)
         for offset, label in view.language.inlay_hints(view, place, span)
         if span.start <= offset <= span.end
-    )
+    ]
+    # Those at one place stay in the order of the results.
+    found.sort(key=lambda hint: hint[0])
     positions = view.text.positions([offset for offset, _ in found])
     style = view.language.inlay_hint_style
     return [

@@ -186,7 +186,11 @@ class OnnxTextLanguage(Language):
                 facts = {table[mention.name] for table in tables if mention.defines and mention.name in table}
                 types = {view.type_of(fact) for fact in facts}
                 if len(types) == 1 and (spelled := types.pop()):
-                    yield mention.span.end, f": {spelled}"
+                    # A real model's types are so long that they would push the op out of view.
+                    if view.parsed.details or not view.is_small:
+                        yield view.text.line(view.text.line_of(mention.span.end)).end, f"  {spelled}"
+                    else:
+                        yield mention.span.end, f": {spelled}"
 
     def folding_spans(self, view: View) -> Iterator[Span]:
         """Bodies, headers and lists of values."""

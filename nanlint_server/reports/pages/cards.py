@@ -85,10 +85,10 @@ def frame_card(fold: Fold, outer: Module, closed_view: int) -> Card:
 
 
 def _height(width: int, known: Fact, syntax: Syntax) -> int:
-    """A long shape gets more rows, and breaks after its commas."""
-    room = max(int((width - _MARGINS) / _LETTER) - len(_bounds(known)), 8)
+    """A long shape gets more rows, and breaks after its commas. The bounds follow it."""
+    room = int((width - _MARGINS) / _LETTER)
     rows, used = 1, 0
-    for part in _shape_parts(known, syntax):
+    for part in (*_shape_parts(known, syntax), f" {_bounds(known)}".rstrip()):
         rows, used = (rows + 1, len(part)) if used and used + len(part) > room else (rows, used + len(part))
     return _HEIGHT + _ROW * (min(rows, _MOST_ROWS) - 1)
 

@@ -58,7 +58,14 @@ def _assets(names: Iterable[str]) -> Markup:
 
 def prose(text: str) -> h.Node:
     """A message, with what stands between backticks set as code."""
-    return [h.code[part] if index % 2 else part for index, part in enumerate(_TICKED.split(text))]
+    parts = enumerate(_TICKED.split(text))
+    return [h.code[part] if index % 2 else _unbroken(part) for index, part in parts]
+
+
+def _unbroken(text: str) -> h.Node:
+    """A browser would end a line between the sign and the word."""
+    first, *rest = text.split("-Inf")
+    return [first, *([h.span(".whole")["-Inf"], part] for part in rest)]
 
 
 def capitalised(text: str) -> str:
