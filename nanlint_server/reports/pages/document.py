@@ -64,8 +64,7 @@ def prose(text: str) -> h.Node:
 
 def _unbroken(text: str) -> h.Node:
     """A browser would end a line between the sign and the word."""
-    first, *rest = text.split("-Inf")
-    return [first, *([h.span(".whole")["-Inf"], part] for part in rest)]
+    return [h.span(".whole")[part] if part == "-Inf" else part for part in re.split("(-Inf)", text)]
 
 
 def capitalised(text: str) -> str:
