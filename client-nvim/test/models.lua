@@ -91,6 +91,11 @@ assert(vim.bo.modified and text(0):find('Relu %(%(') and bytes('GATE.ONNX') == s
 vim.cmd.write('unfinished.onnxtxt')
 steps.await_message('holds the text as it is')
 assert(bytes('unfinished.onnxtxt') == text(0) .. '\n' and vim.bo.modified)
+-- Under `pcall` any error stops a command, so this takes a Neovim of its own.
+local quitter = { 'nvim', '--headless', '-n', '-i', 'NONE', 'GATE.ONNX', '-c', '%s/= Relu/= = Relu/' }
+local configure = ('lua vim.lsp.config("nanlint", { cmd = { %q } })'):format(vim.env.NANLINT_PROGRAM)
+vim.list_extend(quitter, { '--cmd', configure, '-c', 'wq! other.onnx', '-c', 'cquit 7' })
+assert(vim.system(quitter):wait().code == 7 and not vim.uv.fs_stat('other.onnx'))
 refused('1,3write! GATE.ONNX', 'whole buffer')
 vim.cmd('edit!')
 assert(not text(0):find('Relu %(%(') and bytes('GATE.ONNX') == saved)

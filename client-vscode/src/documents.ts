@@ -57,6 +57,12 @@ export function reveal(uri: vscode.Uri, options: vscode.TextDocumentShowOptions 
   return vscode.window.showTextDocument(uri, tab ? { ...options, viewColumn: tab.group.viewColumn } : options);
 }
 
+export function replaceText(document: vscode.TextDocument, text: string): Thenable<boolean> {
+  const edit = new vscode.WorkspaceEdit();
+  edit.replace(document.uri, new vscode.Range(0, 0, document.lineCount, 0), text);
+  return vscode.workspace.applyEdit(edit);
+}
+
 /** For a file that the user had replaced. VS Code would go on showing an edited document's old text. */
 export async function showReplaced(file: vscode.Uri): Promise<void> {
   const uri = shownAs(file);

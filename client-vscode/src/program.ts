@@ -4,15 +4,6 @@ import { spawn } from "node:child_process";
 import * as vscode from "vscode";
 import { locate } from "./locate";
 
-export class Refusal extends Error {
-  constructor(
-    message: string,
-    readonly status: number | null,
-  ) {
-    super(message);
-  }
-}
-
 /** The one way to the program, so that nothing runs in an untrusted workspace. */
 export function program(): string {
   if (!vscode.workspace.isTrusted) {
@@ -25,7 +16,7 @@ export function program(): string {
   );
 }
 
-/** Rejects with a `Refusal` that holds the program's own words, or with a `CancellationError`. */
+/** Rejects with an error that holds the program's own words, or with a `CancellationError`. */
 export function runProgram(args: string[], input: Uint8Array | string = "", token?: vscode.CancellationToken) {
   return new Promise<{ stdout: string; stderr: string }>((resolve, reject) => {
     const child = spawn(program(), args);
@@ -43,7 +34,7 @@ export function runProgram(args: string[], input: Uint8Array | string = "", toke
         reject(new vscode.CancellationError());
       } else {
         const cause = stderr.replace(/^(nanlint: )?(error: )?/, "");
-        reject(new Refusal(cause || `nanlint ended with ${signal ?? `status ${status}`}`, status));
+        reject(new Error(cause || `nanlint ended with ${signal ?? `status ${status}`}`));
       }
     });
   });

@@ -177,6 +177,48 @@ test("converts an unsaved text, and converts over an edited tab", async () => {
   await code.shows(".view-line", /=\sRelu/);
 });
 
+test("keeps a model's own weights once a refused Save As over it is reverted", async () => {
+  await code.command("View: Close All Editor Groups");
+  code.write("out/other.onnx", bytes("GATE.ONNX"));
+  await code.open("out/other.onnx");
+  await code.replace("= Abs", "= = Abs");
+  await saveAs("from_text.onnx");
+  await code.says(/Failed to save.*from_text\.onnx|other\.onnx:\d+/);
+  await code.tab("from_text.onnx").click();
+  await code.command("File: Revert File");
+  await code.edited("from_text.onnx", false);
+  // With the other model as its origin, this save would not find the weights.
+  await save("from_text.onnx");
+  await code.tab("other.onnx").click();
+  await code.command("View: Revert and Close Editor");
+  rmSync(file("out/other.onnx"));
+});
+
+test("takes the edits along when a model is renamed, and closes its document with its tab", async () => {
+  await code.command("View: Close All Editor Groups");
+  code.write("before.onnx", bytes("dense.onnx"));
+  await code.open("before.onnx");
+  await code.replace("= Relu", "= Rulu");
+  await code.until("the menu's command", async () => {
+    await (await code.shows(".explorer-item", "before.onnx")).click({ button: "right" });
+    await code.page.getByText("Rename...").click({ delay: 300, timeout: 5000 });
+    return true;
+  });
+  await code.page.locator(".explorer-item input").fill("after.onnx");
+  await press("Enter");
+  await code.edited("after.onnx");
+  await code.lacks(".tab", "before.onnx");
+  await code.shows(".view-line", /=\sRulu/);
+  await save("after.onnx");
+  assert.match(textOf("after.onnx"), /= Rulu/);
+  await code.command("Problems: Focus on Problems View");
+  await code.shows(".markers-panel .monaco-list-row", "Rulu");
+  await code.command("View: Close All Editor Groups");
+  await code.lacks(".markers-panel .monaco-list-row", "Rulu");
+  await code.command("View: Toggle Panel Visibility");
+  rmSync(file("after.onnx"));
+});
+
 test("shows a truncated binary's message, and does not write over it", async () => {
   const cut = bytes("dense.onnx").subarray(0, 5000);
   code.write("cut.onnx", cut);

@@ -31,7 +31,8 @@ from nanlint_server.formats.saving import (
     sentences,
     write_parts,
 )
-from nanlint_server.formats.syntax import Parsed
+from nanlint_server.formats.syntax import Names, Parsed
+from nanlint_server.formats.unfinished_text import save_unfinished
 from nanlint_server.formats.weights import DIGEST
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
@@ -144,9 +145,20 @@ def save_buffer(text: str, target: Path, origin: Path, stamp: str | None) -> lis
 
 def _save_as(source: SourceFile, target: Path) -> list[str]:
     check_target(source, target)
-    parsed, as_text = source.parse_whole(), syntax_for(target) is ONNX_TEXT
+    as_text, replaces = syntax_for(target) is ONNX_TEXT, target.exists()
+    try:
+        parsed = source.parse_whole()
+        model, notes = _model_of(source, parsed)
+    except NanlintError as error:
+        if not as_text or source.syntax is not ONNX_TEXT:
+            raise
+        left = save_unfinished(source, target)
+        lack = f", without {counted(left, 'weight')} that could not be copied" if left else ""
+        return [f"{target.name} holds the text as it is{lack}: {error}"]
     comments = kept_comments.comments_in(parsed) if source.shows_binary else []
-    model, notes = _model_of(source, parsed)
+    # Two exports can have the very same text, and differ only in the weights files beside them.
+    if replaces and source.weights and source.weights.folder != target.resolve().parent:
+        notes |= {f"{target.name} now has the weights from {source.weights.folder}": []}
     if as_text:
         saved = save_model(model, source, target, comments, short_names=parsed.details is not None)
     else:
@@ -238,16 +250,16 @@ def _embeddable(tensor: Tensor) -> Array | None:
 
 
 def _lost_details(parsed: Parsed, before: Model, name: str) -> list[str]:
-    if parsed.details or not _needs_block(before):
+    if parsed.details:
+        return []
+    names = Names(parsed.models).taken
+    is_renamed = any(short in names and name not in names for name, short in short_names(before).items())
+    if not (is_renamed or separated(before)[1]):
         return []
     return [
         f"the text has no `nanlint-details` block, so {name} has lost any original names, doc strings and "
         "metadata that were in it; to get them back, undo and save again"
     ]
-
-
-def _needs_block(model: Model) -> bool:
-    return bool(short_names(model) or separated(model)[1])
 
 
 def _new_settings(

@@ -107,15 +107,21 @@ def save_model(
     parts = (
         [with_comments(model_text(model, short_names), comments).encode()] if as_text else binary_parts(model)
     )
+    write_model(target, parts, store, saved.weights, source)
+    return saved
+
+
+def write_model(
+    target: Path, parts: Sequence[bytes | Array], store: WeightsFile, weights: Path | None, source: SourceFile
+) -> None:
     with replacing(target) as file:
         write_parts(file, parts)
         source.check_unchanged()
         # The weights are in place before the model that needs them.
-        if saved.weights and not saved.weights.exists():
-            with replacing(saved.weights) as weights:
-                store.write(weights)
+        if weights and not weights.exists():
+            with replacing(weights) as stored:
+                store.write(stored)
                 source.check_unchanged()
-    return saved
 
 
 def write_parts(file: BinaryIO, parts: Sequence[bytes | Array]) -> None:

@@ -229,6 +229,38 @@ def test_carriage_returns_survive_an_editor_or_stop_the_save():
     assert (buffer["writable"], "carriage returns" in buffer["warnings"][0]) == (False, True)
 
 
+@pytest.mark.parametrize("saving", [{}, {"save_as_external_data": True, "location": "weights"}])
+def test_an_unfinished_text_is_kept_with_its_weights_and_outlives_its_model(saving):
+    text = opened(model=with_large_weights(), **saving)["text"]
+    os.mkdir("far")
+    (warning,) = saved(text.replace("= Neg", "= = Neg"), "--origin", "m.onnx", name="far/kept.onnxtxt")[
+        "warnings"
+    ]
+    assert re.match(r"kept.onnxtxt holds the text as it is: m.onnx:\d+: syntax", warning)
+    for name in {"m.onnx", "weights"}.intersection(os.listdir()):
+        os.remove(name)
+    saved(Path("far/kept.onnxtxt").read_text().replace("= = Neg", "= Neg"), "--origin", "far/kept.onnxtxt")
+    assert exactly(onnx.load("m.onnx")) == exactly(with_large_weights())
+
+
+def test_a_weight_that_an_unfinished_text_cannot_take_along_is_counted():
+    text = opened()["text"].replace("float[300] b0", "float[300 b0")
+    assert "without 1 weight" in saved(text, "--origin", "m.onnx", name="kept.onnxtxt")["warnings"][0]
+    assert Path("kept.onnxtxt").read_text() == text
+
+
+def test_a_model_that_is_replaced_from_another_folder_says_whose_weights_it_has():
+    os.mkdir("far")
+    onnx.save(annotated(), "far/m.onnx")
+    (warning,) = saved(opened()["text"], "--origin", "m.onnx", name="far/m.onnx")["warnings"]
+    assert warning == f"m.onnx now has the weights from {os.path.realpath('.')}"
+
+
+def test_a_long_name_that_was_typed_is_no_loss():
+    text = with_header('g (float[2] x) => (float[2] y) { "enc/act" = Neg(x) y = Abs("enc/act") }')
+    assert [saved(text)["warnings"] for _ in range(2)] == [[], []]
+
+
 def test_a_renamed_binary_still_gives_its_weights():
     text = opened()["text"]
     os.rename("m.onnx", "moved.onnx")

@@ -51,6 +51,9 @@ def test_a_report_names_its_file_and_time_and_no_flag(
     assert "graph.onnxtxt" in result["page"]
     # Its words, but for the job's own name in the title and the heading.
     page = re.sub(r"(?s)<(style|script|title).*?</\1>|<b>nanlint \w+</b>|<[^>]*>", " ", result["page"])
+    # A client that shows the page shows the verdict.
+    assert client.received("window/showMessage") == []
+    opened(text).execute(command, options)
     popups = [each["message"] for each in client.received("window/showMessage")]
     assert len(popups) == (command != PICTURE)
     assert SHELL.findall("\n".join([result["report"], page, *popups])) == []

@@ -5,6 +5,9 @@ local program = require('nanlint.program')
 local M = {}
 
 local POLL_MILLISECONDS = 1000
+-- These files may be set to go beside the model.
+-- Neovim's own reload is off too, since it knows the file's time only after a write.
+local OPTIONS_OFF = { 'swapfile', 'undofile', 'autoread' }
 
 --- @class nanlint.Model
 --- @field file string
@@ -39,6 +42,13 @@ function M.forget(buffer)
   end
 end
 
+--- For a buffer that was saved under the name of a text.
+function M.restore_options(buffer)
+  for _, option in ipairs(OPTIONS_OFF) do
+    vim.bo[buffer][option] = vim.go[option]
+  end
+end
+
 --- Reads any buffer's file again, whatever it holds, and keeps each window's place.
 function M.reload(buffer)
   local views = {}
@@ -67,7 +77,7 @@ local function check(buffer)
     return vim.fn.getcmdwintype() == '' and M.reload(buffer)
   end
   model.warned = now or 'gone'
-  local advice = ' changed on disk: :e! loads it and drops your edits, :w! writes over it'
+  local advice = ' changed on disk: :e! loads it and drops your edits, :w! writes over it if its weights are the same'
   vim.notify(name .. (now and advice or ' is no longer on disk'), vim.log.levels.WARN)
 end
 
@@ -77,9 +87,7 @@ function M.adopt(buffer, file)
   M.forget(buffer)
   local model = { file = file, revision = M.revision_of(file), poll = assert(vim.uv.new_fs_poll()) }
   M.shown[buffer] = model
-  -- These files may be set to go beside the model.
-  -- Neovim's own reload is off too, since it knows the file's time only after a write.
-  for _, option in ipairs({ 'swapfile', 'undofile', 'autoread' }) do
+  for _, option in ipairs(OPTIONS_OFF) do
     vim.bo[buffer][option] = false
   end
   local check_soon = vim.schedule_wrap(function()

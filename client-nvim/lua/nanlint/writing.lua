@@ -45,7 +45,7 @@ function M.save(buffer, target, force)
   return saved, status == CHANGED_ON_DISK and changed or cause
 end
 
---- The way to keep a text that cannot be a model, so a refusal writes it as it is.
+--- The way to keep a text that cannot be a model, so it is written even if the program fails.
 --- @return boolean? written, string? cause
 local function save_text(buffer, target)
   if target:lower():match('%.onnxte?xt$') then
@@ -64,6 +64,17 @@ local function announce(event, target)
   vim.cmd.doautocmd({ '<nomodeline>', event, vim.fn.fnameescape(target), mods = { silent = true } })
 end
 
+--- For another file than the buffer's, Neovim looks at 'modified' only with this flag. Without it, `:wq! other.onnx` quits.
+local function count_as_failed()
+  local flags = vim.o.cpoptions
+  if not flags:find('+', 1, true) then
+    vim.o.cpoptions = flags .. '+'
+    vim.schedule(function()
+      vim.o.cpoptions = flags
+    end)
+  end
+end
+
 --- For BufWriteCmd. A refusal leaves the buffer modified, which is what stops `:wq`.
 function M.write(event)
   local buffer, target, force = event.buf, vim.fn.fnamemodify(event.match, ':p'), vim.v.cmdbang == 1
@@ -78,6 +89,7 @@ function M.write(event)
     saved, cause = save_text(buffer, target)
   end
   if not saved then
+    count_as_failed()
     return vim.api.nvim_echo({ { ('%s is not written: %s'):format(short(target), cause) } }, true, { err = true })
   end
   local model = models.shown[buffer]
@@ -94,6 +106,9 @@ function M.write(event)
   if renamed then
     -- The text still points at the weights of the old file.
     models.forget(buffer)
+    if model and not models.is_binary(target) then
+      models.restore_options(buffer)
+    end
     vim.schedule(function()
       if vim.api.nvim_buf_is_loaded(buffer) and not vim.bo[buffer].modified then
         models.reload(buffer)

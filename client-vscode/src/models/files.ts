@@ -194,7 +194,7 @@ export class ModelFiles implements vscode.FileSystemProvider {
     this.texts.set(uri.toString(), { id: (await revisionOf(uri))?.id ?? "", shown: Promise.resolve(shown) });
   }
 
-  /** The way to keep a text that cannot be a model, so a refusal writes it as it is. */
+  /** The way to keep a text that cannot be a model, so it is written even if the program fails. */
   private async writeText(uri: vscode.Uri, content: Uint8Array): Promise<void> {
     const origin = this.origins.of(uri);
     this.origins.forget(uri);

@@ -1,7 +1,7 @@
 // Puts the text of a model in the place of whatever tab VS Code opened for it.
 
 import * as vscode from "vscode";
-import { allTabs, isBinary, MODEL_SCHEME, nameOf, same, shownAs, tabsOf } from "../documents";
+import { allTabs, documentAt, isBinary, MODEL_SCHEME, nameOf, replaceText, reveal, same, shownAs } from "../documents";
 import { messageOf, showError } from "../messages";
 import { noticePage } from "../reports/notice";
 import type { ModelFiles } from "./files";
@@ -10,10 +10,11 @@ import { keyOf, type Opening, replaceTab } from "./tabs";
 
 export const VIEW_TYPE = "nanlint.model";
 
+/** `showTextDocument` would keep the document open, and its jobs running, for minutes after its tab is closed. */
 const asText =
   (uri: vscode.Uri): Opening =>
   (where) =>
-    vscode.window.showTextDocument(shownAs(uri), where);
+    vscode.commands.executeCommand("vscode.openWith", shownAs(uri), "default", where);
 
 const asDiff =
   (sides: vscode.Uri[], label: string): Opening =>
@@ -64,10 +65,30 @@ export class ModelOpener implements vscode.CustomReadonlyEditorProvider {
     }
   }
 
-  /** An edited model keeps its old tab, from which Save As still works. */
-  renamed(from: vscode.Uri, to: vscode.Uri): void {
-    for (const tab of isBinary(from) ? tabsOf(shownAs(from)).filter((each) => !each.isDirty) : []) {
-      this.replace(tab, asText(to)).catch(showError);
+  /** Follows a model, or a folder of them, to its new name. */
+  async renamed(from: vscode.Uri, to: vscode.Uri): Promise<void> {
+    for (const tab of allTabs()) {
+      const old = tab.input instanceof vscode.TabInputText ? tab.input.uri : undefined;
+      if (old?.scheme === MODEL_SCHEME && !old.query && `${old.path}/`.startsWith(`${from.path}/`)) {
+        const file = to.with({ path: to.path + old.path.slice(from.path.length) });
+        const edited = tab.isDirty && documentAt(old);
+        await (edited ? this.moveEdits(tab, edited, file) : this.replace(tab, asText(file)));
+      }
+    }
+  }
+
+  private async moveEdits(tab: vscode.Tab, edited: vscode.TextDocument, file: vscode.Uri): Promise<void> {
+    if (!isBinary(file)) {
+      return;
+    }
+    const held = (uri: vscode.Uri) => `"location": ${JSON.stringify(nameOf(uri))}, "digest"`;
+    const text = edited.getText().replaceAll(held(edited.uri), () => held(file));
+    await asText(file)({ viewColumn: tab.group.viewColumn, preview: false });
+    // The old tab goes only once the edits are safe in the new one.
+    if (await replaceText(await vscode.workspace.openTextDocument(shownAs(file)), text)) {
+      await reveal(edited.uri);
+      await vscode.commands.executeCommand("workbench.action.revertAndCloseActiveEditor");
+      await reveal(shownAs(file));
     }
   }
 

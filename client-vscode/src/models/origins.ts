@@ -10,8 +10,12 @@ export class Origins {
   constructor(private readonly store: vscode.Memento) {}
 
   /** Save As fills the target's document with the source's text before any fix on save changes it. */
-  notice({ document, reason }: vscode.TextDocumentChangeEvent): void {
+  notice({ document, reason, contentChanges }: vscode.TextDocumentChangeEvent): void {
     const { uri } = document;
+    // After a revert the text is the model's own again, and so are its weights.
+    if (uri.scheme === MODEL_SCHEME && !document.isDirty && !contentChanges.length) {
+      return this.forget(uri);
+    }
     const active = vscode.window.activeTextEditor?.document;
     const concerned = uri.scheme === MODEL_SCHEME || (uri.scheme === "file" && isBinary(uri));
     // Neither a reload from disk, nor an undo, nor typing.

@@ -1,5 +1,6 @@
 import * as vscode from "vscode";
 import { allTabs, MODEL_SCHEME } from "../documents";
+import { showError } from "../messages";
 import { ModelFiles } from "./files";
 import { ModelOpener, VIEW_TYPE } from "./opening";
 import { Origins } from "./origins";
@@ -20,7 +21,11 @@ export function registerModels(context: vscode.ExtensionContext): ModelFiles {
       saved.uri.scheme === MODEL_SCHEME ? files.refresh() : savedTexts.notice(saved),
     ),
     workspace.onDidCloseTextDocument(({ uri }) => uri.scheme === MODEL_SCHEME && files.forget(uri)),
-    workspace.onDidRenameFiles((event) => event.files.forEach(({ oldUri, newUri }) => opener.renamed(oldUri, newUri))),
+    workspace.onDidRenameFiles(async ({ files: moved }) => {
+      for (const { oldUri, newUri } of moved) {
+        await opener.renamed(oldUri, newUri).catch(showError);
+      }
+    }),
     window.tabGroups.onDidChangeTabs(({ opened, changed }) =>
       [...opened, ...changed].forEach((tab) => opener.redirect(tab)),
     ),

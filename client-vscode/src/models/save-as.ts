@@ -1,7 +1,7 @@
 // VS Code's Save As of a text file writes text under `.onnx`, and cannot be told not to. This makes it a binary.
 
 import * as vscode from "vscode";
-import { isBinary, nameOf, shownAs, showReplaced } from "../documents";
+import { isBinary, nameOf, replaceText, shownAs, showReplaced } from "../documents";
 import { messageOf, showError } from "../messages";
 import { saveModel } from "./buffer";
 import type { ModelFiles } from "./files";
@@ -45,10 +45,7 @@ export class SavedTexts {
     await vscode.workspace.fs.delete(file);
     try {
       await this.files.prepare(shownAs(file));
-      const document = await vscode.workspace.openTextDocument(shownAs(file));
-      const edit = new vscode.WorkspaceEdit();
-      edit.replace(document.uri, new vscode.Range(0, 0, document.lineCount, 0), text);
-      kept = await vscode.workspace.applyEdit(edit);
+      kept = await replaceText(await vscode.workspace.openTextDocument(shownAs(file)), text);
     } finally {
       if (!kept) {
         await vscode.workspace.fs.writeFile(file, Buffer.from(text));

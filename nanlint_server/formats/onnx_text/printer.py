@@ -162,7 +162,7 @@ def _header(fields: Mapping[str, Any]) -> str:
     return "<\n" + ",\n".join(lines) + "\n>\n" if lines else ""
 
 
-def _data(tensor: Tensor) -> str:
+def print_data(tensor: Tensor) -> str:
     if tensor.external:
         return _pairs(tensor.external.items())
     array = tensor.array()
@@ -175,7 +175,7 @@ def _tensor(tensor: Tensor) -> str:
         parts.append(tensor.name)
     if tensor.external:
         parts.append("=")
-    return " ".join([*parts, _data(tensor)])
+    return " ".join([*parts, print_data(tensor)])
 
 
 def _dense_constant(node: Node, item: Attribute) -> Attribute:
@@ -218,7 +218,9 @@ def _attribute(item: Attribute, indent: str, headings: Headings | None = None) -
 def _value(value: Value) -> str:
     name = print_name(value.name)
     if value.tensor:
-        return f"{print_type(Type(value.tensor.dtype, value.tensor.shape))} {name} = {_data(value.tensor)}"
+        return (
+            f"{print_type(Type(value.tensor.dtype, value.tensor.shape))} {name} = {print_data(value.tensor)}"
+        )
     return f"{print_type(value.type)} {name}" if value.type else name
 
 
