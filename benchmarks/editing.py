@@ -17,7 +17,7 @@ from statistics import median
 
 from speed import timed
 
-PEER = "import sys, onnx; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])"
+PEER = "import sys, onnx; onnx.save(onnx.load(sys.argv[1], load_external_data=False), sys.argv[2])"
 
 
 def nanlint(*arguments, text=""):
