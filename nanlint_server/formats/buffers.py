@@ -15,14 +15,14 @@ from nanlint_server.formats.details import separated
 from nanlint_server.formats.embedded import digest_of, reference_to
 from nanlint_server.formats.encoding import decode
 from nanlint_server.formats.external import tensors_of, with_tensors
-from nanlint_server.formats.files import SourceFile, read_source, syntax_for
+from nanlint_server.formats.files import SourceFile, names_binary, read_source, syntax_for
 from nanlint_server.formats.left_behind import left_behind
 from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
-from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.short_names import short_names
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.raw import raw_size
 from nanlint_server.formats.saving import (
+    Notes,
     as_onnx,
     binary_parts,
     check_target,
@@ -132,7 +132,7 @@ def save_buffer(text: str, target: Path, origin: Path, stamp: str | None) -> lis
     check_stamp()
     syntax = syntax_for(origin)
     source = SourceFile(origin.name, origin, syntax if syntax and not syntax.is_binary else ONNX_TEXT, text)
-    if syntax_for(target) is not ONNX_BINARY or os.path.realpath(target) != os.path.realpath(origin):
+    if not names_binary(target) or os.path.realpath(target) != os.path.realpath(origin):
         return _save_as(source, target)
     with replacing(target) as file:
         warnings = _write_over(file, source, target)
@@ -166,7 +166,7 @@ def _save_as(source: SourceFile, target: Path) -> list[str]:
     return sentences(({} if source.shows_binary else left_behind(source, parsed, ())) | notes | saved.notes)
 
 
-def _model_of(source: SourceFile, parsed: Parsed) -> tuple[Model, dict[str, list[str]]]:
+def _model_of(source: SourceFile, parsed: Parsed) -> tuple[Model, Notes]:
     """With the weights that the text left inside a binary."""
     model, notes = as_onnx(parsed.models[0], source, parsed)
     if not model.opsets or not model.ir_version:

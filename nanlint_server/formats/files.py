@@ -49,7 +49,7 @@ class SourceFile:
     @property
     def shows_binary(self) -> bool:
         """Whether this is the text in which an editor shows the binary at `path`."""
-        return not self.binary and self.path is not None and syntax_for(self.path) is ONNX_BINARY
+        return not self.binary and names_binary(self.path)
 
     def parse_whole(self) -> Parsed:
         """Refuses a file of which a part could not be read."""
@@ -96,6 +96,10 @@ class SourceFile:
 def syntax_for(path: str | PurePath) -> Syntax | None:
     """The format that the extension names, in any letter case."""
     return EXTENSIONS.get(PurePath(path).suffix.lower())
+
+
+def names_binary(path: Path | None) -> bool:
+    return path is not None and syntax_for(path) is ONNX_BINARY
 
 
 def sniff(text: str) -> Syntax:

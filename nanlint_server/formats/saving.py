@@ -35,7 +35,6 @@ Notes = dict[str, list[str]]
 
 # Well under protobuf's limit, since most programs take several times a message's size to load it.
 INLINE_BYTES = 2**30
-_NAMES_SHOWN = 3
 
 
 @dataclass
@@ -49,7 +48,7 @@ def sentences(notes: Notes) -> list[str]:
     named = (
         (note, [f"`{name}`" for name in dict.fromkeys(owners) if name]) for note, owners in notes.items()
     )
-    return [f"{note}: {listed(names, _NAMES_SHOWN)}" if names else note for note, names in named]
+    return [f"{note}: {listed(names)}" if names else note for note, names in named]
 
 
 def as_onnx(model: Model, source: SourceFile, parsed: Parsed) -> tuple[Model, Notes]:

@@ -32,11 +32,8 @@ _CHANGED = "the document has changed since this fix was offered"
 
 
 async def run_action(session: Session, command: str, arguments: Sequence[Any]) -> None:
+    document = session.document_of(command, arguments, options_type=Mapping)
     options = arguments[1] if arguments[1:] else {}
-    if not 1 <= len(arguments) <= 2 or not isinstance(arguments[0], str) or not isinstance(options, Mapping):
-        raise NanlintError(f"`{command}` takes a document's URI, then an optional object of options")
-    if not (document := session.documents.get(arguments[0])):
-        raise NanlintError(f"{arguments[0]} is not open")
     if command == IGNORE_RULE:
         _turn_off(session, document, rule_name(options.get("rule")))
     elif command == APPLY_EDIT:

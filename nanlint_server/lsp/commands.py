@@ -49,11 +49,7 @@ class Commands:
 
     async def execute(self, command: str, arguments: Sequence[Any], token: Token | None) -> Mapping[str, Any]:
         one_of(command, COMMANDS, "command")
-        if not 1 <= len(arguments) <= 2 or not isinstance(arguments[0], str):
-            raise NanlintError(f"`{command}` takes a document's URI, then an optional object of options")
-        document = self._session.documents.get(arguments[0])
-        if not document:
-            raise NanlintError(f"{arguments[0]} is not open")
+        document = self._session.document_of(command, arguments)
         if command == PROBE:
             self.drop_probe(document.uri)
         outcome = await self._run(command, document, arguments[1] if arguments[1:] else None, token)

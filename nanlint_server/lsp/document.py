@@ -8,8 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from lsprotocol import types
 
-from nanlint_server.formats.files import EXTENSIONS, sniff, syntax_for
-from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
+from nanlint_server.formats.files import EXTENSIONS, names_binary, sniff, syntax_for
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.report import Report
 from nanlint_server.lsp.abilities import Abilities
@@ -49,7 +48,7 @@ class Document:
         self.uri = item.uri
         self.path = path_of(item.uri)
         # The text of a binary, which the editor's client reads and saves through `nanlint buffer`.
-        self.shows_binary = self.path is not None and syntax_for(self.path) is ONNX_BINARY
+        self.shows_binary = names_binary(self.path)
         self.abilities = abilities
         self.version = item.version
         self.text = Text.of(item.text, encoding)

@@ -3,10 +3,9 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from nanlint_server.ir.source import Span, TextEdit, apply_edits
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.progress import Progress
 from nanlint_server.lint.report import Report
+from nanlint_server.reports import pages
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import plain
@@ -61,12 +61,12 @@ class JobOutcome(NamedTuple):
     findings: list[Finding]
 
 
-def _shown(job: Job, report: str, page: str, *subject: object) -> dict[str, str]:
-    """The text report, and the page if it was asked for. `page` names the function that draws `subject`."""
+def _shown(job: Job, report: str, draw: Callable[[], str]) -> dict[str, str]:
+    """The text report, and the page if it was asked for."""
     when = f"{job.asked_at:%H:%M:%S on %Y-%m-%d}"
     shown = {"report": f"{job_name(job.command).capitalize()} of {plain(job.name)}, at {when}\n\n{report}"}
     if job.page:
-        shown["page"] = getattr(import_module("nanlint_server.reports.pages"), page)(*subject, in_editor=True)
+        shown["page"] = draw()
     return shown
 
 
@@ -87,7 +87,7 @@ def _parity(job: Job, progress: Progress) -> JobOutcome:
     findings = [
         Finding("parity", "warning", each.span, each.value, each.message) for each in result.divergences()
     ]
-    shown = _shown(job, parity_report(result), "parity_page", result)
+    shown = _shown(job, parity_report(result), lambda: pages.parity_page(result))
     return JobOutcome(result.passed, result.summary(), {**parity_json(result), **shown}, findings)
 
 
@@ -98,7 +98,7 @@ def _probe(job: Job, progress: Progress) -> JobOutcome:
 
     result = probe_source(job.source(), job.options, job.settings, progress)
     findings = [each._replace(fixes=tuple(_fixes_as_edits(result.report, each))) for each in result.findings]
-    shown = _shown(job, probe_report(result), "probe_page", result)
+    shown = _shown(job, probe_report(result), lambda: pages.probe_page(result))
     passed = not (findings or result.hidden)
     return JobOutcome(passed, result.summary(), {**probe_json(result), **shown}, findings)
 
@@ -109,7 +109,7 @@ def _halve(job: Job, progress: Progress) -> JobOutcome:
     from nanlint_server.reports.halve_text import halve_report
 
     result = halve_source(job.source(), job.file, job.options, job.settings, progress)
-    shown = _shown(job, halve_report(result), "halve_page", result)
+    shown = _shown(job, halve_report(result), lambda: pages.halve_page(result))
     return JobOutcome(result.passed, result.summary(), {**halve_json(result), **shown}, [])
 
 
@@ -121,7 +121,7 @@ def _picture(job: Job, progress: Progress) -> JobOutcome:
     progress(0, 1, "reading")
     source = job.source()
     report = lint_source(source, job.settings)
-    shown = _shown(job, check_report(source.name, report), "check_page", source.name, report)
+    shown = _shown(job, check_report(source.name, report), lambda: pages.check_page(source.name, report))
     return JobOutcome(True, "", {**check_json([(source.name, report)]), **shown}, [])
 
 

@@ -1,6 +1,7 @@
 """What the server holds for one editor: its documents and its settings."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ from pygls.exceptions import FeatureRequestError
 from pygls.lsp.server import LanguageServer
 
 from nanlint_server import __version__
+from nanlint_server.errors import NanlintError
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.analysis_thread import AnalysisThread
@@ -76,6 +78,14 @@ class Session(LanguageServer):
     def close(self, uri: str) -> None:
         if document := self.documents.pop(uri, None):
             document.close()
+
+    def document_of(self, command: str, arguments: Sequence[Any], options_type: type = object) -> Document:
+        """The open document that a command's arguments name."""
+        if not 1 <= len(arguments) <= 2 or not all(map(isinstance, arguments, (str, options_type))):
+            raise NanlintError(f"`{command}` takes a document's URI, then an optional object of options")
+        if not (document := self.documents.get(arguments[0])):
+            raise NanlintError(f"{arguments[0]} is not open")
+        return document
 
     def prefer(self, preferences: Preferences) -> None:
         old, self.preferences = self.preferences, preferences

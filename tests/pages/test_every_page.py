@@ -129,7 +129,7 @@ def test_a_page_for_an_editor_names_no_flag(job):
             "parity": lambda: (parity_files(healthy, other, JobOptions()),),
             "halve": lambda: (halve_source(read_source(healthy)),),
         }[job]()
-    lists = having(tree_of(getattr(pages, f"{job}_page")(*subject, in_editor=True)), "bullets")
+        lists = having(tree_of(getattr(pages, f"{job}_page")(*subject)), "bullets")
     assert lists != []
     assert re.findall(r"--[a-z]+|nanlint \w+ \S+\.onnx", " ".join(map(text_of, lists))) == []
 

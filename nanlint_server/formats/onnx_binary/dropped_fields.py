@@ -9,8 +9,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from nanlint_server.formats.onnx_binary.fields import ATTRIBUTE_FIELDS, HEADER_FIELDS
 from nanlint_server.formats.onnx_binary.messages import ModelProto
 
-# Any other field, one that a later ONNX adds included, is dropped. A type that is not listed is kept whole.
 _DETAILS = ("doc_string", "metadata_props")
+# Any other field, one that a later ONNX adds included, is dropped. A type that is not listed is kept whole.
 _KEPT = {
     "ModelProto": {*HEADER_FIELDS, "ir_version", "opset_import", "graph", "functions", "metadata_props"},
     "GraphProto": {

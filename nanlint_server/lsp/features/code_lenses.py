@@ -5,8 +5,7 @@ from pathlib import PurePath
 from typing import Any
 from urllib.parse import unquote
 
-from nanlint_server.formats.files import syntax_for
-from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
+from nanlint_server.formats.files import names_binary
 from nanlint_server.ir.graph import Placed
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.report import Report
@@ -29,7 +28,7 @@ def not_analysed(report: Report) -> str:
 
 def _compared(view: View, defaults: Mapping[str, Any]) -> str:
     """What parity compares when it is given no option."""
-    if view.path and syntax_for(view.path) is ONNX_BINARY:
+    if names_binary(view.path):
         return "buffer vs saved file"
     other, transform, engine, against = (
         defaults.get(name) for name in ("other", "transform", "engine", "against")
