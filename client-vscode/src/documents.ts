@@ -50,11 +50,22 @@ export function tabsOf(uri: vscode.Uri): vscode.Tab[] {
   return allTabs().filter(({ input }) => input instanceof vscode.TabInputText && same(input.uri, uri));
 }
 
+/** A document that `showTextDocument` opens stays open, with its jobs running, for minutes after its tab is closed. */
+export function openAsText(uri: vscode.Uri, where: vscode.TextDocumentShowOptions): Thenable<unknown> {
+  return vscode.commands.executeCommand("vscode.openWith", uri, "default", where);
+}
+
 /** Brings a document to the front in the group that has it already. */
-export function reveal(uri: vscode.Uri, options: vscode.TextDocumentShowOptions = {}): Thenable<vscode.TextEditor> {
-  const tabs = tabsOf(uri);
-  const tab = tabs.find((each) => each.isActive) ?? tabs[0];
-  return vscode.window.showTextDocument(uri, tab ? { ...options, viewColumn: tab.group.viewColumn } : options);
+export async function reveal(uri: vscode.Uri, options: vscode.TextDocumentShowOptions = {}): Promise<vscode.TextEditor> {
+  const where = () => {
+    const tabs = tabsOf(uri);
+    const tab = tabs.find((each) => each.isActive) ?? tabs[0];
+    return tab ? { ...options, viewColumn: tab.group.viewColumn } : options;
+  };
+  if (!documentAt(uri)) {
+    await openAsText(uri, where());
+  }
+  return vscode.window.showTextDocument(uri, where());
 }
 
 export function replaceText(document: vscode.TextDocument, text: string): Thenable<boolean> {

@@ -219,6 +219,22 @@ test("takes the edits along when a model is renamed, and closes its document wit
   rmSync(file("after.onnx"));
 });
 
+test("closes a converted document with its tab", async () => {
+  code.write("typo.onnxtxt", '<ir_version: 10, opset_import: ["": 18]>\ng (float[2] x) => (float[2] y) { y = Rulu(x) }\n');
+  await code.open("typo.onnxtxt");
+  await code.command("nanlint: Convert to ONNX Binary");
+  await code.showing("typo.onnx");
+  await code.command("View: Close Other Editors in Group");
+  await code.command("Problems: Focus on Problems View");
+  await code.lacks(".markers-panel .monaco-list-row", "typo.onnxtxt");
+  await code.shows(".markers-panel .monaco-list-row", "Rulu");
+  await code.command("View: Close All Editor Groups");
+  await code.lacks(".markers-panel .monaco-list-row", "Rulu");
+  await code.command("View: Toggle Panel Visibility");
+  rmSync(file("typo.onnx"));
+  rmSync(file("typo.onnxtxt"));
+});
+
 test("shows a truncated binary's message, and does not write over it", async () => {
   const cut = bytes("dense.onnx").subarray(0, 5000);
   code.write("cut.onnx", cut);

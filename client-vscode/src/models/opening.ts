@@ -1,7 +1,18 @@
 // Puts the text of a model in the place of whatever tab VS Code opened for it.
 
 import * as vscode from "vscode";
-import { allTabs, documentAt, isBinary, MODEL_SCHEME, nameOf, replaceText, reveal, same, shownAs } from "../documents";
+import {
+  allTabs,
+  documentAt,
+  isBinary,
+  MODEL_SCHEME,
+  nameOf,
+  openAsText,
+  replaceText,
+  reveal,
+  same,
+  shownAs,
+} from "../documents";
 import { messageOf, showError } from "../messages";
 import { noticePage } from "../reports/notice";
 import type { ModelFiles } from "./files";
@@ -10,11 +21,10 @@ import { keyOf, type Opening, replaceTab } from "./tabs";
 
 export const VIEW_TYPE = "nanlint.model";
 
-/** `showTextDocument` would keep the document open, and its jobs running, for minutes after its tab is closed. */
 const asText =
   (uri: vscode.Uri): Opening =>
   (where) =>
-    vscode.commands.executeCommand("vscode.openWith", shownAs(uri), "default", where);
+    openAsText(shownAs(uri), where);
 
 const asDiff =
   (sides: vscode.Uri[], label: string): Opening =>
