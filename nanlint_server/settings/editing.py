@@ -1,16 +1,14 @@
 """Turns a rule off in the settings file of a graph. All else in that file stays as it was written."""
 
-import codecs
 import os
 from pathlib import Path
 from typing import Any
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.atomic import write_file
+from nanlint_server.formats.encoding import decode
 from nanlint_server.settings.files import FILE_NAMES, nearest_file
 from nanlint_server.settings.rule_names import words
-
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def file_to_edit(graph: Path, project: Path | None = None) -> Path:
@@ -25,13 +23,12 @@ def ignore_rule(path: Path, rule: str) -> None:
         data = path.read_bytes() if path.exists() else b""
     except OSError as error:
         raise NanlintError(f"cannot read {path}: {error.strerror}") from None
-    mark = next((each for each in _MARKS if data.startswith(each)), b"")
-    encoding = _MARKS.get(mark, "utf-8")
     try:
-        text = _with_ignored(data[len(mark) :].decode(encoding), path.name != FILE_NAMES[0], rule)
+        text, encoding = decode(data)
+        edited = encoding.encode(_with_ignored(text, path.name != FILE_NAMES[0], rule))
     except (ValueError, RecursionError, NanlintError) as error:
         raise NanlintError(f"{path} was left as it is: {error}") from None
-    if (edited := mark + text.encode(encoding)) != data:
+    if edited != data:
         write_file(path, edited)
 
 

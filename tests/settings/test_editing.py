@@ -11,7 +11,7 @@ OTHERS = '[project]\nname = "x"  # é\n\n[tool.ruff]\nignore = ["E1"]\n\n'
 
 
 @pytest.mark.parametrize(
-    ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+    ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r\n")]
 )
 @pytest.mark.parametrize(
     ("name", "before", "after"),
@@ -62,7 +62,7 @@ def test_a_pyproject_without_our_table_is_not_touched(tmp_path):
     assert file_to_edit(tmp_path / "g.onnx") == tmp_path / "nanlint.toml"
 
 
-@pytest.mark.parametrize("data", [b"ignore = [", b"ignore = 3", b"# \xff\n"])
+@pytest.mark.parametrize("data", [b"ignore = [", b"ignore = 3", "# cut".encode("utf-16")[:-1]])
 def test_a_damaged_file_is_left_as_it_is(tmp_path, data):
     path = tmp_path / "nanlint.toml"
     path.write_bytes(data)
