@@ -33,11 +33,14 @@ def check(
     ranges: Mapping[str, tuple[float, float]] | None = None,
     precision: str | None = None,
     keep: Iterable[str] = (),
+    target: str | Iterable[str] = (),
+    accumulate: str | None = None,
 ) -> dict[str, Any]:
     """Lints files and folders, or the `text` of a graph. Returns `{"findings": [...], "files": [...]}`.
 
     A bad entry in a settings file, or a `keep` pattern that matches nothing, gives a `UserWarning`.
     """
+    from nanlint_server.jobs.stated import as_settings
     from nanlint_server.lint.files import (
         input_names,
         lint_source,
@@ -49,9 +52,15 @@ def check(
     from nanlint_server.settings.files import for_file
     from nanlint_server.settings.model import from_caller
 
-    options = read_options({"ranges": ranges, "precision": precision, "keep": keep}, CHECK_OPTIONS)
+    stated = {
+        "ranges": ranges,
+        "precision": precision,
+        "keep": keep,
+        "target": target,
+        "accumulate": accumulate,
+    }
     given = from_caller(
-        {"`select`": select, "`ignore`": ignore}, options.ranges, options.precision or "", options.keep
+        {"`select`": select, "`ignore`": ignore}, as_settings(read_options(stated, CHECK_OPTIONS))
     )
     result: dict[str, Any] = {"findings": [], "files": []}
     inputs: dict[str, None] = {}
@@ -80,8 +89,8 @@ def parity(a: FilePath, b: FilePath | None = None, **options: Any) -> dict[str, 
     """Runs two graphs, or one in two ways. Returns `{"passed": ..., "comparisons": [...]}`.
 
     `b` may be a .npz of tensors. The options are the command's flags: `transform`, `engine`, `against`,
-    `judge`, `tolerance`, `cos_min`, `max_abs`, `max_rel`, `keep`, `ranges`, `dims`, `seed` and `inputs` (a
-    .npz file, a folder of them, arrays by name, or a list of those).
+    `judge`, `tolerance`, `cos_min`, `max_abs`, `max_rel`, `keep`, `target`, `accumulate`, `ranges`, `dims`,
+    `seed` and `inputs` (a .npz file, a folder of them, arrays by name, or a list of those).
     """
     second = None if b is None else Path(_path(b))
     return _run(_parity, Path(_path(a)), second, options=read_options(options, PARITY_OPTIONS))
@@ -91,7 +100,7 @@ def probe(path: FilePath, **options: Any) -> dict[str, Any]:
     """Searches for an input that makes an output NaN or Inf. Returns the same form as `check`.
 
     The options are the command's flags: `inputs` (as for `parity`), `witness`, `budget`,
-    `ranges`, `precision`, `keep`, `dims` and `seed`.
+    `ranges`, `precision`, `keep`, `target`, `accumulate`, `dims` and `seed`.
     """
     return _run(_probe, Path(_path(path)), options=read_options(options, PROBE_OPTIONS))
 
@@ -100,7 +109,7 @@ def halve(source: FilePath, output: FilePath | None = None, **options: Any) -> d
     """Writes a half-precision model that is proven not to overflow. Returns `{"passed": ..., "kept": [...]}`.
 
     Without `output` it only plans. The options are the command's flags: `precision`, `inputs` (as for
-    `parity`), `keep`, `half_io`, `accumulate`, `ranges`, `dims` and `seed`.
+    `parity`), `keep`, `half_io`, `target`, `accumulate`, `ranges`, `dims` and `seed`.
     """
     target = None if output is None else Path(_path(output))
     return _run(_halve, Path(_path(source)), target, options=read_options(options, HALVE_OPTIONS))

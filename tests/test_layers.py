@@ -12,7 +12,7 @@ from nanlint_server.ops.schemas import TABLES
 PACKAGE = ROOT / "nanlint_server"
 LAYERS = [
     *["errors", "limits", "words", "advice", "name_patterns", "internal_errors"],
-    *["ir", "formats", "facts", "ops", "analysis", "rules", "settings", "lint"],
+    *["ir", "formats", "facts", "ops", "analysis", "targets", "rules", "settings", "lint"],
     *["transforms", "engines", "jobs", "reports", "api", "lsp", "cli", "__init__", "__main__"],
 ]
 # What a library may be imported by, and what the analysis and the rules may not touch.

@@ -34,6 +34,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_range(parser)
     flags.add_precision(parser)
     flags.add_keep(parser)
+    flags.add_target(parser)
+    flags.add_accumulate(parser)
     add(
         "--stdin-filename",
         metavar="PATH",
@@ -85,14 +87,16 @@ def _check_combination(args: Namespace) -> None:
 
 def _request(args: Namespace) -> "CheckRequest":
     from nanlint_server.cli.check_file import CheckRequest
-    from nanlint_server.settings.model import from_caller
+    from nanlint_server.settings.model import Settings, from_caller
 
-    settings = from_caller(
-        {"--select": args.select, "--ignore": args.ignore},
-        flags.ranges(args),
-        args.precision or "",
-        flags.keep(args),
+    stated = Settings(
+        ranges=flags.ranges(args),
+        precision=args.precision or "",
+        keep=flags.keep(args),
+        target=flags.target(args),
+        accumulate=args.accumulate or "",
     )
+    settings = from_caller({"--select": args.select, "--ignore": args.ignore}, stated)
     return CheckRequest(
         tuple(args.paths or ["."]),
         settings,

@@ -25,7 +25,7 @@ from nanlint_server.words import counted, plain
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("source", metavar="IN", help="a .onnx, .onnxtxt or .rlx file")
-    parser.add_argument("target", metavar="OUT", help="a .onnx or .onnxtxt file")
+    parser.add_argument("output", metavar="OUT", help="a .onnx or .onnxtxt file")
     parser.add_argument(
         "--transform", choices=TRANSFORMS, metavar="T", help=f"one of {', '.join(TRANSFORMS)}"
     )
@@ -38,13 +38,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    source, target = read_source(args.source), Path(args.target)
+    source, target = read_source(args.source), Path(args.output)
     check_target(source, target)
     if args.short_names and syntax_for(target) is not ONNX_TEXT:
         raise NanlintError(f"`--short-names` is for text, and {target} is a binary")
     patterns, halves = flags.keep(args), args.transform in PRECISIONS
     # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
-    report = read_checked(source)[0] if args.transform else None
+    report = read_checked(source, for_file(source.path)[0])[0] if args.transform else None
     parsed = report.parsed if report else source.parse_whole()
     notes, summary = left_behind(source, parsed, ("keep",) * halves), ""
     model, changes = redeclared(report.analyses[0]) if report else (parsed.models[0], [])

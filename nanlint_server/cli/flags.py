@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.reports.registry import formats_of
+from nanlint_server.settings.targets import target_names
 from nanlint_server.settings.values import PRECISIONS, bounds, patterns
+from nanlint_server.targets.target import ACCUMULATORS, BUILT_IN, DEFAULT
 
 if TYPE_CHECKING:
     from nanlint_server.formats.files import SourceFile
@@ -54,6 +56,32 @@ def add_keep(parser: ArgumentParser) -> None:
     )
 
 
+def add_target(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--target",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help=f"the backend that it will run on: {', '.join(BUILT_IN)}, or one that the settings define "
+        f"(default: {DEFAULT.name}; repeatable)",
+    )
+
+
+def add_accumulate(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--accumulate",
+        choices=ACCUMULATORS,
+        help="the type of sums inside a half op (default: the target's, which is f32 for those built in)",
+    )
+
+
+def target(args: Namespace) -> tuple[str, ...]:
+    names = target_names(args.target)
+    if args.target and not names:
+        raise NanlintError("--target needs the name of a backend, as in `--target onnxruntime`")
+    return names
+
+
 def keep(args: Namespace) -> tuple[str, ...]:
     try:
         return patterns(getattr(args, "keep", ()))
@@ -98,7 +126,12 @@ def _split(flag: str, text: str, form: str) -> tuple[str, str]:
 def options(args: Namespace, names: Collection[str]) -> "JobOptions":
     from nanlint_server.jobs.options import read_options
 
-    given = vars(args) | {"ranges": ranges(args), "dims": dims(args), "keep": keep(args)}
+    given = vars(args) | {
+        "ranges": ranges(args),
+        "dims": dims(args),
+        "keep": keep(args),
+        "target": target(args),
+    }
     return read_options({name: given[name] for name in names}, names)
 
 

@@ -10,7 +10,7 @@ from nanlint_server.cli.messages import complain
 from nanlint_server.cli.progress import ProgressBar
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.halve.job import halve_source
-from nanlint_server.jobs.options import ACCUMULATORS, HALVE_OPTIONS
+from nanlint_server.jobs.options import HALVE_OPTIONS
 from nanlint_server.reports.registry import result_writer
 from nanlint_server.settings.values import PRECISIONS
 
@@ -18,19 +18,16 @@ from nanlint_server.settings.values import PRECISIONS
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="IN", help="a model with its weights, in float32 or already half (- is stdin)")
-    add("target", metavar="OUT", nargs="?", help="a .onnx or .onnxtxt file; without it, the plan is printed")
+    add("output", metavar="OUT", nargs="?", help="a .onnx or .onnxtxt file; without it, the plan is printed")
     add("--precision", choices=PRECISIONS, help="the half type (default: f16)")
     flags.add_inputs(parser, "the samples that the result is checked on, in place of made-up ones")
     flags.add_keep(parser)
+    flags.add_target(parser)
+    flags.add_accumulate(parser)
     add("--half-io", action="store_true", help="make the float inputs and outputs half too")
     flags.add_range(parser)
     flags.add_dim(parser)
     add("--seed", metavar="N", type=int, help="for made-up inputs (default: 0)")
-    add(
-        "--accumulate",
-        choices=ACCUMULATORS,
-        help="the type of sums inside an op on the device (default: f32)",
-    )
     flags.add_format(parser, "halve")
 
 
@@ -43,7 +40,7 @@ def _is_standard_input(path: Path) -> bool:
 
 def run(args: Namespace) -> int:
     options = flags.options(args, HALVE_OPTIONS)
-    source, target = flags.source(args.source), None if args.target is None else Path(args.target)
+    source, target = flags.source(args.source), None if args.output is None else Path(args.output)
     if args.source == "-" and target and _is_standard_input(target):
         raise NanlintError(f"{target} is the input; give the output another name")
     with ProgressBar() as progress:

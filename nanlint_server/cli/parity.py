@@ -25,6 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--transform", metavar="T", help=f"rewrite the second side: {', '.join(TRANSFORMS)}")
     flags.add_keep(parser)
+    flags.add_target(parser)
+    flags.add_accumulate(parser)
     add("--engine", metavar="E", help=f"runs the first side: {', '.join(ENGINE_FORMS)} (default: numpy)")
     add("--against", metavar="E", help="runs the second side (default: the same engine)")
     add("--judge", metavar="J", help="what must pass: ops, or outputs (default: by how the sides differ)")

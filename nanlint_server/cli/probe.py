@@ -31,6 +31,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_range(parser)
     flags.add_precision(parser)
     flags.add_keep(parser)
+    flags.add_target(parser)
+    flags.add_accumulate(parser)
     flags.add_dim(parser)
     add("--seed", metavar="N", type=int, help="for the search and for missing weights (default: 0)")
     flags.add_format(parser, "probe")

@@ -10,7 +10,7 @@ from nanlint_server.settings.model import Settings
 def keep_for(parsed: Parsed, settings: Settings, given: tuple[str, ...]) -> tuple[Keep, list[str]]:
     """Also gives a warning for each given pattern that matches nothing. Settings may serve other graphs."""
     warnings = list(unmatched_patterns(given, matched_patterns(given, parsed)))
-    return read_comments(parsed).keep((*settings.keep, *given)), warnings
+    return read_comments(parsed, settings).keep((*settings.keep, *given)), warnings
 
 
 def needs_half_transform(given: tuple[str, ...]) -> list[str]:

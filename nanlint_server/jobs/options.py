@@ -11,17 +11,18 @@ from typing import Any
 
 from nanlint_server.engines.options import Given, InputOptions
 from nanlint_server.errors import NanlintError
+from nanlint_server.settings.targets import accumulator_name, target_names
 from nanlint_server.settings.values import as_float, bounds, one_of, patterns, precision_name
 
 _INPUT_OPTIONS = ("inputs", "ranges", "dims", "seed")
+_BACKEND_OPTIONS = ("target", "accumulate")
 PARITY_OPTIONS = (
     "transform", "engine", "against", "judge", "tolerance", "cos_min", "max_abs", "max_rel", "keep",
-    *_INPUT_OPTIONS,
+    *_BACKEND_OPTIONS, *_INPUT_OPTIONS,
 )  # fmt: skip
-CHECK_OPTIONS = ("ranges", "precision", "keep")
-PROBE_OPTIONS = ("precision", "keep", "budget", "witness", *_INPUT_OPTIONS)
-HALVE_OPTIONS = ("precision", "keep", "half_io", "accumulate", *_INPUT_OPTIONS)
-ACCUMULATORS = ("f16", "f32")
+CHECK_OPTIONS = ("ranges", "precision", "keep", *_BACKEND_OPTIONS)
+PROBE_OPTIONS = ("precision", "keep", "budget", "witness", *_BACKEND_OPTIONS, *_INPUT_OPTIONS)
+HALVE_OPTIONS = ("precision", "keep", "half_io", *_BACKEND_OPTIONS, *_INPUT_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class JobOptions(InputOptions):
     keep: tuple[str, ...] = ()
     half_io: bool = False
     accumulate: str | None = None
+    target: tuple[str, ...] = ()
 
 
 def read_options(given: Mapping[str, Any], allowed: Collection[str]) -> JobOptions:
@@ -75,7 +77,12 @@ def _precision(what: str, value: object) -> str:
 
 
 def _accumulator(what: str, value: object) -> str:
-    return one_of(_word(what, value), ACCUMULATORS, "type of sums")
+    return accumulator_name(_word(what, value))
+
+
+def _targets(what: str, value: object) -> tuple[str, ...]:
+    # Lua sends an empty list as an empty table.
+    return () if value == {} else target_names(value)
 
 
 def _switch(what: str, value: object) -> bool:
@@ -162,4 +169,5 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "witness": _path,
     "half_io": _switch,
     "accumulate": _accumulator,
+    "target": _targets,
 }

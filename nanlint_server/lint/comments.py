@@ -15,14 +15,17 @@ from nanlint_server.ir.source import Span, line_end, line_start
 from nanlint_server.rules.bad_setting import RULE
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.comments import (
+    Accumulate,
     Ignore,
     IgnoreFile,
     KeepStatement,
     Precision,
     Range,
+    TargetNames,
     parse_directive,
 )
 from nanlint_server.settings.model import Settings
+from nanlint_server.settings.targets import known_target
 from nanlint_server.settings.values import no_input_for_range
 
 _BLANK_AND_COMMENTS = re.compile(r"(?:\s+|(?:#|//)[^\r\n]*)*+")
@@ -61,9 +64,11 @@ def _covered_line(text: str, directive: Directive) -> Span:
     return Span(line_start(text, at), line_end(text, at))
 
 
-def read_comments(parsed: Parsed) -> CommentSettings:
+def read_comments(parsed: Parsed, beneath: Settings) -> CommentSettings:
+    """`beneath` may define targets that a comment names."""
     ranges: dict[str, tuple[float, float]] = {}
-    precision, off = "", frozenset[str]()
+    precision, accumulate, off = "", "", frozenset[str]()
+    target: dict[str, None] = {}
     ignored: dict[str, list[Span]] = {}
     findings = []
     kept: set[int] = set()
@@ -74,6 +79,10 @@ def read_comments(parsed: Parsed) -> CommentSettings:
                     ranges[_input_name(parsed, name)] = low, high
                 case Precision(name):
                     precision = name
+                case TargetNames(names):
+                    target |= dict.fromkeys(known_target(name, beneath.targets) for name in names)
+                case Accumulate(name):
+                    accumulate = name
                 case KeepStatement():
                     kept.update(_kept_starts(parsed, _covered_line(parsed.text, directive)))
                 case IgnoreFile(rules):
@@ -83,7 +92,9 @@ def read_comments(parsed: Parsed) -> CommentSettings:
                         ignored.setdefault(rule, []).append(_covered_line(parsed.text, directive))
         except NanlintError as error:
             findings.append(Finding(RULE.name, RULE.severity, directive.span, "", str(error)))
-    settings = Settings(ignore=off, ranges=ranges, precision=precision)
+    settings = Settings(
+        ignore=off, ranges=ranges, precision=precision, target=tuple(target), accumulate=accumulate
+    )
     return CommentSettings(settings, ignored, findings, frozenset(kept), parsed.details)
 
 

@@ -31,7 +31,7 @@ _RANK = {"error": 0, "warning": 1, "hint": 2}
 
 
 def settings_with_comments(parsed: Parsed, settings: Settings) -> Settings:
-    return settings.merged(read_comments(parsed).settings)
+    return settings.merged(read_comments(parsed, settings).settings)
 
 
 class Linter:
@@ -52,7 +52,7 @@ class Linter:
     def lint_parsed(
         self, parsed: Parsed, settings: Settings, weights: Weights = None, stop: Stop = None
     ) -> Report:
-        comments = read_comments(parsed)
+        comments = read_comments(parsed, settings)
         settings = settings.merged(comments.settings)
         precision = dtypes.PRECISIONS.get(settings.precision, 0)
         assumptions = Assumptions(settings.ranges, precision, weights, comments.keep(settings.keep))

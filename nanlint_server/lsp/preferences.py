@@ -22,9 +22,14 @@ _DEFAULTS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Preferences:
-    lint: Settings = field(default_factory=Settings)
+    lint: object = None  # as it was sent
     server: Mapping[str, Any] = field(default_factory=lambda: _DEFAULTS)
-    messages: tuple[str, ...] = ()  # one for each bad setting
+    messages: tuple[str, ...] = ()  # one for each bad setting of the server
+
+    def over(self, settings: Settings) -> tuple[Settings, list[str]]:
+        """These are read for each graph, since they may name a target that its settings file defines."""
+        lint, messages = from_mapping(self.lint, _SOURCE, settings.targets)
+        return settings.merged(lint), messages
 
 
 def section_of(settings: object) -> object:
@@ -56,8 +61,7 @@ def read_preferences(section: object) -> Preferences:
             except NanlintError as error:
                 messages.append(f"{_SOURCE}: {error}")
         section = {key: value for key, value in section.items() if key in (*KEYS, "range")}
-    lint, more = from_mapping(section, _SOURCE)
-    return Preferences(lint, server, (*messages, *more))
+    return Preferences(section, server, tuple(messages))
 
 
 def _checked(key: str, value: object) -> object:

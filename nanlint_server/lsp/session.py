@@ -121,7 +121,8 @@ class Session(LanguageServer):
 
     def _settings_for(self, document: Document) -> tuple[Settings, list[str]]:
         settings, messages = for_file(document.path)
-        return settings.merged(self.preferences.lint), messages
+        settings, more = self.preferences.over(settings)
+        return settings, [*messages, *more]
 
     def _complain(self, messages: list[str]) -> None:
         """Each bad setting is reported once, for as long as it stays bad."""

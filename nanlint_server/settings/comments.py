@@ -4,10 +4,11 @@ import re
 from typing import NamedTuple
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.settings.rule_names import rule_name, words
-from nanlint_server.settings.values import bounds, one_of, precision_name, quoted
+from nanlint_server.settings.rule_names import rule_name
+from nanlint_server.settings.targets import accumulator_name, target_names
+from nanlint_server.settings.values import bounds, one_of, precision_name, quoted, words
 
-DIRECTIVES = ("range", "precision", "keep", "ignore", "ignore-file")
+DIRECTIVES = ("range", "precision", "keep", "target", "accumulate", "ignore", "ignore-file")
 
 # A quoted name, the start of a remark, or a word.
 _TOKEN = re.compile(r'"((?:[^"\\]|\\.)*)"(?!\S)|(#|//|--(?!\S))|(\S+)')
@@ -28,6 +29,14 @@ class Precision(NamedTuple):
     name: str
 
 
+class TargetNames(NamedTuple):
+    names: tuple[str, ...]
+
+
+class Accumulate(NamedTuple):
+    name: str
+
+
 class KeepStatement:
     pass
 
@@ -40,7 +49,9 @@ class IgnoreFile(NamedTuple):
     rules: frozenset[str]
 
 
-def parse_directive(text: str) -> Range | Precision | KeepStatement | Ignore | IgnoreFile:
+def parse_directive(
+    text: str,
+) -> Range | Precision | TargetNames | Accumulate | KeepStatement | Ignore | IgnoreFile:
     """Raises NanlintError for a bad one. A remark may follow, after `#`, `//` or `--`."""
     tokens = _tokens(text)
     if not tokens:
@@ -54,6 +65,14 @@ def parse_directive(text: str) -> Range | Precision | KeepStatement | Ignore | I
         if len(rest) != 1:
             raise NanlintError("`precision` takes one type, `f16` or `bf16`")
         return Precision(precision_name(rest[0]))
+    if keyword == "target":
+        if not (names := target_names(rest)):
+            raise NanlintError("`target` needs the name of a backend, as in `target onnxruntime`")
+        return TargetNames(names)
+    if keyword == "accumulate":
+        if len(rest) != 1:
+            raise NanlintError("`accumulate` takes one type, `f16` or `f32`")
+        return Accumulate(accumulator_name(rest[0]))
     if keyword == "keep":
         if rest:
             raise NanlintError(

@@ -8,7 +8,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.atomic import write_file
 from nanlint_server.formats.encoding import decode
 from nanlint_server.settings.files import FILE_NAMES, nearest_file
-from nanlint_server.settings.rule_names import words
+from nanlint_server.settings.values import words
 
 
 def file_to_edit(graph: Path, project: Path | None = None) -> Path:

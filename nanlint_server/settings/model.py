@@ -1,17 +1,34 @@
 """One set of settings, how two of them combine, and how a table becomes one."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.rules.findings import Severity
 from nanlint_server.rules.registry import RULES
-from nanlint_server.settings.rule_names import rule_name, words
-from nanlint_server.settings.values import LEVELS, bounds, is_unset, one_of, patterns, precision_name, quoted
+from nanlint_server.settings.rule_names import rule_name
+from nanlint_server.settings.targets import (
+    accumulator_name,
+    blank_target,
+    known_target,
+    target_names,
+    with_key,
+)
+from nanlint_server.settings.values import (
+    LEVELS,
+    bounds,
+    is_unset,
+    one_of,
+    patterns,
+    precision_name,
+    quoted,
+    words,
+)
+from nanlint_server.targets.target import BUILT_IN, DEFAULT, Target
 
-KEYS = ("select", "ignore", "precision", "keep", "ranges", "severity")
+KEYS = ("select", "ignore", "precision", "keep", "ranges", "severity", "target", "targets", "accumulate")
 
 # These say that a file was not fully checked. Without them a narrow `select` would make it read as clean.
 _ALWAYS_SELECTED = frozenset({"syntax", "bad-setting", "bad-weights", "not-analysed"})
@@ -24,16 +41,35 @@ class Settings:
     severities: Mapping[str, Severity | Literal["off"]] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     precision: str = ""
-    # The ranges and precision of flags. They outlast later merges, so a flag beats a comment in the file.
+    # What flags say of the graph. It outlasts later merges, so a flag beats a comment in the file.
     pinned: "Settings | None" = None
     keep: tuple[str, ...] = ()  # patterns; those of every source count
+    target: tuple[str, ...] = ()  # names; empty for the default
+    targets: Mapping[str, Target] = field(default_factory=dict)  # those that settings define
+    accumulate: str = ""  # empty to follow the targets
 
     def __hash__(self) -> int:
         tables = frozenset(self.severities.items()), frozenset(self.ranges.items())
-        return hash((self.select, self.ignore, tables, self.precision, self.keep))
+        return hash((self.select, self.ignore, tables, self.precision, self.keep, self.target))
+
+    @property
+    def chosen_targets(self) -> tuple[Target, ...]:
+        known = {**BUILT_IN, **self.targets}
+        return tuple(known[name] for name in self.target or (DEFAULT.name,))
+
+    @property
+    def sums(self) -> str:
+        """The type of the sums inside a half op: as stated, or else the narrowest of any target."""
+        return self.accumulate or min(target.accumulate for target in self.chosen_targets)
 
     def merged(self, over: "Settings") -> "Settings":
-        """These settings with `over` on top. A rule that `over` asks for comes back on."""
+        """These settings with `over` on top. A rule that `over` asks for comes back on.
+
+        Raises NanlintError if `over` names a target that neither defines.
+        """
+        targets = {**self.targets, **over.targets}
+        for name in over.target:
+            known_target(name, targets)
         wanted = over.select | {rule for rule, level in over.severities.items() if level != "off"}
         kept = {
             rule: level for rule, level in self.severities.items() if level != "off" or rule not in wanted
@@ -47,6 +83,9 @@ class Settings:
             precision=(pinned and pinned.precision) or over.precision or self.precision,
             pinned=pinned,
             keep=tuple(dict.fromkeys((*self.keep, *over.keep))),
+            target=(pinned and pinned.target) or over.target or self.target,
+            targets=targets,
+            accumulate=(pinned and pinned.accumulate) or over.accumulate or self.accumulate,
         )
 
     def severity_of(self, rule: str, default: Severity) -> Severity | None:
@@ -62,12 +101,7 @@ class Settings:
         return level
 
 
-def from_caller(
-    rules: Mapping[str, Iterable[str]],
-    ranges: Mapping[str, tuple[float, float]],
-    precision: str,
-    keep: tuple[str, ...] = (),
-) -> Settings:
+def from_caller(rules: Mapping[str, Iterable[str]], stated: Settings) -> Settings:
     """Settings from flags or arguments. `rules` has `select` then `ignore`, as the caller spells them.
 
     Raises NanlintError for an unknown rule: unlike a settings file, a flag can be mended at once.
@@ -80,13 +114,14 @@ def from_caller(
         except NanlintError as error:
             raise NanlintError(f"{spelling}: {error}") from None
     select, ignore = chosen
-    return Settings(select, ignore, {}, ranges, precision, Settings(ranges=ranges, precision=precision), keep)
+    return replace(stated, select=select, ignore=ignore, pinned=stated)
 
 
-def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
+def from_mapping(data: object, source: str, defined: Collection[str] = ()) -> tuple[Settings, list[str]]:
     """The valid part of a TOML table or an editor's object, and a message for each part that is not.
 
-    A null or an empty value is an unset one, since editors send those for settings left alone.
+    A null or an empty value is an unset one, since editors send those for settings left alone. `defined`
+    are the targets of the settings that these will be merged over.
     """
     messages: list[str] = []
 
@@ -109,8 +144,10 @@ def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
     rules: dict[str, set[str]] = {"select": set(), "ignore": set()}
     severities: dict[str, Any] = {}
     ranges = {}
-    precision = ""
+    precision = accumulate = ""
     keep: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()
+    targets: dict[str, Target] = {}
     for key, value in entries("", data):
         if key in rules:
             with noting(key):
@@ -129,9 +166,29 @@ def from_mapping(data: object, source: str) -> tuple[Settings, list[str]]:
             for rule, level in entries(key, value):
                 with noting(key):
                     severities[rule_name(rule)] = one_of(level, LEVELS, "severity")
+        elif key == "target":
+            with noting(key):
+                named = () if value == {} else target_names(value)
+        elif key == "targets":
+            for name, table in entries(key, value):
+                with noting(key):
+                    targets[name] = blank_target(name)
+                    for part, stated in entries(f"targets.{name}", table):
+                        with noting(f"targets.{name}"):
+                            targets[name] = with_key(targets[name], part, stated)
+        elif key == "accumulate":
+            with noting():
+                accumulate = accumulator_name(value)
         else:
             with noting():
                 one_of(key, KEYS, "setting")
                 precision = precision_name(value)
     select, ignore = map(frozenset, rules.values())
-    return Settings(select, ignore, severities, ranges, precision, keep=keep), messages
+    target = []
+    for name in named:
+        with noting():
+            target.append(known_target(name, [*defined, *targets]))
+    settings = Settings(
+        select, ignore, severities, ranges, precision, None, keep, tuple(target), targets, accumulate
+    )
+    return settings, messages

@@ -11,12 +11,3 @@ def rule_name(value: object) -> str:
         return value
     ending = suggestion(str(value), RULES) or advice("; `nanlint explain` lists the rules")
     raise NanlintError(f"unknown rule {quoted(value)}{ending}")
-
-
-def words(value: object) -> list[object]:
-    """The items of a list, or of a string with commas or spaces between them."""
-    if isinstance(value, str):
-        return list(value.replace(",", " ").split())
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(value)
-    raise NanlintError(f"expected a list of rules, not {quoted(value)}")

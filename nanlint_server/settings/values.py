@@ -41,6 +41,15 @@ def precision_name(value: object) -> str:
     return one_of(value, PRECISIONS, "precision")
 
 
+def words(value: object, what: str = "rules") -> list[object]:
+    """The items of a list, or of a string with commas or spaces between them."""
+    if isinstance(value, str):
+        return list(value.replace(",", " ").split())
+    if isinstance(value, list | tuple | set | frozenset):
+        return list(value)
+    raise NanlintError(f"expected a list of {what}, not {quoted(value)}")
+
+
 def patterns(value: object) -> tuple[str, ...]:
     """Globs, from a list or from one string. A name may hold commas and spaces, so none is split."""
     items = [value] if isinstance(value, str) else value

@@ -79,7 +79,9 @@ def with_keep(text, *numbers):
 
 def halved(text, patterns=(), name="f16"):
     parsed = ONNX_TEXT.parse(text)
-    proto = to_proto(apply(name, marked(parsed.models[0], read_comments(parsed).keep(patterns))).model)
+    proto = to_proto(
+        apply(name, marked(parsed.models[0], read_comments(parsed, Settings()).keep(patterns))).model
+    )
     onnx.checker.check_model(proto, full_check=True)
     return proto
 
@@ -88,7 +90,7 @@ def results(text):
     """The first output under `precision f16`, and that of the transform on ONNX's reference evaluator."""
     parsed = ONNX_TEXT.parse(text)
     model, proto = parsed.models[0], halved(text)
-    kept = kept_statements(analyze(model), read_comments(parsed).keep(()))
+    kept = kept_statements(analyze(model), read_comments(parsed, Settings()).keep(()))
     feeds = {value.name: {"x": X, "c": np.array(True)}[value.name] for value in model.graph.inputs}
     typed = {
         value.name: feeds[value.name].astype(dtypes.to_numpy(value.type.tensor_type.elem_type))

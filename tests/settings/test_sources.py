@@ -122,7 +122,7 @@ def test_raising_a_rule_leaves_its_harmless_findings_alone():
 
 
 def test_flags_outlast_what_is_merged_later():
-    flags = from_caller({"--select": [], "--ignore": []}, {"x": (0, 1)}, "f16")
+    flags = from_caller({"--select": [], "--ignore": []}, Settings(ranges={"x": (0, 1)}, precision="f16"))
     settings = Settings().merged(flags).merged(table(ranges={"x": [5, 6], "y": [7, 8]}, precision="bf16"))
     assert (settings.ranges, settings.precision) == ({"x": (0, 1), "y": (7, 8)}, "f16")
 

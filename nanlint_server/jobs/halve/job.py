@@ -101,7 +101,7 @@ class HalveJob:
         self.tell("reading")
         self.subject = subject = HalveSubject(source, options, settings)
         self.dtype = subject.dtype
-        self.sums = dtypes.FLOAT16 if options.accumulate == "f16" else dtypes.FLOAT
+        self.sums = dtypes.FLOAT16 if subject.sums == "f16" else dtypes.FLOAT
         self.sets = input_sets([subject.model], options, StandIns(options.seed), subject.ranges)
         model = subject.tidied({name for each in self.sets for name in each.feeds})
         self.ends = half_ends(subject, model, options.half_io)

@@ -29,7 +29,7 @@ from nanlint_server.jobs.halve.widening import HALVES, half_types_of, widened
 from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked
-from nanlint_server.lint.linter import settings_with_comments
+from nanlint_server.jobs.stated import stated_for
 from nanlint_server.ops.events import Refusal
 from nanlint_server.settings.model import Settings
 from nanlint_server.transforms.half_forms import FIRST_OPSETS
@@ -47,11 +47,11 @@ class HalveSubject:
         self.source = source
         was_half = half_types_of(source.parse().models[0]) if source.parse().models else set()
         # A converter leaves wrong types behind. They are judged once the model is float32 again.
-        report, self.warnings = read_checked(source, "type-mismatch" if was_half else "")
+        report, self.warnings = read_checked(source, settings, "type-mismatch" if was_half else "")
         self.parsed, self.was_half = report.parsed, bool(was_half)
-        stated = settings_with_comments(self.parsed, settings)
-        self.ranges = {**stated.ranges, **options.ranges}
-        named = dtypes.PRECISIONS.get(options.precision or stated.precision)
+        stated = stated_for(self.parsed, settings, options)
+        self.ranges, self.sums = stated.ranges, stated.sums
+        named = dtypes.PRECISIONS.get(stated.precision)
         self.dtype = named or min(was_half, default=dtypes.FLOAT16)
         keep, unmatched = keep_for(self.parsed, settings, options.keep)
         self.warnings += unmatched
@@ -114,7 +114,7 @@ class HalveSubject:
         if pairs := cast_pairs(model):
             self.repairs.append(f"{counted(pairs, 'pair')} of casts narrowed a value only to widen it again")
         wide = Parsed(ONNX_BINARY, "", (widened(model),))
-        report, _ = read_checked(SourceFile(self.source.name, None, ONNX_BINARY, binary=wide))
+        report, _ = read_checked(SourceFile(self.source.name, None, ONNX_BINARY, binary=wide), Settings())
         return redeclared(report.analyses[0])[0]
 
     def tidied(self, fed: Collection[str]) -> Model:

@@ -71,7 +71,7 @@ def parity_sources(
         settings, notes = for_file(source.path)
     tell(0, 1, "reading")
     stand_ins = StandIns(options.seed)
-    sides = _read_sides(source, other, options, stand_ins, notes)
+    sides = _read_sides(source, other, options, settings, stand_ins, notes)
     first, second = sides[0], sides[-1]
     dump = other if isinstance(other, Dump) else None
     wanted = replace(options, inputs=dump.inputs_for(first, options)) if dump else options
@@ -168,13 +168,14 @@ def _read_sides(
     source: SourceFile,
     other: SourceFile | Dump | None,
     options: JobOptions,
+    settings: Settings,
     stand_ins: StandIns,
     notes: list[str],
 ) -> list[Side]:
     """The first graph, and the second if it is another."""
     sides = []
     files = (source, other) if isinstance(other, SourceFile) else (source,)
-    read = [read_checked(file) for file in files]
+    read = [read_checked(file, settings) for file in files]
     # A dump knows only the original names.
     in_view = None if isinstance(other, Dump) else read[-1 if files[-1].shows_binary else 0][0].parsed
     for file, (report, ignored) in zip(files, read, strict=True):

@@ -57,13 +57,13 @@ class Side:
         return replace(self, model=model)
 
 
-def read_checked(source: SourceFile, tolerated: str = "") -> tuple[Report, list[str]]:
+def read_checked(source: SourceFile, settings: Settings, tolerated: str = "") -> tuple[Report, list[str]]:
     """The file's report, and a message for each of its `nanlint:` comments that has no effect.
 
-    Errors of the rule `tolerated` do not stop the job.
+    Of `settings`, only the defined targets count. Errors of the rule `tolerated` do not stop the job.
     """
     structural = frozenset(name for name, rule in RULES.items() if rule.structural) - {tolerated}
-    report = lint_source(replace(source, path=None), Settings(select=structural))
+    report = lint_source(replace(source, path=None), Settings(select=structural, targets=settings.targets))
     parsed = report.parsed
 
     def placed(span: Span | None, where: str) -> str:

@@ -20,6 +20,7 @@ from nanlint_server.jobs.parity.sides import read_checked, side_of
 from nanlint_server.jobs.probe.births import outlooks
 from nanlint_server.jobs.probe.judge import Judge
 from nanlint_server.jobs.probe.risks import Risk, ScopePath, risks_of, scopes_by_path
+from nanlint_server.jobs.stated import as_settings
 from nanlint_server.lint.comments import read_comments
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.reachable_non_finite import RULE
@@ -33,15 +34,15 @@ class Subject:
         self, source: SourceFile, options: JobOptions, settings: Settings, stand_ins: StandIns
     ) -> None:
         self.source, self.options, self.stand_ins = source, options, stand_ins
-        self.checked, self.warnings = read_checked(source)
+        self.checked, self.warnings = read_checked(source, settings)
         parsed = self.checked.parsed
         if not parsed.models[0].graph.outputs:
             raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to probe")
-        self.comments = read_comments(parsed)
+        self.comments = read_comments(parsed, settings)
         self.settings = settings.merged(self.comments.settings)
+        stated = self.settings.merged(as_settings(options))
         self.severity = self.settings.severity_of(RULE.name, RULE.severity)
-        self.ranges = {**self.settings.ranges, **options.ranges}
-        self.precision = options.precision or self.settings.precision
+        self.ranges, self.precision, self.sums = stated.ranges, stated.precision, stated.sums
         self.half = dtypes.PRECISIONS.get(self.precision, 0)
         self.side = side_of(source, parsed, 0, stand_ins)
         self.keep, unmatched = keep_for(parsed, self.settings, options.keep)

@@ -1,0 +1,21 @@
+"""What is stated of a job's graph: by its settings, then its comments, then the job's options."""
+
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.jobs.options import JobOptions
+from nanlint_server.lint.linter import settings_with_comments
+from nanlint_server.settings.model import Settings
+
+
+def as_settings(options: JobOptions) -> Settings:
+    return Settings(
+        ranges=options.ranges,
+        precision=options.precision or "",
+        keep=options.keep,
+        target=options.target,
+        accumulate=options.accumulate or "",
+    )
+
+
+def stated_for(parsed: Parsed, settings: Settings, options: JobOptions) -> Settings:
+    """Raises NanlintError for an option that names an unknown target."""
+    return settings_with_comments(parsed, settings).merged(as_settings(options))
