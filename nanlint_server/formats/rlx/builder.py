@@ -115,7 +115,7 @@ class Builder:
         return self.nodes
 
     def _add(self, op: str, inputs: tuple[str, ...], attributes: Attributes, lowering: Lowering) -> str:
-        name = f"{self.declared.name}.{len(self.nodes) + 1}"
+        name = self.statement.step_name(len(self.nodes) + 1)
         self.nodes.append(
             Node(op, inputs, (name,), attributes, layout=self.statement.layout, lowering=lowering)
         )

@@ -32,6 +32,7 @@ class Fields:
     def __init__(self, line: str, statement: Statement, known: Collection[str]) -> None:
         self.line = line
         self.payload = statement.payload
+        self.dialect = statement.dialect
         self.known = known
         self.values: dict[str, Any] = self.payload.body if isinstance(self.payload.body, dict) else {}
 
@@ -87,7 +88,7 @@ class Fields:
         """The one word that is the whole body, as in `Binary(Div)`."""
         op, body = self.payload.op, self.payload.body
         if not isinstance(body, str):
-            example = f'{{"{op}":"{next(iter(choices))}"}}'
+            example = self.dialect.op_text({op: next(iter(choices))})
             raise StatementError("bad-attribute", self.span(), f"`{op}` needs a variant, as in `{example}`")
         return self._among(body, choices, self.span(), f"a variant of `{op}`")
 
@@ -97,6 +98,8 @@ class Fields:
         return value.get(variant) if isinstance(value, dict) and len(value) == 1 else None
 
     def _among(self, word: str, choices: Collection[str], span: Span, what: str) -> str:
+        if word not in choices and self.dialect.ignores_case:
+            word = next((choice for choice in choices if choice.lower() == word.lower()), word)
         if word not in choices:
             raise not_one_of("bad-attribute", _word_span(self.line, span), word, choices, what)
         return word

@@ -60,7 +60,7 @@ def build(
     if any(value is None or len(value.dims) > limits.RANK for value in ranked):
         raise Unmodelled
     builder = Builder(statement, Fields(line, statement, op.fields), sources)
-    return builder, op.lower(builder, *operands)
+    return builder, (statement.lower or op.lower)(builder, *operands)
 
 
 def unknown_node(statement: Statement) -> Node:
@@ -77,10 +77,9 @@ def _as_declared(builder: Builder, result: Typed) -> str:
     if wrong_shape or result.dtype != declared.dtype:
         right = result if wrong_shape else declared._replace(dtype=result.dtype)
         span = statement.layout.type or Span(0, statement.layout.length)
-        message = f"`{statement.spelling}` gives `{right.type_text}`, but `{declared.type_text}` is declared"
-        fix = (
-            None if None in right.dims else (f"Declare `{right.type_text}`", TextEdit(span, right.type_text))
-        )
+        given, stated = map(statement.dialect.type_of, (right, declared))
+        message = f"`{statement.spelling}` gives `{given}`, but `{stated}` is declared"
+        fix = None if None in right.dims else (f"Declare `{given}`", TextEdit(span, given))
         raise StatementError("shape-mismatch" if wrong_shape else "type-mismatch", span, message, fix=fix)
     if len(result.dims) != len(declared.dims):
         return builder.emit("Reshape", result.name, builder.constant([1] * len(declared.dims)))

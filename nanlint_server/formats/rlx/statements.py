@@ -1,8 +1,10 @@
 """Parses one line of RLX. A line needs no other, so it is parsed once for as long as its text stands."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
+from nanlint_server.formats.rlx.dialect import RLX_DIALECT, Dialect
 from nanlint_server.formats.rlx.dtypes import DTYPES, Dims, Typed
 from nanlint_server.formats.rlx.payloads import Payload, read_json, read_payload
 from nanlint_server.formats.rlx.scanner import Scanner, StatementError, not_one_of
@@ -26,6 +28,13 @@ class Statement(NamedTuple):
     label: str
     layout: Layout
     spelling: str  # the variant of an element-wise op, else the op
+    dialect: Dialect = RLX_DIALECT
+    lower: Callable[..., Typed] | None = None  # in place of the op's own, where a field depends on a dim
+
+    def step_name(self, number: int) -> str:
+        """For a value inside the statement. A label may hold dots, so `%a.1` could be another statement."""
+        name = self.result.name
+        return f"{name}.{number}" if name[1].isdigit() else f"{name}.#{number}"
 
 
 def is_id(text: str) -> bool:

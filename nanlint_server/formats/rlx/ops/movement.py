@@ -50,7 +50,8 @@ def _constant(b: Builder) -> Typed:
     if shape != b.declared.dims or math.prod(filter(None, shape)) >= 2**59:
         raise Unmodelled
     if len(data) != (needed := byte_count(dtype, shape)):
-        message = f"`data` has {len(data):,} bytes, but `{b.declared.type_text}` needs {needed:,}"
+        declared = b.statement.dialect.type_of(b.declared)
+        message = f"`data` has {len(data):,} bytes, but `{declared}` needs {needed:,}"
         hint = "`data` lists the bytes of each element, little-endian"
         raise StatementError("shape-mismatch", b.fields.span("data"), message, hint)
     return b.declared._replace(name=b.literal(data, dtype, shape))
@@ -183,7 +184,8 @@ def _pad(b: Builder, x: Typed) -> Typed:
     if is_number(fill := b.fields.inside("mode", "Constant")):
         inputs.append(b.written_number(fill, x.dtype, b.fields.span("mode", "Constant")))
     elif isinstance(b.fields.values.get("mode"), dict):
-        raise b.fields.fault("mode", 'must hold a number, as in `{"Constant":0.0}`')
+        example = b.statement.dialect.op_text({"Constant": 0.0})
+        raise b.fields.fault("mode", f"must hold a number, as in `{example}`")
     else:
         mode = _PAD_MODES[b.fields.choice("mode", _PAD_MODES)]
     dims = tuple(
