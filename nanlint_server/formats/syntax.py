@@ -23,6 +23,7 @@ class Problem(NamedTuple):
     hint: str = ""
     value: str = ""
     fix: tuple[str, TextEdit] | None = None  # a title and its edit
+    is_respelling: bool = False  # the fix writes the same thing another way. Any other is a guess
 
 
 class Directive(NamedTuple):

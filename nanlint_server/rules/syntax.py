@@ -16,8 +16,8 @@ from nanlint_server.rules.rule import Rule
 
 def from_reader(parsed: Parsed) -> Iterator[Finding]:
     """Every fault that reading found. A few belong to the other structural rules."""
-    for rule, span, message, hint, value, fix in parsed.problems:
-        fixes = (Fix(fix[0], "safe", None, fix[1]),) if fix else ()
+    for rule, span, message, hint, value, fix, is_respelling in parsed.problems:
+        fixes = (Fix(fix[0], "safe" if is_respelling else "guess", None, fix[1]),) if fix else ()
         yield Finding(rule, "error", span, value, message, hint, fixes=fixes)
 
 

@@ -153,7 +153,9 @@ def _not_integers(tokens: list[str], dtype: int, span: Span) -> ParseError:
         f"{first[:40]} is written `{patterns[tokens.index(first)]}`",
     )
     edit = TextEdit(span, "{" + ", ".join(map(str, patterns)) + "}")
-    error.problem = error.problem._replace(fix=(f"Write the values as {name} bit patterns", edit))
+    error.problem = error.problem._replace(
+        fix=(f"Write the values as {name} bit patterns", edit), is_respelling=True
+    )
     return error
 
 

@@ -99,7 +99,9 @@ def misspelt_type(word: str, start: int) -> ParseError | None:
         return None
     span, right = Span(start, start + len(word)), _OTHER_SPELLINGS[word]
     error = ParseError(span, f"ONNX text has no type `{word}`", f"write `{right}`")
-    error.problem = error.problem._replace(fix=(f"Change to `{right}`", TextEdit(span, right)))
+    fix = f"Change to `{right}`", TextEdit(span, right)
+    # `int` has 32 bits in C and PyTorch, and 64 in NumPy.
+    error.problem = error.problem._replace(fix=fix, is_respelling=word != "int")
     return error
 
 

@@ -28,9 +28,10 @@ def not_one_of(
     message = f"`{word[:60]}` is not {what}"
     if close := get_close_matches(meant or word[:60].lower(), by_lower, n=1):
         near = by_lower[close[0]]
-        return StatementError(
-            rule, span, message, f"did you mean `{near}`?", (f"Change to `{near}`", TextEdit(span, near))
-        )
+        fix = f"Change to `{near}`", TextEdit(span, near)
+        error = StatementError(rule, span, message, f"did you mean `{near}`?", fix)
+        error.problem = error.problem._replace(is_respelling=close[0] == (meant or word.lower()))
+        return error
     return StatementError(rule, span, message, f"use one of {', '.join(by_lower.values())}")
 
 
