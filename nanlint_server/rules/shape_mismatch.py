@@ -11,16 +11,22 @@ type on a `Constant` or in a function. The inferred type is used from there on, 
 repeat the mistake share the warning. The fix rewrites them. onnxruntime refuses a wrong rank on an output
 of a `Scan`'s body, and any wrong declaration in a subgraph of a function, so those are errors. So is a
 wrong declaration on an output of the model, which callers rely on. Its fix is only offered, since the graph
-may be what is wrong.
+may be what is wrong. So is one that could change a shape at run time: onnxruntime may believe a stale
+declaration when it folds a `Shape` or drops an `Expand` behind it, or when a loop runs no round.
+
+In RLX the declared type is the one that runs, so a wrong one is an error, and its fix is only offered.
+A plain `RmsNorm` may declare its leading axes as one; no other norm may.
 """
 
 from collections.abc import Iterator
 from itertools import groupby
 
+from nanlint_server.analysis.result import Scope
 from nanlint_server.analysis.stale import Stale, stale_declarations
 from nanlint_server.ir.graph import Value
 from nanlint_server.ir.source import TextEdit, joined
 from nanlint_server.ops.events import Tolerated
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.refusals import all_refused, refused
 from nanlint_server.rules.review import Review
@@ -33,9 +39,31 @@ _TOLERATED = "onnxruntime goes by what it infers, but ONNX's checker refuses the
 def check(review: Review) -> Iterator[Finding]:
     yield from all_refused(review, RULE.name)
     if review.events(Tolerated):
+        known: dict[Scope, set[str]] = {}
         for _, in_scope in groupby(stale_declarations(review.analysis), lambda stale: stale.scope):
-            for first, *echoes in _chains(list(in_scope)):
-                yield _finding(review, first, echoes)
+            found = list(in_scope)
+            sizing = _deciding_sizes(found[0].scope, known)
+            for chain in _chains(found):
+                yield _finding(review, chain[0], chain[1:], any(stale.name in sizing for stale in chain))
+
+
+def _deciding_sizes(scope: Scope, known: dict[Scope, set[str]]) -> set[str]:
+    """The values whose declared shape a runtime may turn into the shape of a result."""
+    if scope in known:
+        return known[scope]
+    names = known[scope] = set()
+    if scope.parent:
+        holder = scope.parent.graph.nodes[scope.holder]
+        control = None if scope.is_call else entry_of(holder, scope.parent.opsets).control
+        if (control and not control.branches) or _deciding_sizes(scope.parent, known) & set(holder.outputs):
+            names.update(value.name for value in scope.graph.outputs)
+    holders = {child.holder for child in scope.children}
+    for index, node in reversed(list(enumerate(scope.graph.nodes))):
+        entry = entry_of(node, scope.opsets)
+        stretches = entry.move and entry.move.in_place and not entry.move.in_order
+        if entry.reads_sizes or stretches or index in holders or not names.isdisjoint(node.outputs):
+            names.update(filter(None, node.reads()))
+    return names
 
 
 def _mistakes(stale: Stale) -> set[object]:
@@ -71,7 +99,7 @@ def _chains(found: list[Stale]) -> list[list[Stale]]:
     return chains
 
 
-def _finding(review: Review, first: Stale, echoes: list[Stale]) -> Finding:
+def _finding(review: Review, first: Stale, echoes: list[Stale], decides_sizes: bool) -> Finding:
     finding = refused(review, first.scope, first.site, first.position, first.refusal)
     more = f"; {counted(len(echoes), 'later declaration')} with the same mistake" if echoes else ""
     is_output = any(site.item in review.analysis.model.graph.outputs for site, _ in first.corrections)
@@ -86,7 +114,8 @@ def _finding(review: Review, first: Stale, echoes: list[Stale]) -> Finding:
     fixes: tuple[Fix, ...] = ()
     if edits:
         title = f"Correct the {len(edits)} declarations" if echoes else f"Declare it as `{edits[0].text}`"
-        fixes = (Fix(title, "guess" if is_output else "safe", None, joined(review.parsed.text, edits)),)
+        edit = joined(review.parsed.text, edits)
+        fixes = (Fix(title, "guess" if is_output or decides_sizes else "safe", None, edit),)
     return finding._replace(
         severity="error" if is_output else "warning",
         message=finding.message + more,
