@@ -2,8 +2,11 @@
 
 The op may be misspelt, newer than the opset or removed from it. The fix offers the nearest name.
 
-An op that nanlint does not know is no error if it is of another imported domain, or of RLX. Its result
-is an unknown value, and the report counts it.
+In RLX the error is for a near miss of an op or a variant, such as `Matmul` or `Activation(Rleu)`, and for a
+variant that stands alone, such as `Relu`.
+
+An op that nanlint does not know is no error if it is of another imported domain. Nor is any other name in
+RLX, which keeps adding ops. Its result is an unknown value, and the report counts it.
 """
 
 from collections.abc import Iterator

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from difflib import get_close_matches
 from typing import Any
 
+from nanlint_server.formats.rlx.op_names import near_miss
 from nanlint_server.formats.rlx.scanner import StatementError, not_one_of
 from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.ir.source import Span, TextEdit
@@ -35,6 +36,11 @@ class Fields:
         self.dialect = statement.dialect
         self.known = known
         self.values: dict[str, Any] = self.payload.body if isinstance(self.payload.body, dict) else {}
+
+    @property
+    def op_span(self) -> Span:
+        """The op's name, without quotes."""
+        return self.payload.places[self.payload.op,].key
 
     def span(self, *path: str) -> Span:
         """The value that these keys lead to, or the nearest one around it."""
@@ -90,18 +96,20 @@ class Fields:
         if not isinstance(body, str):
             example = self.dialect.op_text({op: next(iter(choices))})
             raise StatementError("bad-attribute", self.span(), f"`{op}` needs a variant, as in `{example}`")
-        return self._among(body, choices, self.span(), f"a variant of `{op}`")
+        return self._among(body, choices, self.span(), f"a variant of `{op}`", is_op=True)
 
     def inside(self, name: str, variant: str) -> Any:
         """What a field such as `{"SlidingWindow":8}` holds, or None if it is another variant."""
         value = self.values.get(name)
         return value.get(variant) if isinstance(value, dict) and len(value) == 1 else None
 
-    def _among(self, word: str, choices: Collection[str], span: Span, what: str) -> str:
+    def _among(self, word: str, choices: Collection[str], span: Span, what: str, is_op: bool = False) -> str:
         if word not in choices and self.dialect.ignores_case:
             word = next((choice for choice in choices if choice.lower() == word.lower()), word)
         if word not in choices:
-            raise not_one_of("bad-attribute", _word_span(self.line, span), word, choices, what)
+            meant = near_miss(word, choices) if is_op else None
+            rule = "unknown-op" if meant else "bad-attribute"
+            raise not_one_of(rule, _word_span(self.line, span), word, [meant] if meant else choices, what)
         return word
 
     def _missing(self, name: str, wanted: str) -> StatementError:
@@ -111,4 +119,4 @@ class Fields:
             if place := places.get((op, stray)):
                 fix = f"Change to `{name}`", TextEdit(place.key, name)
                 return StatementError("bad-attribute", place.key, message, f"did you mean `{name}`?", fix)
-        return StatementError("bad-attribute", places[op,].key, message)
+        return StatementError("bad-attribute", self.op_span, message)

@@ -7,6 +7,7 @@ from nanlint_server import limits
 from nanlint_server.formats.rlx.builder import Builder, Sources, Unmodelled
 from nanlint_server.formats.rlx.dtypes import Typed, element_count, shapes_differ
 from nanlint_server.formats.rlx.fields import Fields
+from nanlint_server.formats.rlx.misspelt_ops import refuse_near_miss
 from nanlint_server.formats.rlx.ops import OPS
 from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlx.statements import Statement
@@ -51,6 +52,7 @@ def build(
     """The op's nodes and the type that it gives. Raises StatementError or Unmodelled."""
     op = OPS.get(statement.payload.op)
     if op is None:
+        refuse_near_miss(Fields(line, statement, ()))
         raise Unmodelled
     if not op.takes(len(operands)):
         layout, wanted = statement.layout, f"({', '.join(op.operands)})" if op.operands else "no operands"

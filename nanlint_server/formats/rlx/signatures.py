@@ -3,9 +3,7 @@
 from typing import NamedTuple
 
 from nanlint_server.formats.rlx.ops import OPS
-from nanlint_server.formats.rlx.ops.elementwise import ACTIVATIONS, BINARIES, COMPARISONS
-
-_VARIANTS = {"Activation": ACTIVATIONS, "Binary": BINARIES, "Compare": COMPARISONS}
+from nanlint_server.formats.rlx.ops.elementwise import FAMILIES
 
 
 class RlxSignature(NamedTuple):
@@ -18,10 +16,10 @@ class RlxSignature(NamedTuple):
 # By spelling: an element-wise op goes under its variant.
 SIGNATURES = {
     variant: RlxSignature(variant, f'{{"{name}":"{variant}"}}', OPS[name].operands, summary)
-    for name, variants in _VARIANTS.items()
+    for name, variants in FAMILIES.items()
     for variant, summary in variants.items()
 } | {
     name: RlxSignature(name, f'{{"{name}":{op.example}}}' if op.example else name, op.operands, op.summary)
     for name, op in OPS.items()
-    if name not in _VARIANTS
+    if name not in FAMILIES
 }

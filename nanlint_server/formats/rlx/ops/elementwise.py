@@ -25,6 +25,7 @@ BINARIES = {
     "BitAnd": "a & b", "BitOr": "a | b", "BitXor": "a ^ b", "Shl": "a << b", "Shr": "a >> b",
 }  # fmt: skip
 COMPARISONS = {"Eq": "a == b", "Ne": "a != b", "Lt": "a < b", "Le": "a <= b", "Gt": "a > b", "Ge": "a >= b"}
+FAMILIES = {"Activation": ACTIVATIONS, "Binary": BINARIES, "Compare": COMPARISONS}
 
 # The variants that are one ONNX op of another name.
 ONNX_NAMES = {
