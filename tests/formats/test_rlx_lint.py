@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support.command import nanlint
 from support.files import CASES, shared
-from support.rlx import SEEDS, STATEMENTS, declared, graph, graph_of, mutated, one_op
+from support.rlx import SEEDS, STATEMENTS, constant, graph, graph_of, mutated, one_op
 
 from nanlint_server.formats.rlx.syntax import RLX
 from nanlint_server.ir.dtypes import FLOAT
@@ -35,11 +35,6 @@ def fixed(text, rule):
     report = lint(text)
     finding = next(found for found in report.findings if found.rule == rule)
     return apply_edits(text, next(filter(None, map(report.edits, finding.fixes))))
-
-
-def constant(number, *values, dtype="f4"):
-    array = np.array(values, dtype)
-    return f'%{number} = {{"Constant":{{"data":{list(array.tobytes())}}}}} : {declared(array)}'
 
 
 @pytest.mark.parametrize("path", sorted(CASES.glob("*.rlx")), ids=lambda path: path.stem)

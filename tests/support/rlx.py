@@ -18,6 +18,11 @@ def declared(array):
     return type_text(dtypes.from_numpy(array.dtype), array.shape)
 
 
+def constant(number, *values, dtype="f4"):
+    array = np.array(values, dtype)
+    return f'%{number} = {{"Constant":{{"data":{list(array.tobytes())}}}}} : {declared(array)}'
+
+
 def one_op(payload, operand_types, result_type):
     """A graph whose inputs are the operands of one statement, which it returns."""
     inputs = [f'%{i} = {{"Input":{{"name":"in{i}"}}}} : {text}' for i, text in enumerate(operand_types)]
@@ -44,6 +49,16 @@ def layer_norm(x, gamma, beta):
 
 def rms_norm(x, gamma, beta):
     return x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.01) * gamma + beta
+
+
+def group_norm(x, gamma, beta):
+    """Two groups."""
+    unit = layer_norm(x.reshape(len(x), 2, -1), 1, 0).reshape(*x.shape[:2], -1)
+    return (unit * gamma[:, None] + beta[:, None]).reshape(x.shape)
+
+
+def batch_norm(x, gamma, beta, mean, variance):
+    return (x - mean) / np.sqrt(variance + 0.01) * gamma + beta
 
 
 def windows(x, fill, span):
@@ -185,7 +200,18 @@ STATEMENTS = [
     (
         "FusedResidualRmsNorm{has_bias: false, eps: 0.01}",
         [CUBE, CUBE[::-1], X[0], X[1]],
-        rms_norm(CUBE + CUBE[::-1], *X[:2]).reshape(6, 4),
+        rms_norm(CUBE + CUBE[::-1], *X[:2]),
+    ),
+    ("RmsNorm{axis: -1, eps: 0.01}", [CUBE, ROW, X[0]], rms_norm(CUBE, ROW, X[0]).reshape(6, 4)),
+    ("GroupNorm{num_groups: 2, eps: 0.01}", [IMAGE, ROW, X[0]], group_norm(IMAGE, ROW, X[0])),
+    (
+        '{"GroupNorm":{"num_groups":2,"eps":0.01}}',
+        [normal(3, 4, 5), ROW.reshape(1, 4, 1), X[0]],
+        group_norm(normal(3, 4, 5), ROW, X[0]),
+    ),
+    *(
+        ("BatchNormInference{eps: 0.01}", [x, *X, POSITIVE[0]], batch_norm(x, *X, POSITIVE[0]))
+        for x in (ROW, Y, normal(2, 4, 4))
     ),
     ('{"FusedSwiGLU":{"cast_to":null,"gate_first":false}}', [X], X[:, :2] * X[:, 2:] * sigmoid(X[:, 2:])),
     (

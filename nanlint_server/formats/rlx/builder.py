@@ -68,6 +68,11 @@ class Builder:
             raise Unmodelled
         return Typed(self.emit("Cast", value.name, to=dtype), dtype, value.dims)
 
+    def shaped_like(self, name: str, like: Typed) -> str:
+        fixed = [size for size in like.dims if isinstance(size, int)]
+        shape = self.constant(fixed) if len(fixed) == len(like.dims) else self.emit("Shape", like.name)
+        return self.emit("Reshape", name, shape, allowzero=1)
+
     def unified(self, operands: Iterable[Typed], allowed: frozenset[int] = WIDE) -> list[Typed]:
         """The operands in one type that loses none of them, as ONNX's ops want."""
         values = list(operands)
