@@ -25,10 +25,6 @@ class Typed(NamedTuple):
     dtype: int
     dims: Dims
 
-    @property
-    def type_text(self) -> str:
-        return type_text(self.dtype, self.dims)
-
 
 def element_count(dims: Dims) -> int | None:
     sizes = [dim for dim in dims if isinstance(dim, int)]

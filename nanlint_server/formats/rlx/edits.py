@@ -1,41 +1,42 @@
-"""Writes repairs as RLX."""
+"""Writes repairs as RLX, in either of its spellings."""
 
-import base64
 import math
-import re
 from bisect import bisect_left
 from collections.abc import Mapping
 
-from nanlint_server.formats.raw import to_raw
 from nanlint_server.formats.rlx.builder import Unmodelled
+from nanlint_server.formats.rlx.dialect import Call, Dialect, number_text
 from nanlint_server.formats.rlx.dtypes import VARIANTS, Typed, element_count
 from nanlint_server.formats.rlx.lowering import build
 from nanlint_server.formats.rlx.parse_cache import RlxParseCache
+from nanlint_server.formats.rlx.placing import Place
 from nanlint_server.formats.rlx.scanner import StatementError
-from nanlint_server.formats.rlx.writer import LineWriter, call_text, clamp_call, number_text, payload
+from nanlint_server.formats.rlx.writer import LineWriter, clamp_call, payload
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir import dtypes, repairs
 from nanlint_server.ir.graph import Node, Site, Value
-from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line_start
-
-_KEEP = "// nanlint: keep"
-_KEEP_COMMENT = re.compile(r"//[ \t]*nanlint:[ \t]*keep\b.*")
+from nanlint_server.ir.source import Span, TextEdit
 
 
 def write_repair(
-    parsed: Parsed, site: Site, repair: repairs.Repair, names: Names, added: dict[str, Typed] | None = None
+    dialect: Dialect,
+    parsed: Parsed,
+    site: Site,
+    repair: repairs.Repair,
+    names: Names,
+    added: dict[str, Typed] | None = None,
 ) -> list[TextEdit] | None:
     """`added` holds the values that earlier steps of the same fix made."""
     item, start = site
     if start is None or item.broken is not None or not isinstance(parsed.cache, RlxParseCache):
         return None
     if isinstance(repair, repairs.Several):
-        ids, added = LineWriter({}, names, parsed.cache.first_free_id), {}
-        parts = [write_repair(parsed, *step, names, added) for step in repair.steps(lambda _: ids.fresh_id())]
+        first_id, added = parsed.cache.first_free_id, {}
+        steps = repair.steps(lambda wish: dialect.fresh_name(wish, names, first_id))
+        parts = [write_repair(dialect, parsed, *step, names, added) for step in steps]
         return None if None in parts else [edit for part in parts for edit in part or ()] or None
     if isinstance(repair, repairs.MarkKept):
-        at = line_start(parsed.text, start)
-        return [TextEdit(Span(at, at), f"{parsed.text[at:start]}{_KEEP}{line_end_of(parsed.text)}")]
+        return Place(parsed.text, start, parsed.layout(item, start).length).keeping()
     if isinstance(repair, repairs.ReplaceText):
         return [TextEdit(repair.span.shifted(start), repair.text)]
     if isinstance(item, Value):
@@ -60,7 +61,8 @@ class _Editor:
         self.body = state.bodies[which]
         self.index = bisect_left(self.body.entries, start, key=lambda entry: entry.start)
         _, self.line, self.statement = self.body.entries[self.index]
-        self.writer = LineWriter(self.body.types, names, state.first_free_id)
+        self.dialect, self.place = self.statement.dialect, Place(parsed.text, start, len(self.line))
+        self.writer = LineWriter(self.dialect, self.body.types, names, state.first_free_id)
 
     def write(self, repair: repairs.Repair, added: dict[str, Typed]) -> list[TextEdit]:
         match repair:
@@ -84,10 +86,10 @@ class _Editor:
             case repairs.RenameOperand():
                 edits = self._reading({repair.old: repair.new})
             case repairs.Remove():
-                edits = [self._removal()]
+                edits = [self.place.removal()]
             case _:
                 raise Unmodelled
-        return [self._insertion(), *edits] if self.writer.lines else edits
+        return [self.place.above(self.writer.lines), *edits] if self.writer.lines else edits
 
     def _converted(self, step: repairs.Converted, added: dict[str, Typed]) -> str:
         if isinstance(step.source, str):
@@ -96,12 +98,12 @@ class _Editor:
                 raise Unmodelled
             result = source._replace(name=step.name, dtype=step.dtype or source.dtype)
             variant = next(word for word, dtype in VARIANTS.items() if dtype == result.dtype)
-            call = payload("Cast", to=variant), [source]
+            call: Call = payload("Cast", to=variant), [source]
         else:
             result = Typed(step.name, step.dtype, step.source.shape)
-            call = payload("Constant", data=to_raw(step.source).tolist()), []
+            call = payload("Constant", data=step.source), []
         added[step.name] = result
-        return f"{result.name} = {call_text(call)} : {result.type_text}"
+        return self.dialect.statement_text(result, call)
 
     def _rewire(self, repair: repairs.Rewire, added: dict[str, Typed]) -> list[TextEdit]:
         self.writer.lines += [self._converted(step, added) for step in repair.before]
@@ -111,11 +113,8 @@ class _Editor:
         if new.name != old.name:
             edits.append(TextEdit(layout.outputs[0].shifted(self.start), new.name))
         if new.dtype != old.dtype and layout.type:
-            edits.append(TextEdit(layout.type.shifted(self.start), new.type_text))
-        text = self.parsed.text
-        at, indent = line_end(text, self.start), text[line_start(text, self.start) : self.start]
-        lines = (line_end_of(text) + indent + self._converted(step, added) for step in repair.after)
-        return [*edits, *(TextEdit(Span(at, at), line) for line in lines)]
+            edits.append(TextEdit(layout.type.shifted(self.start), self.dialect.type_of(new)))
+        return [*edits, *self.place.below([self._converted(step, added) for step in repair.after])]
 
     def _written(self, name: str) -> Typed:
         """The operand in the file that a node's operand is, but for its dtype."""
@@ -131,25 +130,6 @@ class _Editor:
             for name, span in zip(self.statement.operands, self.statement.layout.inputs, strict=True)
             if name in renamed
         ]
-
-    def _insertion(self) -> TextEdit:
-        """The new lines go above the statement's comments, which may be settings for it."""
-        text, lines = self.parsed.text, self.parsed.lines
-        line = lines.line_of(self.start)
-        indent = text[lines.starts[line] : self.start]
-        while line and text[slice(*lines.span_of(line - 1))].lstrip().startswith("//"):
-            line -= 1
-        at, end = lines.starts[line], line_end_of(text)
-        start = f"{indent}{_KEEP}{end}" * bool(_KEEP_COMMENT.search(text, at, self.start)) + indent
-        return TextEdit(Span(at, at), "".join(start + new + end for new in self.writer.lines))
-
-    def _removal(self) -> TextEdit:
-        lines = self.parsed.lines
-        line = lines.line_of(self.start)
-        end = lines.starts[line + 1] if line + 1 < len(lines.starts) else len(self.parsed.text)
-        # A `keep` comment that was left behind would pass to the next statement.
-        is_kept = line and _KEEP_COMMENT.fullmatch(self.parsed.text[slice(*lines.span_of(line - 1))].strip())
-        return TextEdit(Span(lines.starts[line - bool(is_kept)], end), "")
 
     def _clamp(self, repair: repairs.ClampOperand) -> list[TextEdit]:
         name, low, high = repair.operand.name, repair.low, repair.high
@@ -169,12 +149,10 @@ class _Editor:
         span, values = self.parsed.layout(self.node, self.start).data, repair.values()
         if span is None:
             raise Unmodelled
-        if self.statement.payload.op != "Constant":
-            text = number_text(values.item())
-        elif self.line.startswith("b64", span.start):
-            text = f'b64"{base64.b64encode(to_raw(values).tobytes()).decode()}"'
+        if self.statement.payload.op == "Constant":
+            text = self.dialect.data_text(values, self.line[slice(*self.statement.payload.span)])
         else:
-            text = f"[{','.join(map(str, to_raw(values).tolist()))}]"
+            text = number_text(values.item())
         return TextEdit(span.shifted(self.start), text)
 
     def _rewrite(self, rewrite: repairs.Rewrite) -> TextEdit:
@@ -190,7 +168,7 @@ class _Editor:
         span = self.statement.payload.span
         return TextEdit(
             Span(span.start, (self.statement.layout.operands or span).end).shifted(self.start),
-            call_text(call),
+            self.dialect.call_text(call),
         )
 
     def _squeeze(self, x: Typed, axes: tuple[int, ...]) -> list[TextEdit]:
@@ -212,5 +190,5 @@ class _Editor:
                     raise Unmodelled
                 if result != statement.result and statement.layout.type:
                     changed[result.name] = result
-                    edits.append(TextEdit(statement.layout.type.shifted(start), result.type_text))
+                    edits.append(TextEdit(statement.layout.type.shifted(start), self.dialect.type_of(result)))
         return edits

@@ -1,6 +1,6 @@
 """What one parse leaves for the next, and for fixes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -12,30 +12,26 @@ from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.formats.syntax import Problem
 from nanlint_server.ir.graph import Node
 
-# Where a line starts, and its text without the blanks around it. A plain tuple, for speed.
-Line = tuple[int, str]
-# A line's last lowering, after the operand types and sources that it holds for.
+# A statement's last lowering, after the operand types and sources that it holds for.
 Memo = tuple[list[Typed | None], Sources, Lowered]
 
 
 class CachedLine(NamedTuple):
     start: int
-    line: str
+    line: str  # the statement's text
     statement: Statement
 
 
 @dataclass
 class Body:
-    """The lines of one graph. A `return` line has no statement."""
+    """The statements of one graph that parse. They are listed only when a fix asks for them."""
 
-    lines: list[Line]
-    statements: list[Statement | Problem | None]
+    listed: Callable[[], Iterable[CachedLine]]
     nodes: Sequence[Node]
 
     @cached_property
     def entries(self) -> list[CachedLine]:
-        pairs = zip(self.lines, self.statements, strict=True)
-        return [CachedLine(*line, statement) for line, statement in pairs if isinstance(statement, Statement)]
+        return list(self.listed())
 
     @cached_property
     def types(self) -> dict[str, Typed]:
@@ -55,4 +51,5 @@ class RlxParseCache:
 
     @cached_property
     def first_free_id(self) -> int:
-        return 1 + max((int(name[1:]) for body in self.bodies for name in body.types), default=0)
+        ids = (name[1:] for body in self.bodies for name in body.types)
+        return 1 + max(map(int, filter(str.isdigit, ids)), default=0)

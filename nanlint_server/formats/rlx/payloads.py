@@ -14,15 +14,15 @@ from nanlint_server.ir.source import Span
 
 Path = tuple[str, ...]
 
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _OPERANDS = re.compile(r"\([ \t]*(?:[%)]|$)")
 _NUMBER = re.compile(r"[-+]?(?:inf\b|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
 _NAN = re.compile(r"nan\b(?:\(0x([0-9a-fA-F]{16}|[0-9a-fA-F]{8})\))?")
-_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
+STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 _BYTES = re.compile(r'b64"([^"]*)"')
 _ESCAPE = re.compile(r"\\(?:u\{([0-9a-fA-F]{1,6})\}|(.))")
 _ESCAPED = {'"': '"', "\\": "\\", "n": "\n", "t": "\t", "r": "\r"}
-_WORDS = {"none": None, "true": True, "false": False}
+WORDS = {"none": None, "true": True, "false": False}
 # An op, a field and a variant inside it. Nothing deeper is ever pointed at.
 _PLACED_DEPTH = 3
 
@@ -42,10 +42,10 @@ class Payload(NamedTuple):
 
 
 def read_payload(scanner: Scanner) -> Payload:
-    reader = _PayloadReader(scanner)
+    reader = PayloadReader(scanner)
     is_json = scanner.peek() in ("{", '"')
     start = scanner.at
-    value = reader.json(()) if is_json else reader.variant((), scanner.need(_NAME, "an op"))
+    value = reader.json(()) if is_json else reader.variant((), scanner.need(NAME, "an op"))
     span = Span(start, scanner.at)
     if isinstance(value, str):
         name = Span(start + is_json, scanner.at - is_json)
@@ -66,7 +66,7 @@ def read_json(scanner: Scanner) -> Any:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         raise StatementError("syntax", scanner.here(), f"{cause.lower()} in JSON") from None
     except RecursionError:
-        raise _too_deep(scanner) from None
+        raise too_deep(scanner) from None
     except ValueError:
         hint = "NaN and infinity need the value form, as in `Clamp{min: 0.0, max: inf}`"
         raise StatementError("syntax", scanner.here(), "this holds a number that JSON cannot", hint) from None
@@ -81,11 +81,11 @@ _JSON = json.JSONDecoder(parse_constant=_refuse)
 _JSON_WANTS = {"','": "`,` or a closing bracket", "':'": "`:`", "pro": "a key in double quotes"}
 
 
-def _too_deep(scanner: Scanner) -> StatementError:
+def too_deep(scanner: Scanner) -> StatementError:
     return StatementError("syntax", scanner.here(), f"the payload nests more than {limits.NESTING} deep")
 
 
-class _PayloadReader:
+class PayloadReader:
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
         self.places: dict[Path, FieldSpans] = {}
@@ -137,40 +137,48 @@ class _PayloadReader:
     def value(self, path: Path) -> Any:
         scanner = self.scanner
         if len(path) > limits.NESTING:
-            raise _too_deep(scanner)
+            raise too_deep(scanner)
         for opener, closer in ("[]", "()"):
             if scanner.take(opener):
                 return [self.value((*path, "")) for _ in self.items(closer)]
         if scanner.take("{"):
             return dict(self.entry(path) for _ in self.items("}"))
         if found := scanner.match(_NUMBER):
-            digits = found.group().lstrip("+-")
-            return int(found.group()) if digits.isdigit() and len(digits) < 40 else float(found.group())
+            return number_of(found.group())
         if found := scanner.match(_NAN):
-            bits = bytes.fromhex(found.group(1) or "7fc00000")
-            return struct.unpack(">f" if len(bits) == 4 else ">d", bits)[0]
+            return nan_of(found.group(1))
         if found := scanner.match(_BYTES):
-            return _decoded(found)
-        if found := scanner.match(_STRING):
-            return _unescaped(found)
-        name = scanner.need(_NAME, "a value")
-        return _WORDS[name.group()] if name.group() in _WORDS else self.variant(path, name)
+            return decoded(found.group(1), Span(*found.span()))
+        if found := scanner.match(STRING):
+            return unescaped(found)
+        name = scanner.need(NAME, "a value")
+        return WORDS[name.group()] if name.group() in WORDS else self.variant(path, name)
 
     def entry(self, path: Path) -> tuple[str, Any]:
-        quoted = self.scanner.match(_STRING)
-        found = quoted or self.scanner.need(_NAME, "a field's name")
-        key = _unescaped(found) if quoted else found.group()
+        quoted = self.scanner.match(STRING)
+        found = quoted or self.scanner.need(NAME, "a field's name")
+        key = unescaped(found) if quoted else found.group()
         return key, self.field((*path, key), Span(*found.span(1 if quoted else 0)), self.value)
 
 
-def _decoded(found: re.Match[str]) -> bytes:
+def number_of(text: str) -> int | float:
+    digits = text.lstrip("+-")
+    return int(text) if digits.isdigit() and len(digits) < 40 else float(text)
+
+
+def nan_of(digits: str | None) -> float:
+    bits = bytes.fromhex(digits or "7fc00000")
+    return float(struct.unpack(">f" if len(bits) == 4 else ">d", bits)[0])
+
+
+def decoded(digits: str, span: Span) -> bytes:
     try:
-        return base64.b64decode(found.group(1), validate=True)
+        return base64.b64decode(digits, validate=True)
     except (binascii.Error, ValueError):
-        raise StatementError("syntax", Span(*found.span()), "this is not standard, padded base64") from None
+        raise StatementError("syntax", span, "this is not standard, padded base64") from None
 
 
-def _unescaped(string: re.Match[str]) -> str:
+def unescaped(string: re.Match[str]) -> str:
     def character(escape: re.Match[str]) -> str:
         code, letter = escape.groups()
         if letter in _ESCAPED:

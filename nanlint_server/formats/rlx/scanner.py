@@ -36,6 +36,8 @@ def not_one_of(
 
 
 class Scanner:
+    ending = "the line ends"
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.at = 0
@@ -76,6 +78,6 @@ class Scanner:
 
     def expected(self, what: str) -> StatementError:
         span = self.here()
-        found = f"found `{self.text[span.start : span.end]}`" if self.peek() else "but the line ends"
+        found = f"found `{self.text[span.start : span.end]}`" if self.peek() else f"but {self.ending}"
         hint = "a comment takes a whole line in RLX" if self.text.startswith("//", self.at) else ""
         return StatementError("syntax", span, f"expected {what}, {found}", hint)

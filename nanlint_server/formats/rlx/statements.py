@@ -77,26 +77,32 @@ def parse_node(line: str) -> Statement:
     scanner.expect(":", "`:` and the result's type")
     scanner.expect("[", "a shape such as `[?0, 4]`")
     type_start = scanner.at - 1
-    result = Typed(id_of(name), dims=_dims(scanner), dtype=_dtype(scanner))
+    result = Typed(id_of(name), dims=_dims(scanner), dtype=read_dtype(scanner))
     type_span = Span(type_start, scanner.at)
-    label = _label(scanner)
+    named = [(id_of(found), Span(*found.span())) for found in (name, *operands)]
+    return assembled(len(line), result, payload, named, operand_list, type_span, _label(scanner))
+
+
+def assembled(
+    length: int,
+    result: Typed,
+    payload: Payload,
+    named: list[tuple[str, Span]],
+    operand_list: Span | None,
+    type_span: Span,
+    label: str,
+) -> Statement:
+    """`named` holds the result, then the operands."""
+    names, spans = zip(*named, strict=True)
     op_span = payload.places[payload.op,].key if payload.op == "Constant" else payload.span
     fields = tuple(
         AttributeLayout(path[1], *place) for path, place in payload.places.items() if len(path) == 2
     )
+    data = payload.places.get(("Constant", "data"))
     layout = Layout(
-        len(line),
-        (Span(*name.span()),),
-        op_span,
-        tuple(Span(*operand.span()) for operand in operands),
-        operand_list,
-        fields,
-        type_span,
-        next(
-            (field.value_span for field in fields if (payload.op, field.name) == ("Constant", "data")), None
-        ),
+        length, spans[:1], op_span, spans[1:], operand_list, fields, type_span, data and data.value
     )
-    return Statement(result, payload, tuple(map(id_of, operands)), label, layout, _spelling(payload))
+    return Statement(result, payload, names[1:], label, layout, _spelling(payload))
 
 
 def _spelling(payload: Payload) -> str:
@@ -121,12 +127,13 @@ def _dims(scanner: Scanner) -> Dims:
     return tuple(dims)
 
 
-def _dtype(scanner: Scanner) -> int:
+def read_dtype(scanner: Scanner, ignores_case: bool = False) -> int:
     word = scanner.need(_WORD, "a dtype such as `f32`")
-    if word.group() in DTYPES:
-        return DTYPES[word.group()]
-    long = _LONG_DTYPE.fullmatch(word.group())
-    meant = "".join(long.groups("")) if long else _USUAL_DTYPES.get(word.group(), "")
+    name = word.group().lower() if ignores_case else word.group()
+    if name in DTYPES:
+        return DTYPES[name]
+    long = _LONG_DTYPE.fullmatch(name)
+    meant = "".join(long.groups("")) if long else _USUAL_DTYPES.get(name, "")
     raise not_one_of("syntax", Span(*word.span()), word.group(), DTYPES, "an RLX dtype", meant)
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from nanlint_server.formats.rlx.dtypes import dtype_text, type_text
+from nanlint_server.formats.rlx.dialect import RLX_DIALECT
+from nanlint_server.formats.rlx.dtypes import dtype_text
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.graph import Graph, Model, Node, Site, Value
@@ -20,10 +21,11 @@ class Rlx(Syntax):
     has_header = False
     has_decimal_literals = False
     numbers_values = True
+    dialect = RLX_DIALECT
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
-        from nanlint_server.formats.rlx.graphs import FileReader
-        from nanlint_server.formats.rlx.parse_cache import Line, RlxParseCache
+        from nanlint_server.formats.rlx.graphs import FileReader, Line
+        from nanlint_server.formats.rlx.parse_cache import RlxParseCache
 
         # For each graph, its lines and the place to report that it has none.
         sections: list[tuple[list[Line], Span]] = [([], Span(0, min(len(text), 1)))]
@@ -57,14 +59,14 @@ class Rlx(Syntax):
         return dtype_text(dtype)
 
     def spell_type(self, dtype: int, shape: Iterable[Dim | str | None] | None) -> str:
-        return type_text(dtype, shape)
+        return self.dialect.type_text(dtype, shape)
 
     def edits(
         self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
     ) -> list[TextEdit] | None:
         from nanlint_server.formats.rlx.edits import write_repair
 
-        return write_repair(parsed, site, repair, names)
+        return write_repair(self.dialect, parsed, site, repair, names)
 
     def count_nodes(self, graph: Graph) -> int:
         """Inputs are statements too, and one statement may be lowered to several nodes."""

@@ -1,13 +1,12 @@
-"""Writes the lines that a fix puts above a statement, each with a new id and its inferred type."""
+"""Writes the statements that a fix puts above another, each with a new name and its inferred type."""
 
-import json
 import math
-from bisect import bisect_left
 from typing import Any
 
 import numpy as np
 
 from nanlint_server.formats.rlx.builder import Unmodelled
+from nanlint_server.formats.rlx.dialect import RLX_DIALECT, Call, Dialect, OpValue
 from nanlint_server.formats.rlx.dtypes import Typed
 from nanlint_server.formats.rlx.lowering import build
 from nanlint_server.formats.rlx.ops.elementwise import ACTIVATIONS, BINARIES, COMPARISONS, ONNX_NAMES
@@ -16,42 +15,37 @@ from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.repairs import Rewrite
 
-_VARIANT_PAYLOADS = {
-    ONNX_NAMES.get(variant, variant): f'{{"{op}":"{variant}"}}'
+_VARIANT_PAYLOADS: dict[str, OpValue] = {
+    ONNX_NAMES.get(variant, variant): {op: variant}
     for op, variants in (("Activation", ACTIVATIONS), ("Binary", BINARIES), ("Compare", COMPARISONS))
     for variant in variants
     if variant not in ("HardSigmoid", "Mod")  # ONNX's defaults differ
-} | {"Where": "Where"}
-
-# A payload and its operands.
-Call = tuple[str, list[Typed]]
+}
+_VARIANT_PAYLOADS["Where"] = "Where"
 
 
-def payload(op: str, /, **fields: Any) -> str:
-    return json.dumps({op: fields}, separators=(",", ":"))
-
-
-def number_text(value: float) -> str:
-    """The shortest text that reads back as this f32."""
-    with np.errstate(over="ignore"):
-        return str(np.float32(value))
-
-
-def call_text(call: Call) -> str:
-    return call[0] + (f"({', '.join(operand.name for operand in call[1])})" if call[1] else "")
+def payload(op: str, /, **fields: Any) -> OpValue:
+    return {op: fields}
 
 
 def clamp_call(x: Typed, low: float | None, high: float | None) -> Call:
-    ends = number_text(-math.inf if low is None else low), number_text(math.inf if high is None else high)
-    # As upstream prints it: JSON, unless a field is not finite.
-    finite = all(math.isfinite(float(end)) for end in ends)
-    return ('{{"Clamp":{{"min":{},"max":{}}}}}' if finite else "Clamp{{min: {}, max: {}}}").format(*ends), [x]
+    least, most = float(-math.inf if low is None else low), float(math.inf if high is None else high)
+    return payload("Clamp", min=least, max=most), [x]
+
+
+def _wish(call: Call) -> str:
+    """A name that says what the call does, and to what."""
+    op, operands = call
+    word, body = (op, None) if isinstance(op, str) else next(iter(op.items()))
+    word = (body if isinstance(body, str) else word).lower()
+    return f"{operands[0].name}_{word}" if len(operands) == 1 else word
 
 
 class LineWriter:
     """Raises Unmodelled or StatementError for what RLX cannot express."""
 
-    def __init__(self, types: dict[str, Typed], names: Names, first_id: int) -> None:
+    def __init__(self, dialect: Dialect, types: dict[str, Typed], names: Names, first_id: int) -> None:
+        self.dialect = dialect
         self.types = types
         self.names = names
         self.first_id = first_id
@@ -59,14 +53,16 @@ class LineWriter:
         self.written: dict[Rewrite, Typed] = {}
 
     def add(self, call: Call, declared: Typed | None = None) -> Typed:
-        """A new line. Without `declared`, it gets the type that the op gives."""
-        result = (declared or self.type_of(call))._replace(name=self.fresh_id())
-        self.lines.append(f"{result.name} = {call_text(call)} : {result.type_text}")
+        """A new statement. Without `declared`, it gets the type that the op gives."""
+        result = declared or self.type_of(call)
+        result = result._replace(name=self.dialect.fresh_name(_wish(call), self.names, self.first_id))
+        self.lines.append(self.dialect.statement_text(result, call))
         return result
 
     def type_of(self, call: Call) -> Typed:
-        line = f"%0 = {call_text(call)} : [] f32"
-        result = build(line, parse_node(line), call[1], {})[1]
+        op, operands = call
+        line = f"%0 = {RLX_DIALECT.op_text(op)}({', '.join(['%0'] * len(operands))}) : [] f32"
+        result = build(line, parse_node(line), operands, {})[1]
         if None in result.dims:
             raise Unmodelled
         return result
@@ -106,7 +102,7 @@ class LineWriter:
             if item not in self.types:
                 raise Unmodelled
             return self.types[item]
-        data = list(np.array(item, dtypes.to_numpy(dtype)).tobytes())
+        data = np.array(item, dtypes.to_numpy(dtype))
         return self.add((payload("Constant", data=data), []), Typed("", dtype, ()))
 
     def _reduced(self, kind: str, x: Typed, axes: list[int], keeps: bool = True) -> Typed:
@@ -126,9 +122,3 @@ class LineWriter:
     def _log_sum_exp(self, x: Typed, axes: list[int], keeps: bool) -> Call:
         _, total = self._shifted(x, axes, keeps)
         return _VARIANT_PAYLOADS["Add"], [total, self._reduced("Max", x, axes, keeps)]
-
-    def fresh_id(self) -> str:
-        # Ids are handed out in a row, so the first free one can be searched for.
-        candidates = range(len(self.names.taken) + 1)
-        used = bisect_left(candidates, True, key=lambda n: f"%{self.first_id + n}" not in self.names.taken)
-        return self.names.fresh(f"%{self.first_id + used}")
