@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from nanlint_server.ir.details import Details
+from nanlint_server.ir.misreads import Misread
 from nanlint_server.ir.source import Layout, Span
 from nanlint_server.ir.types import Tensor, Type
 
@@ -77,6 +78,8 @@ class Lowering(NamedTuple):
     label: str = ""
     # The backend broadcasts inside its own kernel, so the node is outside the broadcast rules.
     fused: bool = False
+    part: str = ""  # what messages call the result of an inner node, if not after its first operand
+    misread: Misread | None = None  # on the last node
 
 
 class Operation(NamedTuple):

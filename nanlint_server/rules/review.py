@@ -113,6 +113,8 @@ class Review:
 def shown(scope: Scope, name: str) -> str:
     """A value's name in a message. A step inside a lowered statement goes by the value that it stands for."""
     while (node := scope.producer(name) if "." in name and name[0] == "%" else None) and node.is_inner:
+        if node.lowering and node.lowering.part:
+            return node.lowering.part
         if not node.inputs:
             return f"a constant of `{node.spelling}`"
         name = node.inputs[0]

@@ -314,5 +314,5 @@ def _divisor(culprit: _Culprit, pole: Pole) -> Remedy:
     title = f"Use {number_text(floor)} where {shown(culprit.scope, name)} is nearly 0"
     signed = culprit.rewrite(title, Rewrite(node.op, (*node.inputs[:index], guarded), node.attributes, dtype))
     return "replace a divisor of 0 with a small number, using `Where`", signed + (
-        fixes if node.lowering else ()
+        fixes if node.lowering and not node.is_inner else ()
     )
