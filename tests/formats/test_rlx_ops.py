@@ -83,7 +83,7 @@ def test_upstream_habits_are_no_faults(payload, operands, result):
     ("payload", "operands"),
     [
         ('{"If":{"then":{"nodes":[{"name":"}) // \\""}]}}}', ["[1] bool"]),
-        ("Rope{head_dim: 4, style: Neox(1, nan(0xffc00000))}", ["[2] f32"]),
+        ("AxialRope2d{head_dim: 4, style: Neox(1, nan(0xffc00000))}", ["[2] f32"]),
         ("Activation(Exp)", ["[2] c64"]),
         ("Attention{num_heads: 2, head_dim: 4, mask_kind: None}", ["[1, 2, 2, 4] f32"] * 3),
     ],

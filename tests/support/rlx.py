@@ -3,11 +3,15 @@
 import math
 
 import numpy as np
+import onnx
+import onnxruntime
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nanlint_server.formats.rlx.dtypes import type_text
 from nanlint_server.ir import dtypes
+from support.command import nanlint
 from support.files import CASES
+from support.rlx_kernels import quantizer, region, run_dequantize, run_quantize, run_region, run_rope
 
 
 def graph(*lines):
@@ -96,6 +100,9 @@ QKV = normal(2, 3, 8), normal(2, 5, 8), normal(2, 5, 8)[::-1]
 AGE = np.arange(2, 5)[:, None] - np.arange(5)
 _CONV = '"kernel_size":[2,2],"stride":[2,1],"padding":[1,0],"dilation":[2,2],"groups":2'
 _POOL = '"kernel_size":[2,2],"stride":[2,1],"padding":[1,0]'
+ANGLES, CODES = (np.cos(normal(5, 2)), np.sin(normal(5, 2))), (X * 40).astype("i1")
+_CHAIN = "Mul i0 i1; Lt s0 i2; Tanh s0; Where s1 s2 i0; F32 s3", [0, 4, 1], 0b100
+_GRID = [0.5, 0.1, 0.02], [0, -3, 7], 0
 _erf = np.vectorize(math.erf)
 
 _ACTIVATIONS = {
@@ -219,6 +226,11 @@ STATEMENTS = [
         [X],
         (X[:, 2:] * X[:, :2] * sigmoid(X[:, :2])).astype("f2"),
     ),
+    (region(*_CHAIN), [X, ROW, X[0, :1]], run_region([X, ROW, X[0, :1]], X.shape, *_CHAIN)),
+    (region("Relu i0", [0], 0, 0), [IMAGE], run_region([IMAGE], (1, 4, 10, 10), "Relu i0", [0], 0, 0)),
+    ('{"Rope":{"head_dim":4,"n_rot":4,"style":"NeoX"}}', [QKV[0], *ANGLES], run_rope(QKV[0], *ANGLES, 4, 4)),
+    (quantizer("Quantize", *_GRID), [X], run_quantize(X, *_GRID)),
+    (quantizer("Dequantize", *_GRID), [CODES], run_dequantize(CODES, *_GRID)),
     (_attention('"Causal"'), QKV, packed_attention(*QKV, lambda s: np.where(AGE >= 0, s, -np.inf))),
     (
         _attention('{"SlidingWindow":1}'),
@@ -250,6 +262,17 @@ STATEMENTS = [
     (payload, list(operands), result.astype("f4") if result.dtype == np.float64 else result)
     for payload, operands, result in STATEMENTS
 ]
+
+
+def through_convert(folder, text, *inputs):
+    """The result of a graph from `one_op`, as onnxruntime gives it for what `nanlint convert` writes."""
+    (folder / "m.rlx").write_text(text)
+    (folder / "m.onnx").unlink(missing_ok=True)
+    ran = nanlint("convert", folder / "m.rlx", folder / "m.onnx")
+    assert ran.status == 0, ran.err
+    onnx.checker.check_model(folder / "m.onnx", full_check=True)
+    session = onnxruntime.InferenceSession(folder / "m.onnx")
+    return session.run(None, {f"in{i}": np.array(x, order="C") for i, x in enumerate(inputs)})[0]
 
 
 def graph_of(payload, operands, result):

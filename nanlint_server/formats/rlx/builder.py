@@ -1,6 +1,7 @@
 """Collects the ONNX nodes that one RLX statement stands for."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
@@ -14,7 +15,9 @@ from nanlint_server.formats.rlx.fields import Fields
 from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Lowering, Node
+from nanlint_server.ir.misreads import Misread
 from nanlint_server.ir.source import Span
 
 OPSET = 23
@@ -27,6 +30,9 @@ Sources = Mapping[str, tuple[str, int]]
 class Unmodelled(Exception):
     """The statement may be valid, but what it computes is not documented."""
 
+    def __init__(self, misread: Misread | None = None) -> None:
+        self.misread = misread  # how it reads its operands may be known all the same
+
 
 class Builder:
     def __init__(self, statement: Statement, fields: Fields, sources: Sources) -> None:
@@ -35,16 +41,31 @@ class Builder:
         self.fields = fields
         self.sources = sources
         self.nodes: list[Node] = []
+        self.misread: Misread | None = None
         self._fused = Lowering(
             statement.spelling, self.declared.name, statement.operands, statement.label, True
         )
+        self._broadcasting = self._fused._replace(fused=False)
 
     def emit(self, op: str, *inputs: str, **attributes: Any) -> str:
         return self._add(op, inputs, _shared(tuple(attributes.items())), self._fused)
 
     def emit_broadcasting(self, op: str, *inputs: str, **attributes: Any) -> str:
         """The node that reads the statement's operands as an element-wise kernel does."""
-        return self._add(op, inputs, _shared(tuple(attributes.items())), self._fused._replace(fused=False))
+        return self._add(op, inputs, _shared(tuple(attributes.items())), self._broadcasting)
+
+    @contextmanager
+    def step(self, spelling: str) -> Iterator[None]:
+        """The nodes of one step of a fused chain. Messages name them after the step."""
+        whole = self._fused, self._broadcasting
+        self._fused = self._broadcasting = self._fused._replace(op=spelling or self._fused.op)
+        yield
+        self._fused, self._broadcasting = whole
+
+    def part(self, value: Typed, words: str) -> Typed:
+        """A value inside the statement that messages call by these words. No fix looks behind it."""
+        name = self._add("Identity", (value.name,), NO_ATTRIBUTES, self._fused._replace(part=words))
+        return value._replace(name=name)
 
     def literal(self, data: bytes, dtype: int, shape: tuple[int, ...]) -> str:
         make = _small_literal if len(data) <= 8 * limits.SMALL_ELEMENTS else _literal
@@ -60,6 +81,13 @@ class Builder:
         name = self.constant(value, dtypes.FLOAT)
         self.nodes[-1].layout = self.statement.layout._replace(data=span)
         return self.cast(Typed(name, dtypes.FLOAT, ()), dtype).name
+
+    def written_field(self, field: str, values: Array) -> str:
+        """A field of f32 numbers as an operand."""
+        name = self.literal(values.tobytes(), dtypes.FLOAT, values.shape)
+        self.nodes[-1].layout = self.statement.layout._replace(data=self.fields.span(field))
+        self.nodes[-1].lowering = self._fused._replace(part=f"in `{field}`")
+        return name
 
     def cast(self, value: Typed, dtype: int) -> Typed:
         if value.dtype == dtype:
@@ -117,6 +145,8 @@ class Builder:
         if not self.nodes or self.nodes[-1].outputs != (result,):
             self.emit("Identity", result)
         self.nodes[-1].outputs = (self.declared.name,)
+        if self.misread:
+            self.nodes[-1].lowering = self._fused._replace(misread=self.misread)
         return self.nodes
 
     def _add(self, op: str, inputs: tuple[str, ...], attributes: Attributes, lowering: Lowering) -> str:

@@ -1,5 +1,6 @@
 """Takes the fields out of a payload, each with the type that its op wants."""
 
+import re
 from collections.abc import Callable, Collection
 from difflib import get_close_matches
 from typing import Any
@@ -97,6 +98,16 @@ class Fields:
             example = self.dialect.op_text({op: next(iter(choices))})
             raise StatementError("bad-attribute", self.span(), f"`{op}` needs a variant, as in `{example}`")
         return self._among(body, choices, self.span(), f"a variant of `{op}`", is_op=True)
+
+    def word_in(self, name: str, word: str, choices: Collection[str], what: str, is_op: bool = False) -> str:
+        """A variant somewhere in a list, where the payload keeps no places."""
+        if word in choices:
+            return word
+        span = self.span(name)
+        found = re.compile(rf"\b{re.escape(word)}\b").search(self.line, *span)
+        if not found or not word.isidentifier():
+            raise self.fault(name, f"holds a word that is not {what}")
+        return self._among(word, choices, Span(*found.span()), what, is_op)
 
     def inside(self, name: str, variant: str) -> Any:
         """What a field such as `{"SlidingWindow":8}` holds, or None if it is another variant."""

@@ -13,6 +13,7 @@ from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.formats.syntax import Problem
 from nanlint_server.ir.graph import Lowering, Node, Value
+from nanlint_server.ir.misreads import Misread
 from nanlint_server.ir.source import Span, TextEdit
 from nanlint_server.ir.types import Type
 
@@ -39,11 +40,10 @@ def lower(line: str, statement: Statement, operands: Sequence[Typed | None], sou
             value.alias, value.is_weight = statement.payload.body["name"], op == "Param"
             return Lowered((), value)
         return Lowered(builder.finish(_as_declared(builder, result)), value)
-    except Unmodelled:
-        problem = None
+    except Unmodelled as gap:
+        return Lowered([unknown_node(statement, gap.misread)], value)
     except StatementError as fault:
-        problem = fault.problem._replace(value=declared.name)
-    return Lowered([unknown_node(statement)], value, problem)
+        return Lowered([unknown_node(statement)], value, fault.problem._replace(value=declared.name))
 
 
 def build(
@@ -65,9 +65,9 @@ def build(
     return builder, (statement.lower or op.lower)(builder, *operands)
 
 
-def unknown_node(statement: Statement) -> Node:
+def unknown_node(statement: Statement, misread: Misread | None = None) -> Node:
     name, spelling, operands = statement.result.name, statement.spelling, statement.operands
-    lowering = Lowering(spelling, name, operands, statement.label, fused=True)
+    lowering = Lowering(spelling, name, operands, statement.label, fused=True, misread=misread)
     return Node(spelling, operands, (name,), domain=DOMAIN, layout=statement.layout, lowering=lowering)
 
 

@@ -61,7 +61,11 @@ def _activation(b: Builder, x: Typed) -> Typed:
 
 @op("Binary", "a b", "An op on each pair of elements, which broadcast", '"Add"')
 def _binary(b: Builder, left: Typed, right: Typed) -> Typed:
-    variant, dims = b.fields.variant(BINARIES), b.broadcast(left.dims, right.dims)
+    return combine(b, b.fields.variant(BINARIES), left, right)
+
+
+def combine(b: Builder, variant: str, left: Typed, right: Typed) -> Typed:
+    dims = b.broadcast(left.dims, right.dims)
     if variant == "Atan2":
         x, y = b.floats(left, right)
         name = _atan2(b, x.name, y.name, x.dtype)
@@ -110,14 +114,18 @@ def _atan2(b: Builder, y: str, x: str, dtype: int) -> str:
 
 @op("Compare", "a b", "Compares each pair of elements, which broadcast", '"Lt"')
 def _compare(b: Builder, left: Typed, right: Typed) -> Typed:
-    variant, dims = b.fields.variant(COMPARISONS), b.broadcast(left.dims, right.dims)
+    return compare(b, b.fields.variant(COMPARISONS), left, right)
+
+
+def compare(b: Builder, variant: str, left: Typed, right: Typed) -> Typed:
+    dims = b.broadcast(left.dims, right.dims)
     x, y = b.unified([left, right], _NUMBERS)
     name = b.emit_broadcasting(ONNX_NAMES.get(variant, "Equal"), x.name, y.name)
     return Typed(b.emit("Not", name) if variant == "Ne" else name, dtypes.BOOL, dims)
 
 
 @op("Where", "cond a b", "a where cond is not zero, else b; all three broadcast")
-def _where(b: Builder, condition: Typed, left: Typed, right: Typed) -> Typed:
+def select(b: Builder, condition: Typed, left: Typed, right: Typed) -> Typed:
     dims = b.broadcast(condition.dims, left.dims, right.dims)
     x, y = (left, right) if left.dtype == right.dtype else b.unified([left, right])
     name = b.emit_broadcasting("Where", b.cast(condition, dtypes.BOOL).name, x.name, y.name)
