@@ -20,6 +20,7 @@ from nanlint_server.ir.graph import Site
 from nanlint_server.ops.broadcasts import stretched_axes
 from nanlint_server.ops.events import Stretch
 from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.misread_operands import misread_operands
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stretches import expansion, is_fixed, operands_of, outer_size, result_shape
@@ -29,6 +30,7 @@ _LISTED = 4
 
 
 def check(review: Review) -> Iterator[Finding]:
+    yield from misread_operands(review, RULE.name)
     for scope, site, index, stretch in review.events(Stretch):
         if (
             scope.taken
