@@ -1,4 +1,4 @@
-local filetypes = { onnxtxt = 'onnxtxt', onnxtext = 'onnxtxt', rlx = 'rlx' }
+local filetypes = { onnxtxt = 'onnxtxt', onnxtext = 'onnxtxt', rlx = 'rlx', rlxmodel = 'rlxmodel' }
 
 vim.filetype.add({
   extension = filetypes,

@@ -8,7 +8,7 @@ end
 
 return {
   cmd = { 'nanlint', '--stdio' },
-  filetypes = { 'onnxtxt', 'rlx' },
+  filetypes = { 'onnxtxt', 'rlx', 'rlxmodel' },
   root_markers = { 'nanlint.toml', 'pyproject.toml', '.git' },
   -- Code lenses name these commands. Handling them here shows the report.
   commands = { ['nanlint.parity'] = run, ['nanlint.probe'] = run, ['nanlint.halve'] = run, ['nanlint.picture'] = picture },

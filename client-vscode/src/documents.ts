@@ -7,7 +7,7 @@ import * as vscode from "vscode";
 export const MODEL_SCHEME = "nanlint-onnx";
 /** The same syntax as `onnxtxt`. A language of its own lets a model have its own settings, auto save above all. */
 export const MODEL_LANGUAGE = "onnx";
-export const TEXT_LANGUAGES = ["onnxtxt", "rlx"];
+export const TEXT_LANGUAGES = ["onnxtxt", "rlx", "rlxmodel"];
 
 export const isBinary = (uri: vscode.Uri) => /\.onnx$/i.test(uri.path);
 export const isOnnxText = (uri: vscode.Uri) => /\.onnxte?xt$/i.test(uri.path);
@@ -34,7 +34,7 @@ export function shownAs(uri: vscode.Uri): vscode.Uri {
 /** A file beside a graph, with another ending in the place of its extension. */
 export function beside(graph: vscode.Uri, ending: string): vscode.Uri | undefined {
   const file = fileOf(graph);
-  const stem = file.path.replace(/\.(onnx(te?xt)?|rlx)$/i, "");
+  const stem = file.path.replace(/\.(onnx(te?xt)?|rlx(model)?)$/i, "");
   return file.scheme === "file" ? file.with({ path: stem + ending }) : undefined;
 }
 

@@ -13,9 +13,17 @@ const registry = new textmate.Registry({
   loadGrammar: async (scope) => JSON.parse(read(`../syntaxes/${scope.replace("source.", "")}.tmLanguage.json`)),
 });
 
-async function check(language, line, expected) {
-  const { tokens } = (await registry.loadGrammar(`source.${language}`)).tokenizeLine(line, textmate.INITIAL);
+/** Each key of `expected` is looked for in the text, and the token where it starts must have that scope. */
+async function check(language, text, expected) {
+  const grammar = await registry.loadGrammar(`source.${language}`);
+  let ruleStack = textmate.INITIAL;
+  const lines = text.split("\n").map((line) => {
+    const result = grammar.tokenizeLine(line, ruleStack);
+    ruleStack = result.ruleStack;
+    return { line, tokens: result.tokens };
+  });
   for (const [word, scope] of Object.entries(expected)) {
+    const { line, tokens } = lines.find((each) => each.line.includes(word));
     const { scopes } = tokens.findLast((token) => token.startIndex <= line.indexOf(word));
     assert.ok(scopes.at(-1).startsWith(scope), `${word} is ${scopes.at(-1)}, not ${scope}`);
   }
@@ -43,4 +51,34 @@ test("RLX", async () => {
     "// b": "string",
   });
   await check("rlx", "  // a remark", { remark: "comment" });
+});
+
+const SCOPES = {
+  Keyword: "keyword",
+  Comment: "comment",
+  PreProc: "keyword.control.directive",
+  String: "string",
+  SpecialChar: "constant.character.escape",
+  Label: "support.type.property-name",
+  Number: "constant.numeric",
+  Constant: "constant.language",
+  Identifier: "variable.other.rlxmodel",
+  Function: "entity.name.function",
+  StorageClass: "storage.type",
+  Type: "support.type.rlxmodel",
+  Special: "variable.parameter",
+  Operator: "keyword.operator",
+  Structure: "variable.other.enummember",
+};
+
+test("an RLX model, as Neovim colours it", async () => {
+  const colours = Object.entries(JSON.parse(read("../../tests/editors/every_form.json")));
+  const expected = colours.flatMap(([group, words]) => words.map((word) => [word, SCOPES[group]]));
+  await check("rlxmodel", read("../../tests/editors/every_form.rlxmodel").toString(), Object.fromEntries(expected));
+});
+
+test("an unfinished line of an RLX model leaves the next alone", async () => {
+  for (const unfinished of ["%a = input : f32[2, ", '%a = Input{name: "x', "%a ="]) {
+    await check("rlxmodel", `${unfinished}\n%b = MatMul %c`, { "%b": "variable.other", MatMul: "entity.name.function" });
+  }
 });

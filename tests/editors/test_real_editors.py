@@ -115,6 +115,11 @@ def test_texts_in_neovim(editors, tmp_path):
     run_neovim("texts.lua", editors, shutil.copytree(CASES, tmp_path / "cases"))
 
 
+def test_colours_in_neovim(editors, tmp_path):
+    (tmp_path / "empty").mkdir()
+    run_neovim("colours.lua", editors, tmp_path / "empty")
+
+
 def test_models_in_neovim(editors, models):
     run_neovim("models.lua", editors, models)
     check_minilm(models.parent / "kept")

@@ -53,7 +53,7 @@ export class Jobs {
       title: "Compare with",
       openLabel: "Compare",
       defaultUri: graph.scheme === "untitled" ? undefined : vscode.Uri.joinPath(fileOf(graph), ".."),
-      filters: { Graphs: ["onnx", "onnxtxt", "onnxtext", "rlx"], Tensors: ["npz"] },
+      filters: { Graphs: ["onnx", "onnxtxt", "onnxtext", "rlx", "rlxmodel"], Tensors: ["npz"] },
     });
     return chosen && this.run("parity", graph, { other: chosen[0].toString() });
   }
