@@ -1,7 +1,7 @@
 """Checks, and perhaps fixes, one file. The outcome is plain data, so that a worker can send it back."""
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -81,9 +81,13 @@ def _read(request: CheckRequest, file: str, is_watched: bool) -> SourceFile:
 
 def _check(request: CheckRequest, source: SourceFile, file: str, linter: "Relinter | None") -> FileOutcome:
     outcome = FileOutcome(source.name, settings_file=nearest_file(source.name))
-    settings = (outcome.settings_file.settings if outcome.settings_file else Settings()).merged(
-        request.settings
-    )
+    try:
+        settings = (outcome.settings_file.settings if outcome.settings_file else Settings()).merged(
+            request.settings
+        )
+    except NanlintError as error:
+        # Without the file's name, so that it is said once. The settings file may show why.
+        return replace(failed(source.name, f"--target: {error}"), settings_file=outcome.settings_file)
     report = _fix(request, source, file, settings, outcome) if request.fixing else None
     report = report or (linter.lint(source, settings) if linter else lint_source(source, settings))
     outcome.tally.add(tally_of(source.name, report))

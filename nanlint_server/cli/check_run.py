@@ -51,7 +51,8 @@ def show(request: CheckRequest, outcomes: Iterable[FileOutcome]) -> int:
             if message not in said:
                 said.add(message)
                 complain(message, "warning")
-        if outcome.failure:
+        if outcome.failure and outcome.failure not in said:
+            said.add(outcome.failure)
             complain(outcome.failure)
         write_output(outcome.output)
         print(outcome.rendered.text if outcome.rendered else "", end="", file=stream, flush=True)

@@ -6,16 +6,17 @@ from pathlib import Path
 from nanlint_server.cli import flags
 from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.files import SourceFile, read_source, syntax_for
+from nanlint_server.formats.files import read_source, syntax_for
 from nanlint_server.formats.kept_comments import KeptComment, taken
 from nanlint_server.formats.left_behind import left_behind
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.saving import as_onnx, check_target, save_model, sentences
-from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.dtypes import PRECISIONS
-from nanlint_server.ir.graph import Model, graphs_of
+from nanlint_server.ir.graph import graphs_of
 from nanlint_server.jobs.keeping import keep_for, needs_half_transform
+from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked
+from nanlint_server.jobs.stated import for_targets, stated_for
 from nanlint_server.settings.files import for_file
 from nanlint_server.transforms import TRANSFORMS, apply
 from nanlint_server.transforms.keep_marks import marked
@@ -30,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--transform", choices=TRANSFORMS, metavar="T", help=f"one of {', '.join(TRANSFORMS)}"
     )
     flags.add_keep(parser)
+    flags.add_target(parser)
     parser.add_argument(
         "--short-names",
         action="store_true",
@@ -42,21 +44,30 @@ def run(args: Namespace) -> int:
     check_target(source, target)
     if args.short_names and syntax_for(target) is not ONNX_TEXT:
         raise NanlintError(f"`--short-names` is for text, and {target} is a binary")
-    patterns, halves = flags.keep(args), args.transform in PRECISIONS
+    options = JobOptions(keep=flags.keep(args), target=flags.target(args))
+    halves, legalizes = args.transform in PRECISIONS, args.transform == "legalize"
+    settings, bad_settings = for_file(source.path)
     # Without a transform a graph only has to parse: a faulty binary is converted in order to be mended.
-    report = read_checked(source, for_file(source.path)[0])[0] if args.transform else None
+    report, bad_comments = read_checked(source, settings) if args.transform else (None, [])
     parsed = report.parsed if report else source.parse_whole()
     notes, summary = left_behind(source, parsed, ("keep",) * halves), ""
     model, changes = redeclared(report.analyses[0]) if report else (parsed.models[0], [])
-    warnings = needs_half_transform(patterns)
+    stated = stated_for(parsed, settings, options)
+    warnings = [*bad_settings, *bad_comments] if halves or legalizes else []
     if halves:
-        model, warnings = _with_keep(model, source, parsed, patterns)
+        keep, unmatched = keep_for(parsed, settings, options.keep)
+        model, warnings = marked(model, keep), warnings + unmatched
+    else:
+        warnings += needs_half_transform(options.keep)
+    if options.target and not legalizes:
+        warnings.append("`--target` does nothing without `--transform legalize`")
     notes |= {warning: [] for warning in (*changes, *warnings)}
     model, unwritten = as_onnx(model, source, parsed)
     notes |= unwritten
     if args.transform:
-        done = apply(args.transform, model, source.weights)
+        done = apply(args.transform, model, source.weights, stated.chosen_targets)
         model, summary = done.model, f", {counted(done.changed, 'op')} changed by {args.transform}"
+        summary += for_targets(args.transform, stated)
         notes |= {note: [] for note in done.notes}
     comments: list[KeptComment] = []
     if source.binary and syntax_for(target) is ONNX_TEXT:
@@ -70,11 +81,3 @@ def run(args: Namespace) -> int:
     if saved.weights:
         print(plain(f"Its weights are in {saved.weights} ({counted(saved.external, 'tensor')})"))
     return 0
-
-
-def _with_keep(
-    model: Model, source: SourceFile, parsed: Parsed, patterns: tuple[str, ...]
-) -> tuple[Model, list[str]]:
-    settings, messages = for_file(source.path)
-    keep, unmatched = keep_for(parsed, settings, patterns)
-    return marked(model, keep), [*messages, *unmatched]

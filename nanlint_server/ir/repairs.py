@@ -28,6 +28,31 @@ class ExpandOperands(NamedTuple):
     fixed: bool  # `target` is static, and the same wherever this statement runs
 
 
+# In the place of a slot: the result of the op at its lower rank.
+MERGED_RESULT = -1
+
+
+class Extent(NamedTuple):
+    """A size: a number, times the sizes along some axes of the statement's operands."""
+
+    number: int = 1
+    axes: tuple[tuple[int, int], ...] = ()  # each an operand's slot, and an axis of it
+
+
+class Reshaping(NamedTuple):
+    old: tuple[Extent, ...]
+    new: tuple[Extent, ...]
+    stretches: bool = False  # the elements repeat along a size of 1, instead of only being regrouped
+
+
+class MergeAxes(NamedTuple):
+    """Runs an elementwise op at a lower rank, and reshapes its result back."""
+
+    operands: tuple[tuple[Reshaping, ...], ...]  # the steps that each goes through, by slot
+    result: Reshaping
+    may_be_empty: bool
+
+
 class SqueezeOperand(NamedTuple):
     operand: Operand
     axes: tuple[int, ...]
@@ -126,6 +151,7 @@ class Several(NamedTuple):
 
 Repair = (
     ExpandOperands
+    | MergeAxes
     | SqueezeOperand
     | ClampOperand
     | SetLiteral

@@ -80,11 +80,6 @@ def _accumulator(what: str, value: object) -> str:
     return accumulator_name(_word(what, value))
 
 
-def _targets(what: str, value: object) -> tuple[str, ...]:
-    # Lua sends an empty list as an empty table.
-    return () if value == {} else target_names(value)
-
-
 def _switch(what: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise _wrong(what, "true or false", value)
@@ -169,5 +164,5 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     "witness": _path,
     "half_io": _switch,
     "accumulate": _accumulator,
-    "target": _targets,
+    "target": lambda _, value: target_names(value),
 }

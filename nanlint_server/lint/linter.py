@@ -17,7 +17,7 @@ from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.comments import CommentSettings, read_comments
 from nanlint_server.lint.kept_hints import with_rounding_hints
 from nanlint_server.lint.report import Report
-from nanlint_server.ops.events import Skipped, Stretch
+from nanlint_server.ops.events import Skipped
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.registry import RULES
 from nanlint_server.rules.review import Review
@@ -59,10 +59,11 @@ class Linter:
         report = Report(
             parsed, tuple(analyze(model, assumptions, self._memo, stop) for model in parsed.models), []
         )
+        report.targets, report.has_target = settings.chosen_targets, bool(settings.target)
         findings = [*from_reader(parsed), *comments.findings]
         earlier, self._findings = self._findings, {}
         for analysis in report.analyses:
-            review = Review(parsed, analysis, earlier)
+            review = Review(parsed, analysis, earlier, report.targets)
             found = _run_rules(review, settings)
             findings += with_rounding_hints(found, review) if analysis.kept else found
             self._findings |= review.kept
@@ -141,9 +142,5 @@ def _count(report: Report, review: Review) -> None:
         report.missing_weights += what == "weights"
         report.unfolded += what == "fold"
     report.undecided_broadcasts += len(
-        {
-            site.item
-            for scope, site, _, stretch in review.events(Stretch)
-            if scope.taken and stretch.worst == "undecided"
-        }
+        {site.item for _, site, _, judgement in review.broadcasts if judgement.is_undecided}
     )

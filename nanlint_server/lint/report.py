@@ -1,16 +1,21 @@
 """The result of linting one file."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from nanlint_server.analysis.result import Analysis
+from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir.source import TextEdit
 from nanlint_server.lint.half_fit import HalfFit
+from nanlint_server.ops.events import Broadcast
+from nanlint_server.rules import broadcast_needs_expand, broadcast_rank
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.wide_regions import HALVES
+from nanlint_server.targets.ranks import lowest_rank, values_above_rank
+from nanlint_server.targets.target import BUILT_IN, DEFAULT, Target
 
 if TYPE_CHECKING:
     from nanlint_server.lint.file_proof import FileProver
@@ -29,15 +34,45 @@ class Report:
     silenced: int = 0  # errors and warnings under an `ignore` comment
     rules_off: tuple[str, ...] = ()
     unfolded: int = 0  # ops on constants that were past the folding budget
+    targets: tuple[Target, ...] = (DEFAULT,)
+    has_target: bool = False  # `targets` were asked for
     _half_fit: HalfFit | None = field(default=None, init=False)
+
+    @property
+    def scopes(self) -> Iterator[Scope]:
+        return (scope for analysis in self.analyses for scope in analysis.scopes)
+
+    @cached_property
+    def above_rank(self) -> int:
+        """How many values have a higher rank than a target takes."""
+        return values_above_rank(self.scopes, self.targets)
+
+    @property
+    def target_rules_off(self) -> list[str]:
+        """The rules that a chosen target needs, and that the settings turn off."""
+        needed = {
+            broadcast_needs_expand.RULE.name: any(target.broadcast != "numpy" for target in self.targets),
+            broadcast_rank.RULE.name: any(target.max_rank for target in self.targets),
+        }
+        return [rule for rule in self.rules_off if self.has_target and needed.get(rule)]
+
+    @cached_property
+    def wants_target(self) -> bool:
+        """Whether none was chosen, although the verdict on the broadcasts depends on it."""
+        if self.has_target:
+            return False
+        if any(finding.rule == broadcast_needs_expand.RULE.name for finding in self.findings):
+            return True
+        most = lowest_rank(BUILT_IN.values())
+        events = (event for scope in self.scopes for _, _, event in scope.events)
+        return any(isinstance(event, Broadcast) and len(event.result or ()) > most for event in events)
 
     @cached_property
     def has_half(self) -> bool:
         """Whether any value is in a half type, or would be by `precision`."""
         if any(analysis.assumptions.precision for analysis in self.analyses):
             return True
-        scopes = (scope for analysis in self.analyses for scope in analysis.scopes)
-        return any(known.dtype in HALVES for scope in scopes for known in scope.facts.values())
+        return any(known.dtype in HALVES for scope in self.scopes for known in scope.facts.values())
 
     def half_fit(self, prover: "FileProver | None" = None) -> HalfFit:
         """With half values the first call reads all the weights, unless `prover` has seen them."""

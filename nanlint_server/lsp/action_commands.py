@@ -15,18 +15,19 @@ from nanlint_server.ir.source import TextEdit
 from nanlint_server.lint.fixing import best_fix
 from nanlint_server.lsp.checker import Checker
 from nanlint_server.lsp.document import Document
-from nanlint_server.lsp.features.actions import InBulk, why_nothing_is_safe
+from nanlint_server.lsp.features.actions import IGNORE_RULE, SET_TARGET, InBulk, why_nothing_is_safe
 from nanlint_server.lsp.features.view import View
 from nanlint_server.lsp.fixer import bulk_fixes
 from nanlint_server.lsp.patterns import key_of, patterns_in
 from nanlint_server.lsp.session import Session
 from nanlint_server.lsp.text import Json
 from nanlint_server.lsp.uris import path_of
-from nanlint_server.settings.editing import file_to_edit, ignore_rule
+from nanlint_server.settings.editing import file_to_edit, ignore_rule, set_target
 from nanlint_server.settings.rule_names import rule_name
+from nanlint_server.settings.targets import known_target
 
-APPLY_FIXES, APPLY_EDIT, IGNORE_RULE = "nanlint.applyFixes", "nanlint.applyEdit", "nanlint.ignoreRule"
-ACTION_COMMANDS = (APPLY_FIXES, APPLY_EDIT, IGNORE_RULE)
+APPLY_FIXES, APPLY_EDIT = "nanlint.applyFixes", "nanlint.applyEdit"
+ACTION_COMMANDS = (APPLY_FIXES, APPLY_EDIT, IGNORE_RULE, SET_TARGET)
 
 _CHANGED = "the document has changed since this fix was offered"
 
@@ -36,6 +37,8 @@ async def run_action(session: Session, command: str, arguments: Sequence[Any]) -
     options = arguments[1] if arguments[1:] else {}
     if command == IGNORE_RULE:
         _turn_off(session, document, rule_name(options.get("rule")))
+    elif command == SET_TARGET:
+        _set_target(session, document, known_target(options.get("target"), document.settings.targets))
     elif command == APPLY_EDIT:
         if options.get("offered") != document.revision:
             raise NanlintError(_CHANGED)
@@ -106,18 +109,33 @@ async def _apply(session: Session, edit: object) -> None:
 
 
 def _turn_off(session: Session, document: Document, rule: str) -> None:
-    """It writes the file itself: an edit would leave it unsaved in the editor, and so without effect."""
+    file = _settings_file(session, document)
+    ignore_rule(file, rule)
+    session.refresh()
+    is_undone = document.settings.severity_of(rule, "warning")
+    _tell_of_edit(session, f"{rule} is now off in {file}", "turn it on again" if is_undone else "")
+
+
+def _set_target(session: Session, document: Document, name: str) -> None:
+    file = _settings_file(session, document)
+    set_target(file, name)
+    session.refresh()
+    is_undone = document.settings.target != (name,)
+    _tell_of_edit(session, f"The target is now {name} in {file}", "name another" if is_undone else "")
+
+
+def _settings_file(session: Session, document: Document) -> Path:
+    """The server writes it itself: an edit would leave it unsaved in the editor, and so without effect."""
     if not document.path:
         raise NanlintError("save the document first: a settings file applies to the graphs in its folder")
-    target = file_to_edit(document.path, _project_of(session, document.path))
-    ignore_rule(target, rule)
-    session.refresh()
-    if document.settings.severity_of(rule, "warning"):
-        message = f"{rule} is now off in {target}, but the editor's own settings turn it on again."
-        session.tell(message, types.MessageType.Warning)
+    return file_to_edit(document.path, _project_of(session, document.path))
+
+
+def _tell_of_edit(session: Session, done: str, undoing: str) -> None:
+    if undoing:
+        session.tell(f"{done}, but the editor's own settings {undoing}.", types.MessageType.Warning)
     else:
-        message = f"{rule} is now off in {target}, for the editor and the command line."
-        session.tell(message, types.MessageType.Info)
+        session.tell(f"{done}, for the editor and the command line.", types.MessageType.Info)
 
 
 def _project_of(session: Session, path: Path) -> Path | None:

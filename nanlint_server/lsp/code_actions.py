@@ -9,7 +9,6 @@ from lsprotocol import types
 from nanlint_server.lsp.action_commands import (
     APPLY_EDIT,
     APPLY_FIXES,
-    IGNORE_RULE,
     fix_options,
     requested_fixes,
 )
@@ -21,7 +20,7 @@ from nanlint_server.lsp.features.actions import (
     QUICK_FIX,
     InBulk,
     Offer,
-    TurnOff,
+    SettingsEdit,
     quick_fixes,
     why_nothing_is_safe,
 )
@@ -49,7 +48,7 @@ async def code_actions(
         found = await _literals(document, view, offers)
     else:
         can_edit = view.abilities.supports("workspace.apply_edit")
-        found = [_command(view, each) for each in offers if can_edit or isinstance(each.effect, TurnOff)]
+        found = [_command(view, each) for each in offers if can_edit or isinstance(each.effect, SettingsEdit)]
     if only and wanted(FIX_ALL):
         found += await _fix_all(session, document, view, params.context.trigger_kind)
     return found
@@ -93,8 +92,8 @@ async def _fix_all(
 
 def _command(view: View, offer: Offer) -> Json:
     options: Json
-    if isinstance(offer.effect, TurnOff):
-        name, options = IGNORE_RULE, {"rule": offer.effect.rule}
+    if isinstance(offer.effect, SettingsEdit):
+        name, options = offer.effect.command, {offer.effect.option: offer.effect.value}
     elif isinstance(offer.effect, InBulk):
         name, options = APPLY_FIXES, fix_options(view, offer.effect)
     else:
@@ -122,7 +121,7 @@ async def _literals(document: Document, view: View, offers: list[Offer]) -> list
 
 
 async def _effect(document: Document, view: View, offer: Offer) -> Json | None:
-    if isinstance(offer.effect, TurnOff):
+    if isinstance(offer.effect, SettingsEdit):
         return {"command": _command(view, offer)}
     if not isinstance(offer.effect, InBulk):
         return {"edit": view.workspace_edit(offer.effect)}

@@ -177,6 +177,7 @@ class Entry:
     casts: bool = False  # it converts its first operand to another type
     exact: bool = False  # a float type that holds its first operand's elements holds its first result's
     needs_digits: bool = False  # the last digits of a large operand decide its result
+    batch_first: bool = False  # converters take axis 0 of its first operand and result for the batch
     compares: bool = False
     counts: bool = False  # its result is a run of positions
     reads_sizes: bool = False  # its result comes from its operand's shape alone

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from nanlint_server.facts.fact import Fact
 from nanlint_server.facts.mask_rows import MaskRow
 from nanlint_server.facts.taints import Origin
-from nanlint_server.ir.dims import Dim
+from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.suspects import Suspect
 
@@ -68,12 +68,11 @@ class Vanished(NamedTuple):
     dtype: int
 
 
-class Stretch(NamedTuple):
-    """How a modulo kernel reads each operand of an op that broadcasts."""
+class Broadcast(NamedTuple):
+    """The shapes at an elementwise op, unless they are known to be equal. A target judges them."""
 
-    verdicts: tuple[str, ...]
-    worst: str
-    outer: Dim | None  # the N, where this is an `[N,1]` against an `[N]`
+    operands: tuple[Shape | None, ...]
+    result: Shape | None
 
 
 class Skipped(NamedTuple):
@@ -118,7 +117,7 @@ Event = (
     | Alternatives
     | Suspect
     | Vanished
-    | Stretch
+    | Broadcast
     | Skipped
     | Failure
 )

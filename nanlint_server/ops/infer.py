@@ -16,7 +16,6 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node
 from nanlint_server.ops.attribute_faults import read_attributes, unfollowed
 from nanlint_server.ops.births import from_bounds, from_values, quantised_by_zero, reassigned
-from nanlint_server.ops.broadcasts import stretch_of
 from nanlint_server.ops.common.bounds import bounds_of
 from nanlint_server.ops.common.checks import not_a_choice
 from nanlint_server.ops.common.float_sizes import float_size_items
@@ -35,6 +34,7 @@ from nanlint_server.ops.emptiness import (
 )
 from nanlint_server.ops.events import (
     Birth,
+    Broadcast,
     Failure,
     Inferred,
     LostOrigins,
@@ -119,7 +119,9 @@ def _results(op: OpContext) -> list[Fact]:
         if (word := op.attributes.values.get(name)) and word not in choices:
             op.events.append(Tolerated(not_a_choice(op, name, word, choices)))
     if entry.broadcast == "numpy" and not op.operation.fused and not op.same_operands:
-        op.events += stretch_of([operand.shape for operand in op.operands], shapes[0])
+        sides = tuple([operand.shape for operand in op.operands])
+        if len(sides) > 1 and (None in sides or sides.count(shapes[0]) < len(sides)):
+            op.events.append(Broadcast(sides, shapes[0]))
     folded = None if op.containers and any(op.containers.values()) else fold(op, shapes)
     if not folded and entry.flow is None and _may_meet_nan(op):
         op.count_as_unmodelled()

@@ -47,6 +47,8 @@ def check_json(reports: Iterable[tuple[str, Report]]) -> dict[str, list[Json]]:
                 "missing_weights": report.missing_weights,
                 "unfolded": report.unfolded,
                 "unproven_overflows": report.half_fit().unproven,
+                "targets": [target.name for target in report.targets],
+                "values_above_rank": report.above_rank,
             }
         )
     return result

@@ -4,10 +4,11 @@ from typing import TextIO
 
 from nanlint_server.advice import advice
 from nanlint_server.reports.check_result import CheckResult
-from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
+from nanlint_server.reports.ordering import SEVERITIES
 from nanlint_server.reports.tally import Tally
 from nanlint_server.reports.terminal import Paint, printable
-from nanlint_server.words import counted
+from nanlint_server.targets.target import OTHER_NAMES
+from nanlint_server.words import counted, listed
 
 _NAMED_OPS = 4
 
@@ -37,20 +38,13 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
     if "binary" in tally.offers:
         how = advice(": `nanlint convert IN.onnx OUT.onnxtxt`")
         lines.append(f"To apply fixes to a binary, convert it first{how}.")
-    if tally.comment_marks:
-        mark = next(iter(tally.comment_marks)) if len(tally.comment_marks) == 1 else ""
-        comment = f" or add `{mark} nanlint: ignore-file {BROADCAST_RULE}`" if mark else ""
-        lines.append("If you ship only on onnxruntime, which needs no Expand,")
-        off = advice(
-            f"pass `--ignore {BROADCAST_RULE}`", f"put `{BROADCAST_RULE}` in the setting `nanlint.ignore`"
-        )
-        lines.append(f"  {off}{comment}.")
+    lines += (printable(line, stream) for line in target_lines(tally))
     if tally.half:
         lines += _half_precision(result, stream)
     if gaps := gaps_of(tally):
         separator = "\n  " if len(gaps) > 1 else " "
-        listed = "".join(separator + printable(gap, stream) for gap in gaps)
-        lines.append(f"{paint('Not analysed:', 'bold')}{listed}{'.' * (len(gaps) == 1)}")
+        items = "".join(separator + printable(gap, stream) for gap in gaps)
+        lines.append(f"{paint('Not analysed:', 'bold')}{items}{'.' * (len(gaps) == 1)}")
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -63,6 +57,23 @@ def verdict_text(tally: Tally, paint: Paint) -> str:
     clean = paint("No errors or warnings", *["green"] * (tally.finished and not tally.unproven))
     doubt = f", {paint('but an overflow is not ruled out', 'yellow')}" * bool(tally.unproven)
     return f"{clean} in {scope}{doubt}{f'; {found[0]}' if found else ''}."
+
+
+def target_lines(tally: Tally) -> list[str]:
+    """Which backends the broadcasts were judged for, or how to choose one."""
+    lines = []
+    if tally.targets:
+        names = listed([f"`{name}`" for name in tally.targets], 6)
+        off = " and ".join(f"`{rule}`" for rule in sorted(tally.target_rules_off))
+        lines.append(
+            f"Broadcasts were not fully judged for {names}: the settings turn off {off}."
+            if off
+            else f"Broadcasts were judged for {names}."
+        )
+    if tally.counts["wants_target"]:
+        how = advice("`--target`", "the setting `nanlint.target`")
+        lines.append(f"No target is set, so a modulo kernel is assumed. Choose with {how}: {OTHER_NAMES}.")
+    return lines
 
 
 def _half_precision(result: CheckResult, stream: TextIO) -> list[str]:
@@ -103,6 +114,7 @@ def gaps_of(tally: Tally) -> list[str]:
         (counts["broken"], "file", "in part, where the syntax is broken"),
         (ops.total(), "node", f"of an op that nanlint does not model ({named})"),
         (counts["undecided"], "broadcast", "with shapes that could not be decided"),
+        (counts["above_rank"], "value", "above the target's rank, which it may refuse in any op"),
         (counts["unfolded"], "op", "on constants, past the folding budget"),
         (counts["missing"], "weight", "with no data file (assumed finite)"),
     ]

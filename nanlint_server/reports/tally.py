@@ -8,7 +8,6 @@ from nanlint_server.formats.syntax import Names
 from nanlint_server.lint.files import UNFINISHED_RULES
 from nanlint_server.lint.half_fit import HalfFit
 from nanlint_server.lint.report import Report
-from nanlint_server.reports.ordering import BROADCAST_RULE
 
 
 class HalfFile(NamedTuple):
@@ -24,14 +23,16 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     unknown_ops: Counter[str] = field(default_factory=Counter)
     offers: set[str] = field(default_factory=set)  # "safe" and "unsafe" fixes, or fixes for a "binary"
-    comment_marks: set[str] = field(default_factory=set)  # `#` or `//`, of files with a broadcast finding
+    targets: dict[str, None] = field(default_factory=dict)  # the names of those that were asked for
+    target_rules_off: set[str] = field(default_factory=set)
     half: list[HalfFile] = field(default_factory=list)
 
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
         self.unknown_ops.update(other.unknown_ops)
         self.offers |= other.offers
-        self.comment_marks |= other.comment_marks
+        self.targets |= other.targets
+        self.target_rules_off |= other.target_rules_off
         self.half += other.half
 
     @property
@@ -51,10 +52,15 @@ def tally_of(name: str, report: Report) -> Tally:
         undecided=report.undecided_broadcasts,
         missing=report.missing_weights,
         unfolded=report.unfolded,
+        above_rank=report.above_rank,
+        wants_target=int(report.wants_target),
         broken=int(any(finding.rule == "syntax" for finding in report.findings)),
         unfinished=int(any(finding.rule in UNFINISHED_RULES for finding in report.findings)),
     )
     tally = Tally(counts, Counter(report.unknown_ops))
+    if report.has_target:
+        tally.targets = dict.fromkeys(target.name for target in report.targets)
+        tally.target_rules_off = set(report.target_rules_off)
     if report.half_fit().ops:
         tally.half.append(HalfFile(name, report.half_fit(), bool(report.missing_weights)))
     is_binary = report.parsed.syntax.is_binary
@@ -62,8 +68,6 @@ def tally_of(name: str, report: Report) -> Tally:
     for finding in report.findings:
         if finding.severity == "hint":
             continue
-        if finding.rule == BROADCAST_RULE:
-            tally.comment_marks.add("" if is_binary else report.parsed.syntax.comment)
         for fix in finding.fixes:
             offer = "binary" if is_binary else fix.safety
             if (

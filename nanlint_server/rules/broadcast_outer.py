@@ -2,7 +2,7 @@
 
 `[N,1]` against `[N]` gives `[N,N]`: every pair instead of every row. A loss computed so still runs, and
 is wrong. Comparing positions from a `Range` this way is how masks are built, and is left to
-`broadcast-needs-expand`.
+`broadcast-needs-expand`. The rule is the same for every target.
 
 The fix squeezes the column. If every pair is meant, a second fix says so with `Expand`.
 """
@@ -11,16 +11,16 @@ from collections.abc import Iterator
 
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.repairs import SqueezeOperand
-from nanlint_server.ops.events import Stretch
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stretches import expansion, operands_of, outer_size, result_shape
+from nanlint_server.targets.broadcasts import read_by_modulo
 
 
 def check(review: Review) -> Iterator[Finding]:
-    for scope, site, index, stretch in review.events(Stretch):
-        if not scope.taken or (size := outer_size(scope, index, stretch)) is None:
+    for scope, site, index, judgement in review.broadcasts:
+        if (size := outer_size(scope, index, judgement)) is None:
             continue
         operands, result = operands_of(scope, index), result_shape(scope, index)
         flat, column = sorted(operands, key=lambda operand: len(operand.shape or ()))
@@ -36,9 +36,7 @@ def check(review: Review) -> Iterator[Finding]:
                 scope.opsets,
             )
         ]
-        stretched = [
-            operand for operand, verdict in zip(operands, stretch.verdicts, strict=True) if verdict == "wrong"
-        ]
+        stretched = [operand for operand in operands if read_by_modulo(operand.shape, result) == "wrong"]
         fixes.append(
             Fix(
                 "Keep every pair, with `Expand`",

@@ -9,8 +9,10 @@ from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
-from nanlint_server.ops.events import Refusal
+from nanlint_server.ops.events import Broadcast, Refusal
 from nanlint_server.rules.findings import Finding, Fix, Severity
+from nanlint_server.targets.judging import NO_OBJECTION, Judgement, judge
+from nanlint_server.targets.target import Target
 
 E = TypeVar("E")
 Part = Literal[
@@ -22,7 +24,14 @@ _SHORT_LITERAL = 60
 
 
 class Review:
-    def __init__(self, parsed: Parsed, analysis: Analysis, earlier: Mapping[object, Finding]) -> None:
+    def __init__(
+        self,
+        parsed: Parsed,
+        analysis: Analysis,
+        earlier: Mapping[object, Finding],
+        targets: tuple[Target, ...],
+    ) -> None:
+        self.targets = targets
         self.earlier = earlier
         self.kept: dict[object, Finding] = {}  # to be `earlier` for the next version of the text
         self.parsed = parsed
@@ -39,6 +48,18 @@ class Review:
 
     def refusals(self, rule: str) -> Iterator[tuple[Scope, Site, int, Refusal]]:
         return (row for row in self.events(Refusal) if row[3].rule == rule)
+
+    @cached_property
+    def broadcasts(self) -> list[tuple[Scope, Site, int, Judgement]]:
+        """As `events`: those that can run, and that there is something to say of."""
+        # Layers that are alike share one event, and its identity is far quicker to hash than its shapes.
+        events = {id(event): event for _, _, _, event in self.events(Broadcast)}
+        judged = {key: judge(event, self.targets) for key, event in events.items()}
+        return [
+            (scope, site, index, judgement)
+            for scope, site, index, event in self.events(Broadcast)
+            if (judgement := judged[id(event)]) is not NO_OBJECTION and scope.taken
+        ]
 
     @cached_property
     def is_whole(self) -> bool:

@@ -1,12 +1,15 @@
-"""What the two broadcast rules share."""
+"""What the broadcast rules share."""
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.repairs import ExpandOperands, Operand
 from nanlint_server.ops.entry import Role
-from nanlint_server.ops.events import Stretch
 from nanlint_server.ops.resolved import entry_of
+from nanlint_server.targets.judging import Judgement
+
+# The most operands that a message names.
+LISTED = 4
 
 
 def operands_of(scope: Scope, index: int) -> tuple[Operand, ...]:
@@ -42,10 +45,10 @@ def _counts_positions(scope: Scope, name: str) -> bool:
     return False
 
 
-def outer_size(scope: Scope, index: int, stretch: Stretch) -> Dim | None:
+def outer_size(scope: Scope, index: int, judgement: Judgement) -> Dim | None:
     """The N of an `[N,1]` against an `[N]`. Positions that meet so build a mask, and are meant."""
-    if stretch.outer is None or any(
+    if judgement.outer is None or any(
         _counts_positions(scope, name) for name in scope.graph.nodes[index].inputs
     ):
         return None
-    return stretch.outer
+    return judgement.outer

@@ -1,6 +1,7 @@
-"""Turns a rule off in the settings file of a graph. All else in that file stays as it was written."""
+"""Edits the settings file of a graph. All else in that file stays as it was written."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,9 @@ from nanlint_server.formats.encoding import decode
 from nanlint_server.settings.files import FILE_NAMES, nearest_file
 from nanlint_server.settings.values import words
 
+# From a key's value, which is an empty list if it is unset, to its new one.
+Change = Callable[[Any], Any]
+
 
 def file_to_edit(graph: Path, project: Path | None = None) -> Path:
     """The file that applies now, since a nearer one would hide all its settings. Or else a new one."""
@@ -18,6 +22,14 @@ def file_to_edit(graph: Path, project: Path | None = None) -> Path:
 
 
 def ignore_rule(path: Path, rule: str) -> None:
+    _edit(path, "ignore", lambda old: old if rule in words(old) else [*words(old), rule])
+
+
+def set_target(path: Path, name: str) -> None:
+    _edit(path, "target", lambda _: name)
+
+
+def _edit(path: Path, key: str, change: Change) -> None:
     """Raises NanlintError, and then writes nothing."""
     try:
         data = path.read_bytes() if path.exists() else b""
@@ -25,14 +37,14 @@ def ignore_rule(path: Path, rule: str) -> None:
         raise NanlintError(f"cannot read {path}: {error.strerror}") from None
     try:
         text, encoding = decode(data)
-        edited = encoding.encode(_with_ignored(text, path.name != FILE_NAMES[0], rule))
+        edited = encoding.encode(_changed(text, path.name != FILE_NAMES[0], key, change))
     except (ValueError, RecursionError, NanlintError) as error:
         raise NanlintError(f"{path} was left as it is: {error}") from None
     if edited != data:
         write_file(path, edited)
 
 
-def _with_ignored(text: str, is_shared: bool, rule: str) -> str:
+def _changed(text: str, is_shared: bool, key: str, change: Change) -> str:
     import tomllib
 
     import tomlkit
@@ -43,21 +55,21 @@ def _with_ignored(text: str, is_shared: bool, rule: str) -> str:
     wanted = tomllib.loads(text)
     if not isinstance(ours(wanted), dict):
         raise NanlintError("`tool.nanlint` is not a table")
-    old = ours(wanted).get("ignore", [])
-    if rule in words(old):
+    old = ours(wanted).get(key, [])
+    new = ours(wanted)[key] = change(old)
+    if new == old:
         return text
-    ours(wanted)["ignore"] = [*words(old), rule]
     # tomlkit ends each line that it adds with LF.
     has_crlf = text.count("\r\n") == text.count("\n") > 0
     document = tomlkit.parse(text.replace("\r\n", "\n") if has_crlf else text)
-    if old and isinstance(old, list):
-        ours(document)["ignore"].append(rule)
+    if old and isinstance(old, list) and new[:-1] == old:
+        ours(document)[key].append(new[-1])
     else:
-        ours(document)["ignore"] = ours(wanted)["ignore"]
+        ours(document)[key] = new
     edited = document.as_string().replace("\n", "\r\n" if has_crlf else "\n")
     # As text, since a NaN does not equal itself.
     if _values(tomllib.loads(edited)) != _values(wanted):
-        raise NanlintError(f"its layout does not allow the edit; add `{rule}` to `ignore` by hand")
+        raise NanlintError(f"its layout does not allow the edit; set `{key}` to {new!r} by hand")
     return edited
 
 

@@ -10,6 +10,7 @@ from nanlint_server.rules.findings import Severity
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.rule_names import rule_name
 from nanlint_server.settings.targets import (
+    TWO_KEYS,
     accumulator_name,
     blank_target,
     known_target,
@@ -168,7 +169,9 @@ def from_mapping(data: object, source: str, defined: Collection[str] = ()) -> tu
                     severities[rule_name(rule)] = one_of(level, LEVELS, "severity")
         elif key == "target":
             with noting(key):
-                named = () if value == {} else target_names(value)
+                named = target_names(value)
+        elif key == "targets" and value and isinstance(value, str | list):
+            messages.append(f"{source}: {TWO_KEYS}")
         elif key == "targets":
             for name, table in entries(key, value):
                 with noting(key):

@@ -8,9 +8,15 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.settings.values import one_of, quoted, words
 from nanlint_server.targets.target import ACCUMULATORS, BROADCASTS, BUILT_IN, Target
 
+TWO_KEYS = "`target` chooses targets by their names, and a table `[targets.NAME]` defines one"
+
 
 def target_names(value: object) -> tuple[str, ...]:
     """From a list, or a string with commas. Whether they exist depends on the graph's settings file."""
+    if isinstance(value, Mapping):
+        if value:
+            raise NanlintError(TWO_KEYS)
+        return ()  # Lua sends an empty list as an empty table
     names = [
         name
         for item in words(value, "targets")
@@ -22,7 +28,7 @@ def target_names(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, names)))
 
 
-def known_target(name: str, defined: Collection[str]) -> str:
+def known_target(name: object, defined: Collection[str]) -> str:
     return one_of(name, [*BUILT_IN, *(each for each in defined if each not in BUILT_IN)], "target")
 
 
@@ -48,8 +54,15 @@ def _rank(value: object) -> int:
     return value
 
 
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise NanlintError(f"`batch-axis` is true or false, not {quoted(value)}")
+    return value
+
+
 _READERS: Mapping[str, Callable[[object], Any]] = {
     "broadcast": lambda value: one_of(value, BROADCASTS, "kind of broadcast"),
     "max-rank": _rank,
+    "batch-axis": _switch,
     "accumulate": accumulator_name,
 }

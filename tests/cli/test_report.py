@@ -112,7 +112,7 @@ def test_a_real_model_fits_two_screens(name):
     ran = nanlint("check", model_path(name))
     assert ran.status == 0
     assert len(ran.out.splitlines()) <= 80
-    assert "--ignore broadcast-needs-expand" in ran.out
+    assert "Choose with `--target`" in ran.out
 
 
 def test_the_error_of_a_real_model_leads():

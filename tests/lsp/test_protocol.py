@@ -82,6 +82,7 @@ def test_a_session_in_order_exits_with_0():
             "nanlint.applyFixes",
             "nanlint.applyEdit",
             "nanlint.ignoreRule",
+            "nanlint.setTarget",
         ]
         assert (capabilities["codeActionProvider"], capabilities["renameProvider"]) == (True, True)
         assert "diagnosticProvider" not in capabilities

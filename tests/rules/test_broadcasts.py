@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.linting import check, fixed, lint
 
-from nanlint_server.ops.broadcasts import read_by_modulo
+from nanlint_server.targets.broadcasts import read_by_modulo
 
 
 def test_every_small_pair_of_shapes_against_the_kernel():

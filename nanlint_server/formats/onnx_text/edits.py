@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nanlint_server.formats.merged_axes import NodesAround, nodes_around
 from nanlint_server.formats.onnx_text.printer import print_elements, print_name, print_node
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir import dims, dtypes
@@ -16,6 +17,7 @@ from nanlint_server.ir.repairs import (
     Converted,
     ExpandOperands,
     MarkKept,
+    MergeAxes,
     Remove,
     RenameOperand,
     Repair,
@@ -109,14 +111,16 @@ class _Writer:
         end = line_end(self.text, self.start + self.layout.length)
         return bool(_KEEP_COMMENT.search(self.text, self.above_comments(), end))
 
-    def appended(self, nodes: list[Node]) -> TextEdit:
+    def appended(self, nodes: list[Node], are_kept: bool) -> TextEdit:
         """Nodes below the statement, or behind it where it shares its line."""
         end = self.start + self.layout.length
         indent = self.text[line_start(self.text, self.start) : self.start]
         if indent.strip() or not _ONLY_A_COMMENT.match(self.text, end):
             return TextEdit(Span(end, end), "".join(f" {print_node(node)}" for node in nodes))
         at, before = line_end(self.text, end), line_end_of(self.text) + indent
-        return TextEdit(Span(at, at), "".join(before + print_node(node) for node in nodes))
+        return TextEdit(
+            Span(at, at), "".join(before + print_node(node) + f"  {_KEEP}" * are_kept for node in nodes)
+        )
 
 
 def write_repair(
@@ -130,7 +134,11 @@ def write_repair(
     writer = _Writer(parsed, site, site.start, names)
     match repair:
         case Rewire():
-            return _rewired(writer, repair)
+            before, after = (list(map(_conversion, steps)) for steps in (repair.before, repair.after))
+            return _surrounded(writer, NodesAround(before, dict(repair.names), after))
+        case MergeAxes() if isinstance(site.item, Node):
+            around = nodes_around(site.item, repair, opset, names.fresh)
+            return around and _surrounded(writer, around, writer.is_kept)
         case Convert(steps):
             *writer.nodes, last = map(_conversion, steps)
             named = last.replace(name=getattr(site.item, "name", ""))
@@ -228,18 +236,18 @@ def _conversion(step: Converted) -> Node:
     )
 
 
-def _rewired(writer: _Writer, repair: Rewire) -> list[TextEdit] | None:
+def _surrounded(writer: _Writer, around: NodesAround, is_kept: bool = False) -> list[TextEdit] | None:
     node = writer.item
     if not isinstance(node, Node):
         return None
-    writer.nodes += map(_conversion, repair.before)
-    edits = writer.renamed(repair.names)
+    writer.nodes += around.before
+    edits = writer.renamed(around.names)
     edits += [
-        TextEdit(span.shifted(writer.start), print_name(repair.names[name]))
+        TextEdit(span.shifted(writer.start), print_name(around.names[name]))
         for name, span in zip(node.outputs, writer.layout.outputs, strict=True)
-        if name in repair.names
+        if name in around.names
     ]
-    return [*edits, writer.appended(list(map(_conversion, repair.after)))] if repair.after else edits
+    return [*edits, writer.appended(around.after, is_kept)] if around.after else edits
 
 
 def _retyped(writer: _Writer, repair: Retype) -> list[TextEdit] | None:

@@ -25,20 +25,19 @@ from nanlint_server.jobs.parity.sides import Side, read_checked, side_of
 from nanlint_server.jobs.parity.tolerances import tolerance_of
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.jobs.reproducing import reproducing_flags
+from nanlint_server.jobs.stated import for_targets, stated_for
 from nanlint_server.lint.linter import settings_with_comments
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.values import one_of
+from nanlint_server.targets.target import legal_engine
 from nanlint_server.transforms import TRANSFORMS, Transformed, apply
 from nanlint_server.transforms.inline import inline
 from nanlint_server.transforms.keep_marks import marked
 from nanlint_server.transforms.redeclare import redeclared
 from nanlint_server.words import counted
 
-_USUAL_CHECKS = (
-    Check("numpy", "modulo", "legalize", "exact"),
-    Check("onnxruntime", "onnxruntime-fused", None, "loose"),
-)
+_FUSED = Check("onnxruntime", "onnxruntime-fused", None, "loose")
 
 
 def read_second(path: str | Path) -> SourceFile | Dump:
@@ -73,10 +72,11 @@ def parity_sources(
     stand_ins = StandIns(options.seed)
     sides = _read_sides(source, other, options, settings, stand_ins, notes)
     first, second = sides[0], sides[-1]
+    stated = stated_for(second.parsed, settings, options)
     dump = other if isinstance(other, Dump) else None
     wanted = replace(options, inputs=dump.inputs_for(first, options)) if dump else options
     sets = _input_sets(sides, wanted, settings, stand_ins, lambda: tell(0, 1, "choosing inputs"))
-    checks = _checks(options, is_alone=len(sides) == 1 and not dump)
+    checks = _checks(options, stated, is_alone=len(sides) == 1 and not dump)
     keep, unmatched = keep_for(second.parsed, settings, options.keep)
     halves = options.transform in PRECISIONS
     notes += unmatched if halves else needs_half_transform(options.keep)
@@ -93,7 +93,7 @@ def parity_sources(
             tell(len(used) * size + index, len(checks) * len(sets) * size, name)
 
         on_node(0)
-        done = apply(check.transform, theirs) if check.transform else None
+        done = apply(check.transform, theirs, targets=stated.chosen_targets) if check.transform else None
         follower = replace(
             second, model=inline(done.model if done else theirs), transform=check.transform or ""
         )
@@ -105,10 +105,12 @@ def parity_sources(
                 feeds = inputs.feeds, inputs.feeds if second is first else feeds_for(second, inputs)
                 failed = failed if runner.run(feeds, inputs.label, on_node) else failed or inputs
             except NanlintError as error:
-                raise NanlintError(f"{error}{_circumstances(inputs.label, len(sets), outcomes)}") from error
+                raise NanlintError(
+                    f"{error}{_circumstances(inputs.label, len(sets), checks[0], outcomes)}"
+                ) from error
             used.append(replace(inputs, feeds={}))
         outcomes.append(runner.outcome())
-        outcomes[-1].remarks += _remarks(check, done, is_alone=second is first and not dump)
+        outcomes[-1].remarks += _remarks(check, done, stated, is_alone=second is first and not dump)
     notes += (*filter(None, [used[0].note]), *_weight_notes(first, second, stand_ins))
     shown = failed or used[0]
     generated = {name: shown.feeds.get(name) for name in shown.generated}
@@ -116,12 +118,10 @@ def parity_sources(
     return ParityResult(outcomes, shown.seed, shown.dims, generated, stand_ins.names, reproduce, notes)
 
 
-def _remarks(check: Check, done: Transformed | None, is_alone: bool) -> list[str]:
+def _remarks(check: Check, done: Transformed | None, stated: Settings, is_alone: bool) -> list[str]:
     if done:
-        return [
-            f"{check.transform} changed {counted(done.changed, 'op') if done.changed else 'nothing'}",
-            *done.notes,
-        ]
+        changed = counted(done.changed, "op") if done.changed else "nothing"
+        return [f"{check.transform} changed {changed}{for_targets(check.transform, stated)}", *done.notes]
     is_idle = is_alone and check.engine == check.against
     return ["both sides are one graph on one engine: this only shows that it runs"] * is_idle
 
@@ -142,13 +142,13 @@ def _input_sets(
     return input_sets(models, options, stand_ins, {**settings.ranges, **ranges}, on_step)
 
 
-def _circumstances(label: str, sets: int, outcomes: list[ParityOutcome]) -> str:
+def _circumstances(label: str, sets: int, first: Check, outcomes: list[ParityOutcome]) -> str:
     """What to add to an error that stops the job part of the way."""
     inputs = f" (on {label})" * (sets > 1)
     if not outcomes:
         return inputs
     verdict = "passed" if outcomes[0].passed else "failed"
-    alone = advice(", and `--transform legalize --against modulo --tolerance exact` runs it alone")
+    alone = advice(f", and `--transform legalize --against {first.against} --tolerance exact` runs it alone")
     return f"{inputs}; the first check {verdict}{alone}"
 
 
@@ -199,10 +199,11 @@ def _read_sides(
     return sides
 
 
-def _checks(options: JobOptions, is_alone: bool) -> tuple[Check, ...]:
+def _checks(options: JobOptions, stated: Settings, is_alone: bool) -> tuple[Check, ...]:
     engine = options.engine or "numpy"
     if is_alone and (engine, options.against, options.transform) == ("numpy", None, None):
-        return _USUAL_CHECKS
+        against = legal_engine(stated.chosen_targets)
+        return (Check(engine, against, "legalize", "exact"), _FUSED) if against else (_FUSED,)
     return (Check(engine, options.against or engine, options.transform),)
 
 

@@ -13,9 +13,11 @@ from nanlint_server.rules import broadcast_needs_expand
 from nanlint_server.rules.findings import CHANGES, Finding
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.editing import file_to_edit
+from nanlint_server.targets.target import BUILT_IN, DEFAULT
 from nanlint_server.words import counted
 
 QUICK_FIX, FIX_ALL = "quickfix", "source.fixAll.nanlint"
+IGNORE_RULE, SET_TARGET = "nanlint.ignoreRule", "nanlint.setTarget"
 
 # A selection of the whole file must not write every fix in it.
 _MOST_FINDINGS = 20
@@ -27,13 +29,17 @@ class InBulk(NamedTuple):
     like: int | None = None  # an index of the report's findings
 
 
-class TurnOff(NamedTuple):
-    rule: str
+class SettingsEdit(NamedTuple):
+    """A change to the settings file, which a server command makes."""
+
+    command: str
+    option: str
+    value: str
 
 
 class Offer(NamedTuple):
     title: str
-    effect: tuple[TextEdit, ...] | InBulk | TurnOff
+    effect: tuple[TextEdit, ...] | InBulk | SettingsEdit
     finding: int | None = None  # an index of the view's findings
     is_preferred: bool = False
 
@@ -48,7 +54,7 @@ ALL_SAFE = Offer("Apply all safe fixes", InBulk())
 def quick_fixes(view: View, span: Span) -> list[Offer]:
     indices = _findings_at(view, span)
     found: dict[object, Offer] = {}
-    for offers in (_fixes, _pattern_fixes, _suppressions, _turning_off):
+    for offers in (_fixes, _pattern_fixes, _suppressions, _settings_edits):
         for offer in offers(view, indices) if indices else ():
             found.setdefault(offer.effect, offer)
     return list(found.values())
@@ -112,9 +118,13 @@ def _suppressions(view: View, indices: Sequence[int]) -> Iterator[Offer]:
                 yield Offer(f"Ignore {finding.rule} {where}", (edit,), index)
 
 
-def _turning_off(view: View, indices: Sequence[int]) -> Iterator[Offer]:
+def _settings_edits(view: View, indices: Sequence[int]) -> Iterator[Offer]:
     rule = broadcast_needs_expand.RULE.name
     index = next((index for index in indices if view.findings[index].rule == rule), None)
-    if index is not None and view.path:
-        title = f"Turn {rule} off in {file_to_edit(view.path).name} (onnxruntime broadcasts correctly)"
-        yield Offer(title, TurnOff(rule), index)
+    if index is None or not view.path:
+        return
+    file, is_default = file_to_edit(view.path).name, not view.report.has_target
+    for name in (name for name in BUILT_IN if is_default and name != DEFAULT.name):
+        yield Offer(f"Set the target to {name} in {file}", SettingsEdit(SET_TARGET, "target", name), index)
+    reason = " (onnxruntime broadcasts correctly)" * is_default
+    yield Offer(f"Turn {rule} off in {file}{reason}", SettingsEdit(IGNORE_RULE, "rule", rule), index)

@@ -13,13 +13,15 @@ from nanlint_server.lsp.features.half_bounds import fit_title
 from nanlint_server.lsp.features.view import View, absolute_span
 from nanlint_server.lsp.job_process import HALVE, PARITY, PICTURE, PROBE
 from nanlint_server.lsp.text import Json
-from nanlint_server.words import counted, plain
+from nanlint_server.targets.target import OTHER_NAMES, legal_engine
+from nanlint_server.words import counted, listed, plain
 
 
 def not_analysed(report: Report) -> str:
     counts = {
         "unknown op": sum(report.unknown_ops.values()),
         "undecided broadcast": report.undecided_broadcasts,
+        "high-rank value": report.above_rank,
         "missing weight": report.missing_weights,
         "unfolded constant": report.unfolded,
     }
@@ -41,7 +43,8 @@ def _compared(view: View, defaults: Mapping[str, Any]) -> str:
     elif len(view.parsed.models) > 1:
         sides = "first graph vs EXPECT"
     elif (engine, against) == ("numpy", None):
-        return "numpy vs legalize on modulo, onnxruntime vs fused"
+        legal = legal_engine(view.report.targets)
+        return f"numpy vs legalize on {legal}, " * bool(legal) + "onnxruntime vs fused"
     else:
         return f"{engine} vs {against or engine}"
     return f"{sides}, on {engine}" + f" vs {against}" * (against not in (None, engine))
@@ -51,6 +54,15 @@ def _picture_title(report: Report) -> str:
     """Empty where no finding has a path to draw. A hint is a NaN or Inf that does no harm."""
     count = sum(bool(each.path) and each.severity != "hint" for each in report.findings)
     return f"Draw the {'path' if count == 1 else f'{count:,} paths'} of NaN or Inf" * bool(count)
+
+
+def _target_title(report: Report) -> str:
+    if report.wants_target:
+        return f"No target is set, so modulo is assumed. Choose with `target` in nanlint.toml: {OTHER_NAMES}"
+    off = f", but the settings turn off {' and '.join(report.target_rules_off)}" * bool(
+        report.target_rules_off
+    )
+    return f"Target: {listed([target.name for target in report.targets])}{off}" * report.has_target
 
 
 def lenses(view: View, parity_defaults: Mapping[str, Any] | None = None) -> list[Json]:
@@ -71,6 +83,8 @@ def lenses(view: View, parity_defaults: Mapping[str, Any] | None = None) -> list
     if view.proof and (title := fit_title(view.proof.fit)):
         plan = {"command": HALVE, "arguments": [view.uri, {"output": ""}]}
         commands.append({"title": title, **(plan if view.proof.fit.unproven else {"command": ""})})
+    if title := _target_title(view.report):
+        commands.append({"title": title, "command": ""})
     if skipped := not_analysed(view.report):
         commands.append({"title": f"Not analysed: {skipped}", "command": ""})
     return [{"range": view.text.range(Span(name.start, name.start)), "command": each} for each in commands]

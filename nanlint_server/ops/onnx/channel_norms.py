@@ -200,6 +200,7 @@ def _expand_batch_norm(f: Expansion) -> list[str]:
 
 # These take their statistics from the operand, over groups of channels.
 _BY_GROUPS = define(
+    batch_first=True,
     # Runtimes fold the mean into the bias, and then an Inf may give NaN.
     foldable=holds_only_numbers,
     wide=True,
@@ -236,6 +237,7 @@ define(
 )
 define(
     "BatchNormalization",
+    batch_first=True,
     shape=partial(_shape, per_channel_since=9),
     kernel=_batch_norm,
     foldable=holds_only_numbers,

@@ -137,6 +137,7 @@ def _conv_gradient(back: Backward) -> Any:
 
 CONV = define(
     "Conv",
+    batch_first=True,
     choices=AUTO_PAD,
     shape=conv_shape,
     kernel=conv_kernel,

@@ -122,6 +122,7 @@ _NORM = define(shape=_shape, axes=_axes, bounds=norm_bounds, roles={1: Role.GAIN
 define(
     "LayerNormalization",
     like=_NORM,
+    batch_first=True,
     kernel=_layer_norm,
     wide=True,
     bounds=_layer_bounds,

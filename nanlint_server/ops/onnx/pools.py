@@ -202,6 +202,7 @@ def _examples(name: str) -> list[str]:
 
 
 _POOL = define(
+    batch_first=True,
     choices=AUTO_PAD,
     shape=pool_shape,
     wide=True,

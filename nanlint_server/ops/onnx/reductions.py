@@ -324,6 +324,7 @@ _reduction(
 define(
     "GlobalAveragePool",
     like=_MEAN,
+    batch_first=True,
     axes=spatial_axes,
     envelope=_MEAN.envelope,
     examples=["GlobalAveragePool(x)"],
@@ -331,6 +332,7 @@ define(
 define(
     "GlobalMaxPool",
     like=_MAX,
+    batch_first=True,
     axes=spatial_axes,
     foldable=has_plain_peaks,
     bounds=lambda op: pooled_peak_bounds(op, _peak_bounds(-inf)(op)),
