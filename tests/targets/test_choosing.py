@@ -11,7 +11,8 @@ from nanlint_server import check, parity
 from nanlint_server.errors import NanlintError
 
 GRAPH = complete("""
-    g (float[2,3,4,5,6] x, float[3,1,1,1] gain, float[4,1] column, float[8] row) => (float[2,3,4,5,6] y, float[4,8] z) {
+    g (float[2,3,4,5,6] x, float[3,1,1,1] gain, float[4,1] column, float[8] row)
+      => (float[2,3,4,5,6] y, float[4,8] z) {
       y = Mul(x, gain)
       z = Add(column, row)
     }

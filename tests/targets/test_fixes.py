@@ -139,8 +139,12 @@ def test_merged_axes_hold_at_every_size(rewrite, declared, runs):
 
 
 def test_sizes_that_stay_in_place_need_no_shape_op():
-    after = by_fix(complete(one_op("Div", ["B", "Q", 8, 4, 4, 2], [4, 1, 2])), "qnn")
-    assert "Shape" not in [node.op_type for node in onnx.parser.parse_model(after).graph.node]
+    after = by_fix(complete(one_op("Div", ["B", "Q", 8, 4, 4, 2], [4, 4, 2])), "qnn")
+    assert {node.op_type for node in onnx.parser.parse_model(after).graph.node} == {
+        "Constant",
+        "Reshape",
+        "Div",
+    }
 
 
 def calling(*seconds):

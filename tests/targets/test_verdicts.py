@@ -59,12 +59,12 @@ def test_a_column_against_a_vector_is_suspect_on_any_target(name):
     [("onnxruntime", 0, 0), ("qnn", 0, 1), ("tflite-gpu", 1, 1), ("modulo", 1, 1)],
 )
 def test_a_broadcast_is_undecided_only_where_the_target_cares(name, of_sizes, of_rank):
-    text = "g (float[24] x, int64[{}] shape, float[4,1] z) => (float[] y) {{ r = Reshape(x, shape) y = Add(r, z) }}"
+    text = "g (float[24] x, int64[{}] s, float[4,1] z) => (float[] y) {{ r = Reshape(x, s) y = Add(r, z) }}"
     counts = [lint(text.format(length), target=(name,)).undecided_broadcasts for length in ("2", "n")]
     assert counts == [of_sizes, of_rank]
 
 
-# Each was converted by pnnx and run in ncnn. benchmarks/ncnn.py holds random ones against it.
+# Each was converted by pnnx and run in ncnn. benchmarks/real_ncnn.py holds random ones against it.
 @pytest.mark.parametrize(
     ("before", "after", "runs"),
     [
