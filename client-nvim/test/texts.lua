@@ -142,6 +142,35 @@ await_clean('fix-all')
 vim.cmd.NanlintFixAll()
 steps.await_message('Nothing to fix')
 
+-- An RLX model: its colours, a finding and the quick fix. The target decides whether there is one.
+local model = {
+  'rlxmodel 1',
+  'opset 1',
+  'graph @conv {',
+  '  %x = input : f32[1, 2, 3, 3]',
+  '  %bias = param : f32[1, 2, 1, 1]',
+  '  %sum = Binary(Add) %x, %bias : f32[1, 2, 3, 3]',
+  '  return %sum as out',
+  '}',
+}
+vim.fn.writefile(model, 'bias.rlxmodel')
+vim.cmd.edit('bias.rlxmodel')
+assert(vim.bo.filetype == 'rlxmodel' and colour_of('Binary') == 'Function' and colour_of('%bias') == 'Identifier')
+assert(under(await_rule('broadcast-needs-expand')) == '%bias')
+local function configure(settings)
+  local client = vim.lsp.get_clients({ bufnr = 0 })[1]
+  client.settings = { nanlint = settings }
+  client:notify('workspace/didChangeConfiguration', { settings = client.settings })
+end
+configure({ target = { 'onnxruntime' } })
+await_clean('the target to be read')
+configure({ target = { 'modulo' } })
+steps.apply_fix(await_rule('broadcast-needs-expand'), 'Expand')
+await_clean('the quick fix')
+assert(text(0):find('= Expand{target_shape: %[1, 2, 3, 3%]} %%bias'), text(0))
+vim.cmd.NanlintParity()
+await_report('PASS')
+
 -- An empty file is offered a skeleton.
 vim.cmd.edit('empty.onnxtxt')
 steps.await_server()

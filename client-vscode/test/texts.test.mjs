@@ -18,6 +18,15 @@ g (float[2,3] x) => (float[2,3] y) {
   y = MatMul(t, w)
 }
 `;
+const BIAS = `rlxmodel 1
+opset 1
+graph @conv {
+  %x = input : f32[1, 2, 3, 3]
+  %bias = param : f32[1, 2, 1, 1]
+  %sum = Binary(Add) %x, %bias : f32[1, 2, 3, 3]
+  return %sum as out
+}
+`;
 const NAME = `"<img src=x onerror='window.planted=1'></script><script>window.planted=1</script><b id=planted>"`;
 const HOSTILE = `<ir_version: 10, opset_import: ["" : 18]>
 g (float[2] x) => (float[2] y) {
@@ -34,6 +43,8 @@ before(async () => {
   code.write("gate.onnxtxt", graph("gate_over_middle_axis.onnxtxt").replace("  gated =", '  ["😋é"] gated ='));
   code.write("softmax.onnxtxt", graph("log_of_softmax.onnxtxt"));
   code.write("channel.rlx", graph("rlx_broadcast_channel.rlx"));
+  code.write("bias.rlxmodel", BIAS);
+  code.write("every_form.rlxmodel", readFileSync(new URL("../../tests/editors/every_form.rlxmodel", import.meta.url)));
   code.write("square.onnxtxt", SQUARE);
   code.write(".venv/bin/nanlint", `#!/bin/sh\necho "$1" >> '${code.home}/starts'\nexec '${program}' "$@"\n`, { mode: 0o755 });
   code.write("hostile.onnxtxt", HOSTILE);
@@ -178,6 +189,35 @@ test("fixes RLX on save, after a restart", async () => {
 test("explains that nothing is left to fix", async () => {
   await code.command("nanlint: Apply All Safe Fixes");
   await code.says("Nothing to fix");
+});
+
+test("colours an RLX model", async () => {
+  await code.open("every_form.rlxmodel");
+  await code.shows(".statusbar-item", "RLX model");
+  await code.until("five colours", async () => {
+    const colours = ["opset", "a\\sremark", "still\\stext", "%floor", "MatMul"].map((word) =>
+      code.page.locator(".view-line span span", { hasText: new RegExp(word) }).first().evaluate((span) => getComputedStyle(span).color),
+    );
+    return new Set(await Promise.all(colours)).size === 5;
+  });
+});
+
+test("passes the target on, and fixes an RLX model", async () => {
+  await code.open("bias.rlxmodel");
+  await code.shows(".squiggly-warning");
+  code.write(".vscode/settings.json", JSON.stringify({ "nanlint.target": ["onnxruntime"], "nanlint.accumulate": "f32" }));
+  await code.lacks(".squiggly-warning");
+  code.write(".vscode/settings.json", "{}");
+  await code.page.mouse.click(...(await code.hover(".squiggly-warning", "broadcast-needs-expand")));
+  await code.page.keyboard.press("Control+.");
+  await code.shows(".action-widget .monaco-list-row.focused", "Expand");
+  await code.page.keyboard.press("Enter");
+  await code.lacks(".squiggly-warning");
+  await code.shows(".view-line", /=\sExpand\{/);
+  await code.command("nanlint: Run Parity");
+  await code.report(/bias\.rlxmodel[^]*\bPass\b|\bPass\b[^]*bias\.rlxmodel/);
+  await code.command("View: Close Editors in Other Groups");
+  await code.command("File: Revert File");
 });
 
 test("offers a skeleton in an empty file", async () => {

@@ -9,6 +9,8 @@ from nanlint_server.ir.repairs import ExpandOperands, Operand, Repair, ReplaceTe
 from nanlint_server.rules.findings import CHANGES, Finding, Fix
 from nanlint_server.rules.review import Review
 
+MISREAD_GROUP = "an operand that a region misreads"
+
 
 def misread_operands(review: Review, rule: str) -> Iterator[Finding]:
     scope = review.analysis.root
@@ -17,9 +19,8 @@ def misread_operands(review: Review, rule: str) -> Iterator[Finding]:
             site = scope.site(index)
             span = review.parsed.layout(node, site.start or 0).inputs[misread.slot].shifted(site.start or 0)
             fixes = (_fix(scope, site, misread),) if misread.title else ()
-            yield review.finding(
-                rule, "warning", scope, site, span, misread.message, hint=misread.hint, fixes=fixes
-            )
+            finding = review.finding(rule, "warning", scope, site, span, misread.message, hint=misread.hint)
+            yield finding._replace(fixes=fixes, group=MISREAD_GROUP)
 
 
 def _fix(scope: Scope, site: Site, misread: Misread) -> Fix:

@@ -30,6 +30,7 @@ def test_quantize_rounds_as_its_kernel_does_even_at_a_tie(tmp_path, grid):
     text = graph_of(quantizer("Quantize", *grid), [x], expected)
     np.testing.assert_array_equal(through_convert(tmp_path, text, x), expected, strict=True)
     assert lint(text).findings == lint(text, precision="f16").findings == []
+    assert nanlint("check", tmp_path / "m.onnx", "--target", "onnxruntime", "--format", "json").rules == []
 
 
 @pytest.mark.parametrize("grid", GRIDS, ids=str)

@@ -200,6 +200,21 @@ def test_a_guard_that_vanishes_inside():
     assert [finding.rule for finding in faults(text, precision="f16")] == ["vanishing-epsilon"]
 
 
+@pytest.mark.parametrize(("dtype", "comment"), [("f16", "//"), ("f32", "// nanlint: precision f16")])
+def test_an_overflow_is_fixed_by_keeping_the_region_wide(dtype, comment):
+    text = graph(
+        comment,
+        "// nanlint: range x 300 400",
+        INPUT.replace("f32", dtype),
+        f"%1 = {region('Mul i0 i0', [0])}(%0) : [2] {dtype}",
+        f"%2 = Activation(Sqrt)(%1) : [2] {dtype}",
+        "return %2",
+    )
+    assert faults(text)[0].fixes[0].title.startswith("Keep step 0 of `%1` in float32")
+    after = after_fix(text)
+    assert (faults(after), lint(after).unknown_ops) == ([], {})
+
+
 def test_an_operand_that_no_step_reads_is_not_removed():
     report = lint(with_constant("Neg i0", 1))
     assert [fix for finding in report.findings for fix in finding.fixes] == []

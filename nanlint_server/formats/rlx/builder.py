@@ -64,6 +64,8 @@ class Builder:
 
     def part(self, value: Typed, words: str) -> Typed:
         """A value inside the statement that messages call by these words. No fix looks behind it."""
+        if self.nodes and self.nodes[-1].outputs == (value.name,) and (maker := self.nodes[-1].lowering):
+            self.nodes[-1].lowering = maker._replace(part=words)
         name = self._add("Identity", (value.name,), NO_ATTRIBUTES, self._fused._replace(part=words))
         return value._replace(name=name)
 

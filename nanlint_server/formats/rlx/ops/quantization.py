@@ -81,16 +81,15 @@ def _quantize(b: Builder, x: Typed) -> Typed:
 
 def _as_rlx_rounds(b: Builder, x: str, factors: Array, grid: _Grid) -> str:
     """It multiplies by 1 / scale in f32. The product is made in f64, where no step can overflow."""
-
-    def limited(name: str, low: float, high: float) -> str:
-        return b.emit("Clip", name, b.constant(low, dtypes.DOUBLE), b.constant(high, dtypes.DOUBLE))
-
     wide = b.emit("Cast", x, to=dtypes.DOUBLE)
+    product = b.emit("Mul", wide, _tensor(b, grid.aligned(factors), dtypes.DOUBLE))
     reach = int(np.abs(grid.zero_points).max()) - 2 * _LEAST
-    product = limited(b.emit("Mul", wide, _tensor(b, grid.aligned(factors), dtypes.DOUBLE)), -reach, reach)
-    steps = b.emit("Cast", b.emit("Cast", product, to=dtypes.FLOAT), to=dtypes.DOUBLE)
-    nudged = b.emit("Add", steps, b.emit("Mul", b.emit("Sign", steps), b.constant(0.5, dtypes.DOUBLE)))
-    whole = b.emit("Cast", nudged, to=dtypes.INT32)
+    limited = b.emit("Clip", product, b.constant(-reach, dtypes.DOUBLE), b.constant(reach, dtypes.DOUBLE))
+    steps = b.emit("Cast", limited, to=dtypes.FLOAT)
+    # Twice the part behind the point is cut to 1 or -1 from a half on. Adding 0.5 would itself round.
+    cut = b.emit("Cast", steps, to=dtypes.INT32)
+    rest = b.emit("Sub", steps, b.emit("Cast", cut, to=dtypes.FLOAT))
+    whole = b.emit("Add", cut, b.emit("Cast", b.emit("Add", rest, rest), to=dtypes.INT32))
     shifted = b.emit("Add", whole, _tensor(b, grid.aligned(grid.zero_points), dtypes.INT32))
     return b.emit("Clip", shifted, b.constant(_LEAST, dtypes.INT32), b.constant(_MOST, dtypes.INT32))
 
