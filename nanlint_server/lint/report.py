@@ -61,7 +61,7 @@ class Report:
         """Whether none was chosen, although the verdict on the broadcasts depends on it."""
         if self.has_target:
             return False
-        if any(finding.rule == broadcast_needs_expand.RULE.name for finding in self.findings):
+        if any(map(broadcast_needs_expand.depends_on_target, self.findings)):
             return True
         most = lowest_rank(BUILT_IN.values())
         events = (event for scope in self.scopes for _, _, event in scope.events)

@@ -13,6 +13,9 @@ A named size is never assumed to be 1, so `[batch,1]` is no scalar. Shapes that 
 and the report counts them.
 
 The fix inserts the `Expand`, which changes no result.
+
+An RLX `ElementwiseRegion` carries its own modulus. One that misreads an operand is reported for every target,
+and its fix does change the result.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +24,7 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.graph import Site
 from nanlint_server.rules.findings import Finding, Fix
-from nanlint_server.rules.misread_operands import misread_operands
+from nanlint_server.rules.misread_operands import MISREAD_GROUP, misread_operands
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stretches import LISTED, expansion, is_fixed, operands_of, outer_size, result_shape
@@ -34,6 +37,10 @@ _COMPLAINTS = {
     "one-sided": "needs one operand of the result's shape",
     "none": "does not broadcast",
 }
+
+
+def depends_on_target(finding: Finding) -> bool:
+    return finding.rule == RULE.name and finding.group != MISREAD_GROUP
 
 
 def check(review: Review) -> Iterator[Finding]:

@@ -117,6 +117,10 @@ def test_a_misread_is_reported_for_any_target_and_its_fix_is_not_safe(tmp_path, 
     )
 
 
+def test_a_misread_does_not_ask_for_a_target():
+    assert not lint(BIAS).wants_target
+
+
 @pytest.mark.parametrize(
     ("own", "modulus", "is_wrong"),
     [

@@ -120,7 +120,7 @@ def _suppressions(view: View, indices: Sequence[int]) -> Iterator[Offer]:
 
 def _settings_edits(view: View, indices: Sequence[int]) -> Iterator[Offer]:
     rule = broadcast_needs_expand.RULE.name
-    index = next((index for index in indices if view.findings[index].rule == rule), None)
+    index = next((i for i in indices if broadcast_needs_expand.depends_on_target(view.findings[i])), None)
     if index is None or not view.path:
         return
     file, is_default = file_to_edit(view.path).name, not view.report.has_target
