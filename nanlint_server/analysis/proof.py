@@ -43,6 +43,7 @@ class Unproven(NamedTuple):
     name: str
     bound: float
     dtype: int
+    in_sum: bool = False  # its result fits, and the bound is that of a float16 sum inside it
 
 
 class ProofMemo:
@@ -73,14 +74,9 @@ class Proof:
         return self.failed
 
 
-def prove(
-    analysis: Analysis,
-    memo: ProofMemo | None = None,
-    accumulate: int = 0,
-    stop: Callable[[], bool] | None = None,
-) -> Proof:
-    """`accumulate` is the type of the sums inside a half op, if it is not float32. Raises Stopped."""
-    walk = _ProofWalk(analysis, memo or ProofMemo(), accumulate, stop)
+def prove(analysis: Analysis, memo: ProofMemo | None = None, stop: Callable[[], bool] | None = None) -> Proof:
+    """Raises Stopped."""
+    walk = _ProofWalk(analysis, memo or ProofMemo(), stop)
     with np.errstate(all="ignore"):
         walk.walk(analysis.root, {})
     walk.memo.known = walk.used
@@ -95,6 +91,10 @@ def _may_hold_meant_inf(known: Fact) -> bool:
     return any(taint.origin.intended for taint in known.taints)
 
 
+def _is_in_sum(op: OpContext, result: Envelope) -> bool:
+    return op.sums_in_half and result.peak < overflow_at(dtypes.FLOAT16) <= result.inner
+
+
 def _read_again(weights: Callable[[Tensor], Array | None], tensor: Tensor) -> Array:
     with suppress(NanlintError):
         if (elements := weights(tensor)) is not None:
@@ -103,12 +103,10 @@ def _read_again(weights: Callable[[Tensor], Array | None], tensor: Tensor) -> Ar
 
 
 class _ProofWalk:
-    def __init__(
-        self, analysis: Analysis, memo: ProofMemo, accumulate: int, stop: Callable[[], bool] | None
-    ) -> None:
+    def __init__(self, analysis: Analysis, memo: ProofMemo, stop: Callable[[], bool] | None) -> None:
         self.weights, self.ranges = analysis.assumptions.weights, analysis.assumptions.ranges
         self.defaults = analysis.model.defaults()
-        self.memo, self.accumulate, self.stop = memo, accumulate, stop
+        self.memo, self.stop = memo, stop
         if memo.weights is not self.weights:
             memo.known, memo.weights = {}, self.weights
         # Constants and inputs. No op is judged for them, so an Inf in one cannot be assumed away.
@@ -240,16 +238,23 @@ class _ProofWalk:
         if not facts:
             return []
         operands, narrowed = self.operands(scope, op, node.inputs)
-        is_half = op.rounding in _HALVES
-        sums = self.accumulate if is_half and self.accumulate else dtypes.FLOAT
         if all(known.is_constant for known in facts) and all(node.outputs):
             found = [self.constant(scope, name) for name in node.outputs]
         elif op.entry.random or op.entry is NOTHING_KNOWN or op.operands != scope.steps[index].operands:
             found = [self.opaque(scope, name) for name in node.outputs]
         else:
-            step = ProofStep(op, operands, [known.shape for known in facts], sums)
+            step = ProofStep(op, operands, [known.shape for known in facts])
             own = op.entry.random_in_training and (scope.id, node.outputs)
-            key = (node.key, own, op.version, op.environment.precision, sums, op.operands, facts, *operands)
+            key = (
+                node.key,
+                own,
+                op.version,
+                op.environment.precision,
+                step.sums,
+                op.operands,
+                facts,
+                *operands,
+            )
             try:
                 found = self.once(key, lambda: result_envelopes(step, facts))
             except Stopped:
@@ -301,7 +306,7 @@ class _ProofWalk:
         given = (op.environment.effective(known.dtype) for known in op.operands)
         assumed = next((dtype for dtype in given if dtype in _HALVES), dtypes.UNDEFINED)
         results = [
-            Unproven(scope, index, name, max(each.peak, each.inner, narrowed), dtype)
+            Unproven(scope, index, name, max(each.peak, each.inner, narrowed), dtype, _is_in_sum(op, each))
             for name, each, own in zip(names, found, op.dtypes, strict=True)
             if name and (dtype := op.environment.effective(own) or assumed) in _HALVES
         ]

@@ -24,6 +24,7 @@ class Assumptions:
     # Gives an external tensor's elements, or None when they are missing. May raise NanlintError.
     weights: Callable[[Tensor], Array | None] | None = None
     keep: Keep = field(default_factory=Keep)  # the exceptions to `precision`
+    half_sums: str = ""  # why a float16 op sums in float16, as a clause; empty if it sums in float32
 
 
 class Noticed(NamedTuple):
@@ -57,6 +58,7 @@ class Scope:
     function: Function | None = None  # set on the body and on its subgraphs
     taken: bool = True  # False in a branch that is proven never to run
     precision: int = 0  # as in `Assumptions`
+    half_sums: str = ""  # likewise
     path: GraphPath = ()
     kept: KeptNames = NOTHING_KEPT
     wide: dict[str, WideValue] = field(default_factory=dict)  # with those that come from other scopes
@@ -138,7 +140,8 @@ class Scope:
     def op(self, index: int) -> OpContext:
         """A node with what was inferred of it, for asking its entry."""
         step, node = self.steps[index], self.bound_nodes[index]
-        environment = Environment(self.opsets, 0 if self.kept.holds(node) else self.precision)
+        precision = 0 if self.kept.holds(node) else self.precision
+        environment = Environment(self.opsets, precision, half_sums=bool(self.half_sums))
         # An entry may take it that the operands fit, so it is told nothing of those that do not.
         is_refused = any(isinstance(event, Refusal) for event in step.events)
         operands = (UNKNOWN,) * len(step.operands) if is_refused else step.operands

@@ -113,8 +113,11 @@ class Walk:
 
     def context(self, scope: Scope, is_kept: bool = False) -> tuple[Environment, Table]:
         precision, may_fold = 0 if is_kept else self.assumptions.precision, self.folded < limits.FOLD_TOTAL
-        table = self.memo.table((tuple(scope.opsets.items()), precision, may_fold, self.function_keys))
-        return Environment(scope.opsets, precision, may_fold, table.accepted), table
+        half_sums = bool(self.assumptions.half_sums)
+        table = self.memo.table(
+            (tuple(scope.opsets.items()), precision, may_fold, half_sums, self.function_keys)
+        )
+        return Environment(scope.opsets, precision, may_fold, table.accepted, half_sums), table
 
     def walk(self, scope: Scope, inputs: Sequence[Fact] | None, arguments: Arguments | None) -> None:
         """Fills in a scope. `inputs` is None for the main graph, which declares its own."""
@@ -123,6 +126,7 @@ class Walk:
         self.seen.add(graph)
         self.walked.append(scope.steps)
         scope.facts[""], scope.precision = ABSENT, self.assumptions.precision
+        scope.half_sums = self.assumptions.half_sums
         environment, table = self.context(scope)
         scope.kept = self.kept.get(scope.path, NOTHING_KEPT)
         notes = self.declarations.declare(scope, inputs, environment)

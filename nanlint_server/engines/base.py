@@ -73,6 +73,7 @@ class Step(NamedTuple):
     node: Node
     operands: list[Any]
     results: list[Any]
+    sum_peak: float = 0.0  # as `Adder.peak`, for the sums inside it
 
     @property
     def site(self) -> Site:

@@ -21,6 +21,7 @@ from nanlint_server.engines.base import (
     bound_inputs,
     bytes_of,
     converted,
+    is_float,
     output_names,
     site_of,
     stored_elements,
@@ -31,9 +32,10 @@ from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.calls import Arguments, Functions, arguments_of, bound, without
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attributes, Function, Graph, Model, Node, Site
+from nanlint_server.ir.graph import Attributes, Function, Graph, Model, Node, Operation, Site
 from nanlint_server.ir.mapped import aligned, release
-from nanlint_server.ir.types import Tensor
+from nanlint_server.ir.types import Tensor, Type
+from nanlint_server.ops.adders import WIDE_ADDER, Adder, HalfAdder
 from nanlint_server.ops.entry import Control, Role
 from nanlint_server.ops.kernels import (
     BAD_OPERANDS,
@@ -45,17 +47,22 @@ from nanlint_server.ops.kernels import (
     reserve_joint,
     widen,
 )
-from nanlint_server.ops.resolved import entry_of, is_constant
-from nanlint_server.ops.schemas import MICROSOFT, ML
+from nanlint_server.ops.resolved import entry_of, is_constant, resolve
+from nanlint_server.ops.schemas import MICROSOFT, ML, opset_of
+from nanlint_server.words import listed
 
 _WIDENED_BYTES = 2**29
 # An input of a function that its caller does not pass. None would be an optional that is empty.
 _LEFT_OUT = object()
 
 
-def computed(node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
-    if node.domain not in (MICROSOFT, ML) or entry_of(node, opsets).kernel:
-        return evaluate(node, opsets, operands)
+def computed(
+    node: Node, opsets: Mapping[str, int], operands: list[Any], adder: Adder = WIDE_ADDER
+) -> list[Any]:
+    if adder is not WIDE_ADDER and (summing := entry_of(node, opsets).summing) and summing.by_definition:
+        return _by_definition(node, opsets, operands, adder)
+    if node.domain not in (MICROSOFT, ML) or entry_of(node, opsets).kernel or adder is not WIDE_ADDER:
+        return evaluate(node, opsets, operands, adder)
     from nanlint_server.engines.contrib import by_runtime
 
     try:
@@ -67,10 +74,35 @@ def computed(node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list
         return evaluate(node, opsets, operands)
 
 
+def _by_definition(node: Node, opsets: Mapping[str, int], operands: list[Any], adder: Adder) -> list[Any]:
+    types = tuple(None if x is None else Type(dtypes.from_numpy(x.dtype), (None,) * x.ndim) for x in operands)
+    function = _definition(node.operation, opset_of(opsets), types)
+    run = _ModelRun(NumpyEngine(half_sums=True), Model(function.graph), nested=True, whole=False)
+    trace = run.call(Frame(function.graph, opsets), 0, node, function, operands)
+    try:
+        while True:
+            adder.peak = max(adder.peak, next(trace).sum_peak)
+    except StopIteration as end:
+        return list(end.value)
+    except RunError as error:
+        raise KernelError.of(error.__cause__ or error) from error
+
+
+@lru_cache(maxsize=256)
+def _definition(operation: Operation, version: int, types: tuple[Type | None, ...]) -> Function:
+    from nanlint_server.ops.definitions import definition_of
+
+    if (function := definition_of(operation.node(), version, types)) is None:
+        raise KernelError("ONNX does not define it for these operands and attributes")
+    return function
+
+
 class NumpyEngine(Engine):
     """`retype` maps a float dtype to the one that takes its place in every value.
 
     The statements in `kept` are left as they are. What they give is retyped where another op reads it.
+
+    With `half_sums`, the sums inside a float16 op are in float16 too.
 
     An engine that `repeats` one model keeps its half-precision matrices as float32, since widening them
     takes longer than the products do. Any other gives back the pages of a mapped weight once it is used.
@@ -79,8 +111,15 @@ class NumpyEngine(Engine):
     name = "numpy"
 
     def __init__(
-        self, retype: Mapping[int, int] | None = None, repeats: bool = False, kept: Kept | None = None
+        self,
+        retype: Mapping[int, int] | None = None,
+        repeats: bool = False,
+        kept: Kept | None = None,
+        half_sums: bool = False,
     ) -> None:
+        self.half_sums = half_sums
+        self.summed_in_half = False  # in any run so far
+        self.summed_wide: set[str] = set()  # the ops that should have, and have no kernel that can
         self.kept = kept or {}
         self.in_use = WeightsInUse() if repeats else None
         self._room = _WIDENED_BYTES if repeats else 0
@@ -101,18 +140,38 @@ class NumpyEngine(Engine):
         run = _ModelRun(self, model, nested, whole=only is None)
         return run.graph(Frame(model.graph, model.opsets), values, only)
 
-    def compute(self, node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
+    def adder_for(self, node: Node, opsets: Mapping[str, int], operands: list[Any]) -> Adder:
+        if not self.half_sums or not (op := resolve(node, opsets)).may_sum_in_half:
+            return WIDE_ADDER
+        if next((x.dtype for x in operands if is_float(x)), None) != np.float16:
+            return WIDE_ADDER
+        if not op.entry.runs_half_sums:
+            self.summed_wide.add(node.spelling)
+            return WIDE_ADDER
+        self.summed_in_half = True
+        return HalfAdder()
+
+    def compute(
+        self, node: Node, opsets: Mapping[str, int], operands: list[Any], adder: Adder | None = None
+    ) -> list[Any]:
         """The results of an op that runs no subgraph."""
+        adder = adder or self.adder_for(node, opsets, operands)
         if len(operands) > 1 and (forms := self._weights.get(id(operands[1]))) and _widens_weight(node):
             if len(forms) == 1 and 2 * forms[0].nbytes <= self._room:
                 forms.append(widen(forms[0]))
                 self._room -= forms[1].nbytes
             operands = [operands[0], forms[-1], *operands[2:]]
         if not self.retype:
-            return computed(node, opsets, operands)
+            return computed(node, opsets, operands, adder)
         if entry_of(node).casts and (target := self.retype.get(node.attributes.values.get("to", 0))):
             node = _cast_to(node, target)
-        return [self.retyped(result) for result in computed(node, opsets, operands)]
+        return [self.retyped(result) for result in computed(node, opsets, operands, adder)]
+
+    def notes(self) -> list[str]:
+        if not self.summed_wide:
+            return []
+        ops = listed([f"`{name}`" for name in sorted(self.summed_wide)])
+        return [f"the sums inside {ops} ran in float32: the NumPy engines cannot run those in float16"]
 
     def kept_in(self, frame: Frame) -> KeptNames:
         if not self.kept:
@@ -162,14 +221,16 @@ class ModuloEngine(NumpyEngine):
 
     name = "modulo"
 
-    def compute(self, node: Node, opsets: Mapping[str, int], operands: list[Any]) -> list[Any]:
+    def compute(
+        self, node: Node, opsets: Mapping[str, int], operands: list[Any], adder: Adder | None = None
+    ) -> list[Any]:
         own_kernel = node.lowering is not None and (node.lowering.fused or node.is_inner)
         # Before opset 7 an attribute aligns the operands, and there is no broadcast to misread.
         has_axis = "axis" in node.attributes.values
         if entry_of(node).broadcast and not (own_kernel or has_axis):
             shape = reserve_joint(*operands)
             operands = [_read_by_modulo(x, shape) for x in operands]
-        return super().compute(node, opsets, operands)
+        return super().compute(node, opsets, operands, adder)
 
 
 def _as_float(value: Any) -> Any:
@@ -232,19 +293,20 @@ class _ModelRun:
                 function = self.functions.called_by(node)
                 seeded = for_round(node, frame) if frame.path else node
                 read = self.engine.as_read(node, operands, kept) if self.engine.kept else operands
+                adder = WIDE_ADDER if function else self.engine.adder_for(node, frame.opsets, read)
                 if function:
                     results = yield from self.call(frame, index, node, function, operands)
                 elif node.attributes.graphs and (control := entry_of(node, frame.opsets).control):
                     results = yield from self.control(frame, index, node, control, read, values, arguments)
                 elif kept.defined and kept.holds(node):
-                    results = computed(seeded, frame.opsets, read)
+                    results = computed(seeded, frame.opsets, read, adder)
                 else:
-                    results = self.engine.compute(seeded, frame.opsets, read)
+                    results = self.engine.compute(seeded, frame.opsets, read, adder)
                 self.hold(node, results, held)
             except KernelError as error:
                 raise cannot_run(self.engine.name, node, site_of(frame, index), error) from error
             if shown:
-                yield Step(frame, index, node, operands, results)
+                yield Step(frame, index, node, operands, results, adder.peak)
             values.update(zip(node.outputs, results, strict=True))
             if not self.engine.in_use:
                 self.in_use.add(operands)

@@ -37,7 +37,8 @@ def flags_as_given(options: JobOptions, precision: str | None = None) -> str:
     files = [str(each) for each in options.given if isinstance(each, Path)]
     if is_for_editor():
         named = {"inputs": files, "dims": options.dims, "ranges": options.ranges, "keep": options.keep}
-        chosen = {name: value for name, value in {**named, "precision": precision}.items() if value}
+        device = {"precision": precision, "target": options.target, "accumulate": options.accumulate}
+        chosen = {name: value for name, value in {**named, **device}.items() if value}
         return f"the options {json.dumps({'seed': options.seed, **chosen}, ensure_ascii=False)}"
     return shlex.join(
         [
@@ -47,6 +48,8 @@ def flags_as_given(options: JobOptions, precision: str | None = None) -> str:
             *flag("range", *(f"{name}={low!r}:{high!r}" for name, (low, high) in options.ranges.items())),
             *flag("keep", *options.keep),
             *flag("precision", *filter(None, [precision])),
+            *flag("target", *options.target),
+            *flag("accumulate", *filter(None, [options.accumulate])),
         ]
     )
 

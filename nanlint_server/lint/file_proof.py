@@ -11,6 +11,7 @@ from nanlint_server.analysis.walk import Stopped
 from nanlint_server.facts.bounds import ANYTHING, Bounds
 from nanlint_server.facts.fact import Fact
 from nanlint_server.internal_errors import internal_error
+from nanlint_server.ir.dtypes import FLOAT16
 from nanlint_server.lint.half_fit import FirstUnproven, HalfFit
 from nanlint_server.lint.influence import downstream, inputs_behind, outermost
 from nanlint_server.lint.report import Report
@@ -104,12 +105,13 @@ class FileProof:
             unranged=tuple(dict.fromkeys(name for name in reaching if name not in ranged and not failure)),
             has_open_sizes=any(_has_open_size(each.root.fact(value.name)) for each, value in inputs),
             failure=failure or next((error for each in self._proofs.values() for error in each.errors), ""),
+            half_sums=next((each.assumptions.half_sums for each in analyses if _sums_in_half(each)), ""),
         )
 
     def _first(self, op: Unproven) -> FirstUnproven:
         site = op.scope.site(op.index)
         line = None if site.start is None else self._report.parsed.lines.line_of(site.start) + 1
-        return FirstUnproven(site.item.value, op.bound, op.dtype, line)
+        return FirstUnproven(site.item.value, op.bound, op.dtype, line, op.in_sum)
 
 
 def _has_open_size(known: Fact) -> bool:
@@ -127,6 +129,10 @@ def _half_ops(analysis: Analysis) -> Iterator[Unproven]:
     for scope, index, names in _results(analysis):
         if half := next((name for name in names if scope.rounding(name) in HALVES), None):
             yield Unproven(scope, index, half, math.inf, scope.rounding(half))
+
+
+def _sums_in_half(analysis: Analysis) -> bool:
+    return bool(analysis.assumptions.half_sums) and any(op.dtype == FLOAT16 for op in _half_ops(analysis))
 
 
 def _untyped(analysis: Analysis) -> Iterator[tuple[Scope, int]]:

@@ -8,6 +8,7 @@ class FirstUnproven(NamedTuple):
     bound: float  # on the size of its elements
     dtype: int
     line: int | None  # from 1; None in a binary
+    in_sum: bool = False  # the bound is that of a float16 sum inside it
 
 
 class HalfFit(NamedTuple):
@@ -20,3 +21,4 @@ class HalfFit(NamedTuple):
     unranged: tuple[str, ...] = ()  # those without one, whose numbers reach an unproven op
     has_open_sizes: bool = False  # the proof takes each to be at most `limits.OPEN_AXIS`
     failure: str = ""  # of the proof itself, which left some or all ops unproven
+    half_sums: str = ""  # why its float16 ops sum in float16, if it has some and they do

@@ -23,9 +23,11 @@ from nanlint_server.facts.taints import Taint, cells_of, from_cells, merged
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.common.bounds import bounds_of
 from nanlint_server.ops.common.class_tables import class_table
 from nanlint_server.ops.common.mask_rows import elementwise_rows, row_bounds
 from nanlint_server.ops.events import Birth
+from nanlint_server.ops.folding import fold
 from nanlint_server.ops.hazards import Hazard, LimitedDomain, StoredVariance, failing_at_zero, hazards_of
 from nanlint_server.ops.op_context import OpContext
 
@@ -118,8 +120,16 @@ def from_values(
     if born:
         narrowing = exact is not values and bool(np.isfinite(exact[new]).all())
         birth = birth_of(born, "literal" if meant else "precision" if narrowing else "fold", shape)
-        op.events.append(birth._replace(before=exact if narrowing else None))
+        in_sum = op.sums_in_half and _folds_with_wide_sums(op, new)
+        op.events.append(birth._replace(before=exact if narrowing else None, in_sum=in_sum))
     return merged([*taints, born])
+
+
+def _folds_with_wide_sums(op: OpContext, cells: Array) -> bool:
+    """Whether float32 sums would give a number in some of these cells."""
+    wide = op.with_wide_sums()
+    found = fold(wide, [cells.shape, *[None] * (len(op.dtypes) - 1)])
+    return found is not None and bool(np.isfinite(dtypes.round_to(found[0], op.rounding))[cells].any())
 
 
 def _classes(operand: Fact) -> Array:
@@ -207,8 +217,11 @@ def from_bounds(op: OpContext, taints: list[Taint], bounds: Bounds, shape: Shape
     taints = reassigned(op, taints, shape, folded=False) if taints else taints
     hazards = hazards_of(op)
     cells = next((found for each in hazards if (found := _doomed_by(each, op, shape)) is not None), None)
+    in_sum = False
     if cells is None and not any(taint.proven for taint in taints):
         cells = _by_bounds(op, bounds)
+        if cells is not None and op.sums_in_half:
+            in_sum = bool(classes_of(bounds_of(op.with_wide_sums(), 0)) & FINITE)
     if 0 in (shape or ()):
         return taints
     taint = None if cells is None else from_cells(op.origin(), np.where(certain(cells), cells, FINITE))
@@ -219,5 +232,5 @@ def from_bounds(op: OpContext, taints: list[Taint], bounds: Bounds, shape: Shape
     from_zeros = any(
         index is not None and op[index].zeros is not None for index in map(failing_at_zero, hazards)
     )
-    op.events.append(birth_of(taint, "always", shape)._replace(from_zeros=from_zeros))
+    op.events.append(birth_of(taint, "always", shape)._replace(from_zeros=from_zeros, in_sum=in_sum))
     return [*taints, taint]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Flag, auto
+from math import inf
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -104,6 +105,20 @@ class ActsOn(NamedTuple):
     inf_too: bool = False
 
 
+class Summing(NamedTuple):
+    """The sums inside an op, which some devices hold in float16.
+
+    Where one of those may overflow, the op's `bounds` are not finite, or else `hidden` says so.
+    """
+
+    terms: Callable[[OpContext], float] = lambda op: inf  # the most in one sum
+    hidden: Callable[[OpContext], float] | None = None  # the size of a sum that the result does not show
+    stays_wide: Callable[[ResolvedOp], bool] | None = None  # the node's own attributes rule float16 out
+    # An entry's `kernel` sums with `call.adder`. Without one, either of these runs the float16 sums.
+    kernel: Callable[..., Any] | None = None  # as with `Entry.wide`
+    by_definition: bool = False  # the ops of the function by which ONNX defines it
+
+
 class KeyCache(NamedTuple):
     """How an attention op appends new tokens to a cache. A size is None where it is not known."""
 
@@ -174,6 +189,7 @@ class Entry:
     roles: Mapping[int, Role] = field(default_factory=dict)
     hazards: Sequence[Hazard] = ()
     quantization: Quantization | None = None
+    summing: Summing | None = None
     casts: bool = False  # it converts its first operand to another type
     exact: bool = False  # a float type that holds its first operand's elements holds its first result's
     needs_digits: bool = False  # the last digits of a large operand decide its result
@@ -256,6 +272,13 @@ class Entry:
     def keeps_values(self) -> bool:
         """Whether the result holds every element of the first operand, and no other."""
         return self.casts or (self.move is not None and self.move.keeps_all and not self.move.joins)
+
+    @property
+    def runs_half_sums(self) -> bool:
+        """Whether the NumPy engines can hold its sums in float16."""
+        return self.summing is not None and bool(
+            self.kernel or self.summing.kernel or self.summing.by_definition
+        )
 
     @property
     def multiplies(self) -> bool:

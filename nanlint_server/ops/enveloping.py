@@ -9,7 +9,7 @@ from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.envelopes import ZEROS, Envelope, Intervals, intervals_of, rounded
 from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.ir import dtypes
-from nanlint_server.ops.common.bounds import bounds_of
+from nanlint_server.ops.common.bounds import bounds_of, hidden_sum
 from nanlint_server.ops.common.elementwise_envelopes import converted, rising_intervals
 from nanlint_server.ops.common.monotone import Monotone
 from nanlint_server.ops.common.moved_envelopes import moved_envelopes
@@ -41,7 +41,8 @@ def result_envelopes(step: ProofStep, results: Sequence[Fact]) -> list[Envelope]
         if _is_empty(known) and not known.container:
             own = Envelope(ZEROS)
         elif own is None:
-            own = Envelope(intervals_of(_by_bounds(step, index, known)), inner=_unfollowed(step))
+            bounds = _by_bounds(step, index, known)
+            own = Envelope(intervals_of(bounds), inner=_unfollowed(step, bounds))
         if isnan(own.inner):
             own = replace(own, inner=inf)
         if not own.stored and _has_floats(known) and (stored := derived(step, index)):
@@ -66,14 +67,12 @@ def _has_floats(known: Fact) -> bool:
     return known.dtype in dtypes.ARITHMETIC_FLOATS and not known.container and not _is_empty(known)
 
 
-def _unfollowed(step: ProofStep) -> float:
+def _unfollowed(step: ProofStep, result: Bounds) -> float:
     """What an op without a rule may hold inside, although its result fits."""
     entry = step.op.entry
     if entry.cache or (entry.fan_in and not entry.bilinear):
         return inf  # attention scores, or a product before its activation
-    has_floats = any(known.dtype in dtypes.FLOATS for known in step.op.operands)
-    only_picks = entry.elementwise or entry.copies or entry.exact
-    return inf if step.sums != dtypes.FLOAT and has_floats and not only_picks else 0.0
+    return inf if step.op.sums_in_half and not result.finite else hidden_sum(step.op)
 
 
 def _opened(step: ProofStep, spared: int | None = None) -> ProofStep:

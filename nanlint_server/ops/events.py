@@ -53,6 +53,7 @@ class Birth(NamedTuple):
     before: Array | None = None  # for "precision", the values as they were
     attribute: str = ""  # for "literal", the attribute that holds it, unless that is the node's result
     row: MaskRow | None = None  # set where only a first or last row is known to be bad
+    in_sum: bool = False  # a float16 sum inside the op overflows
 
 
 class LostOrigins(NamedTuple):

@@ -60,7 +60,7 @@ def _may_fold(op: OpContext) -> bool:
     entry = op.entry
     if entry.random or entry.random_in_training or (op.operation.domain and not entry.kernel):
         return False
-    if not all(op.dtypes):
+    if not all(op.dtypes) or (op.sums_in_half and not entry.kernel):
         return False
     if entry.foldable:
         return entry.foldable(op)

@@ -68,7 +68,7 @@ class Growth(NamedTuple):
 
 
 class Overflow(NamedTuple):
-    """The result can be too large for its type."""
+    """The result, or a sum on the way to it, can be too large for its type."""
 
 
 class Narrowing(NamedTuple):
@@ -87,7 +87,10 @@ def is_present(hazard: Hazard, op: OpContext) -> bool | None:
 
 def hazards_of(op: OpContext) -> list[Hazard]:
     """The hazards that this node may have."""
-    return [hazard for hazard in op.entry.hazards if is_present(hazard, op) is not False]
+    found = [hazard for hazard in op.entry.hazards if is_present(hazard, op) is not False]
+    if op.sums_in_half and not any(isinstance(hazard, Overflow | Growth) for hazard in found):
+        found.append(Overflow())
+    return found
 
 
 def hazard_in(entry: Entry, kind: type[_Found]) -> _Found | None:

@@ -13,6 +13,7 @@ from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node, Operation
 from nanlint_server.ir.mapped import aligned
+from nanlint_server.ops.adders import WIDE_ADDER, Adder
 from nanlint_server.ops.resolved import Opsets, ResolvedOp
 
 # What NumPy raises for operands that do not fit an op. Anything else is a bug in nanlint, and is let out.
@@ -44,9 +45,12 @@ class NotCovered(Exception):
 class KernelCall(ResolvedOp):
     """A kernel's view of its node. `label` seeds a random op that has no seed."""
 
-    def __init__(self, operation: Operation, opsets: Opsets, label: str = "") -> None:
+    def __init__(
+        self, operation: Operation, opsets: Opsets, label: str = "", adder: Adder = WIDE_ADDER
+    ) -> None:
         super().__init__(operation, opsets)
         self.label = label
+        self.adder = adder
 
     def ints(self, name: str, operand: Array | None) -> list[int] | None:
         """A list that is an attribute in old opsets and an operand in new ones."""
@@ -54,9 +58,9 @@ class KernelCall(ResolvedOp):
         return None if found is None else [int(item) for item in found]
 
 
-def evaluate(node: Node, opsets: Opsets, operands: Sequence[Any]) -> list[Any]:
+def evaluate(node: Node, opsets: Opsets, operands: Sequence[Any], adder: Adder = WIDE_ADDER) -> list[Any]:
     """The results of an op without subgraphs, one for each output slot. A sequence is a list."""
-    return run_kernel(KernelCall(node.operation, opsets, node.value), operands)
+    return run_kernel(KernelCall(node.operation, opsets, node.value, adder), operands)
 
 
 def run_kernel(call: KernelCall, operands: Sequence[Any]) -> list[Any]:
@@ -76,6 +80,8 @@ def run_kernel(call: KernelCall, operands: Sequence[Any]) -> list[Any]:
 
 def _dispatch(call: KernelCall, operands: Sequence[Any]) -> list[Any]:
     kernel, wide = call.entry.kernel, call.entry.wide
+    if call.adder is not WIDE_ADDER and call.entry.summing and call.entry.summing.kernel:
+        kernel, wide = call.entry.summing.kernel, True
     if kernel:
         try:
             results = kernel(call, *(map(_for_sums, operands) if wide else operands))

@@ -15,6 +15,8 @@ from nanlint_server.facts.taints import Origin
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, Source, Sym
 from nanlint_server.ir.graph import Node
+from nanlint_server.ops.adders import WIDE_ADDER
+from nanlint_server.ops.any_order import AnyOrderAdder
 from nanlint_server.ops.events import Event, Refusal, Refused, Skipped
 from nanlint_server.ops.kernels import KernelCall, run_kernel
 from nanlint_server.ops.resolved import ResolvedOp
@@ -28,6 +30,7 @@ class Environment(NamedTuple):
     may_fold: bool = True  # False once the file's folding budget is spent
     # The result types of the nodes that were found to fit their schema, by operation and operand types.
     accepted: dict[object, list[int]] | None = None
+    half_sums: bool = False  # a float16 op sums in float16
 
     def effective(self, dtype: int) -> int:
         """The type that values of `dtype` are rounded to."""
@@ -79,6 +82,17 @@ class OpContext(ResolvedOp):
         """The type that the first result is rounded to."""
         return self.environment.effective(self.dtypes[0])
 
+    @property
+    def sums_in_half(self) -> bool:
+        if not (self.environment.half_sums and self.dtypes):
+            return False
+        return self.rounding == dtypes.FLOAT16 and self.may_sum_in_half
+
+    def with_wide_sums(self) -> "OpContext":
+        changed = copy(self)
+        changed.environment = self.environment._replace(half_sums=False)
+        return changed
+
     def combined_axes(self) -> tuple[int, ...] | None:
         """The axes whose elements a reduction, a norm or a softmax combines, if they are known."""
         return self.entry.axes(self) if self.entry.axes and self[0].shape is not None else None
@@ -89,8 +103,9 @@ class OpContext(ResolvedOp):
         self.events.append(Skipped("op", f"{domain}.{self.name}" if domain else self.spelling))
 
     def run(self, operands: Sequence[Any]) -> list[Any]:
-        """The op's results on these arrays. Raises KernelError."""
-        return run_kernel(KernelCall(self.operation, self.opsets), operands)
+        """The op's results on these arrays. Raises KernelError, also if the order of a sum decides them."""
+        adder = AnyOrderAdder() if self.sums_in_half else WIDE_ADDER
+        return run_kernel(KernelCall(self.operation, self.opsets, adder=adder), operands)
 
     def with_bounds(self, bounds: Mapping[int, Bounds]) -> "OpContext":
         """This context, with other bounds on some operands."""

@@ -21,7 +21,11 @@ class ProofStep(NamedTuple):
     op: OpContext
     operands: Sequence[Envelope]
     shapes: Sequence[Shape | None]  # of the results
-    sums: int = dtypes.FLOAT  # the type of the sums inside the op
+
+    @property
+    def sums(self) -> int:
+        """The type of the sums inside the op."""
+        return dtypes.FLOAT16 if self.op.sums_in_half else dtypes.FLOAT
 
     def operand(self, slot: int) -> Envelope:
         """One that is left out is 0."""
@@ -36,7 +40,7 @@ class ProofStep(NamedTuple):
 
     def held(self, size: float) -> float:
         """What a partial sum of this magnitude counts for in `Envelope.inner`."""
-        if self.sums == self.op.rounding != dtypes.FLOAT:
+        if self.op.sums_in_half:
             return size
         return 0.0 if size < dtypes.FLOATS[self.sums].largest else inf
 

@@ -44,6 +44,12 @@ class ResolvedOp:
         found = self.attributes.values.get(attribute)
         return self._defaults.get(attribute, fallback) if found is None else found
 
+    @property
+    def may_sum_in_half(self) -> bool:
+        """Whether it has sums whose type is left to the device."""
+        summing = self.entry.summing
+        return summing is not None and not (summing.stays_wide and summing.stays_wide(self))
+
     def has_operand(self, slot: int) -> bool:
         return slot < self.operation.operands and slot not in self.operation.omitted
 

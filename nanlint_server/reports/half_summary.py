@@ -30,9 +30,21 @@ def proven_text(files: Sequence[HalfFile]) -> list[str]:
     subject, verb = ("The 1 op", "is") if ops == 1 else (f"All {ops:,} ops", "are")
     return [
         f"{subject} in {_types(files)} {verb} proven not to overflow.",
-        f"Assumed: {'; '.join(assumed)}; float32 for the sums inside an op.",
+        f"Assumed: {'; '.join(assumed)}; {_sums(files)}.",
         *[f"Left out: {counted(untyped, 'op')} of unknown type."] * bool(untyped),
     ]
+
+
+def _sums(files: Sequence[HalfFile]) -> str:
+    narrow = [file for file in files if file.fit.half_sums]
+    if not narrow:
+        return "float32 for the sums inside an op"
+    where = f" in {listed([file.name for file in narrow])}" * (len(narrow) < len(files))
+    is_all = not where and all(file.fit.dtypes == (dtypes.FLOAT16,) for file in files)
+    return (
+        f"float16 for the sums inside a float16 op{where}, in any order, since {narrow[0].fit.half_sums}"
+        + "; float32 for the others" * (not is_all)
+    )
 
 
 def unproven_text(files: Sequence[HalfFile], flags: Settings) -> list[str]:
@@ -55,7 +67,10 @@ def _causes(file: HalfFile) -> Iterator[str]:
     bound = f"a bound of {size_text(first.bound, first.dtype)}" if first.bound < math.inf else "no bound"
     start = f"`{first.name}` {where}"
     start = f"The first, {start}," if file.fit.unproven > 1 else start
-    yield f"{start} has {bound}; the type ends at {limit_text(first.dtype)}."
+    inside = "fits, but the sum inside its op " * first.in_sum
+    yield f"{start} {inside}has {bound}; the type ends at {limit_text(first.dtype)}."
+    if file.fit.half_sums:
+        yield f"The sums inside a float16 op are in float16, since {file.fit.half_sums}."
 
 
 def _next_steps(file: HalfFile, flags: Settings) -> Iterator[str]:
@@ -88,6 +103,8 @@ def _assumptions(flags: Settings) -> Iterator[str]:
         low, high = (repr(end).removesuffix(".0") for end in ends)
         yield from flag("range", f"{name}={low}:{high}")
     yield from flag("keep", *flags.keep)
+    yield from flag("target", *flags.target)
+    yield from flag("accumulate", *filter(None, [flags.accumulate]))
 
 
 def _argument(name: str) -> str:

@@ -28,6 +28,7 @@ def halve_json(result: HalveResult) -> Json:
         "unproven": [{"value": each.value, "peak": strict_json(each.peak)} for each in result.unproven],
         "near_poles": [{"value": each.value, "op": each.op} for each in result.near_poles],
         "parity": parity_json(result.parity),
+        "accumulate": "f16" if result.half_sums else "f32",
         "assumed": result.assumed,
         "repairs": result.repairs,
         "notes": [*result.notes, *result.warnings],

@@ -7,6 +7,7 @@ from typing import TextIO, TypeVar
 from nanlint_server.advice import advice, option
 from nanlint_server.jobs.halve.ranges import MARGIN
 from nanlint_server.jobs.halve.reasons import Reason
+from nanlint_server.jobs.halve.remarks import sums_flag
 from nanlint_server.jobs.halve.result import HalveResult, KeptOp
 from nanlint_server.name_patterns import by_pattern
 from nanlint_server.reports.parity_text import parity_report
@@ -73,7 +74,8 @@ def plan_facts(result: HalveResult) -> Iterator[str]:
         else listed(list(filter(None, labels))) or "the given inputs"
     )
     cosine = f": cosine {math.floor(1e7 * min(cosines)) / 1e7:.7f}" if cosines else ""
-    yield f"parity holds on {inputs}, rounding after every op{cosine}" + "".join(
+    sums = " and every addition inside one" * bool(result.half_sums)
+    yield f"parity holds on {inputs}, rounding after every op{sums}{cosine}" + "".join(
         f", but {each}" for each in outcome.caveats
     )
 
@@ -98,7 +100,8 @@ def _sections(result: HalveResult, width: int) -> Iterator[tuple[str, list[str]]
     if result.near_poles:
         poles = by_pattern(result.near_poles, lambda each: each.value)
         remedy = advice(
-            "`nanlint probe OUT --witness W.npz` looks for such an input; halve again with "
+            f"`nanlint probe OUT --witness W.npz{sums_flag(result.half_sums)}` looks for such an input; "
+            "halve again with "
             "`--inputs W.npz` to mend it.",
             "Probe the result, with `witness` in the setting `nanlint.probeOptions`, to look for such an "
             f"input; name that file as {option('--inputs')} and save again to mend it.",

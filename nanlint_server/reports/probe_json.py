@@ -41,6 +41,7 @@ def probe_json(result: ProbeResult) -> Json:
         "dims": result.inputs.dims,
         "seed": result.inputs.seed,
         "precision": result.precision or None,
+        "accumulate": result.accumulate,
         "stand_in_weights": len(result.stand_ins),
         "runs": result.runs,
         "seconds": round(result.seconds, 2),

@@ -153,7 +153,8 @@ def _limit_lines(limits: list[Limit], width: int) -> Iterator[str]:
     groups = repeats(limits, lambda limit: limit.value, lambda limit: (limit.op, limit.input))
     for pattern, (lowest, *others) in groups[:_SHOWN_LIMITS]:
         about = f"{float(f'{lowest.magnitude:.3g}'):g}"
-        text = f"{_named(lowest)} fails once `{lowest.input}` reaches a magnitude of about {about}"
+        text = "the float16 sum inside " * lowest.in_sum
+        text += f"{_named(lowest)} fails once `{lowest.input}` reaches a magnitude of about {about}"
         text += f"; so do {len(others):,} more, there or later (`{pattern}`)" * bool(others)
         yield from wrapped(f"{'limit:':<14} {text}", width, 2)
     if left := sum(len(group) for _, group in groups[_SHOWN_LIMITS:]):

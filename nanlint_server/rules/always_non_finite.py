@@ -4,7 +4,7 @@ Typical cases are `x / 0`, a mask built as `(1 - mask) * -inf`, a softmax row th
 entirely, the `Log` of an element that a constant mask makes 0, a quantisation scale of 0, and a stored
 variance below 0. So is the `Log` of position 0 of a `Range`, at any length. Declared ranges count: with
 `range x -2 -1`, `Sqrt(x)` is one. A division by a runtime value is silent; `nanlint probe` looks for an input
-that breaks it.
+that breaks it. Under `accumulate f16`, so is a sum inside an op that overflows float16 in every order.
 
 It is an error where the result is proven to reach an output, a warning where it may or where a later op
 swallows it, and a hint where it is proven dropped. The fix depends on the op: a stable form, keeping the
@@ -21,7 +21,7 @@ from nanlint_server.ir.graph import Node
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import MaskedRow, divided_scale, hazard_in
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.rules.births import Case, cases, ending, extent, operand_values
+from nanlint_server.rules.births import Case, cases, ending, extent, operand_values, overflowing_sum
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.provenance import way_of
@@ -70,6 +70,8 @@ def _is_selected(case: Case) -> bool:
 
 def _message(case: Case) -> str:
     node, place = case.scope.graph.nodes[case.position], extent(case.birth)
+    if case.birth.in_sum:
+        return overflowing_sum(case, "for any input")
     if (slot := divided_scale(entry_of(node))) is not None:
         scale = shown(case.scope, node.inputs[slot])
         return f"`{node.spelling}` divides by 0 for any input: the scale {scale} holds 0" + ending(case)

@@ -18,7 +18,14 @@ from nanlint_server.ops.common.mask_rows import row_bounds
 from nanlint_server.ops.events import Birth
 from nanlint_server.ops.hazards import MaskedRow, StoredVariance, hazard_in
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.rules.describe import bounds_text, extent_text, index_text, kinds_text, number_text
+from nanlint_server.rules.describe import (
+    bounds_text,
+    extent_text,
+    index_text,
+    kinds_text,
+    number_text,
+    sum_type_text,
+)
 from nanlint_server.rules.fates import Fate, fates, is_proven_in_operands
 from nanlint_server.rules.findings import Finding, Fix, Severity
 from nanlint_server.rules.provenance import path_of
@@ -91,6 +98,13 @@ def extent(birth: Birth) -> str:
     if birth.bad is None or birth.total is None:
         return " in every element" if birth.everywhere else f" at {index_text(birth.first)}"
     return extent_text(birth.first, birth.bad, birth.total)
+
+
+def overflowing_sum(case: Case, when: str) -> str:
+    """The message for a birth that is `in_sum`."""
+    op, birth = case.scope.graph.nodes[case.position].spelling, case.birth
+    start = f"the sum inside `{op}` overflows {when}, and gives {kinds_text(birth.kinds)}{extent(birth)}"
+    return f"{start}{operand_values(case)}; {sum_type_text(case.scope.half_sums)}{ending(case)}"
 
 
 def ending(case: Case) -> str:

@@ -58,6 +58,11 @@ def bounds_text(bounds: Bounds, dtype: int) -> str:
     return f"at least {number_text(ends[0])}" if below else f"at most {number_text(ends[1])}" if above else ""
 
 
+def sum_type_text(half_sums: str) -> str:
+    """For a message that has named the sum inside an op. `half_sums` is as in `Assumptions`."""
+    return f"that sum is in float16, since {half_sums}"
+
+
 def limit_text(dtype: int) -> str:
     return f"{dtypes.FLOATS[dtype].largest:.5g}"
 

@@ -15,7 +15,7 @@ limited domain is fixed by a guard on the operand.
 
 from collections.abc import Iterator
 
-from nanlint_server.rules.births import cases, ending, extent, operand_values
+from nanlint_server.rules.births import cases, ending, extent, operand_values, overflowing_sum
 from nanlint_server.rules.describe import kinds_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.review import Review
@@ -28,6 +28,7 @@ def check(review: Review) -> Iterator[Finding]:
         op = case.scope.graph.nodes[case.position].spelling
         message = f"`{op}` of constants gives {kinds_text(case.birth.kinds)}{extent(case.birth)}"
         message += operand_values(case) + ending(case)
+        message = overflowing_sum(case, "on constants") if case.birth.in_sum else message
         yield case.finding(RULE.name, case.severity, message, *remedy(case.scope, case.position))
 
 

@@ -141,8 +141,12 @@ class Options(NamedTuple):
     others: tuple[Fix, ...] = ()
 
 
+FOR_A_SUM = Options("compute this op in float32, or give it fewer or smaller terms", overflows=True)
+
+
 def remedy(scope: Scope, index: int) -> Remedy:
-    hint, stable, overflows, others = options(scope, index)
+    in_sum = any(isinstance(event, Birth) and event.in_sum for event in scope.steps[index].events)
+    hint, stable, overflows, others = FOR_A_SUM if in_sum else options(scope, index)
     kept = keep_wide(scope, scope.graph.nodes[index].outputs[0]) if overflows else ()
     if kept and not stable:
         hint = or_halve(hint, _Culprit(scope, index).rounding)

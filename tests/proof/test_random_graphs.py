@@ -34,7 +34,7 @@ def test_graphs_of_every_op_with_planted_faults():
         model = onnx.parser.parse_model(drawn.text)
         ranges = {each.value.name: each.ends for each in drawn.inputs if each.is_stated}
         for precision in dtypes.PRECISIONS.values():
-            Proven(model, precision, ranges=ranges, precision=precision)
+            Proven(model, ranges=ranges, precision=precision, half_sums="it is tested")
         # onnxruntime does not round between half ops.
         if not re.search(r"float16|to = 1[06]\b", drawn.text):
             proofs.append((Proven(model, ranges=ranges), drawn.text))

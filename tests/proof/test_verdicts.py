@@ -148,15 +148,16 @@ def test_rlx():
     [
         "y = ReduceMean(x)",
         "y = AveragePool<kernel_shape = [1000]>(x)",
-        "y = LayerNormalization(x, ten)",
+        "y = InstanceNormalization(x, one, one)",
         "y = MatMul(x, signs)",
     ],
 )
 def test_a_sum_in_half_may_overflow_although_its_result_fits(body):
-    model = graph(body, "float[1,1,1000] x", signs=np.resize(np.float32([1, -1]), (1000, 1)), **NUMBERS)
+    signs = np.resize(np.float32([1, -1]), (1000, 1))
+    model = graph(body, "float[1,1,1000] x", signs=signs, one=np.float32([1]))
     assumed = {"ranges": {"x": (90, 100)}, "precision": F16}
     assert Proven(model, **assumed).unproven == []
-    assert Proven(model, F16, **assumed).unproven == ["y"]
+    assert Proven(model, half_sums="it is tested", **assumed).unproven == ["y"]
 
 
 @pytest.mark.parametrize(
@@ -256,15 +257,15 @@ def test_a_memo_gives_what_a_fresh_proof_does():
         ProofMemo(),
     )
     for most, precision, sums in [
-        (1, F16, 0),
-        (100, F16, 0),
-        (100, F16, F16),
-        (100, 0, 0),
-        (1e4, F16, 0),
-        (1, F16, 0),
+        (1, F16, ""),
+        (100, F16, ""),
+        (100, F16, "it is tested"),
+        (100, 0, ""),
+        (1e4, F16, ""),
+        (1, F16, ""),
     ]:
-        analysis = analyze(model, Assumptions({"x": (0, most)}, precision))
-        kept, fresh = prove(analysis, memo, sums), prove(analysis, None, sums)
+        analysis = analyze(model, Assumptions({"x": (0, most)}, precision, half_sums=sums))
+        kept, fresh = prove(analysis, memo), prove(analysis)
         assert (kept.unproven(), kept.bounds(analysis.root, "y")) == (
             fresh.unproven(),
             fresh.bounds(analysis.root, "y"),

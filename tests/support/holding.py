@@ -19,10 +19,10 @@ HALVES = tuple(dtypes.PRECISIONS.values())
 class Proven:
     """The proof of a model. It fails on an internal error, and on a node that nanlint refuses."""
 
-    def __init__(self, model, accumulate=0, memo=None, **assumed):
+    def __init__(self, model, memo=None, **assumed):
         model = from_proto(model) if isinstance(model, onnx.ModelProto) else model
         self.analysis = analyze(model, Assumptions(**assumed))
-        self.root, self.proof = self.analysis.root, prove(self.analysis, memo, accumulate)
+        self.root, self.proof = self.analysis.root, prove(self.analysis, memo)
         assert self.proof.errors == [], self.proof.errors
 
     def __getitem__(self, name):

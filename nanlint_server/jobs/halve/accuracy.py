@@ -107,7 +107,7 @@ class AccuracySearch:
         goals = [self.aim, self.allowed]
         for feeds, expected in self.runs():
             try:
-                found = NumpyEngine().run(model, feeds)
+                found = NumpyEngine(half_sums=self.candidates.prover.half_sums).run(model, feeds)
             except RunError:  # rounding changed a size or an index
                 return None
             pairs = list(zip(expected, found, strict=True))

@@ -33,8 +33,10 @@ from nanlint_server.jobs.halve.reference import FloatReference
 from nanlint_server.jobs.halve.remarks import (
     assumptions,
     open_inputs,
+    proving_again,
     rounded_positions,
     stored_faults,
+    sums_flag,
     tight_outputs,
 )
 from nanlint_server.jobs.halve.result import (
@@ -85,8 +87,9 @@ def halve_source(
         # `check` can then prove the text again by itself.
         inputs = {value.name for value in candidate.done.model.graph.inputs if value.name.isprintable()}
         ranges = (Range(name, *ends) for name, ends in job.stated.items() if name in inputs)
+        stated = [each.as_comment() for each in ranges] + ["nanlint: accumulate f16"] * bool(job.half_sums)
         saved = save_model(
-            candidate.done.model, source, target, [KeptComment(f"# {each.as_comment()}") for each in ranges]
+            candidate.done.model, source, target, [KeptComment(f"# {each}") for each in stated]
         )
         result.written += filter(None, (target, saved.weights))
         result.warnings += sentences(job.subject.lost | saved.notes)
@@ -101,7 +104,9 @@ class HalveJob:
         self.tell("reading")
         self.subject = subject = HalveSubject(source, options, settings)
         self.dtype = subject.dtype
-        self.sums = dtypes.FLOAT16 if subject.sums == "f16" else dtypes.FLOAT
+        self.half_sums = subject.half_sums if self.dtype == dtypes.FLOAT16 else ""
+        if subject.half_sums and not self.half_sums:
+            subject.notes.append(f"{subject.half_sums}, but a bfloat16 op sums in float32 all the same")
         self.sets = input_sets([subject.model], options, StandIns(options.seed), subject.ranges)
         model = subject.tidied({name for each in self.sets for name in each.feeds})
         self.ends = half_ends(subject, model, options.half_io)
@@ -109,7 +114,7 @@ class HalveJob:
         stated = covering(subject.ranges, self.sets, subject.warnings)
         assumed = within_types(stated, model, self.ends)
         self.stated = {name: assumed[name] for name in stated}
-        self.prover = Prover(assumed, self.sums)
+        self.prover = Prover(assumed, self.half_sums)
         self.reference = FloatReference(
             subject, model, self.sets, self.prover, lambda: self.tell("running in float32")
         )
@@ -143,13 +148,15 @@ class HalveJob:
         analysis, masks = self.with_room_for_masks()
         flow = self.reference.flow if analysis is self.reference.analysis else Dataflow(analysis)
         envelope = self.prover.envelopes(analysis)
-        reasons = Reasons(flow, envelope, self.dtype, self.sums, self.subject.kept)
+        reasons = Reasons(flow, envelope, self.dtype, bool(self.half_sums), self.subject.kept)
         planner = Planner(flow, reasons, self.ends, {name for each in masks for name in each.carriers})
         ranges = Ranges(envelope, self.dtype)
         proven = Candidates(planner, ranges, self.prover)
         if not all(ranges.is_proven(name, 0 if name in self.ends else MOST_POWER) for name in flow.scopes):
             self.reference.measure_range_ends(self.stated)
-        measured = Candidates(planner, ranges.with_measured(flow, self.samples.peaks), self.prover)
+        measured = Candidates(
+            planner, ranges.with_measured(flow, self.samples.peaks, self.samples.sum_peaks), self.prover
+        )
         if not measured.ranges.measured:
             return proven
         before, after = (shares_of(each.planned().done, self.samples.work) for each in (proven, measured))
@@ -167,7 +174,7 @@ class HalveJob:
             self.subject.notes.append(
                 "this model is sensitive to rounding, and what stays in float32 for accuracy was chosen on "
                 f"these inputs alone; give more of them with {option('--inputs')}, or run "
-                + advice("`nanlint parity` on others", "parity on others")
+                + advice(f"`nanlint parity{sums_flag(self.half_sums)}` on others", "parity on others")
             )
         return candidates.proven(widened, lambda: self.tell("checking accuracy")) if widened else first
 
@@ -178,12 +185,20 @@ class HalveJob:
         second = replace(first, model=half, transform="halve")
         name = f"float32 against {dtypes.NAMES[self.dtype]}, on numpy"
         runner = CheckRunner(
-            name, Check("numpy", "numpy"), first, second, Kinship({}), JobOptions(judge="outputs")
+            name,
+            Check("numpy", "numpy"),
+            first,
+            second,
+            Kinship({}),
+            JobOptions(judge="outputs"),
+            self.half_sums,
         )
         for inputs in self.sets:
             runner.run((inputs.feeds, inputs.feeds), inputs.label, lambda _: self.tell("parity"))
         generated = {name: inputs.feeds.get(name) for name in inputs.generated}
-        flags, notes = flags_as_given(self.options), [inputs.note] * bool(inputs.note)
+        # The result may be a binary, which has no place for the comment that stated the sums.
+        options = replace(self.options, accumulate="f16") if self.half_sums else self.options
+        flags, notes = flags_as_given(options), [inputs.note] * bool(inputs.note)
         return ParityResult([runner.outcome()], inputs.seed, inputs.dims, generated, [], flags, notes)
 
     def result(self, candidates: Candidates, candidate: Candidate, target: Path | None) -> HalveResult:
@@ -225,12 +240,17 @@ class HalveJob:
             unproven,
             [ExposedOp(op.name, op.node.spelling) for op in near_poles],
             self.parity(done.model),
-            list(assumptions(self.reference.analysis, self.stated, self.ends, self.sums)),
+            list(assumptions(self.reference.analysis, self.stated, self.ends, self.half_sums)),
             subject.repairs,
-            [*subject.notes, *(open_inputs(flow, self.stated) if is_open else ())],
+            [
+                *subject.notes,
+                *(open_inputs(flow, self.stated) if is_open else ()),
+                *(proving_again(target, self.stated) if target and self.half_sums and halves else ()),
+            ],
             [*subject.warnings, *tight_outputs(unproven, self.ends), *(spoiled if subject.was_half else ())],
             tensors=list(self.sizes(candidates, plan)),
             has_ranges=bool(self.stated),
+            half_sums=self.half_sums,
         )
 
     def sizes(self, candidates: Candidates, plan: HalfPlan) -> Iterator[TensorSize]:

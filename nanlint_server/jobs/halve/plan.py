@@ -78,6 +78,9 @@ class Planner:
             # Otherwise a graph of a few light ops would come back as it went in.
             wide = set(large)
         kept |= {op: Reason.RANGE if op in large else Reason.CASTS for op in free if op in wide}
+        kept |= {
+            op: Reason.SUM for op in kept if kept[op] is Reason.RANGE and ranges.only_sum_is_large(op.name)
+        }
         plan = HalfPlan(kept, {name: Form(self.ends.get(name, dtypes.FLOAT)) for name in self.given()})
         for op in self.flow.ops:
             if op in kept:

@@ -28,8 +28,12 @@ _PATIENCE = 4
 class Prover:
     """Proves several models under the same assumptions. They share the work that they have in common."""
 
-    def __init__(self, ranges: Mapping[str, tuple[float, float]], sums: int) -> None:
-        self.assumptions, self.sums, self.memo = Assumptions(ranges), sums, ProofMemo()
+    def __init__(self, ranges: Mapping[str, tuple[float, float]], half_sums: str) -> None:
+        self.assumptions, self.memo = Assumptions(ranges, half_sums=half_sums), ProofMemo()
+
+    @property
+    def half_sums(self) -> bool:
+        return bool(self.assumptions.half_sums)
 
     def analyze(self, model: Model) -> Analysis:
         return analyze(model, self.assumptions)
@@ -73,14 +77,15 @@ class Candidates:
         """Whether anything had to change."""
         origins, analysis = candidate.done.origins, self.prover.analyze(candidate.done.model)
         _check_well_formed(analysis)
-        proof = prove(analysis, ProofMemo(), self.prover.sums)
-        before = len(self.mended), dict(self.ranges.raised)
+        proof = prove(analysis)
+        before = len(self.mended), dict(self.ranges.raised), dict(self.ranges.sums)
         for each in proof.unproven():
             name, form = origins.get(each.name, ("", None))
             if not form or name in self.ranges.measured or not self.ranges.is_proven(name, form.power):
                 continue
             maker = self.flow.makers.get(name)
-            self.ranges.raised[name] = math.ldexp(each.bound, form.power)
+            raised = self.ranges.sums if each.in_sum else self.ranges.raised
+            raised[name] = math.ldexp(each.bound, form.power)
             if not is_patient and maker:
                 self.mended[maker] = Reason.RANGE
         envelope = _by_name(analysis, proof)
@@ -94,7 +99,7 @@ class Candidates:
                 self.mended |= rounded
             elif rounded and op not in candidate.near_poles:
                 candidate.near_poles.append(op)
-        return before != (len(self.mended), self.ranges.raised)
+        return before != (len(self.mended), self.ranges.raised, self.ranges.sums)
 
     def nearest_half(self, op: FloatOp, plan: HalfPlan) -> Iterator[FloatOp]:
         """The op itself if it is half, or else the half ops whose results reach it."""

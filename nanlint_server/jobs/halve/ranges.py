@@ -20,6 +20,9 @@ class Ranges:
         self.envelope, self.dtype = envelope, dtype
         self.measured: dict[str, float] = {}  # the peaks of the values whose bounds are of no use
         self.raised: dict[str, float] = {}  # bounds that the proof of the half model found to be higher
+        # The same for the float16 sum inside the op that gives a value.
+        self.sums: dict[str, float] = {}
+        self.measured_sums: dict[str, float] = {}
         self._bounds: dict[str, tuple[float, float]] = {}
 
     def bound(self, name: str) -> float:
@@ -36,17 +39,26 @@ class Ranges:
 
     def power_of_op(self, name: str) -> float:
         """The same, with what the op that gives it holds on the way."""
-        return max(self.power(name), 0 if name in self.measured else self._power_for(self._proven(name)[1]))
+        inner = 0 if name in self.measured else self._power_for(self._proven(name)[1])
+        return max(self.power(name), inner, self._power_of_sum(name))
+
+    def _power_of_sum(self, name: str) -> float:
+        return self._power_for(min(self.sums.get(name, 0), MARGIN * self.measured_sums.get(name, math.inf)))
+
+    def only_sum_is_large(self, name: str) -> bool:
+        return bool(self._power_of_sum(name)) and not self.power(name)
 
     def _power_for(self, bound: float) -> float:
         excess = bound * _HEADROOM / dtypes.FLOATS[self.dtype].largest
         return 0 if excess <= 1 else math.ceil(math.log2(excess)) if excess < math.inf else math.inf
 
     def is_proven(self, name: str, power: int, inside_too: bool = True) -> bool:
-        bound = math.ldexp(max(self.bound(name), self._proven(name)[1] if inside_too else 0), -power)
-        return not self._power_for(bound)
+        inner = max(self._proven(name)[1], self.sums.get(name, 0)) if inside_too else 0
+        return not self._power_for(math.ldexp(max(self.bound(name), inner), -power))
 
-    def with_measured(self, flow: Dataflow, peaks: Mapping[str, float]) -> "Ranges":
+    def with_measured(
+        self, flow: Dataflow, peaks: Mapping[str, float], sum_peaks: Mapping[str, float]
+    ) -> "Ranges":
         """Trusts the samples where no scale could make a bound fit, and in the products that lead there."""
         found = Ranges(self.envelope, self.dtype)
         lost = {name for name in flow.scopes if not self.is_proven(name, MOST_POWER)}
@@ -60,4 +72,6 @@ class Ranges:
             seen.update(new)
         useless = (name for name in lost | seen if peaks.get(name) and name not in flow.constants)
         found.measured = {name: peaks[name] for name in useless}
+        found.measured_sums = {name: sum_peaks[name] for name in found.measured if name in sum_peaks}
+        found.sums = dict.fromkeys(found.measured_sums, math.inf)
         return found

@@ -10,8 +10,7 @@ from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.poles import has_margin, poles_of
 from nanlint_server.jobs.parity.precisions import quantizes
 from nanlint_server.ops.common.exactness import exact_integers
-from nanlint_server.ops.entry import Role
-from nanlint_server.ops.proof_step import most_along
+from nanlint_server.ops.onnx.products import weighted_terms
 from nanlint_server.transforms.half_forms import half_form, is_mapped
 from nanlint_server.transforms.schema import refused_slots
 
@@ -27,6 +26,7 @@ class Reason(StrEnum):
     LONG_SUM = "long sum"
     MASK = "mask"
     RANGE = "may overflow"
+    SUM = "its sum may overflow"
     ACCURACY = "accuracy"
     CASTS = "saves casts"
 
@@ -49,14 +49,14 @@ def half_slots(op: FloatOp, dtype: int) -> set[int] | None:
 
 
 class Reasons:
-    """`found` has the first reason for each op. `sums` is the type of the sums inside a half op."""
+    """`found` has the first reason for each op. With `half_sums`, a half op sums in float16."""
 
     def __init__(
         self,
         flow: Dataflow,
         envelope: Callable[[str], Envelope],
         dtype: int,
-        sums: int,
+        half_sums: bool,
         kept: Mapping[str, Reason],
     ) -> None:
         self.flow, self.envelope, self.dtype = flow, envelope, dtype
@@ -72,8 +72,8 @@ class Reasons:
         self.keep_norms()
         self.keep_positions()
         self.keep_tiny_numbers()
-        if sums != dtypes.FLOAT:
-            self.keep((op for op in flow.ops if _terms(op) > exact_integers(sums)), Reason.LONG_SUM)
+        if half_sums:
+            self.keep(filter(_has_long_sum, flow.ops), Reason.LONG_SUM)
 
     def keep(self, ops: Iterable[FloatOp], reason: Reason) -> None:
         for op in ops:
@@ -89,7 +89,9 @@ class Reasons:
         found = flow.scopes.keys() - flow.constants.keys() - flow.makers.keys()
         for op in flow.ops:
             is_source = (
-                (flow.is_heavy(op) and _terms(op) != 1) or op not in self.slots or _reads_quantized(op)
+                (flow.is_heavy(op) and weighted_terms(op.context) != 1)
+                or op not in self.slots
+                or _reads_quantized(op)
             )
             if is_source or not found.isdisjoint(op.operands.values()):
                 found.update(op.results)
@@ -152,15 +154,7 @@ def _reads_quantized(op: FloatOp) -> bool:
     return maker is not None and quantizes(maker)
 
 
-def _terms(op: FloatOp) -> float:
-    """The most terms in one of the sums inside an op, or 0 if it has none."""
-    context, entry = op.context, op.entry
-    if entry.fan_in:
-        sizes = context[1].shape
-        if sizes is None:
-            return float("inf")
-        return entry.fan_in(context, 1, tuple(int(most_along([size])) for size in sizes), False)
-    if not entry.axes or not op.results or Role.COPIED in entry.role(0):
-        return float("inf") if entry.cache else 0
-    shape, axes = context[0].shape, context.combined_axes()
-    return float("inf") if shape is None or axes is None else most_along([shape[axis] for axis in axes])
+def _has_long_sum(op: FloatOp) -> bool:
+    """Past this many equal terms, a running float16 sum stands still."""
+    summing = op.entry.summing if op.results and op.context.may_sum_in_half else None
+    return summing is not None and summing.terms(op.context) > exact_integers(dtypes.FLOAT16)

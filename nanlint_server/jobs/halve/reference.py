@@ -80,15 +80,21 @@ class FloatReference:
         self.samples.work = work
 
     def run_one(self, feeds: Feeds) -> list[Any]:
-        return SampleRun(self.model, self.samples, self.flow.constants).run(feeds, self.on_step)
+        return self.run_into(self.samples, feeds)
+
+    def run_into(self, samples: Samples, feeds: Feeds) -> list[Any]:
+        return SampleRun(self.model, samples, self.flow.constants, self.prover.half_sums).run(
+            feeds, self.on_step
+        )
 
     def measure_range_ends(self, ranges: InputRanges) -> None:
         """Raises the peaks. The user has said that inputs get that far, even if the samples do not."""
-        seen, peaks = Samples(), self.samples.peaks
+        seen = Samples()
         for feeds in at_range_ends(self.sets[0].feeds, ranges):
             with suppress(RunError, NotFinite):
-                SampleRun(self.model, seen, self.flow.constants).run(feeds, self.on_step)
-        peaks |= {name: peak for name, peak in seen.peaks.items() if peaks.get(name, 0) < peak < math.inf}
+                self.run_into(seen, feeds)
+        for peaks, new in ((self.samples.peaks, seen.peaks), (self.samples.sum_peaks, seen.sum_peaks)):
+            peaks |= {name: peak for name, peak in new.items() if peaks.get(name, 0) < peak < math.inf}
 
     def refuse_stored_nan(self) -> None:
         """The samples may miss the row of a table that holds one."""

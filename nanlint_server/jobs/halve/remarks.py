@@ -1,13 +1,16 @@
 """What a halve report says beside its figures: what was assumed, and what the user can do next."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 
 from nanlint_server import limits
-from nanlint_server.advice import advice
+from nanlint_server.advice import advice, flag
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.facts.bounds import has_inf
+from nanlint_server.formats.files import names_binary
 from nanlint_server.ir import dtypes
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.ends import InputRanges
@@ -22,7 +25,9 @@ from nanlint_server.words import listed
 _PLAIN_FRACTION = 16
 
 
-def assumptions(analysis: Analysis, ranges: InputRanges, ends: Mapping[str, int], sums: int) -> Iterator[str]:
+def assumptions(
+    analysis: Analysis, ranges: InputRanges, ends: Mapping[str, int], half_sums: str
+) -> Iterator[str]:
     inputs = analysis.model.graph.inputs
     for name in (value.public_name for value in inputs if value.public_name in ranges):
         yield f"`{name}` within {ranges[name][0]:g} to {ranges[name][1]:g}"
@@ -33,7 +38,21 @@ def assumptions(analysis: Analysis, ranges: InputRanges, ends: Mapping[str, int]
     shapes = (analysis.root.fact(value.name).shape for value in inputs)
     if any(shape is None or not all(isinstance(size, int) for size in shape) for shape in shapes):
         yield f"open sizes up to {limits.OPEN_AXIS:,}"
-    yield f"sums inside an op in {'float32' if sums == dtypes.FLOAT else dtypes.NAMES[sums]}"
+    yield "sums inside an op in " + (f"float16 in any order, since {half_sums}" if half_sums else "float32")
+
+
+def sums_flag(half_sums: str) -> str:
+    """For the end of a command that is run on the result."""
+    return advice(" --accumulate f16") * bool(half_sums)
+
+
+def proving_again(target: Path, ranges: InputRanges) -> Iterator[str]:
+    """For a result with float16 sums. A text says so in a comment, and a binary cannot."""
+    if names_binary(target):
+        spans = flag("range", *(f"{name}={low!r}:{high!r}" for name, (low, high) in ranges.items()))
+        command = shlex.join(["nanlint", "check", str(target), *flag("accumulate", "f16"), *spans])
+        how = advice(f"run `{command}`", 'set `accumulate = "f16"` in its settings')
+        yield f"the file does not say that its sums are in float16. To prove it again, {how}"
 
 
 def open_inputs(flow: Dataflow, ranges: InputRanges) -> Iterator[str]:

@@ -68,6 +68,7 @@ class HalveResult:
     written: list[Path] = field(default_factory=list)  # the model, and perhaps its weights
     tensors: list[TensorSize] = field(default_factory=list)  # in the order in which they are made
     has_ranges: bool = False  # the proof holds only within those of the user
+    half_sums: str = ""  # why the sums inside a half op are in float16, if they are
 
     @property
     def passed(self) -> bool:

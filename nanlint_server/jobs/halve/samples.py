@@ -16,7 +16,10 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.masks import MASK_FLOOR
+from nanlint_server.ops.adders import MeasuringAdder
+from nanlint_server.ops.entry import Entry
 from nanlint_server.ops.hazards import MaskedRow, hazard_in
+from nanlint_server.ops.kernels import evaluate
 from nanlint_server.ops.resolved import is_constant, resolve
 
 
@@ -34,6 +37,8 @@ class Samples:
     peaks: dict[str, float] = field(default_factory=dict)  # Inf for a value that held NaN or Inf
     work: Counter[str] = field(default_factory=Counter)  # multiply-adds, by op
     hiding_rows: set[str] = field(default_factory=set)  # the ops that met a row which is masked throughout
+    # By an op's result, the most that a sum inside it could reach. Inf where that cannot be measured.
+    sum_peaks: dict[str, float] = field(default_factory=dict)
 
 
 def with_left_padding(feeds: Feeds) -> Iterator[Feeds]:
@@ -65,8 +70,11 @@ def at_range_ends(feeds: Feeds, ranges: Mapping[str, tuple[float, float]]) -> It
 class SampleRun:
     """Adds one run to `samples`. Raises NotFinite, once all of it is recorded."""
 
-    def __init__(self, model: Model, samples: Samples, constants: Collection[str]) -> None:
+    def __init__(
+        self, model: Model, samples: Samples, constants: Collection[str], measures_sums: bool
+    ) -> None:
         self.model, self.samples, self.constants = model, samples, constants
+        self.measures_sums = measures_sums
         self.spoiled: dict[str, _Spoiled] = {}
 
     def run(self, feeds: Feeds, on_step: Callable[[], None]) -> list[Any]:
@@ -93,6 +101,9 @@ class SampleRun:
         if op.entry.fan_in and len(step.operands) > 1 and isinstance(step.results[0], np.ndarray):
             terms = op.entry.fan_in(op, 1, np.shape(step.operands[1]), False)
             self.samples.work[node.value] += step.results[0].size * terms
+        if self.measures_sums and op.may_sum_in_half:
+            peaks = self.samples.sum_peaks
+            peaks[node.value] = max(peaks.get(node.value, 0.0), _sum_peak(step, op.entry))
         row = hazard_in(op.entry, MaskedRow)
         scores = step.operands[row.operand] if row and row.operand < len(step.operands) else None
         if isinstance(scores, np.ndarray) and scores.dtype.kind == "f" and scores.size and scores.ndim:
@@ -123,6 +134,13 @@ class SampleRun:
                 yield self.spoiled[name]
         inner = (value.name for _, graph in step.node.attributes.graphs for value in graph.outputs)
         yield from (self.spoiled[name] for name in inner if name in self.spoiled)
+
+
+def _sum_peak(step: Step, entry: Entry) -> float:
+    if not (entry.kernel or (entry.summing and entry.summing.kernel)):
+        return math.inf
+    evaluate(step.node, step.frame.opsets, step.operands, adder := MeasuringAdder())
+    return adder.peak
 
 
 def _arrays(value: Any) -> Iterator[Array]:

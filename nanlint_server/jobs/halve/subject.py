@@ -30,6 +30,7 @@ from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked
 from nanlint_server.jobs.stated import stated_for
+from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.ops.events import Refusal
 from nanlint_server.settings.model import Settings
 from nanlint_server.transforms.half_forms import FIRST_OPSETS
@@ -50,7 +51,7 @@ class HalveSubject:
         report, self.warnings = read_checked(source, settings, "type-mismatch" if was_half else "")
         self.parsed, self.was_half = report.parsed, bool(was_half)
         stated = stated_for(self.parsed, settings, options)
-        self.ranges, self.sums = stated.ranges, stated.sums
+        self.ranges, self.half_sums = stated.ranges, half_sums_of(stated)
         named = dtypes.PRECISIONS.get(stated.precision)
         self.dtype = named or min(was_half, default=dtypes.FLOAT16)
         keep, unmatched = keep_for(self.parsed, settings, options.keep)

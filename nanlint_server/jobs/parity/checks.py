@@ -1,11 +1,12 @@
 """One comparison of two sides, and its verdict over every set of inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from nanlint_server.advice import option
-from nanlint_server.engines.base import Feeds
+from nanlint_server.engines.base import Engine, Feeds
+from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Graph
@@ -18,6 +19,7 @@ from nanlint_server.jobs.parity.dump import Dump
 from nanlint_server.jobs.parity.lockstep import Lockstep, Plan
 from nanlint_server.jobs.parity.pairing import Kinship, pair, pair_outputs
 from nanlint_server.jobs.parity.pairs import Pairing, Path
+from nanlint_server.jobs.parity.precisions import has_float16
 from nanlint_server.jobs.parity.result import Attempt, ParityOutcome, Row
 from nanlint_server.jobs.parity.runs import RunSetup
 from nanlint_server.jobs.parity.sides import Side
@@ -35,13 +37,21 @@ class CheckRunner:
     """`run` it on each set of inputs, then ask for its `outcome`."""
 
     def __init__(
-        self, name: str, check: Check, first: Side, second: Side | Dump, kinship: Kinship, options: JobOptions
+        self,
+        name: str,
+        check: Check,
+        first: Side,
+        second: Side | Dump,
+        kinship: Kinship,
+        options: JobOptions,
+        half_sums: str = "",
     ) -> None:
+        """`half_sums` is as in `Assumptions`."""
         self.name, self.first, self.second, self.kinship = name, first, second, kinship
-        self.engine = get_engine(check.engine)
-        self.against = second if isinstance(second, Dump) else get_engine(check.against)
+        self.engine = get_engine(check.engine, bool(half_sums))
+        self.against = second if isinstance(second, Dump) else get_engine(check.against, bool(half_sums))
         self.terms = terms_for(first, second, (self.engine, self.against), check.tolerance, options)
-        self.named_judge = options.judge
+        self.named_judge, self.named_sums, self.half_sums = options.judge, options.accumulate, half_sums
         self._pairing: Pairing | None = None
         self._shown: ParityOutcome | None = None  # the first failure, or else all passes together
         self._attempts: list[Attempt] = []
@@ -69,8 +79,25 @@ class CheckRunner:
             outcome.not_run += not_entered(outcome.first, self._entered[0])
             if self.kinship.renamed is None:
                 outcome.not_run += not_entered(outcome.second, self._entered[1])
-        outcome.remarks += (note for engine in (self.engine, self.against) for note in engine.notes())
+        outcome.remarks += self._sum_remarks() if self.half_sums else ()
+        notes = (note for engine in (self.engine, self.against) for note in engine.notes())
+        outcome.remarks += dict.fromkeys(notes)
         return outcome
+
+    def _sum_remarks(self) -> Iterator[str]:
+        """A target's sums are no news for a pair that has no float16."""
+        why, engines = self.half_sums, [self.engine] * has_float16(self.first.model)
+        if isinstance(self.second, Side) and isinstance(self.against, Engine):
+            engines += [self.against] * has_float16(self.second.model)
+        ours = [each for each in engines if isinstance(each, NumpyEngine)]
+        if names := dict.fromkeys(each.name for each in ours if each.summed_in_half):
+            yield f"the sums inside float16 ops ran in float16 on {' and '.join(names)}, since {why}"
+        elif ours and not any(each.summed_wide for each in ours):
+            yield f"{why}, which changed nothing: no float16 op leaves its sums to the device"
+        if len(ours) < len(engines):
+            yield f"{why}, which has no effect on onnxruntime: its kernels choose the type of their sums"
+        if not engines and self.named_sums:
+            yield f"{why}, which changed nothing: no op is in float16; try {option('--transform f16')}"
 
     def _plan(self, feeds: tuple[Feeds, Feeds], on_node: Callable[[int], None]) -> tuple[Plan, list[str]]:
         judge, tolerance, noise, dequantizes = self.terms

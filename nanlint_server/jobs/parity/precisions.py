@@ -43,6 +43,10 @@ def precisions_of(model: Model) -> frozenset[NumberFormat]:
     return frozenset(quantized | of_types(types))
 
 
+def has_float16(model: Model) -> bool:
+    return _HALF in precisions_of(model)
+
+
 def of_types(types: Iterable[int]) -> set[NumberFormat]:
     floats = dtypes.FLOATS.keys() & set(types)
     return {_BY_FLOAT.get(dtype) or _of_bits(dtypes.BITS[dtype]) for dtype in floats}

@@ -16,7 +16,7 @@ from nanlint_server.facts.bounds import Bounds, finite_of, fitted
 from nanlint_server.facts.envelopes import overflow_at
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
-from nanlint_server.jobs.probe.risks import Outlook, only_overflows
+from nanlint_server.jobs.probe.risks import Outlook, only_grows
 from nanlint_server.ops.infer import infer
 
 
@@ -80,8 +80,8 @@ class _BirthWalk:
         return [self.by_fact(scope, name, after_overflow) for name in node.outputs]
 
     def of_op(self, scope: Scope, index: int, read: dict[str, _Value]) -> Iterable[_Value]:
-        node, entry, facts = scope.bound_nodes[index], scope.op(index).entry, scope.steps[index].results
-        sources = {} if entry.reads_sizes else read
+        node, op, facts = scope.bound_nodes[index], scope.op(index), scope.steps[index].results
+        sources = {} if op.entry.reads_sizes else read
         in_doubt = any(each.in_doubt for each in sources.values())
         after_overflow = any(each.after_overflow for each in sources.values())
         gets_numbers = all(_is_number(scope.fact(name), each.bounds) for name, each in sources.items())
@@ -92,8 +92,8 @@ class _BirthWalk:
             if name and known.dtype in dtypes.ARITHMETIC_FLOATS and not known.is_constant:
                 bounds = self.again(scope, index, read)[slot].bounds if fails else bounds
                 # A sum of numbers is NaN only by way of an overflow.
-                only_grows = gets_numbers and (only_overflows(entry.hazards) or not bounds.nan)
-                fails = not (bounds.finite or (only_grows and self.fits(scope, name, scope.rounding(name))))
+                grows = gets_numbers and (only_grows(op) or not bounds.nan)
+                fails = not (bounds.finite or (grows and self.fits(scope, name, scope.rounding(name))))
                 # A fault that is born here is taken not to be, but a mask's -Inf goes on.
                 is_masked = not gets_numbers and bounds.low == -math.inf
                 bounds = self.narrowed(scope, name, bounds)

@@ -24,7 +24,7 @@ from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Fix
 from nanlint_server.rules.keep_wide import SMALL, region_fix
 from nanlint_server.rules.masks import finite_mask
-from nanlint_server.rules.stable_forms import Options, options
+from nanlint_server.rules.stable_forms import FOR_A_SUM, Options, options
 from nanlint_server.rules.wide_regions import HALVES, Fit, Peaks, Region, narrow_type, region_from
 
 # The most nodes before a culprit that are widened with it, for a value that rounding made 0.
@@ -47,6 +47,8 @@ def _defining(subject: Subject, site: Site) -> tuple[Scope, Site] | None:
 
 
 def _options(subject: Subject, birth: SeenBirth, floor: float = 0) -> Options:
+    if birth.in_sum:
+        return FOR_A_SUM
     if is_input(birth.site):
         return Options("the fault lies before this graph: mend what produces the input")
     if is_literal(birth.site):

@@ -12,7 +12,7 @@ from nanlint_server.jobs.probe.risks import only_overflows
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.ops.hazards import MaskedRow, hazard_in
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.rules.describe import extent_text, number_text
+from nanlint_server.rules.describe import extent_text, number_text, sum_type_text
 from nanlint_server.rules.findings import Finding, PathStep
 from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.reachable_non_finite import RULE
@@ -45,7 +45,8 @@ def finding_of(fault: Fault, echoes: list[Site], subject: Subject, shown_by: Seq
     birth = fault.birth
     item = birth.site.item
     output = side.model.graph.outputs[fault.output].name
-    message = f"{_event(birth, side)}; {_effect(fault, output)}"
+    why = [sum_type_text(subject.half_sums)] * birth.in_sum
+    message = "; ".join([_event(birth, side), *why, _effect(fault, output)])
     if echoes:
         message += f"; {', '.join(f'`{site.item.value}`' for site in echoes)} can overflow after it too"
     if shown_by:
@@ -78,6 +79,9 @@ def _event(birth: SeenBirth, side: Side) -> str:
         name = f"`{item.value}`" if isinstance(item, Node) else f"`{item.public_name}`"
         narrowed = f" as {side.parsed.syntax.spell_dtype(sample.dtype)}" if birth.overflows else ""
         return f"{'the input ' * is_input(birth.site)}{name} holds {kind}{narrowed}{_extent(sample)}"
+    if birth.in_sum:
+        wrong = "a wrong " * math.isfinite(sample.value)
+        return f"the sum inside `{item.spelling}` overflows, and gives {wrong}{kind}{_extent(sample)}"
     if birth.overflows and not math.isnan(sample.value):
         text = f"`{item.spelling}` overflows {side.parsed.syntax.spell_dtype(sample.dtype)} to {kind}"
     else:
@@ -116,7 +120,8 @@ def _path(fault: Fault, side: Side, output: str) -> tuple[PathStep, ...]:
         for position, site in enumerate(birth.cause.sites() if birth.cause else ())
         if statement_of(site) != own
     }
-    culprit = Waypoint(birth.site, birth.site.item.value, f"{number_text(birth.sample.value)} is born here")
+    born = "its sum overflows" if birth.in_sum else f"{number_text(birth.sample.value)} is born here"
+    culprit = Waypoint(birth.site, birth.site.item.value, born)
     passed = {statement_of(site): site for site in fault.trail.sites()}
     carriers = [
         Waypoint(site, site.item.value, "passes it on")

@@ -65,7 +65,7 @@ class Goal(NamedTuple):
         if not all(array.size and array.dtype != object for array in arrays):
             return NOWHERE
         if slots == (RESULT,):
-            return _overflow_reading(arrays[0], 1 if way == "down" else -1)
+            return _overflow_reading(arrays[0], 1 if way == "down" else -1, step.sum_peak)
         values = [converted(array, dtypes.DOUBLE) for array in arrays]
         if way == "row":
             return _row_reading(arrays[0], values[0], axes)
@@ -87,7 +87,7 @@ class Goal(NamedTuple):
         return Reading(distance, ((arrays[0], at, 1 if way == "down" else -1),))
 
 
-def _overflow_reading(array: Array, sign: int) -> Reading:
+def _overflow_reading(array: Array, sign: int, sum_peak: float) -> Reading:
     """It is taken of every sum in a half model, so it makes no copy that it can spare."""
     values = widen(array).reshape(-1)
     at = int(values.argmin() if sign > 0 else values.argmax())
@@ -96,7 +96,9 @@ def _overflow_reading(array: Array, sign: int) -> Reading:
         at = int(distances.argmin())
         distance = float(distances[at])
     largest = _largest(array)
-    return Reading(distance, ((array, at, sign),), -distance > math.sqrt(largest), -distance / largest)
+    # A mean is far from the end of its type when the sum inside it gets there.
+    size = max(-distance, min(sum_peak, largest)) if distance < 0 else -distance
+    return Reading(distance, ((array, at, sign),), size > math.sqrt(largest), size / largest)
 
 
 def _largest(array: Array) -> float:

@@ -243,6 +243,8 @@ class ProbeJob:
             shown_by=[self.given.showing(fault) for _, fault in kept],
             limits=limits_of(subject, self.search.breaches, faults),
             hidden=hidden,
+            accumulate="f16" if subject.half_sums else "f32",
+            summed_in_half=self.judge.engine.summed_in_half,
         )
 
     def witness(self, fault: Fault) -> Witness:
@@ -254,20 +256,33 @@ class ProbeJob:
     def suits_halve(self) -> bool:
         """Whether this is a whole ONNX model that overflows float16, where a fix for each op is a chore."""
         births = [fault.birth for fault in self.search.faults.values()]
-        overflows = sum(bool(birth.overflows) and birth.sample.dtype == dtypes.FLOAT16 for birth in births)
+        overflows = sum(birth.overflowed and birth.sample.dtype == dtypes.FLOAT16 for birth in births)
         is_whole = isinstance(self.side.parsed.syntax, OnnxText) and not self.stand_ins.names
         return is_whole and overflows >= (1 if self.source.binary else _MANY_OVERFLOWS)
+
+    def sum_notes(self, found: bool) -> Iterator[str]:
+        engine, why = self.judge.engine, self.subject.half_sums
+        if engine.summed_in_half:
+            yield f"float16 ops summed in float16, since {why}; a device may add in another order"
+        elif why and not self.subject.leaves_sums_open:
+            half = f"; {option('--precision f16')} runs the graph in float16" * (not self.half)
+            yield f"{why}, which changed nothing: no float16 op leaves its sums to the device{half}"
+        elif not (why or found) and self.subject.leaves_sums_open:
+            yield f"float16 ops summed in float32; if your device does not, use {option('--accumulate f16')}"
+        yield from engine.notes()
 
     def notes(self, hidden: int, hidden_limits: int, found: bool) -> Iterator[str]:
         if precision := self.subject.precision:
             yield f"every float32 was run as {precision}" + ", but for what is kept" * bool(self.subject.kept)
+        yield from self.sum_notes(found)
         if self.untried:
             untried = counted(self.untried, "finding")
             yield f"no time was left to run fixes for {untried}; raise {option('--budget')}"
         if found and self.source.binary:
             yield "for fixes, convert the binary first" + advice(": `nanlint convert IN.onnx OUT.onnxtxt`")
         if found and self.suits_halve():
-            how = advice("run `nanlint halve IN OUT`", "save the model in half precision")
+            sums = advice(" --accumulate f16") * bool(self.subject.half_sums)
+            how = advice(f"run `nanlint halve IN OUT{sums}`", "save the model in half precision")
             yield f"to mend the overflows of every layer at once, {how}"
         if names := self.stand_ins.names:
             missing = counted(len(names), "missing weight")

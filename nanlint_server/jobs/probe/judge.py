@@ -69,10 +69,16 @@ class Judge:
     """`tick` is called after every op, and may raise to end a run."""
 
     def __init__(
-        self, model: Model, precision: int, tick: Callable[[], None], kept: Kept | None = None
+        self,
+        model: Model,
+        precision: int,
+        tick: Callable[[], None],
+        kept: Kept | None = None,
+        half_sums: bool = False,
     ) -> None:
         self.model = model
-        self.engine = NumpyEngine({dtypes.FLOAT: precision} if precision else None, repeats=True, kept=kept)
+        retype = {dtypes.FLOAT: precision} if precision else None
+        self.engine = NumpyEngine(retype, repeats=True, kept=kept, half_sums=half_sums)
         self.tick = tick
         self._wide = NumpyEngine(WIDE)
         self._largest = 0  # bytes in one result
@@ -124,7 +130,7 @@ class Judge:
             birth for birth in origins.births if rounded.isdisjoint(getattr(birth.site.item, "inputs", ()))
         )
         births = (*self._oversized, *own, *at_edges.values())
-        if vanished := [birth for birth in births if birth.overflows and birth.site not in shown]:
+        if vanished := [birth for birth in births if birth.overflowed and birth.site not in shown]:
             try:
                 yield from self._harmful(vanished, feeds, outputs)
             except RunError:
@@ -228,6 +234,8 @@ class _Injection(NumpyEngine):
     def see(self, step: Step) -> None:
         result: Any = step.results[0] if step.results else None
         if step.place == self.birth.place:
+            if (wrong := self.birth.wrong.get(step.frame.path)) is not None and wrong.shape == result.shape:
+                result = step.results[0] = np.where(np.isnan(wrong), result, wrong)
             overflow = self.birth.overflows.get(step.frame.path)
             if overflow is not None and overflow.shape == np.shape(result):
                 step.results[0] = np.where(overflow != 0, overflow, result)

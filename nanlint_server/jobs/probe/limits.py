@@ -35,6 +35,7 @@ class Breach(NamedTuple):
     magnitude: float
     feeds: Feeds
     is_limit: bool  # a somewhat smaller input was seen to pass
+    in_sum: bool  # as in `SeenBirth`
 
 
 class LimitSearch:
@@ -101,11 +102,11 @@ class LimitSearch:
         runs = {peak: self._failing(point)}
         done: set[object] = set()
         while True:
-            failures = ((size, each, site) for size, found in runs.items() for each, site in found.items())
+            failures = ((size, each, *how) for size, found in runs.items() for each, how in found.items())
             pending = (each for each in failures if each[1] not in done and each[1] not in self._fail_inside)
             if (lowest := min(pending, key=lambda each: each[0], default=None)) is None:
                 return
-            high, statement, site = lowest
+            high, statement, site, in_sum = lowest
             if high <= self.spec.high:
                 self._fail_inside.add(statement)
                 self.inside(self._clipped(point, high))
@@ -116,7 +117,9 @@ class LimitSearch:
                 size = known.magnitude * _JUST_BELOW  # most points do not beat the best so far
             elif low:
                 feeds = self.space.feeds(self._clipped(point, high))
-                self.breaches[statement] = Breach(site, self.spec.name, high, feeds, low >= _ABOUT * high)
+                self.breaches[statement] = Breach(
+                    site, self.spec.name, high, feeds, low >= _ABOUT * high, in_sum
+                )
                 size = float(f"{math.sqrt(low * high):.3g}")
             else:
                 size = self.spec.high
@@ -125,15 +128,15 @@ class LimitSearch:
             else:
                 done.add(statement)
 
-    def _failing(self, point: Point) -> dict[object, Site]:
+    def _failing(self, point: Point) -> dict[object, tuple[Site, bool]]:
         steps = count(1)
 
         def watch(step: Step) -> None:
             if next(steps) > self._most_steps:
                 raise RunError("it takes too many steps to search with", step.site)
 
-        sites = [fault.birth.site for fault in self.judge.faults(self.space.feeds(point), watch)]
-        return {statement_of(site): site for site in sites}
+        births = (fault.birth for fault in self.judge.faults(self.space.feeds(point), watch))
+        return {statement_of(birth.site): (birth.site, birth.in_sum) for birth in births}
 
     def _widened(self, reach: float) -> Space:
         spec, specs = self.spec, list(self.space.specs)

@@ -4,6 +4,7 @@ Which operand an element comes from is found by running the op again with the ot
 every op is covered without a rule of its own.
 """
 
+import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ops.adders import WIDE_ADDER
 from nanlint_server.ops.kernels import KernelError
 from nanlint_server.ops.resolved import entry_of, is_constant
 
@@ -23,6 +25,7 @@ from nanlint_server.ops.resolved import entry_of, is_constant
 _HARMLESS = 0.5
 _ORIGINS_APART = 8
 _ROUNDS_KEPT = 256
+_SAME_SHARE = 0.01
 
 WIDE = dict.fromkeys(dtypes.ARITHMETIC_FLOATS - {dtypes.DOUBLE}, dtypes.DOUBLE)
 _WIDE_ENGINE = NumpyEngine(WIDE)
@@ -72,6 +75,13 @@ class SeenBirth:
     cause: Trail | None = None  # the way that an intended Inf came here
     # By the path of a round: the result, with zero wherever it did not overflow.
     overflows: dict[object, Array] = field(default_factory=dict)
+    in_sum: bool = False  # a float16 sum inside the op overflowed, and a float32 one gives a number
+    # Likewise by round: the finite numbers that such a sum left, as `x / Inf` does, and NaN for the others.
+    wrong: dict[object, Array] = field(default_factory=dict)
+
+    @property
+    def overflowed(self) -> bool:
+        return bool(self.overflows or self.in_sum)
 
 
 class BadElements(NamedTuple):
@@ -119,6 +129,33 @@ class Origins:
                 taint = self._known(array) or self._keep(array, self._explained(step, slot, array, bad))
                 name = step.node.outputs[slot]
                 self._named[id(step.frame.graph), name] = self._foremost(taint.trails)
+        if step.sum_peak == math.inf:
+            self._note_sum(step)
+
+    def _note_sum(self, step: Step) -> None:
+        """The overflow of a sum need not show in its op's result."""
+        engine, slot = self.engine, next(slot for slot, name in enumerate(step.node.outputs) if name)
+        operands = engine.as_read(step.node, step.operands, engine.kept_in(step.frame))
+        result, wide = (
+            step.results[slot],
+            engine.compute(step.node, step.frame.opsets, operands, WIDE_ADDER)[slot],
+        )
+        found, right = (converted(each, dtypes.FLOAT) for each in (result, wide))
+        changed = np.asarray(np.isfinite(right) & ~np.isclose(found, right, _SAME_SHARE, 0))
+        if not changed.any():
+            return
+        birth = self.births[
+            self._born(step.place, SeenBirth(step.site, step.place, Sample.of(result, changed))) - 1
+        ]
+        sample = birth.sample
+        # In a loop, the sample may be of an earlier round and of another shape.
+        birth.in_sum |= (
+            bool((np.argwhere(changed) == sample.index).all(1).any())
+            if len(sample.index) == changed.ndim
+            else False
+        )
+        if not slot and len(birth.wrong) < _ROUNDS_KEPT and np.isfinite(found).all():
+            birth.wrong[step.frame.path] = np.where(changed, found, np.nan)
 
     def spoiled(self, frame: Frame, outputs: list[Any]) -> Iterator[Spoiled]:
         for position, (value, output) in enumerate(zip(frame.graph.outputs, outputs, strict=True)):

@@ -35,6 +35,7 @@ class Limit(NamedTuple):
     input: str
     magnitude: float
     feeds: Feeds  # of the run that showed it
+    in_sum: bool = False  # a float16 sum inside the op is what fails
 
 
 class HiddenFault(NamedTuple):
@@ -87,6 +88,8 @@ class ProbeResult:
     shown_by: list[list[str]] = field(default_factory=list)  # for each finding, the given inputs that show it
     limits: list[Limit] = field(default_factory=list)  # the lowest first
     hidden: list[HiddenFault] = field(default_factory=list)
+    accumulate: str = "f32"  # the type of the sums inside a float16 op
+    summed_in_half: bool = False  # some op of the runs did
 
     @property
     def findings(self) -> list[Finding]:
@@ -109,7 +112,8 @@ class ProbeResult:
             left = f"; {counted(undecided, 'risky op')} undecided" if undecided else ""
             is_assumed = self.limits or self.with_verdict("fine_in_assumed_ranges")
             within = " within the assumed ranges" if is_assumed else ""
-            return f"No NaN or Inf reached an output {tried}{within}{ending}{left}"
+            sums = ", with sums in float16" * self.summed_in_half
+            return f"No NaN or Inf reached an output {tried}{within}{sums}{ending}{left}"
         more = f"; {len(self.hidden):,} more hidden by {hiders}" * bool(self.hidden)
         return f"Found {_faults(self.findings, tried + ending)}{more}"
 

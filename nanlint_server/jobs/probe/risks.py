@@ -7,9 +7,11 @@ from typing import NamedTuple
 from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.engines.base import Place, output_names
 from nanlint_server.engines.schedule import schedule
+from nanlint_server.facts.envelopes import overflow_at
 from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Graph, Node, Site
+from nanlint_server.ops.common.bounds import hidden_sum
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Growth, Hazard, MaskedRow, Narrowing, Overflow, hazards_of
 from nanlint_server.ops.op_context import OpContext
@@ -44,9 +46,7 @@ class Risk(NamedTuple):
     @property
     def is_wide_sum(self) -> bool:
         """Whether it fails only past 1e38."""
-        return (
-            only_overflows(self.op.entry.hazards) and self.scope.rounding(self.node.value) != dtypes.FLOAT16
-        )
+        return only_grows(self.op) and self.scope.rounding(self.node.value) != dtypes.FLOAT16
 
     @property
     def node(self) -> Node:
@@ -63,13 +63,18 @@ class Risk(NamedTuple):
         if outlook.may_fail:
             return self._replace(listed=self.listed or not self.is_wide_sum)
         # A sum only passes a fault on, so what is left to say is about the op before it.
-        is_told = not (outlook.rests_on_others and only_overflows(self.op.entry.hazards))
+        is_told = not (outlook.rests_on_others and only_grows(self.op))
         return self._replace(safe=not outlook.rests_on_others, listed=self.listed and is_told, searched=False)
 
 
 def only_overflows(hazards: Sequence[Hazard]) -> bool:
     """Whether this is a sum or product, which fails only when its result outgrows its type."""
     return bool(hazards) and all(isinstance(hazard, Overflow) for hazard in hazards)
+
+
+def only_grows(op: OpContext) -> bool:
+    """The same for one node, whose float16 sums may be its only hazard."""
+    return only_overflows(op.entry.hazards or hazards_of(op))
 
 
 def scopes_by_path(scope: Scope, path: ScopePath = ()) -> dict[ScopePath, Scope]:
@@ -109,7 +114,8 @@ def _risk_at(place: Place, scope: Scope, outputs_finite: bool) -> Risk | None:
     hazards = hazards_of(op)
     if op.operation.domain and not op.entry.bounds and not op.entry.hazards:
         return Risk(place, scope, False, True, True)  # it runs, but nothing is known of its bounds
-    if hazards and not only_overflows(op.entry.hazards):
+    is_finite = is_finite and hidden_sum(op) < overflow_at(dtypes.FLOAT16)
+    if hazards and not only_grows(op):
         # A NaN is harmless if no output can keep it. An overflow could still vanish.
         may_vanish = any(isinstance(hazard, Overflow | Growth | Narrowing) for hazard in hazards)
         is_harmless = is_finite or (outputs_finite and not may_vanish)

@@ -22,6 +22,8 @@ from nanlint_server.jobs.probe.judge import Judge
 from nanlint_server.jobs.probe.risks import Risk, ScopePath, risks_of, scopes_by_path
 from nanlint_server.jobs.stated import as_settings
 from nanlint_server.lint.comments import read_comments
+from nanlint_server.lint.half_sums import half_sums_of
+from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.reachable_non_finite import RULE
 from nanlint_server.settings.model import Settings
@@ -42,7 +44,7 @@ class Subject:
         self.settings = settings.merged(self.comments.settings)
         stated = self.settings.merged(as_settings(options))
         self.severity = self.settings.severity_of(RULE.name, RULE.severity)
-        self.ranges, self.precision, self.sums = stated.ranges, stated.precision, stated.sums
+        self.ranges, self.precision, self.half_sums = stated.ranges, stated.precision, half_sums_of(stated)
         self.half = dtypes.PRECISIONS.get(self.precision, 0)
         self.side = side_of(source, parsed, 0, stand_ins)
         self.keep, unmatched = keep_for(parsed, self.settings, options.keep)
@@ -88,16 +90,27 @@ class Subject:
         return [risk.with_outlook(known.get((risk.scope, risk.place[1]))) for risk in risks]
 
     def _analysed(self, ranges: Mapping[str, tuple[float, float]]) -> Analysis:
-        assumptions = Assumptions(ranges, self.half, self.source.weights, self.keep)
+        assumptions = Assumptions(ranges, self.half, self.source.weights, self.keep, self.half_sums)
         return analyze(self.side.parsed.models[0], assumptions)
 
     @cached_property
     def scopes(self) -> dict[ScopePath, Scope]:
         return scopes_by_path(self.analysis.root)
 
+    @property
+    def leaves_sums_open(self) -> bool:
+        """Whether some float16 op has sums whose type the device chooses."""
+        ops = (
+            scope.op(index)
+            for scope in self.analysis.scopes
+            for index, node in enumerate(scope.graph.nodes)
+            if node.outputs and entry_of(node).summing
+        )
+        return any(op.rounding == dtypes.FLOAT16 and op.may_sum_in_half for op in ops)
+
     def judge(self, tick: Callable[[], None]) -> Judge:
         """A new one each time, since it holds converted copies of the weights."""
-        return Judge(self.side.model, self.half, tick, self.kept)
+        return Judge(self.side.model, self.half, tick, self.kept, bool(self.half_sums))
 
     def statement(self, site: Site) -> Span | None:
         item, start = site

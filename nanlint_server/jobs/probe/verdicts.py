@@ -47,9 +47,13 @@ def limits_of(
     """The lowest first, one for each op and input. An op that fails within the ranges has none."""
     failed = {statement_of(fault.birth.site) for fault in faults}
     limits: dict[object, Limit] = {}
-    for site, name, magnitude, feeds, is_limit in sorted(breaches, key=lambda breach: breach.magnitude):
+    for site, name, magnitude, feeds, is_limit, in_sum in sorted(
+        breaches, key=lambda breach: breach.magnitude
+    ):
         if is_limit and statement_of(site) not in failed and subject.hides(site) == hidden:
-            limit = Limit(site.item.value, _spelling(site), subject.side.line(site), name, magnitude, feeds)
+            limit = Limit(
+                site.item.value, _spelling(site), subject.side.line(site), name, magnitude, feeds, in_sum
+            )
             limits.setdefault((statement_of(site), name), limit)
     return list(limits.values())
 

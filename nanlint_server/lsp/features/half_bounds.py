@@ -10,7 +10,7 @@ from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
 from nanlint_server.lint.half_fit import HalfFit
 from nanlint_server.lsp.features.view import View
-from nanlint_server.rules.describe import describe_fact, limit_text, size_text
+from nanlint_server.rules.describe import describe_fact, limit_text, size_text, sum_type_text
 from nanlint_server.rules.wide_regions import HALVES
 from nanlint_server.words import counted
 
@@ -22,7 +22,8 @@ def fit_title(fit: HalfFit) -> str:
     if fit.unproven:
         return f"{fit.unproven:,} of {counted(fit.ops, 'half-precision op')} not proven to fit"
     untyped = f"; {counted(fit.untyped, 'op')} of unknown type" * bool(fit.untyped)
-    return f"{counted(fit.ops, 'half-precision op')} proven to fit{untyped}" if fit.ops else ""
+    sums = ", with sums in float16" * bool(fit.half_sums)
+    return f"{counted(fit.ops, 'half-precision op')} proven to fit{sums}{untyped}" if fit.ops else ""
 
 
 def describe_with_bound(view: View, scopes: Sequence[Scope], name: str) -> list[str]:
@@ -50,14 +51,19 @@ def _of_half(view: View, scope: Scope, name: str, found: "Sequence[ValueBound]")
     if worst := max((each.unproven.bound for each in found if each.unproven), default=0):
         subject, worst = ("a number that its op works with", worst) if _fits(size, half) else ("it", size)
         bound = f"a bound of {size_text(worst, half)}" if worst < math.inf else "no bound"
-        return f"not proven to fit {spelt}: {subject} has {bound}, and the type ends at {limit}"
+        in_sum = any(each.unproven and each.unproven.in_sum for each in found)
+        subject = "the sum inside its op" if in_sum else subject
+        why = f"; {sum_type_text(scope.half_sums)}" * in_sum
+        return f"not proven to fit {spelt}: {subject} has {bound}, and the type ends at {limit}{why}"
     # What a loop carries is judged at the op that computes it.
     if not _fits(size, half):
         return f"no bound within the {limit} of {spelt} is known here"
     is_given = not scope.parent and name not in scope.producers and not scope.fact(name).is_constant
     if is_given and size >= dtypes.FLOATS[half].largest:
         return f"assumed finite: its size may be anything up to {limit}"
-    return f"fits {spelt}{_proviso(view, found)}: its size is at most {size_text(size, half)} of {limit}"
+    fits = f"fits {spelt}{_proviso(view, found)}: its size is at most {size_text(size, half)} of {limit}"
+    has_sums = name in scope.producers and scope.op(scope.producers[name]).sums_in_half
+    return fits + f"; so does the {spelt} sum inside its op" * has_sums
 
 
 def _of_float32(view: View, scope: Scope, name: str, found: "Sequence[ValueBound]") -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nanlint_server.facts.bounds import (
     Bounds,
+    absolute,
     add,
     fitted,
     has_inf,
@@ -23,6 +24,7 @@ from nanlint_server.facts.bounds import (
 from nanlint_server.facts.fact import ABSENT
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim
+from nanlint_server.ops.any_order import surely_overflows
 from nanlint_server.ops.op_context import OpContext
 
 # More elements than any tensor holds.
@@ -81,9 +83,39 @@ def combined_count(op: OpContext) -> tuple[float, float]:
     return count_range(None if shape is None or axes is None else [shape[axis] for axis in axes])
 
 
-def accumulator(op: OpContext) -> int:
-    """Norms and means keep their sums in float32 or wider."""
+def combined_terms(op: OpContext) -> float:
+    return combined_count(op)[1]
+
+
+def working_type(op: OpContext) -> int:
+    """Inside an op, halves run in float32."""
     return dtypes.DOUBLE if op.dtypes[0] == dtypes.DOUBLE else dtypes.FLOAT
+
+
+def accumulator(op: OpContext) -> int:
+    """The type of the sums inside an op."""
+    return dtypes.FLOAT16 if op.sums_in_half else working_type(op)
+
+
+def sure_overflow(op: OpContext, term: Bounds, fewest: float) -> Bounds | None:
+    """The Inf that a float16 sum of at least `fewest` such terms is in every order, if it is one."""
+    if not op.sums_in_half or is_empty(term) or not term.finite:
+        return None
+    least = fitted(absolute(term), dtypes.FLOAT16).low
+    if not surely_overflows(min(least, absolute(term).low) * fewest, fewest):
+        return None
+    return point(math.copysign(math.inf, term.low))
+
+
+def shares_sum(op: OpContext) -> float:
+    """The most that the terms of a softmax, which are at most 1, add up to."""
+    return total(Bounds(0, 1, False), 0, combined_terms(op), accumulator(op)).high
+
+
+def hidden_sum(op: OpContext) -> float:
+    """The most that a float16 sum inside an op reaches without showing in its bounds."""
+    summing = op.entry.summing
+    return summing.hidden(op) if summing and summing.hidden and op.sums_in_half else 0.0
 
 
 def zero_if_absent(op: OpContext, index: int) -> Bounds:
@@ -93,6 +125,8 @@ def zero_if_absent(op: OpContext, index: int) -> Bounds:
 def average(op: OpContext, x: Bounds, fewest: float, most: float) -> Bounds | None:
     if op.rounding not in dtypes.FLOATS or not fewest:
         return None
+    if overflow := sure_overflow(op, x, fewest):
+        return overflow
     summed = total(x, fewest, most, accumulator(op))
     if has_inf(summed) or is_empty(x):
         return summed._replace(low=min(summed.low, 0), high=max(summed.high, 0))
@@ -136,8 +170,8 @@ def biased(op: OpContext, product: Bounds, bias: Bounds, count: float) -> Bounds
 
 
 def slack(op: OpContext) -> float:
-    """The relative error allowed to a function that is not correctly rounded. Halves run in float."""
-    return 16 * dtypes.FLOATS[dtypes.DOUBLE if op.dtypes[0] == dtypes.DOUBLE else dtypes.FLOAT].epsilon
+    """The relative error allowed to a function that is not correctly rounded."""
+    return 16 * dtypes.FLOATS[working_type(op)].epsilon
 
 
 def clean_from_clean(op: OpContext, bounds: Bounds, still_spoiled: bool) -> Bounds:

@@ -7,19 +7,12 @@ import numpy as np
 
 from nanlint_server.facts.envelopes import Envelope, Intervals, around_zero
 from nanlint_server.ir import dims
+from nanlint_server.ops.common.einsums import Term, lettered
 from nanlint_server.ops.common.product_envelopes import Sums, matrix_sums, row_times_weights, turned
 from nanlint_server.ops.proof_step import ProofStep, most_along
 
-# A letter for each axis. Those behind an ellipsis are numbers, which count from its end.
-_Term = Sequence[str]
 
-
-def _letters(term: str, rank: int) -> list[str]:
-    head, _, tail = term.partition("...")
-    return [*head, *map(str, range(len(head + tail) - rank, 0)), *tail]
-
-
-def _arranged(x: Intervals, term: _Term, order: _Term) -> Intervals:
+def _arranged(x: Intervals, term: Term, order: Term) -> Intervals:
     """With an axis for each letter of `order`. The other axes of `term` count as one."""
     x = x.at_rank(len(term)).across(
         axis for axis, letter in enumerate(term, -len(term)) if letter not in order
@@ -29,7 +22,7 @@ def _arranged(x: Intervals, term: _Term, order: _Term) -> Intervals:
     return Intervals(*(end.transpose(axes).reshape(shape) for end in x))
 
 
-def _as_rows(x: Envelope, term: _Term, kept: _Term, summed: _Term, sizes: tuple[int, ...] | None) -> Envelope:
+def _as_rows(x: Envelope, term: Term, kept: Term, summed: Term, sizes: tuple[int, ...] | None) -> Envelope:
     """As [*kept, 1, all that is summed]. `sizes` are those of the summed axes."""
 
     def rows(each: Intervals) -> Intervals:
@@ -49,7 +42,7 @@ def _as_rows(x: Envelope, term: _Term, kept: _Term, summed: _Term, sizes: tuple[
 
 
 def _weighted(
-    x: Envelope, weights: Envelope, terms: Sequence[_Term], summed: _Term, result: _Term
+    x: Envelope, weights: Envelope, terms: Sequence[Term], summed: Term, result: Term
 ) -> Sums | None:
     stored, free = weights.stored, [letter for letter in result if letter in terms[1]]
     if stored is None or set(free) & set(terms[0]):
@@ -65,13 +58,9 @@ def _weighted(
 
 def einsum_envelope(step: ProofStep) -> Envelope | None:
     op, shapes = step.op, [known.shape for known in step.op.operands]
-    given, arrow, wanted = op.get("equation").replace(" ", "").partition("->")
     if len(shapes) != 2 or None in (*shapes, step.shapes[0]):
         return None
-    if not arrow:
-        wanted = "..." + "".join(sorted(each for each in given if each.isalpha() and given.count(each) == 1))
-    terms = [_letters(term, len(shape or ())) for term, shape in zip(given.split(","), shapes, strict=True)]
-    result = _letters(wanted, len(step.shapes[0] or ()))
+    terms, result = lettered(op.get("equation"), [len(shape or ()) for shape in shapes])
     left, right = (
         dict(zip(term, shape or (), strict=True)) for term, shape in zip(terms, shapes, strict=True)
     )

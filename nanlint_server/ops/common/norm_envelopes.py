@@ -10,6 +10,7 @@ from nanlint_server.facts.shapes import stretches_to
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.elementwise_envelopes import multiplied, raised_to, shifted
+from nanlint_server.ops.common.norms import underflow_gain
 from nanlint_server.ops.common.row_envelopes import shares_total
 from nanlint_server.ops.proof_step import ProofStep, most_along
 
@@ -33,12 +34,7 @@ def normalised(
         # As in `norms.with_running_variance`.
         last_bit = min(rows.peak, dtypes.FLOATS[op.rounding].largest) * dtypes.FLOATS[dtypes.FLOAT].epsilon
         radius *= 2 * max(last_bit / math.sqrt(op.get("epsilon") * max(width, 1)), 1)
-    if step.sums != dtypes.FLOAT:
-        # Small squares vanish in a half sum, and only the epsilon makes up for them.
-        lost = dtypes.FLOATS[step.sums].smallest
-        radius *= (
-            math.sqrt(1 + lost / (op.get("epsilon") - lost / 2)) if op.get("epsilon") > lost else math.inf
-        )
+    radius *= underflow_gain(op)
     # Some backends round the unit row to the type of the operand or of the result before they apply the gain.
     types = {op.rounding, op.environment.effective(op[0].dtype)} & dtypes.ARITHMETIC_FLOATS
     unit = of_ball(Ball(axes, radius * (1 + 2 * max(dtypes.FLOATS[each].epsilon for each in types))))

@@ -18,17 +18,31 @@ from nanlint_server.ops.common.flows import Flow
 from nanlint_server.ops.expansion import Expansion
 from nanlint_server.ops.kernels import KernelCall
 from nanlint_server.ops.op_context import OpContext
+from nanlint_server.ops.resolved import ResolvedOp
 
 
-def mean_along(x: Array, axes: tuple[int, ...]) -> Any:
-    return x.sum(axes, keepdims=True) / x.dtype.type(np.prod([x.shape[axis] for axis in axes]))
+def has_wide_stash(op: ResolvedOp) -> bool:
+    """An op that has `stash_type` takes its statistics in that type, and float32 is the default."""
+    return bool(op.get("stash_type", dtypes.FLOAT16) != dtypes.FLOAT16)
+
+
+def underflow_gain(op: OpContext) -> float:
+    """How much larger a row comes out, since small squares vanish in a half sum and leave the epsilon."""
+    if not op.sums_in_half:
+        return 1
+    lost, epsilon = dtypes.FLOATS[dtypes.FLOAT16].smallest, op.get("epsilon")
+    return math.sqrt(1 + lost / (epsilon - lost / 2)) if epsilon > lost else inf
+
+
+def mean_along(call: KernelCall, x: Array, axes: tuple[int, ...]) -> Any:
+    return call.adder.sum(x, axes) / x.dtype.type(np.prod([x.shape[axis] for axis in axes]))
 
 
 def standardised(call: KernelCall, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """The values at mean 0 and variance 1, the mean, and the standard deviation."""
-    mean = mean_along(x, axes)
+    mean = mean_along(call, x, axes)
     centred = x - mean
-    deviation = np.sqrt(mean_along(centred * centred, axes) + call.get("epsilon"))
+    deviation = np.sqrt(mean_along(call, centred * centred, axes) + call.get("epsilon"))
     return centred / deviation, mean, deviation
 
 
@@ -37,7 +51,7 @@ def standardised_bounds(op: OpContext, x: Bounds, most: float, gain: Bounds, bia
     if not 1e-30 < op.get("epsilon") < inf or op.get("stash_type", dtypes.FLOAT) != dtypes.FLOAT:
         return None
     safe = x.finite and 8 * most * magnitude(x) * magnitude(x) < dtypes.FLOATS[accumulator(op)].largest
-    reach = 2 * math.sqrt(most)
+    reach = 2 * math.sqrt(most) * underflow_gain(op)
     return widened(add(multiply(Bounds(-reach, reach, not safe), gain), bias), slack(op))
 
 

@@ -53,7 +53,7 @@ class Sums(NamedTuple):
         error, info = step.sum_error(terms), dtypes.FLOATS[step.sums]
         partial = self.size * (1 + error)
         found = self.intervals.plus(around_zero(self.size * error + terms * info.smallest))
-        if step.sums == step.op.rounding and dtypes.BITS[step.sums] == 16:
+        if step.op.sums_in_half:
             return Envelope(found, inner=float(partial.max()))
         overflows = around_zero(np.where(partial > info.largest, inf, 0))
         return Envelope(found.plus(overflows))

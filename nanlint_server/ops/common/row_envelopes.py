@@ -89,5 +89,5 @@ def softmax_envelope(step: ProofStep) -> Envelope | None:
     if not (axes := step.row_axes()):
         return None
     terms = most_along(_sizes(step.op[0].shape, axes))
-    inner = step.held(terms)
+    inner = step.held(terms * (1 + step.sum_error(terms)))
     return Envelope(Intervals.of(0, 1), Ball(axes, shares_total(step, terms), order=1), inner=inner)

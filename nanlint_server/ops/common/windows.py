@@ -9,7 +9,7 @@ from nanlint_server.facts.cells import certain
 from nanlint_server.facts.shapes import differ
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
-from nanlint_server.ops.common.bounds import accumulator
+from nanlint_server.ops.common.bounds import working_type
 from nanlint_server.ops.common.flows import Flow
 from nanlint_server.ops.op_context import OpContext
 
@@ -81,7 +81,7 @@ def pooled_peak_bounds(op: OpContext, peaks: Bounds) -> Bounds:
     """onnxruntime starts a window's peak at the lowest float, and keeps that over NaN and -Inf."""
     if op.rounding not in dtypes.FLOATS or has_plain_peaks(op):
         return peaks
-    lowest = [point(-dtypes.FLOATS[dtype].largest) for dtype in (op.rounding, accumulator(op))]
+    lowest = [point(-dtypes.FLOATS[dtype].largest) for dtype in (op.rounding, working_type(op))]
     return hull([peaks, *lowest])
 
 

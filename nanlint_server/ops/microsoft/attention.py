@@ -20,7 +20,7 @@ from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.entry import ActsOn, KeyCache, Quantization, Role, Scaled
+from nanlint_server.ops.entry import ActsOn, KeyCache, Quantization, Role, Scaled, Summing
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
     has_bounds,
@@ -224,6 +224,7 @@ def _cache(op: OpContext, slots: _Slots = _PLAIN) -> KeyCache | None:
 define(
     "Attention",
     domain=MICROSOFT,
+    summing=Summing(),
     shape=lambda op: shapes_of(op, _form(op)),
     bounds=_bounds,
     envelope=_envelope,
@@ -248,6 +249,7 @@ define(
 define(
     "QAttention",
     domain=MICROSOFT,
+    summing=Summing(),
     shape=lambda op: shapes_of(op, _quantized_form(op)),
     bounds=_quantized_bounds,
     flow=attention_flow(_quantized_form),

@@ -49,9 +49,12 @@ def mix_of_values(
     if form.ragged or form.all_keys is None or dims.low(form.all_keys) < 1:
         value = hull([value, point(0)])
     count, info = most_of(form.all_keys), dtypes.FLOATS[op.rounding]
-    # A kernel that works in blocks sums in float32 first, and divides by the weights' sum last.
-    if is_empty(value) or not 2 * size_of(value) * max(count, 1) < dtypes.FLOATS[dtypes.FLOAT].largest:
+    # A kernel that works in blocks sums first, and divides by the weights' sum last.
+    widest = dtypes.FLOATS[dtypes.FLOAT16 if op.sums_in_half else dtypes.FLOAT].largest
+    if is_empty(value) or not 2 * size_of(value) * max(count, 1) < widest:
         return None
+    if op.sums_in_half and 2 * count * info.epsilon > 1:
+        return None  # the weights' sum may stall, and then they add up to more than 1
     error = magnitude(value) * min((2 * count + 16) * info.epsilon, 1) + count * info.smallest
     low, high = value.low - error, value.high + error
     return Bounds(

@@ -1,10 +1,11 @@
 """A convolution, then the sum with a residual, then an activation."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from nanlint_server.facts.bounds import Bounds
+from nanlint_server.facts.bounds import Bounds, magnitude
 from nanlint_server.facts.constants import known_fact
 from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.facts.fact import ABSENT, Fact, fact
@@ -15,12 +16,17 @@ from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.bounds import biased, count_range
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.filter_envelopes import filtered
+from nanlint_server.ops.common.fused_activations import activation
+from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.enveloping import through_part
+from nanlint_server.ops.kernels import KernelCall
 from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on
-from nanlint_server.ops.onnx.convolutions import CONV
+from nanlint_server.ops.onnx.convolutions import CONV, conv_kernel
+from nanlint_server.ops.onnx.products import weighted_terms
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
+from nanlint_server.ops.resolved import ResolvedOp
 from nanlint_server.ops.schemas import MICROSOFT
 
 _RESIDUAL = 3
@@ -48,21 +54,36 @@ def _shape(op: OpContext) -> PartialShape:
     return shape
 
 
+def _parameters(op: ResolvedOp) -> dict[str, float]:
+    return dict(
+        zip(_ACTIVATIONS.get(op.get("activation"), ()), op.get("activation_params", ()), strict=False)
+    )
+
+
 def _activation(op: OpContext, summed: Fact) -> Part:
     name, numbers = op.get("activation", "Identity"), op.get("activation_params", ())
     if name == "Clip":
         ends = (known_fact(dtypes.FLOAT, (), np.array(end, np.float32)) for end in numbers)
         return Part(op, name, [summed, *ends])
-    return Part(
-        op, name, [summed], attributes_of(**dict(zip(_ACTIVATIONS.get(name, ()), numbers, strict=False)))
-    )
+    return Part(op, name, [summed], attributes_of(**_parameters(op)))
 
 
-def _bounds(op: OpContext) -> Bounds:
+def _kernel(call: KernelCall, *operands: Any) -> Any:
+    summed, name = conv_kernel(call, *operands[:_RESIDUAL]), call.get("activation", "Identity")
+    if call.has_operand(_RESIDUAL):
+        summed = summed + operands[_RESIDUAL]
+    return activation(name, _parameters(call))(summed)
+
+
+def _summed(op: OpContext) -> Bounds:
     summed, weights = _convolution(op).bounds(), op[1].shape
     if op[_RESIDUAL] is not ABSENT:
         summed = biased(op, summed, op[_RESIDUAL].bounds, count_range(weights and weights[1:])[1] + 1)
-    return _activation(op, fact(op.dtypes[0], bounds=summed)).bounds()
+    return summed
+
+
+def _bounds(op: OpContext) -> Bounds:
+    return _activation(op, fact(op.dtypes[0], bounds=_summed(op))).bounds()
 
 
 def _envelope(step: ProofStep) -> Envelope | None:
@@ -86,6 +107,7 @@ define(
     domain=MICROSOFT,
     choices={**CONV.choices, "activation": sorted(_ACTIVATIONS)},
     shape=_shape,
+    summing=Summing(weighted_terms, lambda op: magnitude(_summed(op)), kernel=_kernel),
     bounds=_bounds,
     envelope=_envelope,
     flow=_flow,

@@ -23,7 +23,7 @@ from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.stored_envelopes import by_rows
-from nanlint_server.ops.entry import Quantization, Role, Scaled
+from nanlint_server.ops.entry import Quantization, Role, Scaled, Summing
 from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.microsoft.norms import check_epsilon, normed_bounds, sum_bounds
 from nanlint_server.ops.microsoft.parts import Part, part_on
@@ -154,6 +154,7 @@ def _table_rows(op: ResolvedOp, operands: list[Any], slot: int) -> int:
 _EMBEDDING = define(
     "EmbedLayerNormalization",
     domain=MICROSOFT,
+    summing=Summing(),
     shape=lambda op: _shape(op, op.has_operand(_POSITION_IDS)),
     bounds=partial(_bounds, read=OpContext.__getitem__),
     envelope=_envelope,

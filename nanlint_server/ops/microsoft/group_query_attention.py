@@ -19,7 +19,7 @@ from nanlint_server.ops.common.checks import known_elements, outside, positive
 from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.entry import ActsOn, KeyCache, Role
+from nanlint_server.ops.entry import ActsOn, KeyCache, Role, Summing
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import (
     has_bounds,
@@ -276,6 +276,7 @@ _PROMPT = "[1,3,32], [1,3,16], [1,3,16], , , int32[1] {2}, int32[] {3}"
 define(
     "GroupQueryAttention",
     domain=MICROSOFT,
+    summing=Summing(),
     shape=_shape,
     bounds=_bounds,
     envelope=_envelope,

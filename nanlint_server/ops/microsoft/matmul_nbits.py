@@ -1,10 +1,11 @@
 """A matrix product whose K by N weights are stored in 2, 4 or 8 bits each.
 
 Each column is cut into blocks, and a weight is `(stored - zero point) * scale` with those of its block.
-There is no kernel here, so onnxruntime runs the op.
+onnxruntime runs the op, but for float16 sums.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +24,10 @@ from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.product_envelopes import row_times_weights
 from nanlint_server.ops.common.quantizers import quantizer_suspects
 from nanlint_server.ops.common.scales import check_block_size
-from nanlint_server.ops.entry import Quantization, Role, Scaled
+from nanlint_server.ops.entry import Quantization, Role, Scaled, Summing
 from nanlint_server.ops.hazards import Overflow
+from nanlint_server.ops.kernels import KernelCall
+from nanlint_server.ops.onnx.products import matmul_kernel
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
@@ -34,6 +37,8 @@ from nanlint_server.ops.schemas import MICROSOFT
 _DATA, _WEIGHTS, _SCALES, _ZERO_POINTS, _BLOCK_INDICES, _BIAS = range(6)
 # At this `accuracy_level` the kernel first rounds each block of the data to int8.
 _INT8_LEVEL = 4
+# These ask for float32, bfloat16 and int8, none of which is summed in float16.
+_WIDE_LEVELS = (1, 3, _INT8_LEVEL)
 
 
 def _blocks(op: ResolvedOp) -> int:
@@ -103,23 +108,39 @@ def _bounds(op: OpContext) -> Bounds | None:
     return biased(op, total(term, 0, count, op.rounding), zero_if_absent(op, _BIAS), count)
 
 
-def _unpacked(op: OpContext, packed: Array) -> Array:
+def _unpacked(op: ResolvedOp, packed: Array) -> Array:
     """A row of numbers for each column, from the low bits of each byte up."""
     bits, rows = op.get("bits"), packed.reshape(op.get("N"), -1, 1)
     return np.asarray(rows >> np.arange(0, 8, bits, dtype=np.uint8) & 2**bits - 1).reshape(len(rows), -1)
 
 
-def _dequantized(op: OpContext, weights: Stored, scales: Stored, zero_points: Stored | None) -> Array:
-    shape = op.get("N"), _blocks(op), -1
-    found = _unpacked(op, weights.read()).reshape(shape).astype(np.float32)
+def _dequantized(
+    op: ResolvedOp, weights: Array, scales: Array, zero_points: Array | None, blocks: Array | None = None
+) -> Array:
+    """`blocks` has the block of each row, if they are not in order."""
+    depth, shape = op.get("K"), (op.get("N"), -1)
+    blocks = np.arange(depth) // op.get("block_size") if blocks is None else blocks[:depth]
+    found = _unpacked(op, weights)[:, :depth].astype(np.float32)
     if zero_points is None:
         found -= 2 ** (op.get("bits") - 1)
-    elif zero_points.dtype == dtypes.UINT8:
-        found -= _unpacked(op, zero_points.read())[:, : _blocks(op), None]
+    elif zero_points.dtype == np.uint8:
+        found -= _unpacked(op, zero_points)[:, blocks]
     else:
-        found -= zero_points.used().reshape(shape).astype(np.float32)
-    found *= scales.used().reshape(shape).astype(np.float32)
-    return found.reshape(len(found), -1)[:, : op.get("K")].T
+        found -= zero_points.reshape(shape).astype(np.float32)[:, blocks]
+    found *= scales.reshape(shape).astype(np.float32)[:, blocks]
+    return found.T
+
+
+def _kernel(call: KernelCall, x: Array, weights: Array, scales: Array, *others: Any) -> Any:
+    zero_points, blocks, bias = (*others, None, None, None)[:3]
+    matrix = _dequantized(call, weights, scales, zero_points, blocks)
+    # A device that sums in float16 holds the weights in it too.
+    found = matmul_kernel(call, x, matrix.astype(np.float16).astype(np.float32))
+    return found if bias is None else found + bias
+
+
+def _stays_wide(op: ResolvedOp) -> bool:
+    return op.get("accuracy_level") in _WIDE_LEVELS
 
 
 def _envelope(step: ProofStep) -> Envelope | None:
@@ -131,7 +152,10 @@ def _envelope(step: ProofStep) -> Envelope | None:
         or (op.has_operand(_ZERO_POINTS) and not zero_points)
     ):
         return None
-    matrix, depth = _dequantized(op, weights, scales, zero_points), op.get("K")
+    matrix, depth = (
+        _dequantized(op, weights.read(), scales.used(), zero_points and zero_points.used()),
+        op.get("K"),
+    )
     stored = Stored.of(matrix, op.rounding)
     sums = row_times_weights(x, stored)
     if op.get("accuracy_level"):
@@ -188,6 +212,7 @@ def _scaled(op: OpContext) -> list[Scaled]:
 define(
     "MatMulNBits",
     domain=MICROSOFT,
+    summing=Summing(lambda op: op.get("K"), stays_wide=_stays_wide, kernel=_kernel),
     shape=_shape,
     bounds=_bounds,
     envelope=_envelope,

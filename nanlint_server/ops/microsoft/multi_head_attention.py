@@ -15,7 +15,7 @@ from nanlint_server.ops.common.bounds import zero_if_absent
 from nanlint_server.ops.common.checks import positive
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
-from nanlint_server.ops.entry import ActsOn, KeyCache, Role
+from nanlint_server.ops.entry import ActsOn, KeyCache, Role, Summing
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.microsoft.attention_bounds import has_bounds, mix_of_values, with_past, without_mask
 from nanlint_server.ops.microsoft.attention_flow import attention_flow
@@ -191,6 +191,7 @@ def _cache(op: OpContext) -> KeyCache | None:
 define(
     "MultiHeadAttention",
     domain=MICROSOFT,
+    summing=Summing(),
     shape=lambda op: shapes_of(op, _form(op)),
     bounds=_bounds,
     envelope=_envelope,

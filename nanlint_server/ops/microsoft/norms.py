@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
+from typing import Any
+
+import numpy as np
 
 from nanlint_server.facts.bounds import ANYTHING, Bounds, add, hull, magnitude, point, rounded_sum
 from nanlint_server.facts.cells import spread, summary
@@ -12,14 +15,16 @@ from nanlint_server.facts.shapes import PartialShape, better
 from nanlint_server.facts.taints import Taint, cells_of, from_cells, scattered
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import most_of
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.elementwise_envelopes import added
 from nanlint_server.ops.common.norm_envelopes import normalised, statistics
-from nanlint_server.ops.common.norms import standardised_bounds, with_running_variance
+from nanlint_server.ops.common.norms import mean_along, standardised_bounds, with_running_variance
 from nanlint_server.ops.common.shapes import size_along
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import Role, Summing
 from nanlint_server.ops.hazards import Epsilon, Growth
+from nanlint_server.ops.kernels import KernelCall
 from nanlint_server.ops.microsoft.parts import Part
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.proof_step import ProofStep, most_along
@@ -70,6 +75,18 @@ def _shape(op: OpContext) -> list[PartialShape]:
         return []
     shape, statistics = (*data[:-1], width), (*data[:-1], 1)
     return [shape, statistics, statistics, shape]
+
+
+def _kernel(call: KernelCall, x: Array, skip: Array, gain: Array, *others: Any, centred: bool) -> Any:
+    shift, bias = (*[None] * (not centred), *others, None, None)[:2]
+    # The residual is repeated or cut short, as in `_residual`.
+    rows = call.adder.total(
+        [x, np.resize(skip, x.shape), *([] if bias is None else [np.broadcast_to(bias, x.shape)])]
+    )
+    mean = mean_along(call, rows, (-1,)) if centred else np.zeros_like(rows[..., :1])
+    inverse = 1 / np.sqrt(mean_along(call, np.square(rows - mean), (-1,)) + call.get("epsilon"))
+    normed = (rows - mean) * inverse * gain + (0 if shift is None else shift)
+    return normed, mean, inverse, rows.astype(np.float16)
 
 
 def _bounds(op: OpContext, centred: bool) -> list[Bounds | None]:
@@ -128,6 +145,7 @@ def _define(name: str, centred: bool, examples: list[str]) -> None:
         name,
         domain=MICROSOFT,
         shape=_shape,
+        summing=Summing(lambda op: most_of(_width(op)), kernel=partial(_kernel, centred=centred)),
         bounds=partial(_bounds, centred=centred),
         envelope=partial(_envelope, centred=centred),
         flow=partial(_flow, centred=centred),

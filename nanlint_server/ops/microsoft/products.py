@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nanlint_server.facts.bounds import Bounds, multiply, point, widened
+from nanlint_server.facts.bounds import Bounds, magnitude, multiply, point, widened
 from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.facts.fact import Fact, fact
 from nanlint_server.facts.shapes import PartialShape
@@ -14,13 +14,15 @@ from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import count_range, slack, sum_of_products
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
+from nanlint_server.ops.common.fused_activations import activation
 from nanlint_server.ops.common.gradients import Backward, nudged_gradient
 from nanlint_server.ops.common.product_envelopes import matrix_product_envelope
+from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.enveloping import through_part
 from nanlint_server.ops.folding import element_count
 from nanlint_server.ops.kernels import KernelCall
 from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on
-from nanlint_server.ops.onnx.products import GEMM, MATMUL, product_flow
+from nanlint_server.ops.onnx.products import GEMM, MATMUL, product_flow, weighted_terms
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
@@ -131,10 +133,17 @@ def _gemm_shape(op: OpContext) -> PartialShape:
     return part_on(op, "Gemm", 0, 1, 2).shape()
 
 
+def _parameters(op: ResolvedOp) -> dict[str, float]:
+    return {name: op.get(f"activation_{name}") for name in _GEMM_ACTIVATIONS[op.get("activation")]}
+
+
 def _activation(op: OpContext, product: Fact) -> Part:
-    name = op.get("activation")
-    parameters = {parameter: op.get(f"activation_{parameter}") for parameter in _GEMM_ACTIVATIONS[name]}
-    return Part(op, name, [product], attributes_of(**parameters))
+    return Part(op, op.get("activation"), [product], attributes_of(**_parameters(op)))
+
+
+def _gemm_kernel(call: KernelCall, *operands: Array) -> Any:
+    assert GEMM.kernel
+    return activation(call.get("activation"), _parameters(call))(GEMM.kernel(call, *operands))
 
 
 def _gemm_bounds(op: OpContext) -> Bounds:
@@ -155,6 +164,9 @@ define(
     domain=MICROSOFT,
     choices={"activation": sorted(_GEMM_ACTIVATIONS)},
     shape=_gemm_shape,
+    summing=Summing(
+        weighted_terms, lambda op: magnitude(part_on(op, "Gemm", 0, 1, 2).bounds()), kernel=_gemm_kernel
+    ),
     bounds=_gemm_bounds,
     envelope=_gemm_envelope,
     flow=_gemm_flow,

@@ -6,9 +6,10 @@ from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.attention_envelopes import Heads, Rotation, as_result, attended, heads_in
+from nanlint_server.ops.common.bounds import most_of
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.shapes import size_along
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import Role, Summing
 from nanlint_server.ops.hazards import MaskedRow, Overflow
 from nanlint_server.ops.onnx.attention_shapes import (
     KEY,
@@ -23,6 +24,7 @@ from nanlint_server.ops.onnx.attention_shapes import (
     by_head,
     rotation_shape,
 )
+from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 
@@ -74,11 +76,17 @@ def _attention_envelope(step: ProofStep) -> list[Envelope | None]:
     return attended(step, every, heads, head_size, keys, step.operand(MASK).peak)
 
 
+def _attention_terms(op: OpContext) -> float:
+    past = most_of(size_along(op, PAST_KEY, -2)) if op.given(PAST_KEY) else 0
+    return max(most_of(by_head(op, QUERY, "q_num_heads")[3]), past + most_of(size_along(op, KEY, -2)))
+
+
 define(
     "Attention",
     shape=attention_shape,
     envelope=_attention_envelope,
     roles={MASK: Role.KEY_MASK},
+    summing=Summing(_attention_terms, by_definition=True),
     cache=attention_cache,
     flow=per_taint(_results_flow, every_result=True),
     hazards=[MaskedRow(operand=MASK, when=lambda op: op[MASK].dtype in dtypes.FLOATS), Overflow()],
@@ -119,5 +127,7 @@ define(
         "RotaryEmbedding<num_heads = 2, rotary_embedding_dim = 2>([2,3,8], [2,3,1], [2,3,1])",
     ],
 )
-define("LinearAttention", choices={"update_rule": ("linear", "gated", "delta", "gated_delta")})
-define("CausalConvWithState", choices={"activation": ("none", "silu", "swish")})
+define(
+    "LinearAttention", choices={"update_rule": ("linear", "gated", "delta", "gated_delta")}, summing=Summing()
+)
+define("CausalConvWithState", choices={"activation": ("none", "silu", "swish")}, summing=Summing())

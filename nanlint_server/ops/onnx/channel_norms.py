@@ -22,7 +22,13 @@ from nanlint_server.facts.shapes import PartialShape, differ
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import accumulator, count_range, holds_only_numbers, slack
+from nanlint_server.ops.common.bounds import (
+    combined_terms,
+    count_range,
+    holds_only_numbers,
+    slack,
+    working_type,
+)
 from nanlint_server.ops.common.checks import may_have_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_channel, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward, elementwise_gradient, nudged_gradient
@@ -30,6 +36,7 @@ from nanlint_server.ops.common.monotone import SQRT
 from nanlint_server.ops.common.norm_envelopes import batch_norm_envelope, group_norm_envelope
 from nanlint_server.ops.common.norms import (
     gain_or_bias,
+    has_wide_stash,
     mean_along,
     norm_bounds,
     normalised_rows,
@@ -40,7 +47,7 @@ from nanlint_server.ops.common.norms import (
     write_standardised,
 )
 from nanlint_server.ops.common.shapes import size_along, spatial_axes
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import Role, Summing
 from nanlint_server.ops.expansion import Expansion
 from nanlint_server.ops.hazards import Epsilon, Growth, Overflow, StoredVariance
 from nanlint_server.ops.kernels import KernelCall, widen
@@ -92,14 +99,19 @@ def _batch_norm(call: KernelCall, *operands: Array) -> Any:
     running = []
     if call.get("training_mode"):
         axes, momentum = (0, *range(2, x.ndim)), call.get("momentum")
-        centre = mean_along(x, axes)
-        seen = centre.reshape(-1), mean_along((x - centre) ** 2, axes).reshape(-1)
+        centre = mean_along(call, x, axes)
+        seen = centre.reshape(-1), mean_along(call, (x - centre) ** 2, axes).reshape(-1)
         for old, new in zip(operands[3:], seen, strict=True):
             running.append((widen(old) * momentum + new * (1 - momentum)).astype(old.dtype))
         mean, variance = seen
     deviation = np.sqrt(variance + call.get("epsilon"))
     result = (x - _per_channel(mean, x)) / _per_channel(deviation, x)
     return (result * _per_channel(scale, x) + _per_channel(bias, x)).astype(operands[0].dtype), *running
+
+
+def _group_terms(op: OpContext) -> float:
+    shape = op[0].shape
+    return count_range(shape and shape[1:])[1] / max(int(op.get("num_groups")), 1)
 
 
 def _group_bounds(op: OpContext) -> Bounds | None:
@@ -113,7 +125,7 @@ def _batch_bounds(op: OpContext) -> Bounds | None:
     if op.get("training_mode") or len(op.dtypes) > 1:
         return None
     x, scale, bias, centre, variance = (operand.bounds for operand in op.operands)
-    wide = accumulator(op)
+    wide = working_type(op)
     deviation = SQRT.apply(op, fitted(add(variance, point(op.get("epsilon"))), wide))
     # Runtimes fold the mean into the bias, so the error follows the largest part.
     gain = divide(scale, deviation)
@@ -215,6 +227,7 @@ define(
     shape=_shape,
     axes=spatial_axes,
     kernel=_instance_norm,
+    summing=Summing(combined_terms),
     bounds=norm_bounds,
     envelope=group_norm_envelope,
     flow=per_taint(_instance_flow),
@@ -226,6 +239,7 @@ define(
     like=_BY_GROUPS,
     shape=_group_shape,
     kernel=_group_norm,
+    summing=Summing(_group_terms, stays_wide=has_wide_stash),
     bounds=_group_bounds,
     envelope=group_norm_envelope,
     flow=per_taint(absorbed),
@@ -240,6 +254,7 @@ define(
     batch_first=True,
     shape=partial(_shape, per_channel_since=9),
     kernel=_batch_norm,
+    summing=Summing(stays_wide=lambda op: not op.get("training_mode")),
     foldable=holds_only_numbers,
     bounds=_batch_bounds,
     envelope=batch_norm_envelope,

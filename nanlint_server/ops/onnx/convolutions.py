@@ -35,7 +35,7 @@ from nanlint_server.ops.common.windows import (
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, evaluate, reserve
-from nanlint_server.ops.onnx.products import pairwise_work
+from nanlint_server.ops.onnx.products import MATMUL, pairwise_work
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 
@@ -86,7 +86,9 @@ def conv_kernel(call: KernelCall, x: Array, weight: Array, bias: Array | None = 
     for image, out in zip(padded_for(x, axes, 0), result, strict=True):
         for i, view in enumerate(window_taps(image, axes)):
             columns[:, i] = view
-        out[...] = (filters @ columns.reshape(groups, -1, math.prod(counts))).reshape(out.shape)
+        out[...] = call.adder.product(filters, columns.reshape(groups, -1, math.prod(counts))).reshape(
+            out.shape
+        )
     return with_bias(result, bias)
 
 
@@ -142,6 +144,7 @@ CONV = define(
     shape=conv_shape,
     kernel=conv_kernel,
     wide=True,
+    summing=MATMUL.summing,
     work=pairwise_work,
     bounds=conv_bounds,
     envelope=convolved,

@@ -11,12 +11,13 @@ from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import combined_count, zero_if_absent
+from nanlint_server.ops.common.bounds import combined_count, combined_terms, zero_if_absent
 from nanlint_server.ops.common.flows import Flow, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward, elementwise_gradient
 from nanlint_server.ops.common.norm_envelopes import VECTOR_WIDTH, norm_envelope
 from nanlint_server.ops.common.norms import (
     gain_or_bias,
+    has_wide_stash,
     mean_along,
     norm_bounds,
     normalised_rows,
@@ -28,7 +29,7 @@ from nanlint_server.ops.common.norms import (
     write_standardised,
 )
 from nanlint_server.ops.common.shapes import collapsed, set_dtype
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import Role, Summing
 from nanlint_server.ops.expansion import Expansion
 from nanlint_server.ops.hazards import Epsilon, Growth
 from nanlint_server.ops.kernels import KernelCall, axis_of, widen
@@ -70,7 +71,7 @@ def _layer_norm(call: KernelCall, x: Array, scale: Array, bias: Array | None = N
 
 def _rms_norm(call: KernelCall, x: Array, scale: Array) -> Any:
     x = widen(x)
-    root = np.sqrt(mean_along(x * x, _last_axes(call, x)) + call.get("epsilon"))
+    root = np.sqrt(mean_along(call, x * x, _last_axes(call, x)) + call.get("epsilon"))
     return (x / root * widen(scale)).astype(scale.dtype), (1 / root).astype(np.float32)
 
 
@@ -117,7 +118,13 @@ def _expand_rms_norm(f: Expansion) -> list[str]:
     return [f.multiply(f.divide(x, root), scale)]
 
 
-_NORM = define(shape=_shape, axes=_axes, bounds=norm_bounds, roles={1: Role.GAIN})
+_NORM = define(
+    shape=_shape,
+    axes=_axes,
+    summing=Summing(combined_terms, stays_wide=has_wide_stash),
+    bounds=norm_bounds,
+    roles={1: Role.GAIN},
+)
 
 define(
     "LayerNormalization",

@@ -8,7 +8,7 @@ from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ops.common.checks import check_shape, known_elements, outside
 from nanlint_server.ops.common.flows import Flow, may_pass, per_taint
-from nanlint_server.ops.entry import Role
+from nanlint_server.ops.entry import Role, Summing
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 
@@ -35,6 +35,7 @@ def _cross_entropy_flow(flow: Flow) -> Taint | None:
 _LOSS = define(
     unchecked_choices={"reduction": ("none", "sum", "mean")},
     shape=_shape,
+    summing=Summing(by_definition=True),
     roles={1: Role.INDEX},
     table_rows=lambda op, operands, slot: int(operands[0].shape[1]),
 )

@@ -14,6 +14,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import combined_count, count_range, holds_no_nan, most_of
 from nanlint_server.ops.common.flows import Flow, absorbed, by_rank, may_pass, per_taint
 from nanlint_server.ops.common.shapes import with_size
+from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of, widen
 from nanlint_server.ops.onnx.reductions import reduced_shape
@@ -114,16 +115,20 @@ def _running_shape(op: OpContext) -> PartialShape:
 def _running(operation: np.ufunc, call: KernelCall, x: Array, operand: Array) -> Any:
     axis = axis_of(operand.item(), x.ndim)
     step = -1 if call.get("reverse") else 1
-    result = operation.accumulate(np.moveaxis(x, axis, 0)[::step], 0, x.dtype)
+    terms = np.moveaxis(x, axis, 0)[::step]
+    result = call.adder.running(terms) if operation is np.add else operation.accumulate(terms, 0, x.dtype)
     if call.get("exclusive"):
         result = np.concatenate([np.full_like(result[:1], operation.identity), result[:-1]])
     return np.moveaxis(result[::step], 0, axis)
 
 
-def _running_sum_bounds(op: OpContext) -> Bounds:
+def _running_terms(op: OpContext) -> float:
     shape, axis = op[0].shape, op.ints(1)
-    most = count_range([shape[axis[0]]] if shape and axis else None)[1]
-    return total(op[0].bounds, 0 if op.get("exclusive") else 1, max(most, 1), op.rounding)
+    return max(count_range([shape[axis[0]]] if shape and axis else None)[1], 1)
+
+
+def _running_sum_bounds(op: OpContext) -> Bounds:
+    return total(op[0].bounds, 0 if op.get("exclusive") else 1, _running_terms(op), op.rounding)
 
 
 def _running_flow(flow: Flow) -> Taint | None:
@@ -136,6 +141,7 @@ define(
     "CumSum",
     like=_RUNNING,
     kernel=partial(_running, np.add),
+    summing=Summing(_running_terms),
     bounds=_running_sum_bounds,
     examples=["CumSum(x, 1)", "CumSum<exclusive = 1, reverse = 1>(x, -1)"],
 )

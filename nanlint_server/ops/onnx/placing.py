@@ -17,7 +17,7 @@ from nanlint_server.ops.common.flows import Flow, per_taint
 from nanlint_server.ops.common.moving import MOVING
 from nanlint_server.ops.common.shapes import sizes_of, with_size
 from nanlint_server.ops.common.windows import listed
-from nanlint_server.ops.entry import Move
+from nanlint_server.ops.entry import Move, Summing
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of, part_of, reserve
 from nanlint_server.ops.op_context import OpContext
@@ -230,6 +230,7 @@ def _image_flow(flow: Flow) -> Taint | None:
 define(
     "Col2Im",
     shape=_image_shape,
+    summing=Summing(),
     bounds=_image_bounds,
     flow=per_taint(_image_flow),
     hazards=[Overflow()],

@@ -7,11 +7,12 @@ import numpy as np
 from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import holds_only_numbers
+from nanlint_server.ops.common.bounds import holds_only_numbers, most_of
 from nanlint_server.ops.common.flows import absorbed, per_taint
 from nanlint_server.ops.common.norm_envelopes import unit_rows_envelope
-from nanlint_server.ops.common.shapes import same_shape
-from nanlint_server.ops.entry import ActsOn
+from nanlint_server.ops.common.norms import mean_along
+from nanlint_server.ops.common.shapes import same_shape, size_along
+from nanlint_server.ops.entry import ActsOn, Summing
 from nanlint_server.ops.expansion import Expansion
 from nanlint_server.ops.hazards import Growth, Overflow
 from nanlint_server.ops.kernels import KernelCall, axis_of, reserve
@@ -30,10 +31,7 @@ def _lp_shape(op: OpContext) -> PartialShape:
 
 def _lp_norm(call: KernelCall, x: Array) -> Any:
     axis = axis_of(call.get("axis"), x.ndim)
-    if call.get("p") == 1:
-        norm = abs(x).sum(axis, keepdims=True)
-    else:
-        norm = np.sqrt((x * x).sum(axis, keepdims=True))
+    norm = call.adder.sum(abs(x), axis) if call.get("p") == 1 else np.sqrt(call.adder.sum(x * x, axis))
     return np.where(norm == 0, 0, x / norm)
 
 
@@ -41,11 +39,19 @@ def _local_response_norm(call: KernelCall, x: Array) -> Any:
     size = call.get("size")
     reserve([len(x), x.shape[1] + size, *x.shape[2:]], x.itemsize)
     squares = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2))
-    near = np.lib.stride_tricks.sliding_window_view(squares, size, 1).sum(-1)
+    near = call.adder.sum(np.lib.stride_tricks.sliding_window_view(squares, size, 1), -1)[..., 0]
     return x / (call.get("bias") + call.get("alpha") / size * near) ** call.get("beta")
 
 
+def _mean_variance_norm(call: KernelCall, x: Array) -> Any:
+    axes = tuple(axis_of(axis, x.ndim) for axis in call.get("axes"))
+    centred = x - mean_along(call, x, axes)
+    return centred / (np.sqrt(mean_along(call, centred * centred, axes)) + call.get("epsilon"))
+
+
 def _lp_bounds(op: OpContext) -> Bounds | None:
+    if op.sums_in_half and op.get("p") == 2:
+        return None  # every square of a small row may vanish
     # A norm that underflows is off by up to a factor of two, and runtimes differ at a zero norm.
     return Bounds(-2, 2, True) if op[0].bounds.finite else None
 
@@ -70,6 +76,7 @@ define(
     like=_NORM,
     shape=_lp_shape,
     kernel=_lp_norm,
+    summing=Summing(lambda op: most_of(size_along(op, 0, op.get("axis")))),
     wide=True,
     bounds=_lp_bounds,
     envelope=unit_rows_envelope,
@@ -80,6 +87,7 @@ define(
     "LRN",
     like=_NORM,
     kernel=_local_response_norm,
+    summing=Summing(lambda op: op.get("size")),
     wide=True,
     # onnxruntime keeps a running sum, so that one NaN or Inf spoils all later channels.
     foldable=holds_only_numbers,
@@ -93,6 +101,7 @@ define(
     foldable=lambda op: False,
     # ONNX defines it by a function whose constants are float32.
     lacks_half=lambda op, dtype: True,
+    summing=Summing(kernel=_mean_variance_norm),
     expansion=_expand_mean_variance_norm,
     examples=["MeanVarianceNormalization([2,3,2,2])", "MeanVarianceNormalization<axes = [0, 2]>(x)"],
 )

@@ -37,6 +37,7 @@ from nanlint_server.ops.common.windows import (
     slid,
     windows,
 )
+from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, NotCovered, reserve
 from nanlint_server.ops.op_context import OpContext
@@ -115,12 +116,12 @@ def _window_sizes(call: KernelCall, x: Array, axes: list[WindowAxis]) -> Any:
 
 def _average_pool(call: KernelCall, x: Array) -> Any:
     axes = window_axes(call, x.shape[2:], call.get("kernel_shape"))
-    return reduce(np.add, window_taps(padded_for(x, axes, 0), axes)) / _window_sizes(call, x, axes)
+    return call.adder.total(window_taps(padded_for(x, axes, 0), axes)) / _window_sizes(call, x, axes)
 
 
 def _lp_pool(call: KernelCall, x: Array) -> Any:
     axes, p = window_axes(call, x.shape[2:], call.get("kernel_shape")), call.get("p")
-    return reduce(np.add, window_taps(padded_for(abs(x) ** p, axes, 0), axes)) ** (1 / p)
+    return call.adder.total(window_taps(padded_for(abs(x) ** p, axes, 0), axes)) ** (1 / p)
 
 
 def _max_roi_pool(call: KernelCall, x: Array, regions: Array) -> Any:
@@ -208,6 +209,7 @@ _POOL = define(
     wide=True,
     # Each tap is a pass over the result, which costs far more than a multiply-add.
     work=lambda op, results: results * math.prod(op.get("kernel_shape", ())) * 64,
+    summing=Summing(lambda op: math.prod(op.get("kernel_shape", ()))),
     flow=per_taint(_sum_flow),
 )
 
@@ -215,6 +217,7 @@ define(
     "MaxPool",
     like=_POOL,
     kernel=_max_pool,
+    summing=None,
     exact=True,
     foldable=has_plain_peaks,
     bounds=_max_bounds,

@@ -14,12 +14,21 @@ from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ops.common.bounds import biased, count_range, sum_of_products, zero_if_absent
+from nanlint_server.ops.adders import WIDE_ADDER
+from nanlint_server.ops.common.bounds import (
+    biased,
+    count_range,
+    most_of,
+    sum_of_products,
+    sure_overflow,
+    zero_if_absent,
+)
 from nanlint_server.ops.common.einsum_envelopes import einsum_envelope
+from nanlint_server.ops.common.einsums import contracted, lettered
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.gradients import Backward, summed_to
 from nanlint_server.ops.common.product_envelopes import matrix_product_envelope
-from nanlint_server.ops.entry import ActsOn, Role
+from nanlint_server.ops.entry import ActsOn, Role, Summing
 from nanlint_server.ops.folding import element_count
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, broadcast_sizes, reserve
@@ -61,13 +70,15 @@ def matmul_kernel(call: KernelCall, a: Array, b: Array) -> Any:
     if a.ndim > 2 and b.ndim == 2 and a.size:
         # One large product reads the weight once, not once for each batch entry.
         a = a.reshape(-1, a.shape[-1])
-    return np.matmul(a, b).reshape(shape)
+    return call.adder.product(a, b).reshape(shape)
 
 
 def matmul_bounds(op: OpContext) -> Bounds:
     shape = op[1].shape
     axis = -min(len(shape), 2) if shape else 0
-    return sum_of_products(op, *count_range([shape[axis]] if shape else None), (axis,) if shape else None)
+    count = count_range([shape[axis]] if shape else None)
+    overflow = sure_overflow(op, multiply(op[0].bounds, op[1].bounds), count[0]) if op.sums_in_half else None
+    return overflow or sum_of_products(op, *count, (axis,) if shape else None)
 
 
 def product_flow(flow: Flow) -> Taint | None:
@@ -104,6 +115,14 @@ def product_fan_in(op: ResolvedOp, slot: int, shape: tuple[int, ...], transposed
     return shape[-2] if (slot + turned) % 2 else shape[-1]
 
 
+def weighted_terms(op: OpContext) -> float:
+    """The most terms in a sum, for an op whose second operand has a `fan_in`."""
+    shape, fan_in = op[1].shape, op.entry.fan_in
+    if shape is None or fan_in is None:
+        return math.inf
+    return fan_in(op, 1, tuple(int(most_of(size)) for size in shape), False)
+
+
 def pairwise_work(op: OpContext, results: float) -> float:
     """A loose limit, for a product of the first two operands."""
     return max(results, element_count(op[0].shape)) * element_count(op[1].shape)
@@ -114,6 +133,7 @@ MATMUL = define(
     shape=matmul_shape,
     kernel=matmul_kernel,
     wide=True,
+    summing=Summing(weighted_terms),
     work=lambda op, results: results * element_count((op[0].shape or ())[-1:]),
     bounds=matmul_bounds,
     envelope=matrix_product_envelope,
@@ -231,7 +251,20 @@ def _einsum(call: KernelCall, *operands: Array) -> Any:
         size for letter, size in sizes.items() if (letter in output if arrow else terms.count(letter) == 1)
     ]
     reserve([*broadcast_sizes(*rest), *kept], operands[0].itemsize)
+    if call.adder is not WIDE_ADDER:
+        return contracted(call.adder, equation, operands)
     return np.einsum(equation, *operands, optimize=len(operands) > 1)
+
+
+def _einsum_terms(op: OpContext) -> float:
+    shapes = [known.shape for known in op.operands if known.shape is not None]
+    if len(shapes) < len(op.operands):
+        return math.inf
+    terms, result = lettered(op.get("equation"), list(map(len, shapes)))
+    sizes: dict[str, float] = {}
+    for term, shape in zip(terms, shapes, strict=True):
+        sizes |= {at: max(most_of(size), sizes.get(at, 0)) for at, size in zip(term, shape, strict=True)}
+    return math.prod(size for letter, size in sizes.items() if letter not in result)
 
 
 def _einsum_flow(flow: Flow) -> Taint | None:
@@ -247,6 +280,7 @@ define(
     kernel=_einsum,
     envelope=einsum_envelope,
     wide=True,
+    summing=Summing(_einsum_terms),
     work=lambda op, results: math.prod(element_count(operand.shape) for operand in op.operands),
     flow=per_taint(_einsum_flow),
     hazards=[Overflow()],

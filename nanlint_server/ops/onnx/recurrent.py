@@ -1,16 +1,17 @@
 """RNN, GRU and LSTM. ONNX's reference implementations ignore lengths, activations and clipping."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attributes, Node
-from nanlint_server.ops.common.bounds import holds_only_numbers
+from nanlint_server.ops.common.bounds import holds_only_numbers, most_of
 from nanlint_server.ops.common.flows import per_taint
-from nanlint_server.ops.kernels import KernelCall, KernelError, evaluate, reserve, widen
+from nanlint_server.ops.common.fused_activations import Activation, activation
+from nanlint_server.ops.common.shapes import size_along
+from nanlint_server.ops.entry import Summing
+from nanlint_server.ops.kernels import KernelCall, KernelError, reserve, widen
 from nanlint_server.ops.onnx.recurrent_facts import (
     ACTIVATIONS,
     DEFAULT_ACTIVATIONS,
@@ -23,8 +24,6 @@ from nanlint_server.ops.onnx.recurrent_facts import (
     recurrent_shape,
 )
 from nanlint_server.ops.registry import define
-
-Activation = Callable[[Array], Any]
 
 
 class _Cell(NamedTuple):
@@ -41,7 +40,7 @@ class _Cell(NamedTuple):
         return np.clip(x, -limit, limit)
 
     def step(self, x: Array, hidden: Array, memory: Array) -> tuple[Array, Array]:
-        carried = hidden @ self.weight.T + self.bias
+        carried = self.call.adder.product(hidden, self.weight.T) + self.bias
         if self.call.name == "RNN":
             return self.activations[0](self.clipped(x + carried)), memory
         if self.call.name == "GRU":
@@ -55,7 +54,7 @@ class _Cell(NamedTuple):
         if self.call.get("linear_before_reset"):
             kept = reset * carried[:, last:]
         else:
-            kept = (reset * hidden) @ self.weight[last:].T + self.bias[last:]
+            kept = self.call.adder.product(reset * hidden, self.weight[last:].T) + self.bias[last:]
         return (1 - update) * squash(self.clipped(x[:, last:] + kept)) + update * hidden
 
     def lstm(self, sums: Array, memory: Array) -> tuple[Array, Array]:
@@ -72,16 +71,6 @@ class _Cell(NamedTuple):
         return opened(1, memory) * finish(memory), memory
 
 
-def _activation(name: str, values: dict[str, float]) -> Activation:
-    alpha, beta = values.get("alpha", 1.0), values.get("beta", 0.0)
-    if name == "Affine":
-        return lambda x: alpha * x + beta
-    if name == "ScaledTanh":
-        return lambda x: alpha * np.tanh(beta * x)
-    node = Node(name, ("x",), ("y",), Attributes.of(**values))
-    return lambda x: evaluate(node, {}, [x])[0]
-
-
 def _activations(call: KernelCall, directions: int) -> list[Activation]:
     pending = {key: list(call.get(f"activation_{key}", ())) for key in ("alpha", "beta")}
     found = []
@@ -90,7 +79,7 @@ def _activations(call: KernelCall, directions: int) -> list[Activation]:
         if (name := ACTIVATIONS.get(given.lower())) is None:
             raise KernelError(f"`{given}` is not an activation")
         keys = ["alpha"] * (name in TAKES_ALPHA) + ["beta"] * (name in TAKES_BETA)
-        found.append(_activation(name, {key: pending[key].pop(0) for key in keys if pending[key]}))
+        found.append(activation(name, {key: pending[key].pop(0) for key in keys if pending[key]}))
     return found
 
 
@@ -113,7 +102,7 @@ def _kernel(call: KernelCall, *operands: Any) -> Any:
         cell = _Cell(
             call, recurrences[d], biases[d, gates:], None if peepholes is None else peepholes[d], own
         )
-        projected = x @ weights[d].T + biases[d, :gates]
+        projected = call.adder.product(x, weights[d].T) + biases[d, :gates]
         for t in range(steps)[:: -1 if d or call.get("direction") == "reverse" else 1]:
             active = (t < lengths)[:, None]
             states[:, d] = np.where(active, cell.step(projected[t], *states[:, d]), states[:, d])
@@ -141,6 +130,7 @@ for _name in GATES:
         choices={"direction": ("forward", "reverse", "bidirectional")},
         shape=recurrent_shape,
         kernel=_kernel,
+        summing=Summing(lambda op: max(most_of(size_along(op, slot, -1)) for slot in (1, 2))),
         foldable=holds_only_numbers,
         bounds=recurrent_bounds,
         envelope=recurrent_envelope,

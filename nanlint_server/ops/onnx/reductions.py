@@ -27,14 +27,18 @@ from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.adders import Adder
 from nanlint_server.ops.common.bounds import (
     accumulator,
     average,
     combined_count,
+    combined_terms,
     holds_no_nan,
     same_bounds,
+    shares_sum,
     skipping_masked,
     slack,
+    sure_overflow,
 )
 from nanlint_server.ops.common.flows import Flow, all_origins, may_fill_row, per_taint, rows_of
 from nanlint_server.ops.common.gradients import Backward
@@ -44,7 +48,7 @@ from nanlint_server.ops.common.shapes import collapsed, spatial_axes
 from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.common.windows import has_plain_peaks, pooled_peak_bounds
 from nanlint_server.ops.common.zeros import given_zeros, zero_flags
-from nanlint_server.ops.entry import Entry, Role
+from nanlint_server.ops.entry import Entry, Role, Summing
 from nanlint_server.ops.hazards import LimitedDomain, MaskedRow, Overflow
 from nanlint_server.ops.kernels import KernelCall, axis_of
 from nanlint_server.ops.op_context import OpContext
@@ -78,10 +82,10 @@ def reduced_shape(op: OpContext) -> PartialShape:
     return collapsed(shape, axes, keep)
 
 
-def _kernel(compute: Callable[[Array, Axes], Any]) -> Callable[..., Any]:
+def _kernel(compute: Callable[[Adder, Array, Axes], Any]) -> Callable[..., Any]:
     def kernel(call: KernelCall, x: Array, operand: Array | None = None) -> Any:
         axes = _run_axes(call, x, operand)
-        result = np.asarray(compute(x, axes))
+        result = np.asarray(compute(call.adder, x, axes))
         return result if _keeps_axes(call) else result.squeeze(axes)
 
     return kernel
@@ -100,12 +104,8 @@ def _gradient(inner: Callable[[Array, Array], Any]) -> Callable[[Backward], Any]
     return gradient
 
 
-def _sum(x: Array, axes: Axes) -> Any:
-    return x.sum(axes, keepdims=True)
-
-
-def _mean(x: Array, axes: Axes) -> Any:
-    return _sum(x, axes) / math.prod(x.shape[axis] for axis in axes)
+def _mean(adder: Adder, x: Array, axes: Axes) -> Any:
+    return adder.sum(x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
 def _ends(x: Array) -> tuple[Any, Any]:
@@ -114,23 +114,24 @@ def _ends(x: Array) -> tuple[Any, Any]:
     return (False, True) if x.dtype.kind == "b" else (-math.inf, math.inf)
 
 
-def _log_sum_exp(x: Array, axes: Axes) -> Any:
+def _log_sum_exp(adder: Adder, x: Array, axes: Axes) -> Any:
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     peak = x.max(axes, keepdims=True, initial=-math.inf)
     peak = np.where(np.isfinite(peak), peak, 0)
-    return np.log(_sum(np.exp(x - peak), axes)) + peak
+    return np.log(adder.sum(np.exp(x - peak), axes)) + peak
 
 
 def _global_lp_pool(call: KernelCall, x: Array) -> Any:
     p = call.get("p")
-    return _sum(abs(x) ** p, tuple(range(2, x.ndim))) ** (1 / p)
+    return call.adder.sum(abs(x) ** p, tuple(range(2, x.ndim))) ** (1 / p)
 
 
 def _sum_bounds(
     term: Callable[[OpContext], Bounds], outer: Monotone | None = None
 ) -> Callable[[OpContext], Bounds | None]:
     def bounds(op: OpContext) -> Bounds | None:
-        found = total(term(op), *combined_count(op), op.rounding)
+        each, (fewest, most) = term(op), combined_count(op)
+        found = sure_overflow(op, each, fewest) or total(each, fewest, most, op.rounding)
         return found if outer is None else outer.apply(op, found) if op.rounding in dtypes.FLOATS else None
 
     return bounds
@@ -149,7 +150,8 @@ def _log_sum_exp_bounds(op: OpContext) -> Bounds | None:
     x, (fewest, most) = op[0].bounds, combined_count(op)
     if not fewest or op.rounding not in dtypes.FLOATS:
         return None
-    return widened(add(x, Bounds(0, math.log(2 * most), False)), slack(op), 1e-5)
+    growth = math.log(2 * most) if shares_sum(op) < inf else inf
+    return widened(add(x, Bounds(0, growth, False)), slack(op), 1e-5)
 
 
 def _reduced(flow: Flow, cells: Array, axes: Axes, proven: int) -> Taint | None:
@@ -205,7 +207,10 @@ def _logs_of_zero(op: OpContext) -> Array | None:
 
 
 def _reduction(
-    name: str, compute: Callable[[Array, Axes], Any], inner: Callable[[Array, Array], Any], **parts: Any
+    name: str,
+    compute: Callable[[Adder, Array, Axes], Any],
+    inner: Callable[[Array, Array], Any],
+    **parts: Any,
 ) -> Entry:
     forms = ("(x)", "<axes = [1], keepdims = 0>(x)", "<keepdims = 0>(x, {1})", "(x, {0, -1})")
     examples = [name + form for form in forms]
@@ -214,12 +219,18 @@ def _reduction(
     )
 
 
-_REDUCING = define(shape=reduced_shape, axes=_listed_axes, wide=True, flow=per_taint(_sum_flow))
+_REDUCING = define(
+    shape=reduced_shape,
+    axes=_listed_axes,
+    wide=True,
+    summing=Summing(combined_terms),
+    flow=per_taint(_sum_flow),
+)
 _LINEAR = per_taint(partial(_sum_flow, linear=True))
 
 _reduction(
     "ReduceSum",
-    _sum,
+    lambda adder, x, axes: adder.sum(x, axes),
     lambda x, y: 1,
     bounds=_sum_bounds(same_bounds),
     envelope=reduced_envelope(),
@@ -242,8 +253,9 @@ _MEAN = _reduction(
 )
 _MAX = _reduction(
     "ReduceMax",
-    lambda x, axes: x.max(axes, keepdims=True, initial=_ends(x)[0]),
+    lambda adder, x, axes: x.max(axes, keepdims=True, initial=_ends(x)[0]),
     np.equal,
+    summing=None,
     foldable=holds_no_nan,
     bounds=_peak_bounds(-inf),
     envelope=picked_envelope,
@@ -255,8 +267,9 @@ _MAX = _reduction(
 )
 _reduction(
     "ReduceMin",
-    lambda x, axes: x.min(axes, keepdims=True, initial=_ends(x)[1]),
+    lambda adder, x, axes: x.min(axes, keepdims=True, initial=_ends(x)[1]),
     np.equal,
+    summing=None,
     foldable=holds_no_nan,
     bounds=_peak_bounds(inf),
     envelope=picked_envelope,
@@ -265,14 +278,15 @@ _reduction(
 )
 _reduction(
     "ReduceProd",
-    lambda x, axes: x.prod(axes, keepdims=True),
+    lambda adder, x, axes: x.prod(axes, keepdims=True),
     lambda x, y: y / x,
+    summing=None,
     hazards=[Overflow()],
     sizes=lambda op, output, shape: _all_sizes(op, shape, dims.product),
 )
 _reduction(
     "ReduceL1",
-    lambda x, axes: _sum(abs(x), axes),
+    lambda adder, x, axes: adder.sum(abs(x), axes),
     lambda x, y: np.sign(x),
     bounds=_sum_bounds(lambda op: absolute(op[0].bounds)),
     hazards=[Overflow()],
@@ -280,7 +294,7 @@ _reduction(
 )
 _reduction(
     "ReduceL2",
-    lambda x, axes: np.sqrt(_sum(x * x, axes)),
+    lambda adder, x, axes: np.sqrt(adder.sum(x * x, axes)),
     lambda x, y: x / y,
     bounds=_sum_bounds(_squares, SQRT),
     envelope=reduced_envelope(squares=True, root=True),
@@ -289,7 +303,7 @@ _reduction(
 )
 _reduction(
     "ReduceSumSquare",
-    lambda x, axes: _sum(x * x, axes),
+    lambda adder, x, axes: adder.sum(x * x, axes),
     lambda x, y: 2 * x,
     bounds=_sum_bounds(_squares),
     envelope=reduced_envelope(squares=True),
@@ -298,7 +312,7 @@ _reduction(
 )
 _reduction(
     "ReduceLogSum",
-    lambda x, axes: np.log(_sum(x, axes)),
+    lambda adder, x, axes: np.log(adder.sum(x, axes)),
     lambda x, y: np.exp(-y),
     bounds=_sum_bounds(same_bounds, LOG),
     hazards=[

@@ -15,6 +15,7 @@ from nanlint_server.ops.common.checks import check_divides, check_shape, check_u
 from nanlint_server.ops.common.flows import Flow, absorbed, may_pass, per_channel, per_taint
 from nanlint_server.ops.common.shapes import size_along, sizes_of
 from nanlint_server.ops.common.windows import is_even
+from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.events import Refused
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, NotCovered, evaluate
@@ -160,6 +161,7 @@ def _deformed_flow(flow: Flow) -> Taint | None:
 define(
     "DeformConv",
     shape=_deformed_shape,
+    summing=Summing(),
     flow=per_taint(_deformed_flow),
     hazards=[Overflow()],
     examples=[

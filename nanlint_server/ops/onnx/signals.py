@@ -5,6 +5,7 @@ from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims
 from nanlint_server.ops.common.flows import Flow, per_taint
+from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
@@ -50,7 +51,7 @@ def _dft_flow(flow: Flow) -> Taint | None:
 
 
 # Where a bin is exactly 0, onnxruntime's transform may leave a rounding error, so neither is folded.
-_FOURIER = define(foldable=lambda op: False, hazards=[Overflow()])
+_FOURIER = define(foldable=lambda op: False, summing=Summing(), hazards=[Overflow()])
 
 define(
     "STFT",

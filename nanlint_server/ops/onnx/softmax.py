@@ -18,12 +18,15 @@ from nanlint_server.ir.dims import Dim, Source
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes
 from nanlint_server.ir.repairs import Rewrite
+from nanlint_server.ops.adders import WIDE_ADDER, Adder
 from nanlint_server.ops.common.bounds import (
-    accumulator,
     combined_count,
+    combined_terms,
     holds_no_nan,
+    shares_sum,
     skipping_masked,
     slack,
+    working_type,
     zero_to_one,
 )
 from nanlint_server.ops.common.flows import Flow, all_origins, by_rank, may_fill_row, per_taint, rows_of
@@ -32,6 +35,7 @@ from nanlint_server.ops.common.mask_rows import hidden_row
 from nanlint_server.ops.common.monotone import EXP
 from nanlint_server.ops.common.row_envelopes import softmax_envelope
 from nanlint_server.ops.common.zeros import zero_where_masked
+from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.expansion import Expansion
 from nanlint_server.ops.hazards import MaskedRow
 from nanlint_server.ops.kernels import KernelCall, axis_of
@@ -60,35 +64,37 @@ def _shape(op: OpContext) -> PartialShape:
     return op[0].shape
 
 
-def _by_rows(compute: Callable[[Array, int], Array]) -> Callable[[KernelCall, Array], Any]:
+def _by_rows(compute: Callable[[Adder, Array, int], Array]) -> Callable[[KernelCall, Array], Any]:
     """A kernel, from a function that works along one axis."""
 
     def kernel(call: KernelCall, x: Array) -> Any:
         axes = _row_axes(call, x.ndim)
         rows = x.reshape(*x.shape[: axes[0]], -1) if len(axes) > 1 and x.size else x
-        return compute(rows, axes[0]).reshape(x.shape) if x.size else x
+        return compute(call.adder, rows, axes[0]).reshape(x.shape) if x.size else x
 
     return kernel
 
 
-def _softmax(x: Array, axis: int) -> Array:
+def _softmax(adder: Adder, x: Array, axis: int) -> Array:
     shifted: Array = x - x.max(axis, keepdims=True)
     np.exp(shifted, out=shifted)
-    shifted /= shifted.sum(axis, keepdims=True)
+    shifted /= adder.sum(shifted, axis)
     return shifted
 
 
-def _log_softmax(x: Array, axis: int) -> Array:
+def _log_softmax(adder: Adder, x: Array, axis: int) -> Array:
     shifted: Array = x - x.max(axis, keepdims=True)
-    # The peak's own 1 is left out of the sum, where it would round the small terms away.
     others = np.exp(shifted)
+    if adder is not WIDE_ADDER:
+        return np.asarray(shifted - np.log(adder.sum(others, axis)))
+    # The peak's own 1 is left out of the sum, where it would round the small terms away.
     np.put_along_axis(others, shifted.argmax(axis, keepdims=True), 0, axis)
     # A peak that is not finite leaves NaN in its own place only, and must spoil its row.
     shifted -= np.log1p(others.sum(axis, keepdims=True)) + shifted.max(axis, keepdims=True)
     return shifted
 
 
-def _hardmax(x: Array, axis: int) -> Array:
+def _hardmax(adder: Adder, x: Array, axis: int) -> Array:
     result = np.zeros_like(x)
     np.put_along_axis(result, x.argmax(axis, keepdims=True), 1, axis)
     return result
@@ -96,7 +102,9 @@ def _hardmax(x: Array, axis: int) -> Array:
 
 def _log_bounds(op: OpContext) -> Bounds:
     x, most = op[0].bounds, max(combined_count(op)[1], 1)
-    lowest = fitted(add(x, negated(x)), accumulator(op)).low if not is_empty(x) else -inf
+    lowest = (
+        fitted(add(x, negated(x)), working_type(op)).low if not is_empty(x) and shares_sum(op) < inf else -inf
+    )
     return widened(Bounds(lowest - math.log(2 * most), 0, not x.finite), slack(op), 1e-5)
 
 
@@ -166,12 +174,15 @@ def spanned_axes(op: OpContext) -> Iterator[SpannedAxes]:
         yield SpannedAxes(axes[0], behind, partial(_moved_last, op.name, axes[0], len(shape), op[0].dtype))
 
 
-_ALONG_ROWS = define(shape=_shape, axes=_axes, wide=True, notices=spanned_axes)
+_ALONG_ROWS = define(
+    shape=_shape, axes=_axes, wide=True, summing=Summing(combined_terms), notices=spanned_axes
+)
 
 define(
     "Softmax",
     like=_ALONG_ROWS,
     kernel=_by_rows(_softmax),
+    summing=Summing(combined_terms, hidden=shares_sum),
     bounds=lambda op: within(EXP.apply(op, _log_bounds(op)), 0, 1),
     envelope=softmax_envelope,
     flow=per_taint(_flow),
@@ -200,6 +211,7 @@ define(
     "Hardmax",
     like=_ALONG_ROWS,
     kernel=_by_rows(_hardmax),
+    summing=None,
     foldable=holds_no_nan,
     bounds=zero_to_one,
     flow=by_rank,

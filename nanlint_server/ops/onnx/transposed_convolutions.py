@@ -84,7 +84,7 @@ def _kernel(call: KernelCall, x: Array, weight: Array, bias: Array | None = None
     filters = np.moveaxis(weight.reshape(groups, len(weight) // groups, weight.shape[1], -1), (3, 1), (0, 3))
     flat = x.reshape(len(x), groups, len(weight) // groups, math.prod(x.shape[2:]))
     for view, tap in zip(window_taps(result, axes), np.ascontiguousarray(filters), strict=True):
-        view += (tap @ flat).reshape(view.shape)
+        view[...] = call.adder.total([view, call.adder.product(tap, flat).reshape(view.shape)])
     return with_bias(without_padding(result, axes, (len(x), channels, *sizes)), bias)
 
 

@@ -42,7 +42,7 @@ def page(result: ProbeResult) -> str:
     hidden = [h.li[place(*each[:3]), ", by ", prose(each.by)] for each in result.hidden]
     limits = [
         h.tr[
-            h.td[place(limit.value, limit.op, limit.line)],
+            h.td["the float16 sum inside " * limit.in_sum, place(limit.value, limit.op, limit.line)],
             h.td[h.code[limit.input]],
             h.td[f"{limit.magnitude:.3g}"],
         ]
