@@ -15,6 +15,7 @@ from nanlint_server.ir.graph import Graph
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.comments import CommentSettings, read_comments
+from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.lint.kept_hints import with_rounding_hints
 from nanlint_server.lint.report import Report
 from nanlint_server.ops.events import Skipped
@@ -55,7 +56,9 @@ class Linter:
         comments = read_comments(parsed, settings)
         settings = settings.merged(comments.settings)
         precision = dtypes.PRECISIONS.get(settings.precision, 0)
-        assumptions = Assumptions(settings.ranges, precision, weights, comments.keep(settings.keep))
+        assumptions = Assumptions(
+            settings.ranges, precision, weights, comments.keep(settings.keep), half_sums_of(settings)
+        )
         report = Report(
             parsed, tuple(analyze(model, assumptions, self._memo, stop) for model in parsed.models), []
         )

@@ -134,6 +134,8 @@ def _assumptions(report: Report) -> Iterator[str]:
                 yield f"`{name}` is within {number_text(low)} to {number_text(high)}"
         if analysis.assumptions.precision:
             yield f"float32 is treated as {report.parsed.syntax.spell_dtype(analysis.assumptions.precision)}"
+        if analysis.assumptions.half_sums and report.has_half:
+            yield f"a float16 op sums in float16, since {analysis.assumptions.half_sums}"
     if report.has_target or report.wants_target:
         names = listed([f"`{target.name}`" for target in report.targets], 6)
         yield f"it will run on {names}" + ", since no target is set" * report.wants_target
