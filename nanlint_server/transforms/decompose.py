@@ -5,7 +5,6 @@ A half-precision op is computed in float32 and rounded once, as the op itself is
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir.graph import Graph, Model, Node, graphs_of
@@ -68,23 +67,14 @@ def _by_schema(node: Node, facts: list[Fact], writer: NodeWriter) -> bool:
     """Takes the body from ONNX, which defines the op by it."""
     if not entry_of(node).expands_by_schema:
         return False
-    import onnx
-
-    from nanlint_server.formats.onnx_binary.proto import from_proto, node_to_proto, type_to_proto
+    from nanlint_server.ops.definitions import definition_of
 
     types = [
-        type_to_proto(Type(fact.dtype, None if fact.shape is None else (None,) * len(fact.shape)))
-        if name
-        else onnx.TypeProto()
+        Type(fact.dtype, None if fact.shape is None else (None,) * len(fact.shape)) if name else None
         for name, fact in zip(node.inputs, facts, strict=True)
     ]
-    schema: Any = onnx.defs.get_schema(node.op, writer.version)
-    body = schema.get_context_dependent_function(
-        node_to_proto(node).SerializeToString(), [type.SerializeToString() for type in types]
-    )
-    if not body:
+    if (function := definition_of(node, writer.version, types)) is None:
         return False
-    (function,) = from_proto(onnx.ModelProto(functions=[onnx.FunctionProto.FromString(body)])).functions
     graph = Graph()
     graph.nodes += inline_call(node, function, writer.names)
     writer.nodes += without_unread(graph, lambda name: name not in node.outputs).nodes
