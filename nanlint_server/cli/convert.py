@@ -25,7 +25,7 @@ from nanlint_server.words import counted, plain
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", metavar="IN", help="a .onnx, .onnxtxt or .rlx file")
+    parser.add_argument("source", metavar="IN", help="a .onnx, .onnxtxt, .rlx or .rlxmodel file")
     parser.add_argument("output", metavar="OUT", help="a .onnx or .onnxtxt file")
     parser.add_argument(
         "--transform", choices=TRANSFORMS, metavar="T", help=f"one of {', '.join(TRANSFORMS)}"

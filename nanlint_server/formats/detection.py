@@ -3,11 +3,18 @@
 import re
 
 from nanlint_server.formats.mapping import Content
+from nanlint_server.formats.other_languages import other_language
 
 _HEAD = 4096
 _GAP = r"(?:\s++|(?:#|//)[^\r\n]*+)*+"
 
 _RLX = re.compile(rf"\ufeff?{_GAP}graph\s*@")
+_RLXMODEL = re.compile(rf"\ufeff?{_GAP}rlxmodel{_GAP}\b0*(\d+)\b(?:{_GAP}opset{_GAP}\b0*(\d+)\b)?")
+_RLXMODEL_VERSIONS = {"rlxmodel": "1", "opset": "1"}
+# Without a header, the two spellings of RLX differ in which comes first, the shape or the dtype.
+_RLX_TYPE = re.compile(r"^[ \t]*%\d+\s*=.*:\s*\[[\d?, ]*\]\s*[a-z]", re.MULTILINE)
+_RLXMODEL_TYPE = re.compile(r'^[^"\n]*%.*:\s*\w+\[[^"\n]*$', re.MULTILINE)
+_PREAMBLE = re.compile(rf"\ufeff?{_GAP}")
 _ONNX_TEXT = re.compile(rf'\ufeff?{_GAP}(?:<{_GAP}\w+\s*:|(?:\w+|"[^"\n]*")\s*(?:\(|=>))')
 _PROTOBUF_FIELD = re.compile(rf"{_GAP}(?:ir_version|producer_name|opset_import|graph|node)\s*[:{{]")
 _PROTOBUF_MESSAGE = re.compile(rf"\b(?:graph|node|opset_import)\s*:?\s*\{{{_GAP}\w+\s*[:{{]")
@@ -29,6 +36,7 @@ _BINARY_KINDS = {
     rb"\x89HDF": "an HDF5 file",
     rb"\x93NUMPY": "a NumPy array",
     rb"\x1f\x8b": "a gzip archive; unpack it first",
+    rb"ML\xefR": "MLIR bytecode; export the model that it came from to ONNX",
     rb"GGUF": "a GGUF model",
     rb"....TFL3": "a TensorFlow Lite model",
     rb"....ORTM": "a model in onnxruntime's .ort format; use the .onnx that it was made from",
@@ -40,6 +48,33 @@ _ONNX_BINARY = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")
 
 def is_rlx(text: str) -> bool:
     return _RLX.match(text) is not None
+
+
+def is_rlxmodel(text: str) -> bool:
+    return _RLXMODEL.match(text) is not None
+
+
+def rlx_types(text: str) -> tuple[bool, bool]:
+    """Whether the first statements have a type as `.rlx` writes it, and one as `.rlxmodel` does."""
+    head = _head(text)
+    return bool(_RLX_TYPE.search(head)), bool(_RLXMODEL_TYPE.search(head))
+
+
+def newer_rlxmodel(text: str) -> str | None:
+    """Words that follow "is", for a version whose ops may mean something else."""
+    found = _RLXMODEL.match(text)
+    for (word, newest), given in zip(
+        _RLXMODEL_VERSIONS.items(), found.groups() if found else (), strict=False
+    ):
+        if given and (len(given), given) > (len(newest), newest):
+            return f"written for `{word} {given[:20]}`, but this nanlint reads `{word} {newest}`; upgrade it"
+    return None
+
+
+def _head(text: str) -> str:
+    """The start of a text, below its opening comments."""
+    start = found.end() if (found := _PREAMBLE.match(text)) else 0
+    return text[start : start + _HEAD]
 
 
 def is_onnx_text(text: str) -> bool:
@@ -65,6 +100,10 @@ def foreign_text(text: str) -> str | None:
             "reads it and `onnx.save` writes a .onnx"
         )
     return next((kind for start, kind in _TEXT_KINDS.items() if re.match(start, head)), None)
+
+
+def foreign_language(text: str) -> str | None:
+    return other_language(_head(text))
 
 
 def foreign_binary(data: bytes) -> str | None:

@@ -19,6 +19,7 @@ from nanlint_server.formats.mapping import Content, map_of
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.rlx.syntax import RLX
+from nanlint_server.formats.rlxmodel.syntax import RLXMODEL
 from nanlint_server.formats.syntax import Parsed, Syntax
 from nanlint_server.formats.weights import Weights
 from nanlint_server.words import counted
@@ -27,6 +28,7 @@ EXTENSIONS: dict[str, Syntax] = {
     ".onnxtxt": ONNX_TEXT,
     ".onnxtext": ONNX_TEXT,
     ".rlx": RLX,
+    ".rlxmodel": RLXMODEL,
     ".onnx": ONNX_BINARY,
 }
 _HEAD = 4096
@@ -59,6 +61,8 @@ class SourceFile:
             line = f":{parsed.lines.line_of(span.start) + 1}" if span else ""
             more = f" (and {counted(len(parsed.problems) - 1, 'more error')})" * (len(parsed.problems) > 1)
             raise NanlintError(f"{self.name}{line}: {rule}: {message}{more}")
+        if not parsed.models:
+            raise NanlintError(f"{self.name} holds no graph")
         return parsed
 
     @contextmanager
@@ -104,12 +108,23 @@ def names_binary(path: Path | None) -> bool:
 
 def sniff(text: str) -> Syntax:
     """The format of text that has no extension."""
-    return RLX if detection.is_rlx(text) else ONNX_TEXT
+    if detection.is_rlx(text):
+        return RLXMODEL if detection.rlx_types(text) == (False, True) else RLX
+    return RLXMODEL if detection.is_rlxmodel(text) else ONNX_TEXT
 
 
 def wrong_kind(text: str, syntax: Syntax) -> str | None:
     """What the text is, as words that follow "is", if it is plainly not in this syntax."""
-    if syntax is not RLX and detection.is_rlx(text):
+    if kind := detection.foreign_language(text) or detection.newer_rlxmodel(text):
+        return kind
+    if syntax is RLXMODEL:
+        # A graph with no header above it may be half typed.
+        is_rlx = detection.is_rlx(text) and detection.rlx_types(text) == (True, False)
+    elif detection.is_rlxmodel(text) or (syntax is not RLX and sniff(text) is RLXMODEL):
+        return "an RLX model; give it the extension .rlxmodel"
+    else:
+        is_rlx = syntax is not RLX and detection.is_rlx(text)
+    if is_rlx:
         return "RLX text; give it the extension .rlx"
     if syntax is not ONNX_TEXT and detection.is_onnx_text(text):
         return "ONNX text; give it the extension .onnxtxt"

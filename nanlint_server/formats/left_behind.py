@@ -16,6 +16,6 @@ def left_behind(source: SourceFile, parsed: Parsed, used: tuple[str, ...]) -> No
     unused = [each.text for each in parsed.directives if not each.text.startswith(used)]
     notes = {
         "comments are left out, and with them these settings": unused,
-        "the graph after `// EXPECT` is left out": [model.graph.name for model in parsed.models[1:]],
+        f"{parsed.later_graphs} is left out": [model.graph.name for model in parsed.models[1:]],
     }
     return {note: owners for note, owners in notes.items() if owners}

@@ -60,7 +60,7 @@ class Parsed:
 
     syntax: "Syntax"
     text: str
-    models: tuple[Model, ...]  # two in an RLX pass test, none if nothing could be read
+    models: tuple[Model, ...]  # one for each graph, none if nothing could be read
     problems: list[Problem] = field(default_factory=list)
     directives: list[Directive] = field(default_factory=list)
     cache: object = None  # the reader's own state, for the next parse
@@ -73,6 +73,17 @@ class Parsed:
         """Where the part that people read ends."""
         return len(self.text) - (len(self.details.text) if self.details else 0)
 
+    @property
+    def is_pass_test(self) -> bool:
+        return self.syntax.has_pass_tests and len(self.models) > 1
+
+    @property
+    def later_graphs(self) -> str:
+        """Words for the graphs that a job leaves out, in the singular."""
+        if self.is_pass_test:
+            return "the graph after `// EXPECT`"
+        return f"each graph after `@{self.models[0].graph.name}`" if len(self.models) > 1 else ""
+
     @cached_property
     def lines(self) -> Lines:
         return Lines(self.text)
@@ -84,12 +95,13 @@ class Parsed:
 
 
 class Syntax(ABC):
-    name: str  # "onnx", "rlx" or "binary"
+    name: str  # "onnx", "rlx", "rlxmodel" or "binary"
     comment: str  # what starts a comment
     is_binary = False
     has_header = True  # the file itself states its opsets
     has_decimal_literals = True  # a literal is written as the number that its author meant
     numbers_values = False  # a value's name is an id, which says nothing of the value in another file
+    has_pass_tests = False  # a second graph is what the first should become
 
     @abstractmethod
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
@@ -114,6 +126,14 @@ class Syntax(ABC):
         self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
     ) -> list[TextEdit] | None:
         """The repair as text edits, or None where this format or opset cannot express it."""
+
+    def for_drafts(self, parsed: Parsed) -> "Syntax":
+        """What reads this file while fixes are being applied to it. See `drafts.py`."""
+        return self
+
+    def finishing(self, draft: Parsed) -> list[TextEdit]:
+        """The edits that make a valid file of a draft."""
+        return []
 
     def spell_declared(self, declared: Type) -> str:
         """A type as the file would declare it. Empty where the format has no declarations to correct."""

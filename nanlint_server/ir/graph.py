@@ -81,6 +81,11 @@ class Lowering(NamedTuple):
     part: str = ""  # what messages call the result of an inner node, if not after its first operand
     misread: Misread | None = None  # on the last node
 
+    @property
+    def note(self) -> str:
+        """The label, where it says more than the value's name."""
+        return "" if self.label == self.value[1:] else self.label
+
 
 class Operation(NamedTuple):
     """All that a node says besides its names. Equal operations on equal operands give equal results."""
@@ -203,7 +208,7 @@ class Value:
     tensor: Tensor | None = None
     layout: Layout | None = None
     broken: str | None = None
-    alias: str = ""  # the name that callers and settings use for an input, where the format has one
+    alias: str = ""  # the name that callers and settings use for an input or an output, if any
     is_weight: bool = False  # an input that stands for a weight which the file does not hold
     kept: bool = False  # as in `Node`
     details: Details | None = None  # for an initializer, those of its tensor
@@ -215,6 +220,11 @@ class Value:
     @property
     def public_name(self) -> str:
         return self.alias or self.name
+
+    @property
+    def note(self) -> str:
+        """The alias, where it says more than the name."""
+        return "" if self.alias == self.name[1:] else self.alias
 
 
 Item = TypeVar("Item", Node, Value)

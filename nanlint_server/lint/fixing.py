@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from nanlint_server.formats.drafts import finished, with_finishing
 from nanlint_server.formats.syntax import Names, Syntax
 from nanlint_server.ir.repairs import Several
 from nanlint_server.ir.source import Span, TextEdit, apply_edits, line_end, line_end_of, line_start
@@ -88,29 +89,33 @@ def _overlaps(taken: list[Span], span: Span) -> bool:
 
 def bulk_edits(report: Report, unsafe: bool) -> list[TextEdit]:
     """One pass of every safe fix, and with `unsafe` of those that change results too."""
-    return [edit for each in _applicable(report, unsafe) for edit in each.edits]
+    return with_finishing(
+        report.parsed, [edit for each in _applicable(report, unsafe) for edit in each.edits]
+    )
 
 
 def fix_text(
     text: str, syntax: Syntax, settings: Settings, unsafe: bool, weights: Weights = None
 ) -> FixedText:
-    lint = partial(Linter().lint, syntax=syntax, settings=settings, weights=weights)
-    report = lint(text)
+    lint = partial(Linter().lint, settings=settings, weights=weights)
+    report = lint(text, syntax)
     last = deque(fix_passes(report, lint, unsafe), maxlen=1)
-    return last[0] if last else FixedText(text, 0, report)
+    fixed = last[0] if last else FixedText(text, 0, report)
+    return fixed if fixed.report.parsed.syntax is syntax else fixed._replace(report=lint(fixed.text, syntax))
 
 
 def fix_passes(
     report: Report,
-    lint: Callable[[str], Report],
+    lint: Callable[[str, Syntax], Report],
     unsafe: bool,
     wanted: Callable[[Finding], bool] | None = None,
 ) -> Iterator[FixedText]:
-    """The text after each pass that holds up when it is linted again."""
+    """The text after each pass that holds up when it is linted again. Its report is that of its draft."""
     applied, refused = list[_Chosen](), set[object]()
+    drafts = report.parsed.syntax.for_drafts(report.parsed)
 
     def after(fixes: list[_Chosen]) -> Report:
-        return lint(apply_edits(report.parsed.text, (edit for each in fixes for edit in each.edits)))
+        return lint(apply_edits(report.parsed.text, (edit for each in fixes for edit in each.edits)), drafts)
 
     for _ in range(_PASSES):
         if not (fixes := _applicable(report, unsafe, refused, wanted)):
@@ -125,7 +130,7 @@ def fix_passes(
         else:
             report, applied = fixed, applied + fixes
             changing = sum(each.fix.safety == "unsafe" for each in applied)
-            yield FixedText(report.parsed.text, len(applied), report, changing)
+            yield FixedText(finished(report.parsed), len(applied), report, changing)
 
 
 def _structural_faults(report: Report) -> Counter[str]:

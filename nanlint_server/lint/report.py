@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nanlint_server.analysis.result import Analysis, Scope
+from nanlint_server.formats.drafts import with_finishing
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir.source import TextEdit
 from nanlint_server.lint.half_fit import HalfFit
@@ -83,7 +84,14 @@ class Report:
         return self._half_fit or HalfFit()
 
     def edits(self, fix: Fix, names: Names | None = None) -> list[TextEdit] | None:
-        """A fix as text edits, or None where the file's format cannot express it."""
+        """A fix as text edits, or None where the file's format cannot express it.
+
+        With `names` it is one of several, which together give a draft (`formats/drafts.py`).
+        """
+        edits = self._own_edits(fix, names)
+        return edits if edits is None or names else with_finishing(self.parsed, edits)
+
+    def _own_edits(self, fix: Fix, names: Names | None) -> list[TextEdit] | None:
         if isinstance(fix.repair, TextEdit):
             return [fix.repair]
         if fix.site is None or fix.site.start is None:

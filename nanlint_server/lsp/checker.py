@@ -16,8 +16,6 @@ from nanlint_server.lint.report import Report
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
 
-_HEAD = 4096
-
 
 class Checker:
     def __init__(self, syntax: Syntax, path: Path | None) -> None:
@@ -32,11 +30,16 @@ class Checker:
     def weights_changed(self) -> bool:
         return self._weights is not None and self._weights.changed()
 
-    def check(self, text: str, settings: Settings, stop: Callable[[], bool]) -> Report | None:
-        """None if it was stopped. A file that cannot be linted gets a finding that says so."""
+    def check(
+        self, text: str, settings: Settings, stop: Callable[[], bool], syntax: Syntax | None = None
+    ) -> Report | None:
+        """None if it was stopped. A file that cannot be linted gets a finding that says so.
+
+        `syntax` is for a draft of the document.
+        """
         if len(text) > limits.TEXT_BYTES:
             return self._refusal(text, f"the file is larger than {limits.TEXT_BYTES // 2**20} MiB, the limit")
-        if kind := wrong_kind(text[:_HEAD], self._syntax):
+        if kind := wrong_kind(text, self._syntax):
             return self._refusal(text, f"this file is {kind}")
         # A new file has nothing wrong with it yet.
         if re.fullmatch(rf"(?:\s+|{self._syntax.comment}[^\r\n]*)*+", text):
@@ -44,7 +47,7 @@ class Checker:
         if self.weights_changed():
             self._start_afresh()
         try:
-            return self._linter.lint(text, self._syntax, settings, self._weights, stop)
+            return self._linter.lint(text, syntax or self._syntax, settings, self._weights, stop)
         except Stopped:
             return None
         except Exception as error:

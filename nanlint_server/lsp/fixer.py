@@ -44,8 +44,8 @@ def bulk_fixes(
 ) -> Iterator[BulkFix]:
     """What `check --fix` would have done after each of its passes. Raises Stopped."""
 
-    def lint(text: str) -> Report:
-        fixed = None if stop() else checker.check(text, settings, stop)
+    def lint(text: str, syntax: Syntax) -> Report:
+        fixed = None if stop() else checker.check(text, settings, stop, syntax)
         # A text that could not be analysed does not show that its fixes are sound.
         if not fixed or not fixed.analyses:
             raise Stopped

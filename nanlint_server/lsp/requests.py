@@ -92,7 +92,9 @@ class Requests:
             ),
             types.TEXT_DOCUMENT_SIGNATURE_HELP: (
                 at_cursor(signature_help),
-                types.SignatureHelpOptions(trigger_characters=list("(<,"), retrigger_characters=list(")>=")),
+                types.SignatureHelpOptions(
+                    trigger_characters=list("(<,{%"), retrigger_characters=list(")>=")
+                ),
             ),
         }
 

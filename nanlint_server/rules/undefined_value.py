@@ -30,6 +30,8 @@ def _visible(scope: Scope, index: int) -> list[str]:
     names = list(scope.facts)
     own = next(filter(None, scope.graph.nodes[index].outputs), "") if index >= 0 else ""
     names = names[: names.index(own)] if own else names
+    # The steps inside an RLX statement have names that the file cannot use.
+    names = [name for name in names if "#" not in name or name[0] != "%"]
     return _visible(scope.parent, scope.holder) + names if scope.parent and not scope.is_call else names
 
 
@@ -78,7 +80,7 @@ def check(review: Review) -> Iterator[Finding]:
             if (
                 (scope, name) not in guesses
                 and len(guesses) < _SUGGESTIONS
-                and not review.syntax.numbers_values
+                and not (review.syntax.numbers_values and name[1:].isdigit())
             ):
                 guesses[scope, name] = nearest(name, _visible(scope, index))
             guess = guesses.get((scope, name))

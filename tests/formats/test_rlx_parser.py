@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from support.parses import outline
 from support.rlx import SEEDS, STATEMENTS, graph, graph_of, mutated, one_op
 
 from nanlint_server import limits
@@ -135,31 +136,6 @@ def test_untouched_statements_are_reused_until_an_operand_changes_type():
     assert moved.models[0].graph.nodes == first.models[0].graph.nodes
     assert moved.models[0].graph.nodes.starts[0] == first.models[0].graph.nodes.starts[0] + len("// new\n")
     assert [p.rule for p in RLX.parse(text.replace("[2]", "[3]", 1), moved).problems] == ["shape-mismatch"]
-
-
-def outline(parsed):
-    """All that a parse gives, as plain data. It fails on a span that leaves the text."""
-    spans = [problem.span for problem in parsed.problems] + [p.fix[1].span for p in parsed.problems if p.fix]
-    spans += [directive.span for directive in parsed.directives]
-    items = []
-    for body in (model.graph for model in parsed.models):
-        spans += [body.span, body.name_span, body.body_span]
-        for block in (body.inputs, body.outputs, body.values, body.nodes):
-            for item, start in zip(block, block.starts, strict=True):
-                layout = parsed.layout(item, start)
-                parts = [
-                    *layout.outputs,
-                    *layout.inputs,
-                    layout.op,
-                    layout.operands,
-                    layout.type,
-                    layout.data,
-                ]
-                parts += [span for field in layout.attributes for span in field[1:]]
-                spans += [span.shifted(start) for span in parts if span]
-                items.append((start, repr(item)))
-    assert all(0 <= span.start <= span.end <= len(parsed.text) for span in spans if span)
-    return parsed.problems, spans, items
 
 
 def test_every_prefix_parses_with_spans_inside_the_text():

@@ -23,7 +23,8 @@ def opened(client, tmp_path):
     documents = []
 
     def open_text(text, name=None):
-        name = name or ("graph.rlx" if "graph @" in text else "graph.onnxtxt")
+        extension = "rlxmodel" if "rlxmodel 1" in text else "rlx" if "graph @" in text else "onnxtxt"
+        name = name or f"graph.{extension}"
         document = client.open(tmp_path / name, text.replace("|", ""))
         document.cursor = text.find("|")
         documents.append(document)

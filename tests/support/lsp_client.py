@@ -219,7 +219,8 @@ class Document:
 
     def __init__(self, client, uri, text):
         self.client, self.uri, self.text, self.version = client, uri, text, 1
-        language = "rlx" if uri.lower().endswith(".rlx") else "onnxtxt"
+        extension = uri.lower().rpartition(".")[2]
+        language = extension if extension in ("rlx", "rlxmodel") else "onnxtxt"
         self._sync("didOpen", {"languageId": language, "version": 1, "text": text})
 
     def _sync(self, what, fields=(), **params):

@@ -1,4 +1,4 @@
-"""Lowers statements into a graph, whichever way they were spelt. One that does not parse costs only itself."""
+"""Lowers statements into a graph, however they were spelt. One that does not parse costs only itself."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -32,7 +32,7 @@ def sources_in(statements: Iterable[Statement], of_inputs: bool) -> dict[str, tu
     return sources
 
 
-class Reading:
+class FileReading:
     """What the graphs of one file share. Lowerings are looked up in `known`, and noted in `lowered`."""
 
     def __init__(self, known: dict[str, Memo], lowered: dict[str, Memo]) -> None:
@@ -52,7 +52,7 @@ class Reading:
 
 
 class BodyReader:
-    def __init__(self, file: Reading, graph: Graph, of_inputs: Sources, of_others: Sources) -> None:
+    def __init__(self, file: FileReading, graph: Graph, of_inputs: Sources, of_others: Sources) -> None:
         self.file, self.graph = file, graph
         self.input_sources = of_inputs
         # Inputs are the first choice: `Concat` and `Reshape` reuse a symbol for another size.

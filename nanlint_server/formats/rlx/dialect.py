@@ -44,7 +44,11 @@ def value_text(value: Any, key: str = "") -> str:
         case dict() if len(value) == 1 and next(iter(value))[0].isupper():
             ((variant, body),) = value.items()
             text = value_text(body)
-            return variant + (text if text[0] == "{" else f"({text[1:-1] if text[0] == '[' else text})")
+            return (
+                f"{variant}{text}"
+                if text[0] == "{"
+                else f"{variant}({text[1:-1] if text[0] == '[' else text})"
+            )
         case dict():
             return "{" + ", ".join(f"{name}: {value_text(each, name)}" for name, each in value.items()) + "}"
     return "none" if value is None else json.dumps(value)

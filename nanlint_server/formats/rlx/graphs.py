@@ -1,6 +1,6 @@
 """Reads the lines of a file into graphs. A line that does not parse costs only itself."""
 
-from nanlint_server.formats.rlx.bodies import BodyReader, Reading, model_of, sources_in
+from nanlint_server.formats.rlx.bodies import BodyReader, FileReading, model_of, sources_in
 from nanlint_server.formats.rlx.parse_cache import Body, CachedLine, RlxParseCache
 from nanlint_server.formats.rlx.scanner import Scanner, StatementError
 from nanlint_server.formats.rlx.statements import ID, Statement, id_of, parse_header, parse_node, parse_return
@@ -12,7 +12,7 @@ from nanlint_server.ir.source import Layout, Span
 Line = tuple[int, str]
 
 
-class FileReader(Reading):
+class FileReader(FileReading):
     def __init__(self, previous: RlxParseCache) -> None:
         self.previous = previous
         self.kept = RlxParseCache()

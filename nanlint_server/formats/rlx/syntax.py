@@ -21,6 +21,7 @@ class Rlx(Syntax):
     has_header = False
     has_decimal_literals = False
     numbers_values = True
+    has_pass_tests = True
     dialect = RLX_DIALECT
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:

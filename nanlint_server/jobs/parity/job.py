@@ -182,7 +182,7 @@ def _read_sides(
     for file, (report, ignored) in zip(files, read, strict=True):
         parsed = report.parsed
         notes += ignored
-        has_both = len(parsed.models) > 1 and other is None and options.transform is None
+        has_both = parsed.is_pass_test and other is None and options.transform is None
         for index in range(1 + has_both):
             model, changes = redeclared(report.analyses[index])
             with file.naming_errors():
@@ -192,8 +192,8 @@ def _read_sides(
             }
             sides.append(replace(side_of(file, parsed, index, stand_ins, model), output_shapes=shapes))
             notes += (f"in {file.name}, {change}" for change in changes)
-        if len(parsed.models) > 1 and not has_both:
-            notes.append(f"the graph after `// EXPECT` in {file.name} was not run")
+        if parsed.later_graphs and not has_both:
+            notes.append(f"{parsed.later_graphs} in {file.name} was not run")
     if len(sides) == 2:
         sides[1], remarks = with_inputs_of(*sides)
         notes += remarks

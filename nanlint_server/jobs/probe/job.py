@@ -302,5 +302,5 @@ class ProbeJob:
         if self.options.witness and not found:
             lack = "a hidden fault gets no witness" if hidden else "there is no witness"
             yield f"{lack}, so {self.options.witness} was not written"
-        if len(self.side.parsed.models) > 1:
-            yield "the graph after `// EXPECT` was not run"
+        if later := self.side.parsed.later_graphs:
+            yield f"{later} was not run"

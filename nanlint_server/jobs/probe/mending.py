@@ -23,7 +23,9 @@ def mend(
         if turn == _SEARCHES or not (mended := _all_mended(job, progress)).steps:
             break
         applied += mended.steps
-        job = ProbeJob(mended.subject.source, options, job.subject.settings, progress, job.stand_ins)
+        job = ProbeJob(
+            mended.subject.as_file(source.syntax), options, job.subject.settings, progress, job.stand_ins
+        )
         job.warnings = first.warnings
     result = job.result()
     result.applied = tuple(applied)

@@ -10,10 +10,12 @@ from nanlint_server.analysis.result import Analysis, Assumptions, Scope
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.drafts import finished
 from nanlint_server.formats.files import SourceFile
+from nanlint_server.formats.syntax import Names, Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Site
-from nanlint_server.ir.source import Span
+from nanlint_server.ir.source import Span, TextEdit
 from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked, side_of
@@ -24,7 +26,7 @@ from nanlint_server.jobs.stated import as_settings
 from nanlint_server.lint.comments import read_comments
 from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.rules.findings import Finding
+from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.reachable_non_finite import RULE
 from nanlint_server.settings.model import Settings
 
@@ -53,12 +55,25 @@ class Subject:
         self._memo = ProofMemo()
         self._assumed: Mapping[str, tuple[float, float]] = {}
 
+    def edits(self, fix: Fix) -> list[TextEdit] | None:
+        """Those that give a draft."""
+        return self.checked.edits(fix, Names(self.checked.parsed.models))
+
     def edited(self, text: str) -> "Subject":
-        source = replace(self.source, text=text)
-        source.weights = self.source.weights  # so that they are not read and scanned again
+        """A draft, in which each value keeps its name."""
+        source = self._source(text, self.source.syntax.for_drafts(self.checked.parsed))
         other = Subject(source, self.options, self.settings, self.stand_ins)
         other.assume(self._assumed)
         return other
+
+    def as_file(self, syntax: Syntax) -> SourceFile:
+        """The draft as a valid file of the syntax that it started in."""
+        return self._source(finished(self.checked.parsed), syntax)
+
+    def _source(self, text: str, syntax: Syntax) -> SourceFile:
+        source = replace(self.source, text=text, syntax=syntax)
+        source.weights = self.source.weights  # so that they are not read and scanned again
+        return source
 
     def assume(self, ranges: Mapping[str, tuple[float, float]]) -> None:
         """Adds the ranges that made-up inputs keep to."""

@@ -46,7 +46,7 @@ def _culprit(fault: Fault) -> tuple[object, str]:
 
 def _change(subject: Subject, fix: Fix, fault: Fault) -> object:
     """A fix on one input, wherever other fixes have moved its statements."""
-    text, edits = subject.source.text, subject.checked.edits(fix) or ()
+    text, edits = subject.source.text, subject.edits(fix) or ()
     return id(fault.feeds), _culprit(fault), tuple((text[slice(*span)], new) for span, new in edits)
 
 
@@ -100,7 +100,7 @@ class Trials:
 
     def _tried(self, subject: Subject, fix: Fix, chain: list[Fault]) -> Mended | None:
         """`chain` holds the finding's fault, then those that showed behind it. The fix is for the last."""
-        edits = subject.checked.edits(fix) if self._failures < _FAILURES else None
+        edits = subject.edits(fix) if self._failures < _FAILURES else None
         if not edits:
             return None
         try:

@@ -40,7 +40,7 @@ def _compared(view: View, defaults: Mapping[str, Any]) -> str:
         sides = f"buffer vs {PurePath(unquote(str(other))).name}" + f" after {transform}" * bool(transform)
     elif transform:
         sides = f"original vs {transform}"
-    elif len(view.parsed.models) > 1:
+    elif view.parsed.is_pass_test:
         sides = "first graph vs EXPECT"
     elif (engine, against) == ("numpy", None):
         legal = legal_engine(view.report.targets)

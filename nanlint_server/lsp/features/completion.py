@@ -148,7 +148,7 @@ def _in_statement(view: View, cursor: CursorContext) -> Iterable[Suggestion]:
     if call.slot == "attribute-value" and (signature := view.language.signature(view, place, call.op)):
         choices = signature.choices.get("".join(call.attributes[-1:]), ())
         return (Suggestion(choice, Kind.EnumMember, text=f'"{choice}"') for choice in choices if choice)
-    return ()
+    return view.language.own_suggestions(view, call)
 
 
 def _types(names: Iterable[str]) -> Iterator[Suggestion]:
@@ -163,14 +163,14 @@ def _values(view: View, cursor: CursorContext, typed: str) -> Iterator[Suggestio
         # The statement at the cursor, and one that holds it, define nothing that it can read.
         before = index_at(place, graph.nodes, cursor.start - 1) + (place is cursor.place)
         computed = (
-            (name, node.lowering.label if node.lowering else "")
+            (name, node.lowering.note if node.lowering else "")
             for node in reversed(graph.nodes[: max(before, 0)])
             if not node.is_inner
             for name in node.outputs
         )
         inputs = graph.inputs[: index_at(place, graph.inputs, cursor.start) + 1]
         stored = (value for value in graph.values if value.tensor)
-        for name, note in (*computed, *((value.name, value.alias) for value in (*inputs, *stored))):
+        for name, note in (*computed, *((value.name, value.note) for value in (*inputs, *stored))):
             if name not in seen and typed in name.lower():
                 seen.add(name)
                 known = view.type_of(tables[0][name]) if tables and name in tables[0] else ""

@@ -9,7 +9,7 @@ from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.view import View, absolute_span
 from nanlint_server.lsp.languages.partial_statement import OPEN_STRING, PartialStatement
 
-_TYPED = re.compile(rf'{WORD}|{OPEN_STRING}"?|%\d*|@')
+_TYPED = re.compile(rf'{WORD}|{OPEN_STRING}"?|%[\w.]*|@')
 
 
 @dataclass

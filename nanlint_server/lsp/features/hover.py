@@ -126,5 +126,5 @@ def _computed(node: Node) -> str:
         return "Its statement is not complete."
     operands = node.lowering.operands if node.lowering else node.inputs
     call = f"{node.spelling}({', '.join(operands)})"
-    label = f", labelled {escape(node.lowering.label)}" if node.lowering and node.lowering.label else ""
+    label = f", labelled {escape(node.lowering.note)}" if node.lowering and node.lowering.note else ""
     return f"Computed by {code(call if len(call) <= _LONGEST_LINE else node.spelling)}{label}."

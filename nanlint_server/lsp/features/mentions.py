@@ -35,6 +35,8 @@ def mentions_in(view: View, graph: Graph, site: Site) -> list[Mention]:
         names = [(unquote(declared[1]), Span(*declared.span(1)))] if declared else []
         names = names or [(item.name, span) for span in layout.outputs]
         outputs, inputs = (names, []) if item.tensor or item in graph.inputs else ([], names)
+        # An output that is a variable's next value names that variable too.
+        inputs += [(view.parsed.text[slice(*span.shifted(start))], span) for span in layout.inputs]
     elif item.broken is not None:
         call = view.language.read_statement(item.broken)
         outputs, inputs = call.outputs, call.operands
@@ -76,7 +78,7 @@ def _defines(graph: Graph, name: str) -> bool:
 
 
 def value_at(view: View, offset: int) -> ScopedValue | None:
-    for model in view.parsed.models[:1]:
+    for model in view.parsed.models:
         main = Placed(model.graph, 0)
         for mention in range_comments(view, main):
             if holds(mention.span, offset):
@@ -97,16 +99,33 @@ def range_comments(view: View, main: Placed) -> Iterator[Mention]:
     for directive in view.parsed.directives:
         if found := _RANGE_COMMENT.search(view.parsed.text, *directive.span):
             for value in main.graph.inputs:
-                if value.public_name == unquote(found[1]):
+                if unquote(found[1]) in (value.public_name, value.name):
                     yield Mention(value.name, Span(*found.span(1)), False, None)
 
 
 def mentions_of(view: View, owner: Placed, name: str) -> list[Mention]:
     """In the order of the text."""
     found = {each.span: each for each in _mentions_under(view, owner, name)}
-    if view.language.range_comments_use_value_names and owner.graph is view.parsed.models[0].graph:
-        found |= {each.span: each for each in range_comments(view, owner) if each.name == name}
+    if not owner.parent and not owner.function:
+        comments = (each for each in range_comments(view, owner) if each.name == name)
+        found |= {each.span: each for each in comments if _follows_rename(view, owner, each)}
     return [found[span] for span in sorted(found)]
+
+
+def _follows_rename(view: View, main: Placed, comment: Mention) -> bool:
+    """Whether a `range` comment would name no input once this one has another name."""
+    written, inputs = unquote(view.parsed.text[slice(*comment.span)]), main.graph.inputs
+    others = (
+        value for model in view.parsed.models if model.graph is not main.graph for value in model.graph.inputs
+    )
+    if any(written in (value.name, value.public_name) for value in others):
+        return False
+    sites = (
+        Site(value, start)
+        for value, start in zip(inputs, inputs.starts, strict=True)
+        if value.name == comment.name
+    )
+    return written == comment.name or any(view.language.takes_name_from_label(view, site) for site in sites)
 
 
 def _mentions_under(view: View, place: Placed, name: str) -> Iterator[Mention]:
@@ -114,7 +133,7 @@ def _mentions_under(view: View, place: Placed, name: str) -> Iterator[Mention]:
     for block in view.blocks(graph):
         for index, item in enumerate(block):
             if isinstance(item, Value):
-                names_it = item.name == name
+                names_it = item.name == name or bool(item.layout and item.layout.inputs)
             else:
                 names_it = name in item.inputs or name in item.outputs
                 names_it = names_it or (item.lowering is not None and name in item.lowering.operands)

@@ -57,7 +57,12 @@ def rename(view: View, offset: int, wish: str) -> Json | None:
     name = view.language.valid_name(wish)
     if name != mentions[0].name and name in _taken(view, offset):
         raise NanlintError(f"the name `{name}` is already in use")
-    edits = [TextEdit(each.span, view.spell(name)) for each in mentions]
+    # A `range` comment may name an RLX input without its `%`.
+    spelled, text = view.spell(name), view.parsed.text
+    edits = [
+        TextEdit(span, spelled if text[span.start] == "%" else spelled.removeprefix("%"))
+        for _, span, *_ in mentions
+    ]
     return view.workspace_edit([*edits, *_moved_details(view, offset, name)])
 
 

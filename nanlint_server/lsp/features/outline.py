@@ -134,11 +134,11 @@ class _Outline:
             kind = SymbolKind.Constant if item.tensor or item.is_weight else SymbolKind.Field
             tensor = item.type if item.type and item.type.kind == "tensor" else None
             detail = view.parsed.syntax.spell_type(tensor.dtype, tensor.dims) if tensor else ""
-            template = _template(f"{item.name} {item.alias}", detail, kind)
+            template = _template(f"{item.name} {item.note}", detail, kind)
         elif item.value and not item.is_inner:
             kind = SymbolKind.Constant if is_constant(item) else SymbolKind.Variable
             template = _template(
-                f"{item.value} {item.lowering.label if item.lowering else ''}", item.spelling, kind
+                f"{item.value} {item.lowering.note if item.lowering else ''}", item.spelling, kind
             )
         else:
             return None

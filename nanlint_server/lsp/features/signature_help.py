@@ -8,7 +8,8 @@ from nanlint_server.lsp.text import Json
 
 def signature_help(view: View, offset: int) -> Json | None:
     cursor = context_at(view, offset)
-    if not cursor or not cursor.call.opened:
+    # Operands need not stand in brackets.
+    if not cursor or not (cursor.call.opened or cursor.call.slot == "operand"):
         return None
     call = cursor.call
     signature = view.language.signature(view, cursor.place, call.op)

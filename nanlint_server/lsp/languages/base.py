@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from lsprotocol.types import CompletionItemKind as Kind
 
-from nanlint_server.ir.graph import Placed
+from nanlint_server.ir.graph import Placed, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.view import View
 from nanlint_server.lsp.languages.partial_statement import PartialStatement
@@ -34,7 +34,6 @@ class Language(Protocol):
     attribute_types: Sequence[str]
     ops_have_braces: bool  # then a completion also replaces the `}` that the editor added
     writes_value_list: bool  # `Graph.values` stand in the text, and are not derived from the nodes
-    range_comments_use_value_names: bool  # then renaming an input edits its `range` comments too
     inlay_hint_style: Mapping[str, object]  # the fields of every hint, beside its position and label
 
     def read_statement(self, statement: str) -> PartialStatement:
@@ -54,6 +53,14 @@ class Language(Protocol):
 
     def op_suggestions(self, view: View, place: Placed) -> Iterator[Suggestion]:
         """Every op that the graph may use."""
+
+    def own_suggestions(self, view: View, call: PartialStatement) -> Iterable[Suggestion]:
+        """For the slots that only this language has."""
+        return ()
+
+    def takes_name_from_label(self, view: View, site: Site) -> bool:
+        """Whether renaming this input changes the name that settings know it by."""
+        return False
 
     def attribute_start(self, name: str) -> str:
         """What is written before an attribute's value."""

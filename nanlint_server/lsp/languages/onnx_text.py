@@ -48,7 +48,6 @@ class OnnxTextLanguage(Language):
     attribute_types = tuple(kind + ending for kind in KINDS for ending in ("", "s"))
     ops_have_braces = False
     writes_value_list = True
-    range_comments_use_value_names = True
     inlay_hint_style = _TYPE_HINT
 
     def read_statement(self, statement: str) -> PartialStatement:

@@ -7,7 +7,18 @@ from typing import Literal
 from nanlint_server.formats.onnx_text.cursor import WORD, unquote
 from nanlint_server.ir.source import Span
 
-Slot = Literal["output", "op", "attribute", "attribute-type", "attribute-value", "operand", "type", "none"]
+Slot = Literal[
+    "output",
+    "op",
+    "attribute",
+    "attribute-type",
+    "attribute-value",
+    "operand",
+    "type",
+    "variant",
+    "dim",
+    "none",
+]
 
 OPEN_STRING = r'"(?:[^"\\\n]|\\.)*+'  # without its closing quote
 NAME = re.compile(rf'{WORD}|{OPEN_STRING}"|%\d+')

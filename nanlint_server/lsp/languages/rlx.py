@@ -12,7 +12,7 @@ from nanlint_server.formats.onnx_text.cursor import WORD, unquote
 from nanlint_server.formats.rlx.dtypes import DTYPES
 from nanlint_server.formats.rlx.signatures import SIGNATURES
 from nanlint_server.formats.rlx.statements import is_id
-from nanlint_server.ir.graph import Placed
+from nanlint_server.ir.graph import Placed, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.mentions import mentions_in
 from nanlint_server.lsp.features.view import View, bodies, nodes_in
@@ -42,7 +42,6 @@ class RlxLanguage(Language):
     attribute_types = ()
     ops_have_braces = True
     writes_value_list = False
-    range_comments_use_value_names = False  # they use the name in an input's payload
     inlay_hint_style = _PADDED_HINT
 
     def read_statement(self, statement: str) -> PartialStatement:
@@ -98,11 +97,21 @@ class RlxLanguage(Language):
             return None
         fields = next(iter(json.loads(known.payload).values())) if known.payload.startswith("{") else None
         attributes = {name: name for name in fields} if isinstance(fields, dict) else {}
-        return Signature(op, list(known.operands), attributes, [], known.summary, example=known.payload)
+        return Signature(
+            op, list(known.operands), attributes, [], known.summary, example=self.example(known.payload)
+        )
+
+    def example(self, payload: str) -> str:
+        """A payload of `SIGNATURES`, as this language writes it."""
+        return payload
+
+    def shows_elements(self, view: View, site: Site) -> bool:
+        """Whether a constant is written as numbers that people can read."""
+        return False
 
     def op_suggestions(self, view: View, place: Placed) -> Iterator[Suggestion]:
         for name, known in SIGNATURES.items():
-            yield Suggestion(name, Kind.Function, known.summary, known.payload)
+            yield Suggestion(name, Kind.Function, known.summary, self.example(known.payload))
 
     def attribute_start(self, name: str) -> str:
         return f'"{name}":'
@@ -116,13 +125,13 @@ class RlxLanguage(Language):
     def inlay_hints(self, view: View, place: Placed, span: Span) -> Hints:
         """RLX writes every type out. What it hides is the names of operands, and the values of constants."""
         graph, tables = place.graph, view.tables(place)
-        names = {value.name: value.alias for value in graph.inputs}
-        names |= {node.value: node.lowering.label for node in graph.nodes if node.lowering}
+        names = {value.name: value.note for value in graph.inputs}
+        names |= {node.value: node.lowering.note for node in graph.nodes if node.lowering}
         for node, site in nodes_in(place, span):
             for mention in mentions_in(view, graph, site):
                 if not mention.defines and names.get(mention.name):
                     yield mention.span.end, names[mention.name]
-            for table in tables:
+            for table in () if self.shows_elements(view, site) else tables:
                 if node.value in table and (elements := _elements(table[node.value])):
                     yield view.extent(site).end, f"= {elements}"
 
