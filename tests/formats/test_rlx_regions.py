@@ -148,6 +148,26 @@ def test_dynamic_sizes(tmp_path, own, modulus, is_wrong):
         np.testing.assert_array_equal(through_convert(tmp_path, after, *operands), X + operands[1])
 
 
+@pytest.mark.parametrize(("result", "verb"), [("[?0, 3, 4]", "misreads"), ("[2, 3, ?0]", "can misread")])
+def test_a_misread_that_depends_on_a_size_is_said_to(result, verb):
+    (finding,) = faults(BIAS.replace("[2, 3, 4]", result))
+    assert finding.message.startswith(f"`ElementwiseRegion` {verb} `%1`")
+
+
+def test_the_fix_is_written_in_an_rlxmodel_too():
+    text = f"""rlxmodel 1
+opset 1
+graph @g {{
+  %x = input : f32[2, 3, 4]
+  %bias = param : f32[3, 1]
+  %y = ElementwiseRegion{{chain: [Binary(Add, Input(0), Input(1))], num_inputs: 2, scalar_input_mask: 2,
+    input_modulus: {[0, 3] + [0] * 14}}} %x, %bias : f32[2, 3, 4]
+  return %y
+}}"""
+    after = after_fix(text)
+    assert faults(after) == [] and "scalar_input_mask: 0," in after and str([0] * 16) in after
+
+
 def test_a_stretched_operand_without_a_modulus_is_overrun_at_any_size():
     text = one_op(region("Add i0 i1", [0, 0]), ["[?0, 4] f32", "[?0, 1] f32"], "[?0, 4] f32")
     (finding,) = faults(text)

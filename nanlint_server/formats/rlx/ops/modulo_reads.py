@@ -48,6 +48,11 @@ class ModuloRead(NamedTuple):
         return self.length if all(size == 1 for size in self._own[: self._stretched[-1]]) else None
 
     @property
+    def needs_expand_at_any_size(self) -> bool:
+        fixed = [axis for axis in self._stretched if isinstance(self.result[axis], int)]
+        return any(differ(size, 1) for size in self._own[: max(fixed, default=0)])
+
+    @property
     def is_right(self) -> bool:
         total = element_count(self.result)
         wraps = self.period and (total is None or self.period < total)
@@ -126,7 +131,7 @@ def _complaint(read: ModuloRead, name: str) -> str:
     if not read.period or read.period > (read.length or 0):
         return f"can misread {start}reads past the end once the dynamic sizes are large enough"
     if read.period == read.length:
-        verb = "can misread" if element_count(read.result) is None else "misreads"
+        verb = "misreads" if read.needs_expand_at_any_size else "can misread"
         return f"{verb} {start}repeats the whole operand, and does not stretch its axes of 1"
     return f"misreads {start}reads only the first {read.period} of {read.length} elements"
 
