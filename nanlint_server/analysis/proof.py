@@ -43,7 +43,7 @@ class Unproven(NamedTuple):
     name: str
     bound: float
     dtype: int
-    in_sum: bool = False  # its result fits, and the bound is that of a float16 sum inside it
+    in_sum: bool = False  # the bound is that of a float16 sum inside it
 
 
 class ProofMemo:
@@ -92,7 +92,7 @@ def _may_hold_meant_inf(known: Fact) -> bool:
 
 
 def _is_in_sum(op: OpContext, result: Envelope) -> bool:
-    return op.sums_in_half and result.peak < overflow_at(dtypes.FLOAT16) <= result.inner
+    return op.sums_in_half and result.inner >= overflow_at(dtypes.FLOAT16) and result.inner > result.peak
 
 
 def _read_again(weights: Callable[[Tensor], Array | None], tensor: Tensor) -> Array:

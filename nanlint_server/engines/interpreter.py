@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -77,13 +78,19 @@ def computed(
 def _by_definition(node: Node, opsets: Mapping[str, int], operands: list[Any], adder: Adder) -> list[Any]:
     types = tuple(None if x is None else Type(dtypes.from_numpy(x.dtype), (None,) * x.ndim) for x in operands)
     function = _definition(node.operation, opset_of(opsets), types)
-    run = _ModelRun(NumpyEngine(half_sums=True), Model(function.graph), nested=True, whole=False)
-    trace = run.call(Frame(function.graph, opsets), 0, node, function, operands)
+    body = function.graph
+    values = {value.name: _LEFT_OUT if x is None else x for value, x in zip_longest(body.inputs, operands)}
+    # The body leaves out the results that the node does not name.
+    wanted = [name for name, own in zip(output_names(body), node.outputs, strict=False) if own]
+    run = _ModelRun(NumpyEngine(half_sums=True), Model(body), nested=True, whole=False)
+    trace = run.graph(
+        Frame(body, {**opsets, **function.opsets}), values, wanted, arguments_of(node, function)
+    )
     try:
         while True:
             adder.peak = max(adder.peak, next(trace).sum_peak)
     except StopIteration as end:
-        return list(end.value)
+        return fitted(end.value, node)
     except RunError as error:
         raise KernelError.of(error.__cause__ or error) from error
 

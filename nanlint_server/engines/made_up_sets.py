@@ -82,10 +82,10 @@ class MadeUpSets(LazySets):
         solved = solve(self._branch(index).relations, names, self._options.dims)
         return [name for name in names if name not in solved]
 
-    def resized(self, index: int, name: str, size: int) -> Inputs:
-        """A set with one free dim at another size, which is not tried. Those that follow from it move too."""
+    def resized(self, index: int, wanted: Mapping[str, int]) -> Inputs:
+        """A set with some free dims at other sizes, which are not tried. Those that follow move too."""
         branch, sizes = self._branch(index), (self._found.get(index) or self.make(index)).dims
-        pinned = {**self._options.dims, **{each: sizes[each] for each in self.free_dims(index)}, name: size}
+        pinned = {**self._options.dims, **{each: sizes[each] for each in self.free_dims(index)}, **wanted}
         return self._at(branch, next(dims.choices(self._demands.needed, pinned, branch.relations)))
 
     def _branch(self, index: int) -> Branch:

@@ -225,3 +225,12 @@ def test_the_server_ends_in_the_middle_of_a_proof(held, tmp_path):
     held.open(tmp_path / "g.onnxtxt", HALF + LAYER)
     eventually(lambda: memos(tmp_path))
     assert held.stop() == 0
+
+
+def test_a_hover_and_the_lens_say_where_sums_are_in_half(opened):
+    body = "  t = Tanh(x)\n  small = ReduceMean(t)\n  y = ReduceMean(x)"
+    document = opened("# nanlint: accumulate f16\n" + onnx(body, "float16[100] x", "float16[1] y"))
+    assert "so does the float16 sum inside its op" in hover(document, "small")
+    assert "the sum inside its op has a bound of" in hover(document, "y")
+    assert "that sum is in float16, since `accumulate` is f16" in hover(document, "y")
+    assert lens(document)["title"] == "1 of 3 half-precision ops not proven to fit"

@@ -1,7 +1,8 @@
 """Which ops could give birth to a NaN or Inf, and which of them the bounds prove safe."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from nanlint_server.analysis.result import Analysis, Scope
@@ -10,6 +11,7 @@ from nanlint_server.engines.schedule import schedule
 from nanlint_server.facts.envelopes import overflow_at
 from nanlint_server.facts.fact import ABSENT, UNKNOWN, Fact
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import Dim
 from nanlint_server.ir.graph import Graph, Node, Site
 from nanlint_server.ops.common.bounds import hidden_sum
 from nanlint_server.ops.entry import Role
@@ -56,6 +58,18 @@ class Risk(NamedTuple):
     def op(self) -> OpContext:
         return self.scope.op(self.place[1])
 
+    @property
+    def summed_dims(self) -> frozenset[str]:
+        """The open sizes that its float16 sums run along, as far as its first operand shows."""
+        op = self.op
+        if not op.sums_in_half or (shape := op[0].shape) is None:
+            return frozenset()
+        if (axes := op.combined_axes()) is not None:
+            return frozenset(_names_in(shape[axis] for axis in axes))
+        kept = self.scope.fact(self.node.value).shape or ()
+        # A running sum or a norm keeps every size. The first is that of the batch.
+        return frozenset(_names_in([size for size in shape if size not in kept] or shape[1:] or shape))
+
     def with_outlook(self, outlook: Outlook | None) -> "Risk":
         """With what the real weights add."""
         if self.safe or outlook is None:
@@ -65,6 +79,12 @@ class Risk(NamedTuple):
         # A sum only passes a fault on, so what is left to say is about the op before it.
         is_told = not (outlook.rests_on_others and only_grows(self.op))
         return self._replace(safe=not outlook.rests_on_others, listed=self.listed and is_told, searched=False)
+
+
+def _names_in(sizes: Iterable[Dim]) -> Iterator[str]:
+    for size in sizes:
+        for atom in chain.from_iterable(() if isinstance(size, int) else size.terms):
+            yield from _names_in(atom.arguments) if atom.function else [atom.text]
 
 
 def only_overflows(hazards: Sequence[Hazard]) -> bool:

@@ -108,13 +108,29 @@ class Search:
             self._guided(from_leads=turn == 0)
             self._sweep(points)
             for other in spaces.resized(self.quickest < QUICK_RUN) if any(s.specs for s, _ in starts) else ():
-                base = mixture(other.specs, self.generator)
-                some = islice(structured(other.specs, base, (), self.generator), _RESIZED_POINTS)
-                self._sweep(zip(repeat(other), some))
+                self._sweep(self._some_points(other))
+            if turn == 0 and self.quickest < QUICK_RUN:
+                self._long_sums(spaces)
             exhausted = self.runs + self.refused == before
             found = any(not self.subject.hides(fault.birth.site) for fault in self.faults.values())
             if found or exhausted or not (self.open and self.runs and self.budget.asked):
                 return
+
+    def _some_points(self, space: Space) -> Iterator[Start]:
+        base = mixture(space.specs, self.generator)
+        return zip(repeat(space), islice(structured(space.specs, base, (), self.generator), _RESIZED_POINTS))
+
+    def _long_sums(self, spaces: Spaces) -> None:
+        """A float16 sum of small terms overflows only at sizes that nothing else would try."""
+        summed = {place: risk.summed_dims for place, risk in self.open.items()}
+        for names in filter(None, dict.fromkeys(summed.values())):
+            # A graph that does not take one length, or grows too large at it, takes no greater one.
+            with suppress(RunError):
+                for space, point in chain.from_iterable(map(self._some_points, spaces.with_long_sums(names))):
+                    if names not in map(summed.get, self.open):
+                        break
+                    self._report("long sums")
+                    self._run(space, point, lead=False)
 
     def _sweep(self, points: Iterator[Start], until: float = 0, lead: bool = False) -> None:
         for space, point in points:

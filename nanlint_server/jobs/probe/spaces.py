@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 from nanlint_server.engines.base import Feeds
 from nanlint_server.engines.inputs import Inputs
@@ -17,6 +18,8 @@ from nanlint_server.jobs.probe.climb import Space
 # A dim of 1 leaves a variance no freedom, and a long one makes a sum overflow.
 _OTHER_SIZES = (1, 256)
 _RESIZED_DIMS = 4
+# A float16 sum of 16s overflows at the first of these lengths, and one of ones at the last.
+_LONG_SUMS = (2**12, 2**14, 2**17)
 
 
 class Spaces:
@@ -45,7 +48,17 @@ class Spaces:
             for index in range(len(sets)):
                 for name in sets.free_dims(index)[:_RESIZED_DIMS]:
                     with suppress(NanlintError):  # too large
-                        yield _space(self._in_precision(sets.resized(index, name, size)))
+                        yield _space(self._in_precision(sets.resized(index, {name: size})))
+
+    def with_long_sums(self, summed: Collection[str]) -> Iterator[Space]:
+        """With the free dims among those that one sum runs along all large at once."""
+        if not isinstance(sets := self._source, MadeUpSets):
+            return
+        for terms, index in product(_LONG_SUMS, range(len(sets))):
+            if names := [name for name in sets.free_dims(index) if name in summed]:
+                sizes = dict.fromkeys(names, round(terms ** (1 / len(names))))
+                with suppress(NanlintError):  # too large
+                    yield _space(self._in_precision(sets.resized(index, sizes)))
 
     def lengthened(self, looked_up: Collection[str], size: int) -> Iterator[tuple[Space, Feeds]]:
         """With each free dim that counts tokens at this size: a mask's, or the last of an input of ids."""
@@ -59,7 +72,7 @@ class Spaces:
             }
             for name in [name for name in sets.free_dims(index) if name in tokens][:_RESIZED_DIMS]:
                 try:
-                    long = self._in_precision(sets.resized(index, name, size))
+                    long = self._in_precision(sets.resized(index, {name: size}))
                 except NanlintError:
                     continue  # too large
                 yield _space(long), long.feeds

@@ -49,10 +49,10 @@ def _of_half(view: View, scope: Scope, name: str, found: "Sequence[ValueBound]")
     if is_stored and not _fits(size, half):
         return f"does not fit {spelt}, which ends at {limit}"
     if worst := max((each.unproven.bound for each in found if each.unproven), default=0):
-        subject, worst = ("a number that its op works with", worst) if _fits(size, half) else ("it", size)
-        bound = f"a bound of {size_text(worst, half)}" if worst < math.inf else "no bound"
         in_sum = any(each.unproven and each.unproven.in_sum for each in found)
-        subject = "the sum inside its op" if in_sum else subject
+        inner = "the sum inside its op" if in_sum else "a number that its op works with"
+        subject, worst = (inner, worst) if in_sum or _fits(size, half) else ("it", size)
+        bound = f"a bound of {size_text(worst, half)}" if worst < math.inf else "no bound"
         why = f"; {sum_type_text(scope.half_sums)}" * in_sum
         return f"not proven to fit {spelt}: {subject} has {bound}, and the type ends at {limit}{why}"
     # What a loop carries is judged at the op that computes it.

@@ -133,9 +133,7 @@ def _dequantized(
 
 def _kernel(call: KernelCall, x: Array, weights: Array, scales: Array, *others: Any) -> Any:
     zero_points, blocks, bias = (*others, None, None, None)[:3]
-    matrix = _dequantized(call, weights, scales, zero_points, blocks)
-    # A device that sums in float16 holds the weights in it too.
-    found = matmul_kernel(call, x, matrix.astype(np.float16).astype(np.float32))
+    found = matmul_kernel(call, x, _dequantized(call, weights, scales, zero_points, blocks))
     return found if bias is None else found + bias
 
 
