@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 from numpy.lib.stride_tricks import sliding_window_view
 
+from nanlint_server.formats.files import sniff
 from nanlint_server.formats.rlx.dtypes import type_text
 from nanlint_server.ir import dtypes
 from support.command import nanlint
@@ -266,9 +267,10 @@ STATEMENTS = [
 
 def through_convert(folder, text, *inputs):
     """The result of a graph from `one_op`, as onnxruntime gives it for what `nanlint convert` writes."""
-    (folder / "m.rlx").write_text(text)
+    source = folder / f"m.{sniff(text).name}"
+    source.write_text(text)
     (folder / "m.onnx").unlink(missing_ok=True)
-    ran = nanlint("convert", folder / "m.rlx", folder / "m.onnx")
+    ran = nanlint("convert", source, folder / "m.onnx")
     assert ran.status == 0, ran.err
     onnx.checker.check_model(folder / "m.onnx", full_check=True)
     session = onnxruntime.InferenceSession(folder / "m.onnx")

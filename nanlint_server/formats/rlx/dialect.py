@@ -66,6 +66,7 @@ def _json_text(value: Any) -> str:
 
 class Dialect:
     ignores_case = False  # of a variant
+    has_formulas = False  # for a size, as in `seq*4`
 
     def type_text(self, dtype: int, dims: Iterable[object] | None) -> str:
         return type_text(dtype, dims)

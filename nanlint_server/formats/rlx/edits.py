@@ -8,6 +8,7 @@ from nanlint_server.formats.rlx.builder import Unmodelled
 from nanlint_server.formats.rlx.dialect import Call, Dialect, number_text
 from nanlint_server.formats.rlx.dtypes import VARIANTS, Typed, element_count
 from nanlint_server.formats.rlx.lowering import build
+from nanlint_server.formats.rlx.merging import AxisMerger
 from nanlint_server.formats.rlx.parse_cache import RlxParseCache
 from nanlint_server.formats.rlx.placing import Place
 from nanlint_server.formats.rlx.scanner import StatementError
@@ -75,6 +76,8 @@ class _Editor:
                 stretched = dict.fromkeys(self._written(operand.name) for operand in repair.stretched)
                 expanded = {x.name: self.writer.expanded(x, self.statement.result).name for x in stretched}
                 edits = self._reading(expanded)
+            case repairs.MergeAxes():
+                edits = self._merge(repair)
             case repairs.SqueezeOperand():
                 edits = self._squeeze(self._written(repair.operand.name), repair.axes)
             case repairs.ClampOperand():
@@ -115,6 +118,24 @@ class _Editor:
         if new.dtype != old.dtype and layout.type:
             edits.append(TextEdit(layout.type.shifted(self.start), self.dialect.type_of(new)))
         return [*edits, *self.place.below([self._converted(step, added) for step in repair.after])]
+
+    def _merge(self, repair: repairs.MergeAxes) -> list[TextEdit]:
+        operands = [self._written(name) for name in self.node.inputs]
+        declared, layout = self.statement.result, self.statement.layout
+        # A statement such as `Fma` reads more than the one node does.
+        if not layout.type or {x.name for x in operands} != {*self.statement.operands}:
+            raise Unmodelled
+        merger, steps = AxisMerger(self.writer, operands), dict(zip(operands, repair.operands, strict=True))
+        renamed = {x.name: merger.after(x, own).name for x, own in steps.items()}
+        name = self.dialect.fresh_name(f"{declared.name}_merged", self.writer.names, self.writer.first_id)
+        merged = Typed(name, declared.dtype, merger.dims(repair.result.old))
+        back = self.dialect.statement_text(declared, merger.reshape(merged, declared))
+        return [
+            TextEdit(layout.outputs[0].shifted(self.start), name),
+            *self._reading(renamed),
+            TextEdit(layout.type.shifted(self.start), self.dialect.type_of(merged)),
+            *self.place.below([back], keeps_alike=True),
+        ]
 
     def _written(self, name: str) -> Typed:
         """The operand in the file that a node's operand is, but for its dtype."""

@@ -24,17 +24,17 @@ class Place:
         """They go above the statement's comments, which may be settings for it."""
         if not self.begins_line:
             return TextEdit(Span(self.start, self.start), "".join(f"{each} " for each in statements))
-        at = self.first
-        while (line := self._line_above(at)) and self.text.startswith("//", self._after_blanks(line.start)):
-            at = line.start
-        is_kept = any(
-            _KEEP_COMMENT.search(self.text, *part) for part in ((at, self.start), (self.end, self.last))
+        at, lead = (
+            self._comments_start(),
+            f"{self.indent}{_KEEP}{self.line_end}" * self._is_kept() + self.indent,
         )
-        lead = f"{self.indent}{_KEEP}{self.line_end}" * is_kept + self.indent
         return TextEdit(Span(at, at), "".join(lead + each + self.line_end for each in statements))
 
-    def below(self, statements: list[str]) -> list[TextEdit]:
+    def below(self, statements: list[str], keeps_alike: bool = False) -> list[TextEdit]:
+        """With `keeps_alike`, they stay in float32 if the statement does."""
         at, gap = (self.last, self.line_end + self.indent) if self.ends_line else (self.end, " ")
+        if keeps_alike and self.ends_line and self._is_kept():
+            gap += _KEEP + gap
         return [TextEdit(Span(at, at), gap + each) for each in statements]
 
     def keeping(self) -> list[TextEdit]:
@@ -59,6 +59,16 @@ class Place:
         )
         end = self.last + 1 + self.text.startswith("\r\n", self.last)
         return TextEdit(Span(start, min(end, len(self.text))), "")
+
+    def _comments_start(self) -> int:
+        at = self.first
+        while (line := self._line_above(at)) and self.text.startswith("//", self._after_blanks(line.start)):
+            at = line.start
+        return at
+
+    def _is_kept(self) -> bool:
+        parts = (self._comments_start(), self.start), (self.end, self.last)
+        return any(_KEEP_COMMENT.search(self.text, *part) for part in parts)
 
     def _after_blanks(self, at: int) -> int:
         found = _BLANKS.match(self.text, at)

@@ -16,6 +16,7 @@ _NOT_IN_A_LABEL = re.compile(r"^[^A-Za-z]+|[^A-Za-z0-9_.]")
 
 class ModelDialect(Dialect):
     ignores_case = True
+    has_formulas = True
 
     def type_text(self, dtype: int, dims: Iterable[object] | None) -> str:
         return dtype_text(dtype) + dims_text(dims)

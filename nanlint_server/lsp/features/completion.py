@@ -18,6 +18,7 @@ from nanlint_server.lsp.text import Json
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.comments import DIRECTIVES
 from nanlint_server.settings.values import PRECISIONS
+from nanlint_server.targets.target import ACCUMULATORS, BUILT_IN
 from nanlint_server.words import plain
 
 # The nearest values that match. An editor asks again as the user types on.
@@ -105,6 +106,10 @@ def _settings(view: View, is_ours: bool, words: list[str], typed: str) -> Iterab
         return (Suggestion(name, Kind.Keyword, text=name + " " * (name != "keep")) for name in DIRECTIVES)
     if words == ["precision"]:
         return (Suggestion(name, Kind.EnumMember) for name in PRECISIONS)
+    if words == ["accumulate"]:
+        return (Suggestion(name, Kind.EnumMember) for name in ACCUMULATORS)
+    if words[0] == "target":
+        return (Suggestion(name, Kind.EnumMember) for name in {**BUILT_IN, **view.settings.targets})
     if words == ["range"]:
         names = {value.public_name: None for model in view.parsed.models for value in model.graph.inputs}
         return (Suggestion(name, Kind.Field, text=_range_name(name)) for name in names if name)
