@@ -16,8 +16,9 @@ from support.files import ROOT
 FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT)
 RUNS = [
     pytest.param(path, command, claims, id=f"{path.parent.name}/{path.stem} {command.split()[0]}")
-    for path in sorted((ROOT / "tests" / "faults").rglob("*.onnxtxt"))
-    for command, claims in re.findall(r"# run: (.*) -> (.*)", path.read_text())
+    for path in sorted((ROOT / "tests" / "faults").rglob("*.*"))
+    if path.suffix != ".npz"
+    for command, claims in re.findall(r"(?:#|//) run: (.*) -> (.*)", path.read_text())
 ]
 
 
@@ -77,6 +78,10 @@ class Outcome:
                 return bool(self.faults()) or any(
                     file["unproven_overflows"] for file in self.ran.json["files"]
                 )
+            case ["silent"]:
+                return not self.faults()
+            case ["finding"]:
+                return bool(self.faults())
             case ["quiet"]:
                 return all(finding["rule"] == "broadcast-needs-expand" for finding in self.faults())
             case ["no", "error"]:
