@@ -1,5 +1,6 @@
 """Puts a graph's declarations into its scope, and holds computed values to their declared types."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from nanlint_server.analysis.result import Assumptions, Noticed, Scope
 from nanlint_server.analysis.stale import judged
 from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.facts.taints import Origin
-from nanlint_server.ir.graph import Block, Model, Node, Site, Value
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Site, Value
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.events import Event, Inferred, Refusal, Tolerated
 from nanlint_server.ops.op_context import Environment
@@ -19,9 +20,17 @@ class _Declared(NamedTuple):
     """The main graph's declarations, which most edits leave as they are."""
 
     basis: object
+    starts: object  # which only the events depend on
     facts: dict[str, Fact]
     events: list[Noticed]
     steps: list[Inferred]
+
+
+class _Listed(NamedTuple):
+    """What was last found in the main graph's lists of values and outputs."""
+
+    blocks: tuple[Block[Value], Block[Value]]
+    stored: list[Value]
     notes: dict[str, Value]
 
 
@@ -30,8 +39,9 @@ class Declarations:
         self.assumptions = assumptions
         self.memo = memo
         self.defaults = model.defaults()
-        stated = (value.type.unwrapped()[0].dims or () for value in model.graph.inputs if value.type)
-        self.named = frozenset(dim for sizes in stated for dim in sizes if isinstance(dim, str))
+        stated = {value.type for value in model.graph.inputs}
+        shapes = (each.unwrapped()[0].dims or () for each in stated if each)
+        self.named = frozenset(dim for sizes in shapes for dim in sizes if isinstance(dim, str))
         self.tensors = memo.table(("tensors", assumptions.precision, assumptions.weights))
         self.notes = memo.table(("notes", self.named))
         self.steps: list[Inferred] = []
@@ -53,38 +63,37 @@ class Declarations:
     def declare(
         self, scope: Scope, given: Sequence[Fact] | None, environment: Environment
     ) -> dict[str, Value]:
-        """Defines the inputs and initializers. Returns the declarations of computed values, by name."""
+        """Defines the inputs and initializers. Returns the declarations of computed values, by name.
+
+        Those that nodes own are left to `own_notes`, so that a run which is replayed costs nothing for them.
+        """
+        graph = scope.graph
         if given is not None:
-            return self._declare(scope, given, environment)
-        blocks = [
-            part for block in (scope.graph.inputs, scope.graph.values) for part in (block, block.starts)
-        ]
+            self._declare(scope, given, environment)
+            return _notes(graph)
+        listed: _Listed | None = self.memo.listed
+        if listed is None or listed.blocks != (graph.values, graph.outputs):
+            stored = [value for value in graph.values if value.tensor] if graph.initializers else []
+            listed = self.memo.listed = _Listed((graph.values, graph.outputs), stored, _notes(graph))
         kept = scope.kept.defined and scope.kept.defined & scope.declarations.keys()
-        basis = (
-            self.tensors,
-            self.defaults,
-            dict(self.assumptions.ranges),
-            scope.graph.outputs,
-            blocks,
-            kept,
-        )
+        basis = self.tensors, self.defaults, dict(self.assumptions.ranges), graph.inputs, listed.stored, kept
+        starts = graph.inputs.starts, graph.values.starts
         last: _Declared | None = self.memo.declared.get(bool(kept))
-        if last is None or last.basis != basis:
-            notes = self._declare(scope, None, environment)
-            last = _Declared(basis, scope.facts.copy(), scope.events.copy(), self.steps.copy(), notes)
+        # In RLX the weights stand among the nodes, so every edit moves some.
+        if last is None or last.basis != basis or (last.events and last.starts != starts):
+            self._declare(scope, None, environment)
+            last = _Declared(basis, starts, scope.facts.copy(), scope.events.copy(), self.steps.copy())
             self.memo.declared[bool(kept)] = last
         scope.facts, scope.events, self.steps[:] = last.facts.copy(), last.events.copy(), last.steps
-        return last.notes
+        return listed.notes
 
-    def _declare(
-        self, scope: Scope, given: Sequence[Fact] | None, environment: Environment
-    ) -> dict[str, Value]:
+    def _declare(self, scope: Scope, given: Sequence[Fact] | None, environment: Environment) -> None:
         graph, initializers = scope.graph, {}
 
         def around(value: Value) -> Environment:
             return environment._replace(precision=0) if value.name in scope.kept.defined else environment
 
-        for block in (graph.inputs, graph.values):
+        for block in (graph.inputs, graph.values) if graph.initializers else ():
             for index, value in [(index, value) for index, value in enumerate(block) if value.tensor]:
                 if value.name in initializers:
                     _notice(
@@ -99,6 +108,7 @@ class Declarations:
                     if step.events:
                         _notice(scope, block, index, step.events)
         seen = set()
+        weights: dict[object, Inferred] = {}  # RLX has one input for each, and layers repeat their types
         for index, value in enumerate(graph.inputs):
             events: Sequence[Event] = ()
             if value.name in seen:
@@ -107,16 +117,24 @@ class Declarations:
                 scope.facts[value.name], events = self._passed(
                     scope, value, given[index] if index < len(given) else None
                 )
+            elif (
+                value.is_weight
+                and value.name not in initializers
+                and value.public_name not in self.assumptions.ranges
+            ):
+                key = value.type, value.name in scope.kept.defined
+                step = weights.get(key) or declared.input_step(value, None, self.assumptions, around(value))
+                scope.facts[value.name], events = step.results[0], step.events
+                if not events:
+                    weights[key] = step
             elif value.name and (value.name in self.defaults or value.name not in initializers):
                 step = declared.input_step(
                     value, initializers.get(value.name), self.assumptions, around(value)
                 )
                 scope.facts[value.name], events = step.results[0], step.events
             seen.update([value.name] if value.name else [])
-            _notice(scope, graph.inputs, index, events)
-        return {
-            value.name: value for value in (*graph.values, *graph.outputs) if value.type and not value.tensor
-        }
+            if events:
+                _notice(scope, graph.inputs, index, events)
 
     def _passed(self, scope: Scope, value: Value, known: Fact | None) -> tuple[Fact, list[Event]]:
         """An input of a subgraph or a function. Exporters declare the sizes of one round or call there."""
@@ -179,6 +197,18 @@ class Declarations:
                         "redefined-value", message, output=graph.nodes[index].outputs.index(name)
                     )
                     scope.events.append(Noticed(scope.site(index), index, refusal))
+
+
+def _notes(graph: Graph) -> dict[str, Value]:
+    values = () if graph.nodes_own_notes else (*graph.values, *graph.outputs)
+    return {value.name: value for value in values if value.type and not value.tensor}
+
+
+def own_notes(scope: Scope, count: int) -> dict[str, Value]:
+    """Those of the next `count` nodes to be walked."""
+    values, starts = scope.graph.values, scope.graph.nodes.starts[len(scope.steps) : len(scope.steps) + count]
+    owned = values[bisect_left(values.starts, min(starts)) : bisect_right(values.starts, max(starts))]
+    return {value.name: value for value in owned}
 
 
 def _notice(scope: Scope, block: Block[Value], index: int, events: Sequence[Event]) -> None:

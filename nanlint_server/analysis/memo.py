@@ -30,6 +30,7 @@ class Memo:
         self._elements = 0  # in the arrays of steps that were added since old ones were last dropped
         # The main graph's declarations as `Declarations` last found them, without and with kept statements.
         self.declared: dict[bool, Any] = {}
+        self.listed: Any = None  # and what it last found in that graph's lists of values
         self.traits: dict[object, Any] = {}  # what `kept_statements` last found in each run
 
     def table(self, context: object) -> Table:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nanlint_server import limits
 from nanlint_server.analysis.calls import callee, check_call
-from nanlint_server.analysis.declarations import Declarations
+from nanlint_server.analysis.declarations import Declarations, own_notes
 from nanlint_server.analysis.keep import NOTHING_KEPT, Kept
 from nanlint_server.analysis.kept_statements import kept_statements, may_keep
 from nanlint_server.analysis.memo import Memo, Table
@@ -137,9 +137,13 @@ class Walk:
         )
         known, declared = scope.facts.get, notes.get
         around = scope.id, self.declarations.tensors, self.declarations.notes, enforced_in(scope)
+
+        def notes_of(run: NodeRun) -> Mapping[str, Value]:
+            return own_notes(scope, len(run.nodes)) if graph.nodes_own_notes else notes
+
         for run in scope.runs:
             if self.kept and self.is_mixed(scope, run):
-                self.visit_mixed(scope, run, notes, arguments)
+                self.visit_mixed(scope, run, notes_of(run), arguments)
                 continue
             if environment.may_fold and self.folded >= limits.FOLD_TOTAL:
                 environment, table = self.context(scope)
@@ -150,7 +154,7 @@ class Walk:
             if replay and (not replay.cost or self.folded + replay.cost < limits.FOLD_TOTAL):
                 self.replay(scope, replay)
             else:
-                replay = self.visit(scope, run, notes, arguments)
+                replay = self.visit(scope, run, notes_of(run), arguments)
             if is_new and replay:
                 run.keep(key, replay)
         self.declarations.finish(scope)

@@ -260,6 +260,9 @@ class Graph:
     # Set on a copy whose nodes were sorted, and whose starts therefore do not rise: the graph as it was read.
     written: "Graph | None" = None
     details: Details | None = None
+    # Each of `values` is the note of the node with its start, and was made with that node, as in RLX.
+    # A copy does not inherit this.
+    nodes_own_notes: bool = field(default=False, init=False)
 
     def holding(
         self, inputs: Block[Value], outputs: Block[Value], values: Block[Value], nodes: Block[Node]
@@ -269,7 +272,8 @@ class Graph:
 
     @cached_property
     def initializers(self) -> dict[str, Tensor]:
-        return {value.name: value.tensor for value in (*self.inputs, *self.values) if value.tensor}
+        values = () if self.nodes_own_notes else self.values
+        return {value.name: value.tensor for value in (*self.inputs, *values) if value.tensor}
 
     @cached_property
     def free_names(self) -> tuple[str, ...]:
