@@ -30,8 +30,6 @@ def _visible(scope: Scope, index: int) -> list[str]:
     names = list(scope.facts)
     own = next(filter(None, scope.graph.nodes[index].outputs), "") if index >= 0 else ""
     names = names[: names.index(own)] if own else names
-    # The steps inside an RLX statement have names that the file cannot use.
-    names = [name for name in names if "#" not in name or name[0] != "%"]
     return _visible(scope.parent, scope.holder) + names if scope.parent and not scope.is_call else names
 
 
@@ -84,6 +82,8 @@ def check(review: Review) -> Iterator[Finding]:
             ):
                 guesses[scope, name] = nearest(name, _visible(scope, index))
             guess = guesses.get((scope, name))
+            # A step inside an RLX statement has the statement's name, and more that the file cannot write.
+            guess = guess.partition(".#")[0] if guess and review.syntax.numbers_values else guess
             yield (
                 with_guess(finding, site, guess, review.syntax.spell_name(guess), finding.span)
                 if guess

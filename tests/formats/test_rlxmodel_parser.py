@@ -8,6 +8,7 @@ from support.parses import outline
 from support.rlxmodel import HEADER, SEEDS, TOUR, layers, model, mutated, reflowed
 
 from nanlint_server import limits
+from nanlint_server.formats.rlxmodel import pieces
 from nanlint_server.formats.rlxmodel.syntax import RLXMODEL
 from nanlint_server.ir.source import apply_edits
 
@@ -212,9 +213,11 @@ def test_every_prefix_parses_with_spans_inside_the_text():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_after_any_edits_a_reused_parse_equals_a_fresh_one(seed):
-    rng, long = random.Random(seed), layers(40)
-    for start in (*rng.sample(SEEDS, 20), *[TOUR, long, long + long[long.index("graph") :]] * 4):
+def test_after_any_edits_a_reused_parse_equals_a_fresh_one(seed, monkeypatch):
+    monkeypatch.setattr(pieces, "_LONGEST_RUN", 6)
+    monkeypatch.setattr(pieces, "_SHORTEST_RUN", 1 + seed)
+    rng, long = random.Random(seed), layers(8)
+    for start in (*rng.sample(SEEDS, 20), *[TOUR, long, long + long[long.index("graph") :]] * 12):
         text, parsed = start, RLXMODEL.parse(start)
         for _ in range(5):
             text = mutated(rng, rng.choice([text, text, start]))

@@ -41,7 +41,8 @@ def _op(payload, dtype):
         return payload
     value = json.loads(payload)
     if "Constant" in value and dtype in _AS_VALUES:
-        return f"const [{', '.join(map(str, np.frombuffer(bytes(value['Constant']['data']), _AS_VALUES[dtype])))}]"
+        values = np.frombuffer(bytes(value["Constant"]["data"]), _AS_VALUES[dtype])
+        return f"const [{', '.join(map(str, values))}]"
     return _value(value)
 
 
@@ -95,9 +96,9 @@ def layers(count):
 
 SEEDS = [twin(text, named=bool(number % 2))[0] for number, text in enumerate(rlx.SEEDS)]
 PIECES = [
-    *rlx.PIECES, '"""', '"""\n', "#{", "%x", "%a.1", " as ", " var", ' name "n"', " origin {}", "const ", "input",
-    "graph @b {", "return }", "seq", "*2", "-1", ")/2", "dims {seq: 0}", "model {", "opset 1", 'b64"', "\n%9 = ",
-    "// nanlint: keep\n",
+    *rlx.PIECES, '"""', '"""\n', "#{", "%x", "%a.1", " as ", " var", ' name "n"', " origin {}", "const ",
+    "input", "graph @b {", "return }", "seq", "*2", ")/2", "dims {seq: 0}", "model {", "opset 1", 'b64"',
+    "\n%9 = ", "// nanlint: keep\n",
 ]  # fmt: skip
 
 

@@ -54,10 +54,12 @@ class FileReading:
 class BodyReader:
     def __init__(self, file: FileReading, graph: Graph, of_inputs: Sources, of_others: Sources) -> None:
         self.file, self.graph = file, graph
+        graph.nodes_own_notes = True
         self.input_sources = of_inputs
         # Inputs are the first choice: `Concat` and `Reshape` reuse a symbol for another size.
         self.sources = {**of_others, **of_inputs}
         self.types: dict[str, Typed | None] = {}  # of the statements so far; None for one that does not parse
+        self.redefines = False
         self.early_uses: list[tuple[str, Span, str]] = []  # the id, where, and the node that reads it
 
     def statement(self, start: int, text: str, statement: Statement) -> bool:
@@ -68,6 +70,7 @@ class BodyReader:
             for operand, span in zip(statement.operands, statement.layout.inputs, strict=True):
                 self._use(operand, span.shifted(start), result.name)
         if result.name in types:
+            self.redefines = True
             self._add(unknown_node(statement), start)
             return False
         types[result.name] = result
@@ -104,7 +107,7 @@ class BodyReader:
 
     def finish(self) -> None:
         """The analysis finds the other uses of an id before its definition. To it, inputs come first."""
-        inputs = {value.name for value in self.graph.inputs}
+        inputs = {value.name for value in self.graph.inputs if self.early_uses}
         for name, span, user in self.early_uses:
             if name in inputs or (not user and name in self.types):
                 message, hint = f"`{name}` is used above its definition", "move its line above this one"

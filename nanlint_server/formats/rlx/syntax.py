@@ -70,8 +70,8 @@ class Rlx(Syntax):
         return write_repair(self.dialect, parsed, site, repair, names)
 
     def count_nodes(self, graph: Graph) -> int:
-        """Inputs are statements too, and one statement may be lowered to several nodes."""
-        return len(graph.inputs) + sum(not node.is_inner for node in graph.nodes)
+        """Inputs are statements too, and one statement may be lowered to several nodes with one start."""
+        return len(graph.inputs) + len(set(graph.nodes.starts))
 
     def to_onnx(self, model: Model) -> tuple[Model, dict[str, list[str]]]:
         from nanlint_server.formats.rlx.export import standalone

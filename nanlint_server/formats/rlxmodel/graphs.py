@@ -1,7 +1,7 @@
 """Reads a file's pieces into graphs. A piece that does not parse costs only itself."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 
@@ -14,13 +14,13 @@ from nanlint_server.formats.rlxmodel.parse_cache import Aliases, GraphText, Mode
 from nanlint_server.formats.rlxmodel.pieces import Closing, Cutter, Opening, Returning, Unparsed
 from nanlint_server.formats.rlxmodel.runs import StatementRun, block_sizes
 from nanlint_server.formats.rlxmodel.statements import Named
-from nanlint_server.formats.rlxmodel.tokens import LABEL, PROSE, FreeScanner, name_of, position_of
+from nanlint_server.formats.rlxmodel.tokens import LABEL, PROSE, SETTING, FreeScanner, name_of, position_of
 from nanlint_server.formats.syntax import Directive, Problem
 from nanlint_server.ir.graph import Graph, Model
 from nanlint_server.ir.source import Layout, Span, line_start
 
 _PROSE = re.compile(PROSE)
-_DIRECTIVE = re.compile(r"//[ \t]*nanlint:(.*)")
+_DIRECTIVE = re.compile(rf"//[ \t]*{SETTING}(.*)")
 # Old statements are forgotten once they outnumber those in the file by this many.
 _SPARE_STATEMENTS = 4096
 
@@ -35,6 +35,7 @@ class ModuleReader(FileReading):
         old = old if header.dims == old.header.dims else ModelParseCache()
         super().__init__(old.lowered, old.lowered)
         self.text, self.aliases = text, aliases
+        self.distinct = [graph.distinct for graph in old.graphs]
         cutter = Cutter(text, header.dims, old.known)
         self.pieces = list(cutter.pieces(len(header.text)))
         self.kept = ModelParseCache(lowered=old.lowered, header=header, known=cutter.kept)
@@ -53,8 +54,11 @@ class ModuleReader(FileReading):
 
     def directives(self) -> list[Directive]:
         text, found = self.text, []
-        for start, end in pairwise([0, *(start for start, _ in self.pieces), len(text)]):
-            for token in _PROSE.finditer(text, start, end) if text.find("nanlint:", start, end) >= 0 else ():
+        # The runs, which are nearly all of the text, are not searched again.
+        ends = {start: start + len(run.text) for start, run in self._runs() if not run.may_hold_settings}
+        for first, end in pairwise([0, *(start for start, _ in self.pieces), len(text)]):
+            start = ends.get(first, first)
+            for token in _PROSE.finditer(text, start, end) if text.find(SETTING, start, end) >= 0 else ():
                 if comment := _DIRECTIVE.match(token.group().rstrip()):
                     at = token.start()
                     alone = not text[line_start(text, at) : at].strip(" \t\ufeff")
@@ -122,7 +126,22 @@ class _GraphReader:
         of_inputs = {dim: at for run in reversed(self.runs) for dim, at in run.input_sources.items()}
         of_others = {dim: at for run in reversed(self.runs) for dim, at in run.other_sources.items()}
         self.body = BodyReader(file, self.graph, of_inputs, of_others)
+        self.wanted = self._wanted(file.distinct[index] if index < len(file.distinct) else ())
+        self.added: list[StatementRun] = []
         self.given: Aliases | None = None if file.aliases is None else dict(*file.aliases[index : index + 1])
+
+    def _wanted(self, distinct: Container[StatementRun]) -> set[str]:
+        """The names that one piece may read from another, or define again. A keystroke visits no others."""
+        wanted, seen = set[str](), set[StatementRun]()
+        for _, piece in self.text.pieces:
+            if isinstance(piece, StatementRun):
+                wanted.update(piece.free, piece.names if piece in seen or piece not in distinct else ())
+                seen.add(piece)
+            elif isinstance(piece, Returning):
+                wanted.update(
+                    each[0] for output in piece.outputs for each in (output.value, output.variable) if each
+                )
+        return wanted
 
     def read(self) -> Graph:
         file, text, body = self.file, self.text, self.body
@@ -133,6 +152,7 @@ class _GraphReader:
             has_returned = isinstance(piece, Returning)
             if isinstance(piece, StatementRun):
                 self._run(start, piece)
+                self.added.append(piece)
             elif isinstance(piece, Unparsed):
                 self._broken(start, piece)
                 is_whole = False
@@ -141,8 +161,8 @@ class _GraphReader:
                 is_whole = is_whole and not piece.problem
         body.finish()
         self._frame(is_whole)
-        count = sum(len(run.written) for run in self.runs)
-        text.is_whole = is_whole and not body.early_uses and len(body.types) == count
+        text.distinct = frozenset(() if body.redefines else self.runs)
+        text.is_whole = is_whole and not body.early_uses and not body.redefines
         if text.is_whole and self.given is None and (problem := first_misnumbered(text)):
             file.report(problem)
         file.kept.bodies.append(Body(text.lines, self.graph.nodes))
@@ -171,26 +191,23 @@ class _GraphReader:
     def _labels(self) -> list[str]:
         return self.text.labels()
 
-    @cached_property
-    def _defined(self) -> set[str]:
-        return set[str]().union(*(run.types for run in self.runs))
-
     def _meant(self, name: str) -> str:
         """The label of the statement that `name` refers to."""
         position = None if name in self.body.types else position_of(name)
-        if position is None or name in self._defined:
+        if position is None or any(name in run.names for run in self.runs):
             return name
         if self.given is None:
             label = self._labels[position] if position < len(self._labels) else ""
         else:
             label = self.given.get(name, "")
+        self.body.types.update((label, run.types[label]) for run in self.added if label in run.names)
         if label in self.body.types and position_of(label) is None:
             self.text.aliases[name] = label
         return self.text.aliases.get(name, name)
 
     def _run(self, start: int, run: StatementRun) -> None:
         body = self.body
-        if run.replay(body, start):
+        if run.replay(body, start, self.wanted):
             return
         sizes, is_sound = block_sizes(self.graph), True
         for at, written in run.written:
@@ -207,7 +224,7 @@ class _GraphReader:
         found = LABEL.match(piece.text)
         name, span = (name_of(found.group()), Span(*found.span())) if found else ("", Span(0, 0))
         self.body.broken(
-            start, piece.text, piece.problem, name, span, any(name in run.types for run in self.runs)
+            start, piece.text, piece.problem, name, span, any(name in run.names for run in self.runs)
         )
 
     def _return(self, start: int, piece: Returning) -> None:

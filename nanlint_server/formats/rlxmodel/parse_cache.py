@@ -25,6 +25,7 @@ def resolved(statement: Statement, aliases: Aliases) -> Statement:
 class GraphText:
     pieces: list[tuple[int, Piece]] = field(default_factory=list)
     aliases: Aliases = field(default_factory=dict)
+    distinct: frozenset[StatementRun] = frozenset()  # runs of which no two define one name
     is_whole: bool = False  # each statement parses, and each label means one that stands above it
 
     def written(self) -> Iterator[tuple[int, Written]]:

@@ -19,7 +19,7 @@ from nanlint_server.formats.rlxmodel.tokens import (
 from nanlint_server.formats.syntax import Problem
 from nanlint_server.ir.source import line_start
 
-_LONGEST_RUN = 64
+_LONGEST_RUN = 192
 # A shorter run is not kept, so that it can join its neighbours and edits do not grind runs down.
 _SHORTEST_RUN = 16
 _KEY_LENGTH = 160

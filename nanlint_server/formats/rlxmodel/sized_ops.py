@@ -1,7 +1,6 @@
 """Lowers the ops whose fields depend on a dim, as `Narrow{axis: 1, start: seq-1, len: 1}` does."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -86,22 +85,32 @@ def _reshape(b: Builder, x: Typed) -> Typed:
     target, dims = _target(b, "new_shape"), b.declared.dims
     if len(target) != len(dims):
         raise b.mismatch(f"gives {len(target)} axes, but {len(dims)} are declared")
-    sizes, parts = _Sizes(b, x), list[str | None]()
-    open_axis = target.index(-1) if target.count(-1) == 1 else None
-    for axis, (size, dim) in enumerate(zip(target, dims, strict=True)):
-        parts.append(None)
-        with suppress(Unmodelled):
-            parts[-1] = (
-                None if axis == open_axis else sizes.of(dim if isinstance(dim, str) or size == -1 else size)
-            )
-    if parts.count(None) > 1:
+    if 0 in target:
         raise Unmodelled
-    shape = b.emit("Concat", *(part or b.constant([-1]) for part in parts), axis=0)
-    given = (
+    open_axis = target.index(-1) if target.count(-1) == 1 else None
+    wanted = [
         size if is_integer(size) and isinstance(dim, int) else dim
         for size, dim in zip(target, dims, strict=True)
-    )
-    return Typed(b.emit("Reshape", x.name, shape), x.dtype, tuple(given))
+    ]
+    sizes, parts = _Sizes(b, x), list[int | str]()
+    for axis, dim in enumerate(wanted):
+        if axis == open_axis:
+            parts.append(-1)
+        elif isinstance(dim, int):
+            parts.append(dim)
+        elif x.dims[axis : axis + 1] == (dim,):
+            parts.append(0)  # ONNX then takes the operand's size
+        else:
+            try:
+                parts.append(sizes.of(dim))
+            except Unmodelled:
+                parts.append(-1)
+    if parts.count(-1) > 1:
+        raise Unmodelled
+    fixed = [part for part in parts if isinstance(part, int)]
+    pieces = (b.constant([part]) if isinstance(part, int) else part for part in parts)
+    shape = b.constant(fixed) if fixed == parts else b.emit("Concat", *pieces, axis=0)
+    return Typed(b.emit("Reshape", x.name, shape), x.dtype, tuple(wanted))
 
 
 def _expand(b: Builder, x: Typed) -> Typed:

@@ -10,6 +10,7 @@ from nanlint_server.ir.source import Span, TextEdit
 GAP = r"(?:[ \t\r\n\f]++|//[^\r\n]*+)*+"
 # What holds no token. A string ends with its line here, so that a missing quote does not hide the rest.
 PROSE = r'"""(?s:.*?)"""|"(?:[^"\\\r\n]++|\\.)*+"?|//[^\r\n]*+'
+SETTING = "nanlint:"
 LABEL = re.compile(r"%[A-Za-z0-9_.]++")
 # Before a second label, `=` gives a variable its next value.
 STATEMENT_START = rf"{LABEL.pattern}{GAP}=(?!{GAP}%)"
