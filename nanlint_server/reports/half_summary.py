@@ -67,7 +67,8 @@ def _causes(file: HalfFile) -> Iterator[str]:
     bound = f"a bound of {size_text(first.bound, first.dtype)}" if first.bound < math.inf else "no bound"
     start = f"`{first.name}` {where}"
     start = f"The first, {start}," if file.fit.unproven > 1 else start
-    yield f"{start} has {bound}{' on the sum inside its op' * first.in_sum}; the type ends at {limit_text(first.dtype)}."
+    bound += " on the sum inside its op" * first.in_sum
+    yield f"{start} has {bound}; the type ends at {limit_text(first.dtype)}."
     if file.fit.half_sums:
         yield f"The sums inside a float16 op are in float16, since {file.fit.half_sums}."
 

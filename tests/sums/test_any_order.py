@@ -135,6 +135,9 @@ class Sums(Statements):
         return self.spread(x, self.op("MatMul", x, self.store(column)))
 
     def norm(self, x):
+        if self.random.random() < 0.3:
+            mean = self.op("ReduceMean", self.op("Mul", x, x), self.ints(2))
+            return self.op("Div", x, self.op("Sqrt", self.op("Add", mean, self.store(1e-3))))
         if self.random.random() < 0.4:
             return self.op("InstanceNormalization", x, self.store([1, 30]), self.store([0, 5]))
         return self.op(self.random.choice(["Softmax", "LogSoftmax", "LpNormalization<p = 1>"]), x)

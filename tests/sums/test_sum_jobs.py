@@ -131,7 +131,7 @@ def test_halve_keeps_only_the_op_whose_sum_may_overflow():
     feeds, flags = {"x": 100 * abs(drawn(1, 1, 4, 32, 32)).clip(0, 1)}, ("--range", "x=0:100")
     assert halved(pooling(), feeds, *flags).kept == {}
     result = halved(pooling(), feeds, *flags, *F16)
-    assert (result.kept["pooled"], result.scaled, result.unproven) == ("its sum may overflow", {}, {})
+    assert (result.kept["pooled"], result.scaled, result.unproven) == ("its sum may not fit", {}, {})
     assert result.report["multiply_adds_in_half"] == 1
     assert_agrees_in_every_order(result, {"x": np.full_like(feeds["x"], 100)})
     command = result.report["notes"][-1].split("`")[1].split()
@@ -143,8 +143,16 @@ def test_halve_gives_a_measured_sum_its_room():
     feeds = {"x": abs(drawn(1, 1, 4, 32, 32))}
     assert "pooled" in halved(pooling(), feeds).unproven
     result = halved(pooling(), feeds, *F16)
-    assert result.kept["pooled"] == "its sum may overflow"
+    assert result.kept["pooled"] == "its sum may not fit"
     assert_agrees_in_every_order(result, {"x": 60 * feeds["x"]})
+
+
+def test_halve_keeps_the_products_behind_a_norm_in_half():
+    ones = np.ones(4, np.float32)
+    body = "n = InstanceNormalization<epsilon = 1e-12>(x, g, g) h = MatMul(n, w) y = MatMul(h, w)"
+    model = graph(body, "float[1,4,16] x", "float[1,4,16] y", g=ones, w=drawn(0, 16, 16))
+    result = halved(model, None, "--range", "x=-1:1", *F16)
+    assert (result.kept, result.scaled) == ({"n": "its sum may not fit"}, {})
 
 
 def test_halve_checks_with_half_sums():

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from nanlint_server.advice import advice
-from nanlint_server.analysis.proof import Proof, ProofMemo, prove
+from nanlint_server.analysis.proof import Proof, ProofMemo, Unproven, prove
 from nanlint_server.analysis.result import Analysis, Assumptions
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.errors import NanlintError
@@ -14,7 +14,7 @@ from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
-from nanlint_server.jobs.halve.plan import HalfPlan, Planner
+from nanlint_server.jobs.halve.plan import Form, HalfPlan, Planner
 from nanlint_server.jobs.halve.poles import is_clear, poles_of
 from nanlint_server.jobs.halve.ranges import Ranges
 from nanlint_server.jobs.halve.reasons import Reason
@@ -79,10 +79,12 @@ class Candidates:
         _check_well_formed(analysis)
         proof = prove(analysis)
         before = len(self.mended), dict(self.ranges.raised), dict(self.ranges.sums)
-        for each in proof.unproven():
-            name, form = origins.get(each.name, ("", None))
-            if not form or name in self.ranges.measured or not self.ranges.is_proven(name, form.power):
-                continue
+        failures = list(self.unforeseen(proof, origins))
+        # Behind such an op nothing fits, so the others are judged once it is in float32.
+        if unbounded := [name for each, name, _ in failures if _loses_bound_to_sums(proof, each)]:
+            self.ranges.sums |= dict.fromkeys(unbounded, math.inf)
+            return True
+        for each, name, form in failures:
             maker = self.flow.makers.get(name)
             raised = self.ranges.sums if each.in_sum else self.ranges.raised
             raised[name] = math.ldexp(each.bound, form.power)
@@ -100,6 +102,15 @@ class Candidates:
             elif rounded and op not in candidate.near_poles:
                 candidate.near_poles.append(op)
         return before != (len(self.mended), self.ranges.raised, self.ranges.sums)
+
+    def unforeseen(
+        self, proof: Proof, origins: Mapping[str, tuple[str, Form]]
+    ) -> Iterator[tuple[Unproven, str, Form]]:
+        """The unproven ops that the plan took to fit, each with the value that it gives and its form."""
+        for each in proof.unproven():
+            name, form = origins.get(each.name, ("", None))
+            if form and name not in self.ranges.measured and self.ranges.is_proven(name, form.power):
+                yield each, name, form
 
     def nearest_half(self, op: FloatOp, plan: HalfPlan) -> Iterator[FloatOp]:
         """The op itself if it is half, or else the half ops whose results reach it."""
@@ -123,6 +134,11 @@ class Candidates:
             if not self.ranges.is_proven(name, form.power, inside_too=is_own):
                 found[name] = None
         return list(found)
+
+
+def _loses_bound_to_sums(proof: Proof, op: Unproven) -> bool:
+    """As a norm does whose epsilon cannot make up for the squares that vanish in float16."""
+    return op.scope.op(op.index).sums_in_half and proof.envelope(op.scope, op.name).peak == math.inf
 
 
 def _by_name(analysis: Analysis, proof: Proof) -> Callable[[str], Envelope]:

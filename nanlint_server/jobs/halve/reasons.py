@@ -26,7 +26,7 @@ class Reason(StrEnum):
     LONG_SUM = "long sum"
     MASK = "mask"
     RANGE = "may overflow"
-    SUM = "its sum may overflow"
+    SUM = "its sum may not fit"
     ACCURACY = "accuracy"
     CASTS = "saves casts"
 
