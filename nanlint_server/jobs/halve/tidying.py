@@ -29,7 +29,9 @@ def with_unique_names(model: Model) -> Model:
         if repeated := {name: names.fresh(name) for name in own if name in seen}:
             graph = renamed(graph, repeated)
         seen.update(own)
-        return replace(graph, nodes=Block(with_subgraphs(node, visit) for node in graph.nodes), written=None)
+        # The nodes of one RLX statement would all go by its name.
+        plain = (node.replace(lowering=None) if node.lowering else node for node in graph.nodes)
+        return replace(graph, nodes=Block(with_subgraphs(node, visit) for node in plain), written=None)
 
     return replace(model, graph=visit(model.graph))
 
