@@ -13,7 +13,8 @@ _RLXMODEL = re.compile(rf"\ufeff?{_GAP}rlxmodel{_GAP}\b0*(\d+)\b(?:{_GAP}opset{_
 _RLXMODEL_VERSIONS = {"rlxmodel": "1", "opset": "1"}
 # Without a header, the two spellings of RLX differ in which comes first, the shape or the dtype.
 _RLX_TYPE = re.compile(r"^[ \t]*%\d+\s*=.*:\s*\[[\d?, ]*\]\s*[a-z]", re.MULTILINE)
-_RLXMODEL_TYPE = re.compile(r'^[^"\n]*%.*:\s*\w+\[[^"\n]*$', re.MULTILINE)
+_RLXMODEL_TYPE = re.compile(r"^[ \t]*%[\w.]+\s*=.*:\s*\w+\[", re.MULTILINE)
+_RLX_LABEL = re.compile(r"^[ \t]*%[\w.]+ =", re.MULTILINE)
 _PREAMBLE = re.compile(rf"\ufeff?{_GAP}")
 _ONNX_TEXT = re.compile(rf'\ufeff?{_GAP}(?:<{_GAP}\w+\s*:|(?:\w+|"[^"\n]*")\s*(?:\(|=>))')
 _PROTOBUF_FIELD = re.compile(rf"{_GAP}(?:ir_version|producer_name|opset_import|graph|node)\s*[:{{]")
@@ -78,7 +79,7 @@ def _head(text: str) -> str:
 
 
 def is_onnx_text(text: str) -> bool:
-    return _ONNX_TEXT.match(text) is not None
+    return _ONNX_TEXT.match(text) is not None and not _RLX_LABEL.search(_head(text))
 
 
 def is_onnx_binary(data: Content) -> bool:

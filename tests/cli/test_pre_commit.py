@@ -25,6 +25,8 @@ def test_try_repo(folder, tmp_path_factory):
         shutil.copy(ROOT / name, hooks)
     commit_all(hooks)
     Path("frozen_norm.rlx").rename("frozen norm.RLX")
+    bias = "%x = input : f32[2, 3] %b = param : f32[2, 1] %y = Binary(Add) %x, %b : f32[2, 3] return %y"
+    Path("bias.rlxmodel").write_text(f"rlxmodel 1 opset 1 graph @g {{ {bias} }}")
     Path("notes.txt").write_text("not a graph")
     commit_all(folder)
 
@@ -39,6 +41,8 @@ def test_try_repo(folder, tmp_path_factory):
     assert "- hook id: nanlint\n- exit code: 1\n" in checked
     assert "error[always-non-finite]" in checked
     assert "--> frozen norm.RLX:5:" in checked
+    assert "bias.rlxmodel:1:" in checked
+    assert "Expand{" in Path("bias.rlxmodel").read_text()
     assert "notes.txt" not in done.stdout
     assert "files were modified by this hook" in fixed
     assert "Expand(" in Path("channel_gate.onnxtxt").read_text().replace(" ", "")

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from support.command import nanlint
 from support.files import CASES
+from support.rlxmodel import twin
 
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
@@ -38,6 +39,9 @@ BINARY = MODEL.SerializeToString()
 
 
 def sample(extension):
+    if extension == ".rlxmodel":
+        card = 'opset 1\nmodel {card: """\nA card\n"""}\n'
+        return twin(sample(".rlx"))[0].replace("opset 1\n", card)
     comment = "//" if extension == ".rlx" else "#"
     return f"{comment} größe 表\n" + (CASES / (SAMPLES[extension] + extension)).read_text()
 
@@ -46,7 +50,7 @@ def findings(name):
     return [found | {"file": ""} for found in nanlint("check", name, "--format", "json").json["findings"]]
 
 
-@pytest.mark.parametrize("extension", SAMPLES)
+@pytest.mark.parametrize("extension", [*SAMPLES, ".rlxmodel"])
 @pytest.mark.parametrize("form", SAVED)
 def test_a_saved_form_gets_the_same_findings_and_is_fixed_in_that_form(form, extension):
     clean, saved = Path("clean" + extension), Path("Été 1" + extension.upper())
@@ -76,7 +80,7 @@ def serialised(format):
     return onnx.serialization.registry.get(format).serialize_proto(MODEL)
 
 
-@pytest.mark.parametrize("extension", [".onnx", ".onnxtxt", ".rlx"])
+@pytest.mark.parametrize("extension", [".onnx", ".onnxtxt", ".rlx", ".rlxmodel"])
 @pytest.mark.parametrize(
     ("data", "kind"),
     [

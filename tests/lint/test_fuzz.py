@@ -4,8 +4,10 @@ import os
 import random
 
 import pytest
+from support import rlxmodel
 from support.fuzzing import SEEDS, holds_for, mutated
 
+from nanlint_server.formats.rlxmodel.syntax import RLXMODEL
 from nanlint_server.lint.linter import Linter
 
 ROUNDS = int(os.environ.get("NANLINT_FUZZ_ROUNDS", 400))
@@ -52,3 +54,15 @@ def test_an_edited_text_lints_as_a_fresh_one_does():
         for _ in range(4):
             text = mutated(generator, generator.choice([text, start]))
             assert summary(holds_for(text, linter)) == summary(holds_for(text)), f"seed {seed}\n{text}"
+
+
+def test_an_edited_rlxmodel_lints_as_a_fresh_one_does():
+    long = rlxmodel.layers(10)
+    for seed in range(ROUNDS):
+        generator, linter = random.Random(seed), Linter()
+        text = start = generator.choice([rlxmodel.TOUR, long, *generator.sample(rlxmodel.SEEDS, 2)])
+        holds_for(text, linter, RLXMODEL)
+        for _ in range(4):
+            text = rlxmodel.mutated(generator, generator.choice([text, start]))
+            reports = holds_for(text, linter, RLXMODEL), holds_for(text, None, RLXMODEL)
+            assert summary(reports[0]) == summary(reports[1]), f"seed {seed}\n{text}"

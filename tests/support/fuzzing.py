@@ -56,9 +56,9 @@ def accepted_by_onnx(text):
     return True
 
 
-def holds_for(text, linter=None):
+def holds_for(text, linter=None, syntax=None):
     """No crash, every span and edit inside the text, and no syntax error where ONNX's parser has none."""
-    syntax = sniff(text)
+    syntax = syntax or sniff(text)
     report = (linter or Linter()).lint(text, syntax, Settings())
     for finding in report.findings:
         assert "bug in nanlint" not in finding.message, finding.message

@@ -191,10 +191,14 @@ class _GraphReader:
     def _labels(self) -> list[str]:
         return self.text.labels()
 
+    @cached_property
+    def _defined(self) -> set[str]:
+        return set[str]().union(*(run.names for run in self.runs))
+
     def _meant(self, name: str) -> str:
         """The label of the statement that `name` refers to."""
         position = None if name in self.body.types else position_of(name)
-        if position is None or any(name in run.names for run in self.runs):
+        if position is None or name in self._defined:
             return name
         if self.given is None:
             label = self._labels[position] if position < len(self._labels) else ""
@@ -220,12 +224,14 @@ class _GraphReader:
         if is_sound:
             run.record(body, start, sizes)
 
+    @cached_property
+    def _redefined_by_broken(self) -> set[str]:
+        broken = {_label_of(piece)[0] for _, piece in self.text.pieces if isinstance(piece, Unparsed)}
+        return set[str]().union(*(run.names & broken for run in self.runs))
+
     def _broken(self, start: int, piece: Unparsed) -> None:
-        found = LABEL.match(piece.text)
-        name, span = (name_of(found.group()), Span(*found.span())) if found else ("", Span(0, 0))
-        self.body.broken(
-            start, piece.text, piece.problem, name, span, any(name in run.names for run in self.runs)
-        )
+        name, span = _label_of(piece)
+        self.body.broken(start, piece.text, piece.problem, name, span, name in self._redefined_by_broken)
 
     def _return(self, start: int, piece: Returning) -> None:
         if piece.problem:
@@ -251,3 +257,8 @@ class _GraphReader:
         elif self.body.types[name] and name not in self._variables:
             message, hint = f"`{name}` is given a next value, but is not a `var`", "declare it with `var`"
             self.file.report(Problem("syntax", span, message, hint, name), start)
+
+
+def _label_of(piece: Unparsed) -> Named:
+    found = LABEL.match(piece.text)
+    return (name_of(found.group()), Span(*found.span())) if found else ("", Span(0, 0))

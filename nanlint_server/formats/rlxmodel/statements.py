@@ -72,7 +72,7 @@ class StatementReader(ValueReader):
                 break
         if scanner.peek() == "%" or (scanner.peek() == "(" and len(named) == 1):
             raise scanner.expected(
-                "`,` before the next operand" if len(named) > 1 else "operands, in no brackets"
+                "`,` before the next operand" if len(named) > 1 else "the operands without brackets"
             )
         operands = Span(named[1][1].start, named[-1][1].end) if len(named) > 1 else None
         scanner.expect(":", "`:` and the result's type")
