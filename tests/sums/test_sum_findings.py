@@ -103,6 +103,20 @@ def test_constants_whose_sum_overflows():
     assert finding.message.startswith("the sum inside `ReduceMean` overflows on constants, and gives +Inf")
 
 
+def test_an_rlx_graph():
+    check(
+        """
+        // nanlint: accumulate f16
+        // nanlint: range x 100 200
+        graph @g {
+          %0 = {"Input":{"name":"x"}} : [2, 4096] f16
+          // expect-next: always-non-finite
+          %1 = {"Reduce":{"op":"Mean","axes":[1],"keep_dim":false}}(%0) : [2] f16
+          return %1
+        }"""
+    )
+
+
 def test_a_stash_type_wins():
     text = "g (float16[2,64] x) => (y) <float16[1] g = {15360}> { y = LayerNormalization(x, g) }"
     assert lint(text, accumulate="f16").half_fit().unproven == 0

@@ -75,6 +75,13 @@ def test_probe_finds_an_overflow_that_its_op_hides(body, op):
     assert nanlint("probe", written(body), *F16, "--fix").status == 0
 
 
+@pytest.mark.parametrize(("length", "verdict"), [(1000, "proven_safe"), ("N", "undecided")])
+def test_a_finite_result_does_not_make_a_sum_safe(length, verdict):
+    path = written(f"# nanlint: range x 0 1\ng (float16[{length}] x) => (y) {{ y = Softmax(x) }}")
+    found = nanlint("probe", path, *F16, "--format", "json").json["probe"]
+    assert [each["value"] for each in found[verdict]] == ["y"]
+
+
 def test_probe_climbs_to_a_partial_sum():
     """No plain pattern has these signs, and the result itself is always small."""
     signs = np.random.default_rng(0).choice([-1, 1], 64)
