@@ -10,6 +10,12 @@ from support.command import nanlint
 from support.rlx import normal
 from support.rlxmodel import HEADER, TOUR, assert_numbered, model
 
+from nanlint_server.formats.rlxmodel.syntax import RLXMODEL
+from nanlint_server.formats.syntax import Names
+from nanlint_server.ir.graph import NO_ATTRIBUTES, Site
+from nanlint_server.ir.repairs import MarkKept, Rewrite
+from nanlint_server.ir.source import apply_edits
+
 pytestmark = pytest.mark.usefixtures("folder")
 
 X = "%x = input : f32[2, 3]"
@@ -166,6 +172,7 @@ SIZED = {
         lambda x, _: x.reshape(-1, 2, 3),
     ),
     "a dim that moves": ("Reshape{new_shape: [3, seq*2]} %x : f32[3, seq*2]", lambda x, _: x.reshape(3, -1)),
+    "a dim that no input has": ("Reshape{new_shape: [2, ?9]} %x : f32[2, ?9]", lambda x, _: x.reshape(2, -1)),
     "the sizes of one build": (
         "Reshape{new_shape: [74, 3]} %x : f32[seq*2, 3]",
         lambda x, _: x.reshape(-1, 3),
@@ -296,3 +303,28 @@ def test_halve_writes_onnx_under_the_models_names():
     assert (ran.status, ran.json["multiply_adds_in_half"]) == (0, 1)
     (found,) = onnxruntime.InferenceSession("half.onnx").run(["y"], {"ids": np.float32([2, 0])})
     np.testing.assert_array_equal(found, np.linalg.matrix_power(np.float32([[5, 6], [1, 2]]), 2))
+
+
+def test_a_keep_comment_covers_no_other_statement_of_its_line():
+    lines = ["%big = const -1e9 : f32[]", "%y = Binary(Add) %x, %big : f32[2, 3]", "return %y"]
+    text = model(" ".join([X, *lines]))
+    parsed = RLXMODEL.parse(text)
+    nodes = parsed.models[0].graph.nodes
+    edits = RLXMODEL.edits(parsed, Site(nodes[0], nodes.starts[0]), MarkKept(), {}, Names(parsed.models))
+    assert apply_edits(text, edits) == model(f"{X} ", "// nanlint: keep", lines[0], " ".join(lines[1:]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "written_as"), [("f32", "const 0.5 : f32[]"), ("f16", 'b64"ADg="} : f16[]')]
+)
+def test_a_new_constant_is_written_as_rlx_would(dtype, written_as):
+    text = model(f"%x = input : {dtype}[2]", f"%y = Activation(Neg) %x : {dtype}[2]", "return %y")
+    parsed = RLXMODEL.parse(text)
+    body = parsed.models[0].graph
+    rewrite = Rewrite("Max", ("%x", 0.5), NO_ATTRIBUTES, body.inputs[0].type.dtype)
+    edits = RLXMODEL.edits(
+        parsed, Site(body.nodes[0], body.nodes.starts[0]), rewrite, {}, Names(parsed.models)
+    )
+    after, x = apply_edits(text, edits), np.array([0, 2], dtype.replace("f", "float"))
+    assert written_as in after
+    assert converted(after)[0].run(["y"], {"x": x})[0].tolist() == [0.5, 2]

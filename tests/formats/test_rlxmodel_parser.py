@@ -8,7 +8,7 @@ from support.parses import outline
 from support.rlxmodel import HEADER, SEEDS, TOUR, layers, model, mutated, reflowed
 
 from nanlint_server import limits
-from nanlint_server.formats.rlxmodel import pieces
+from nanlint_server.formats.rlxmodel import graphs, pieces
 from nanlint_server.formats.rlxmodel.syntax import RLXMODEL
 from nanlint_server.ir.source import apply_edits
 
@@ -136,6 +136,7 @@ def test_a_fault_costs_its_own_statement(line, rule, place):
         ("StopGradient %x : float32[2, 4]", "StopGradient %x : f32[2, 4]"),
         ("Compare(Lt) %x, %x : f32[2, 4]", "Compare(Lt) %x, %x : bool[2, 4]"),
         ("const [1, -2] : f16[2]", 'Constant{data: b64"ADwAwA=="} : f16[2]'),
+        ('Custom{name: """ \nA"""} : f32[]', 'Custom{name: """\nA"""} : f32[]'),
         ("input : f32[sqe]", "input : f32[seq]"),
         ("input : f32[seq-past+1]", "input : f32[seq+past*-1+1]"),
     ],
@@ -205,6 +206,14 @@ def test_an_edit_makes_new_nodes_only_for_its_own_statement():
     second = RLXMODEL.parse(text.replace("%200 = Binary(Add)", "// new\n%200 = Binary(Mul)"), first)
     old, new = (set(each.models[0].graph.nodes) for each in (first, second))
     assert [node.value for node in new - old] == ["%200"]
+
+
+def test_statements_that_were_edited_away_are_forgotten(monkeypatch):
+    monkeypatch.setattr(graphs, "_SPARE_STATEMENTS", 10)
+    parsed = None
+    for number in range(100):
+        parsed = RLXMODEL.parse(model(X, f"%c = const {number} : f32[]", "return %c"), parsed)
+        assert max(len(parsed.cache.lowered), len(parsed.cache.known.statements)) <= 14
 
 
 def test_every_prefix_parses_with_spans_inside_the_text():

@@ -30,8 +30,16 @@ MANY_FIXES = graph(
 RANK_SIX = one_op(
     "Binary(Add)", ["[2, 3, 2, 3, 2, 3] f32", "[2, 3, 1, 1, 2, 3] f32"], "[2, 3, 2, 3, 2, 3] f32"
 )
+REGION = (
+    "ElementwiseRegion{{chain: [Binary(Add, Input(0), Input(1))], num_inputs: 2, scalar_input_mask: 0, "
+    "input_modulus: [0, {}, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0], prologue: None, prologue_input: 0}}"
+)
 TEXTS = [
     *SEEDS,
+    *(
+        one_op(REGION.format(modulus), ["[2, 3, 4] f32", f"{dims} f32"], "[2, 3, 4] f32")
+        for dims, modulus in (("[4]", 2), ("[3, 1]", 3), ("[4]", 0))
+    ),
     *(graph(*lines, "return %9") for _, lines in FAULTY.values()),
     *(
         f"// nanlint: target {target}\n{text}"

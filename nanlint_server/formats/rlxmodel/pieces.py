@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nanlint_server import limits
 from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlxmodel.runs import StatementRun
 from nanlint_server.formats.rlxmodel.statements import Named, Returned, StatementReader, Written
@@ -172,6 +173,8 @@ class Cutter:
             elif mark == "{":
                 if opens:
                     return found.end()
+                if len(braces) > limits.NESTING:
+                    return self._dedent(at, len(self.text))
                 braces.append(is_graph)
                 is_graph = False
             elif mark == "}" and braces:

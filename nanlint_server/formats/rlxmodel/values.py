@@ -9,12 +9,13 @@ from nanlint_server.formats.rlx import payloads
 from nanlint_server.formats.rlx.payloads import FieldSpans, Path, PayloadReader
 from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlxmodel.sizes import Formula, FormulaReader
-from nanlint_server.formats.rlxmodel.tokens import GAP, FreeScanner
+from nanlint_server.formats.rlxmodel.tokens import GAP, FreeScanner, respelt
 from nanlint_server.ir.source import LINE_BREAK, Span
 
 _NUMBER = re.compile(r"(?:-?inf|-?[0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?|-\.[0-9]++)(?![\w.])")
 _NAN = re.compile(rf"nan\b(?:{GAP}\({GAP}0x([0-9a-fA-F]{{16}}|[0-9a-fA-F]{{8}}){GAP}\))?")
 _BLOCK = re.compile(r'"""(?:\r\n?|\n)(.*?)"""', re.DOTALL)
+_TRAILING_BLANKS = re.compile(r"[ \t]+(?=[\r\n])")
 _BYTES = re.compile(r'b64"([A-Za-z0-9+/=\s]*+)"')
 _ARITHMETIC = re.compile(rf"{GAP}[-+*]")
 # A version such as 1.2.0 is one token.
@@ -115,6 +116,8 @@ class ValueReader(PayloadReader):
         span = Span(scanner.next, scanner.next + 3)
         if LINE_BREAK.match(scanner.text, span.end):
             raise StatementError("syntax", span, 'this text has no closing `"""`')
+        if blanks := _TRAILING_BLANKS.match(scanner.text, span.end):
+            raise respelt(Span(*blanks.span()), 'no blanks may follow an opening `"""`', "", "Remove them")
         raise StatementError("syntax", span, 'a text in `"""` starts on the next line')
 
     def word_or_string(self, what: str) -> tuple[str, Span]:
