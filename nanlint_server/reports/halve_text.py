@@ -66,6 +66,8 @@ def plan_facts(result: HalveResult) -> Iterator[str]:
     if result.half_tensors > len(result.unproven):
         subject = "the others are proven" if result.unproven else "proven"
         yield f"{subject} for every input, with {', '.join(result.assumed)}"
+    elif result.half_sums:
+        yield f"the sums inside an op are in float16, since {result.half_sums}"
     cosines = [row.comparison.cosine for row in outcome.outputs if row.comparison.cosine is not None]
     labels = [label for label, _ in outcome.attempts]
     inputs = (

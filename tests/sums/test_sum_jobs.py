@@ -152,6 +152,7 @@ def test_halve_gives_a_measured_sum_its_room():
     result = halved(pooling(), feeds, *F16)
     assert result.kept["pooled"] == "its sum may not fit"
     assert_agrees_in_every_order(result, {"x": 60 * feeds["x"]})
+    assert "in float16, since `accumulate` is f16" in run_halve(pooling(), feeds, *F16).out
 
 
 def test_halve_keeps_the_products_behind_a_norm_in_half():
