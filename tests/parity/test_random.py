@@ -48,7 +48,7 @@ def test_a_wrong_transform_is_caught_at_the_op_it_broke(monkeypatch):
         def rewrite(node, graph, writer):
             return node.value == victim and bool(writer.op(MISTAKES[node.op], *node.inputs, into=victim))
 
-        monkeypatch.setitem(TRANSFORMS, "wrong", lambda model, _: rewrite_nodes(model, rewrite))
+        monkeypatch.setitem(TRANSFORMS, "wrong", lambda model, *_: rewrite_nodes(model, rewrite))
         options = JobOptions(transform="wrong", tolerance="exact", inputs=sample.feeds)
         found = parity_json(parity_text(sample.text, None, ONNX_TEXT, options))["comparisons"][0]
         right = by_reference(sample.model, sample.feeds)[victim]
