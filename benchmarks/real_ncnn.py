@@ -52,21 +52,25 @@ def stored(name: str, values: np.ndarray) -> str:
     return f"{typed(values.shape, dtype)} {name} = {{{', '.join(map(str, values.ravel()))}}}"
 
 
-def random_graph(chooser: random.Random, rank: int, has_batch: bool) -> tuple[str, dict[str, np.ndarray]]:
+def random_graph(chooser: random.Random, rank: int, batch: int) -> tuple[str, dict[str, np.ndarray]]:
     """The operands come in flat and the result goes out flat, so that only the op has the rank.
 
-    With a batch, the operand of the full rank comes from a convolution, and the first size is 1, as ncnn is
-    meant to be run.
+    With a batch, the operand of the full rank comes from a convolution. The other may vary along the batch.
     """
     shapes = sorted(random_shapes(chooser, rank), key=len, reverse=True)
+    has_batch = batch > 0
     if has_batch:
-        shapes = [(1, *shape[1:]) if len(shape) == rank else shape for shape in shapes]
+        firsts = batch, chooser.choice((1, 2))
+        shapes = [
+            (n, *shape[1:]) if len(shape) == rank else shape for n, shape in zip(firsts, shapes, strict=True)
+        ]
         if shapes[0] == shapes[1]:
-            return random_graph(chooser, rank, has_batch)
+            return random_graph(chooser, rank, batch)
     a, b = shapes
     values, size = np.random.default_rng(chooser.getrandbits(32)), prod(np.broadcast_shapes(a, b))
-    flat = (1, size) if has_batch else (size,)
-    feeds = {"x": values.uniform(1, 2, (1, 1, prod(a)) if has_batch else prod(a)).astype("f")}
+    rows = np.broadcast_shapes(a, b)[0]
+    flat = (rows, size // rows) if has_batch else (size,)
+    feeds = {"x": values.uniform(1, 2, (batch, 1, prod(a[1:])) if has_batch else prod(a)).astype("f")}
     constants = [stored("first", np.array(a)), stored("flat", np.array(flat))]
     lines = ["c = Conv(x, w)", "a = Reshape(c, first)"] if has_batch else ["a = Reshape(x, first)"]
     constants += [stored("w", np.full((1, 1, 1), 1.5))] * has_batch
@@ -107,26 +111,35 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     chooser, disagreements = random.Random(args.seed), 0
-    columns = ("silent, right", "silent, WRONG", "warned, wrong", "warned, RIGHT", "right once fixed")
+    columns = (
+        "silent, right",
+        "silent, WRONG",
+        "warned, wrong",
+        "warned, RIGHT",
+        "still warned",
+        "right once fixed",
+    )
     print(
         f"ncnn {version('ncnn')}, pnnx {version('pnnx')}\n{'':22}"
-        + "".join(f"{each:>18}" for each in columns)
+        + "".join(f"{each:>17}" for each in columns)
     )
-    for rank, has_batch in ((rank, batch) for batch in (False, True) for rank in range(1 + batch, 7)):
+    for batch, rank in ((size, rank) for size in range(3) for rank in range(1 + bool(size), 7)):
         counts = Counter()
         for _ in range(args.count):
-            text, feeds = random_graph(chooser, rank, has_batch)
+            text, feeds = random_graph(chooser, rank, batch)
             (wanted,) = by_onnxruntime(text, feeds)
             is_warned, is_right = bool(lint(text, **ON_NCNN).findings), runs_rightly(text, feeds, wanted)
             counts[columns[2 + is_right if is_warned else not is_right]] += 1
             fixed = fix_text(text, ONNX_TEXT, Settings(**ON_NCNN), unsafe=False).text
-            is_mended = is_warned and runs_rightly(fixed, feeds, wanted)
+            is_mended = fixed != text and runs_rightly(fixed, feeds, wanted)
             counts[columns[-1]] += is_mended
-            if is_warned == is_right or is_warned != is_mended:
+            is_left = bool(lint(fixed, **ON_NCNN).findings)
+            counts["still warned"] += is_left
+            if is_warned == is_right or (is_warned and is_mended == is_left):
                 disagreements += 1
                 print(f"warned: {is_warned}, right: {is_right}, mended: {is_mended}\n{text}", file=sys.stderr)
-        label = f"rank {rank}" + ", with a batch" * has_batch
-        print(f"{label:22}" + "".join(f"{counts[each]:>18}" for each in columns), flush=True)
+        label = f"rank {rank}" + f", batch of {batch}" * bool(batch)
+        print(f"{label:22}" + "".join(f"{counts[each]:>17}" for each in columns), flush=True)
     return int(bool(disagreements))
 
 

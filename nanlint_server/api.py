@@ -33,7 +33,7 @@ def check(
     ranges: Mapping[str, tuple[float, float]] | None = None,
     precision: str | None = None,
     keep: Iterable[str] = (),
-    target: str | Iterable[str] = (),
+    target: str | list[str] | tuple[str, ...] = (),
     accumulate: str | None = None,
 ) -> dict[str, Any]:
     """Lints files and folders, or the `text` of a graph. Returns `{"findings": [...], "files": [...]}`.

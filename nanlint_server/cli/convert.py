@@ -40,10 +40,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    source, target = read_source(args.source), Path(args.output)
-    check_target(source, target)
-    if args.short_names and syntax_for(target) is not ONNX_TEXT:
-        raise NanlintError(f"`--short-names` is for text, and {target} is a binary")
+    source, output = read_source(args.source), Path(args.output)
+    check_target(source, output)
+    if args.short_names and syntax_for(output) is not ONNX_TEXT:
+        raise NanlintError(f"`--short-names` is for text, and {output} is a binary")
     options = JobOptions(keep=flags.keep(args), target=flags.target(args))
     halves, legalizes = args.transform in PRECISIONS, args.transform == "legalize"
     settings, bad_settings = for_file(source.path)
@@ -69,15 +69,17 @@ def run(args: Namespace) -> int:
         model, summary = done.model, f", {counted(done.changed, 'op')} changed by {args.transform}"
         summary += for_targets(args.transform, stated)
         notes |= {note: [] for note in done.notes}
+        if legalizes and done.changed and stated.keep:
+            notes["`keep` patterns may miss the new nodes; `check --fix` on a text marks them"] = []
     comments: list[KeptComment] = []
-    if source.binary and syntax_for(target) is ONNX_TEXT:
+    if source.binary and syntax_for(output) is ONNX_TEXT:
         with source.naming_errors():
             model, comments = taken(model)
-    saved = save_model(model, source, target, comments, args.short_names)
+    saved = save_model(model, source, output, comments, args.short_names)
     for note in sentences(notes | saved.notes):
         complain(note, "warning")
     nodes = sum(len(placed.graph.nodes) for placed in graphs_of(model))
-    print(plain(f"Wrote {target} ({counted(nodes, 'node')}{summary})"))
+    print(plain(f"Wrote {output} ({counted(nodes, 'node')}{summary})"))
     if saved.weights:
         print(plain(f"Its weights are in {saved.weights} ({counted(saved.external, 'tensor')})"))
     return 0

@@ -24,7 +24,7 @@ class NodesAround(NamedTuple):
 def nodes_around(
     node: Node, repair: MergeAxes, opset: int, fresh: Callable[[str], str]
 ) -> NodesAround | None:
-    if opset < (_ALLOW_ZERO if repair.may_be_empty else _INTEGER_CONSTANTS):
+    if not can_merge(repair, opset):
         return None
     (result,) = node.outputs
     merged = fresh(f"{result}_merged")
@@ -37,6 +37,16 @@ def nodes_around(
     before, writer.nodes = writer.nodes, []
     writer.reshaped(merged, repair.result, result)
     return NodesAround(before, {**names, result: merged}, writer.nodes)
+
+
+def can_merge(repair: MergeAxes, opset: int) -> bool:
+    return opset >= (_ALLOW_ZERO if repair.may_be_empty else _INTEGER_CONSTANTS)
+
+
+def needs_elements(repair: MergeAxes, opset: int) -> bool:
+    """Whether the new nodes could fail where an input is empty."""
+    steps = (*(step for own in repair.operands for step in own), repair.result)
+    return opset < _ALLOW_ZERO and any(not step.stretches and _as_constant(step) is None for step in steps)
 
 
 class _ShapeWriter:

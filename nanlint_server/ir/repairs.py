@@ -24,8 +24,9 @@ class ExpandOperands(NamedTuple):
 
     stretched: tuple[Operand, ...]
     operands: tuple[Operand, ...]
-    target: Shape
-    fixed: bool  # `target` is static, and the same wherever this statement runs
+    shape: Shape
+    fixed: bool  # `shape` is static, and the same wherever this statement runs
+    kept: bool = False  # a pattern keeps the statement in float32, and would not match the new ones
 
 
 # In the place of a slot: the result of the op at its lower rank.
@@ -51,6 +52,7 @@ class MergeAxes(NamedTuple):
     operands: tuple[tuple[Reshaping, ...], ...]  # the steps that each goes through, by slot
     result: Reshaping
     may_be_empty: bool
+    kept: bool = False  # as in `ExpandOperands`
 
 
 class SqueezeOperand(NamedTuple):

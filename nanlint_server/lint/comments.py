@@ -27,6 +27,7 @@ from nanlint_server.settings.comments import (
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.targets import known_target
 from nanlint_server.settings.values import no_input_for_range
+from nanlint_server.targets.target import BUILT_IN
 
 _BLANK_AND_COMMENTS = re.compile(r"(?:\s+|(?:#|//)[^\r\n]*)*+")
 
@@ -80,7 +81,9 @@ def read_comments(parsed: Parsed, beneath: Settings) -> CommentSettings:
                 case Precision(name):
                     precision = name
                 case TargetNames(names):
-                    target |= dict.fromkeys(known_target(name, beneath.targets) for name in names)
+                    target |= {name: None for name in names if name in BUILT_IN or name in beneath.targets}
+                    for name in names:
+                        known_target(name, beneath.targets)
                 case Accumulate(name):
                     accumulate = name
                 case KeepStatement():

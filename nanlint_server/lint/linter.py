@@ -19,6 +19,7 @@ from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.lint.kept_hints import with_rounding_hints
 from nanlint_server.lint.report import Report
 from nanlint_server.ops.events import Skipped
+from nanlint_server.rules.broadcast_needs_expand import holding_back
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.registry import RULES
 from nanlint_server.rules.review import Review
@@ -72,6 +73,7 @@ class Linter:
             self._findings |= review.kept
             _count(report, review)
         report.findings = sorted(_chosen(findings, settings, comments), key=lambda f: f.span or (0, 0))
+        report.findings = holding_back(report.findings) if report.has_target else report.findings
         report.silenced = sum(
             f.severity != "hint" and comments.silences(f) for f in findings if comments.ignored
         )

@@ -15,7 +15,7 @@ from nanlint_server.ops.events import Broadcast
 from nanlint_server.rules import broadcast_needs_expand, broadcast_rank
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.wide_regions import HALVES
-from nanlint_server.targets.ranks import lowest_rank, values_above_rank
+from nanlint_server.targets.ranks import values_above_rank
 from nanlint_server.targets.target import BUILT_IN, DEFAULT, Target
 
 if TYPE_CHECKING:
@@ -60,11 +60,11 @@ class Report:
     @cached_property
     def wants_target(self) -> bool:
         """Whether none was chosen, although the verdict on the broadcasts depends on it."""
-        if self.has_target:
+        if self.has_target or self.targets != (DEFAULT,):
             return False
         if any(map(broadcast_needs_expand.depends_on_target, self.findings)):
             return True
-        most = lowest_rank(BUILT_IN.values())
+        most = min(target.max_rank for target in BUILT_IN.values() if target.max_rank)
         events = (event for scope in self.scopes for _, _, event in scope.events)
         return any(isinstance(event, Broadcast) and len(event.result or ()) > most for event in events)
 

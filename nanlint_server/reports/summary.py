@@ -72,7 +72,10 @@ def target_lines(tally: Tally) -> list[str]:
         )
     if tally.counts["wants_target"]:
         how = advice("`--target`", "the setting `nanlint.target`")
-        lines.append(f"No target is set, so a modulo kernel is assumed. Choose with {how}: {OTHER_NAMES}.")
+        files = f" for {counted(tally.counts['wants_target'], 'file')}" * bool(tally.targets)
+        lines.append(
+            f"No target is set{files}, so a modulo kernel is assumed. Choose with {how}: {OTHER_NAMES}."
+        )
     return lines
 
 

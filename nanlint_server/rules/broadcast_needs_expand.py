@@ -23,11 +23,20 @@ from collections.abc import Iterator, Sequence
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.dims import Dim, Shape, shape_text
 from nanlint_server.ir.graph import Site
+from nanlint_server.rules import broadcast_outer
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.misread_operands import MISREAD_GROUP, misread_operands
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
-from nanlint_server.rules.stretches import LISTED, expansion, is_fixed, operands_of, outer_size, result_shape
+from nanlint_server.rules.stretches import (
+    LISTED,
+    expansion,
+    is_fixed,
+    is_kept,
+    operands_of,
+    outer_size,
+    result_shape,
+)
 from nanlint_server.targets.broadcasts import stretched_axes
 from nanlint_server.targets.judging import Judgement
 from nanlint_server.targets.target import DEFAULT, Target
@@ -43,13 +52,32 @@ def depends_on_target(finding: Finding) -> bool:
     return finding.rule == RULE.name and finding.group != MISREAD_GROUP
 
 
+def holding_back(findings: list[Finding]) -> list[Finding]:
+    """An `Expand` would hide a `broadcast-outer` that still stands, so there it is not applied in bulk."""
+    suspect = {(each.statement, each.where) for each in findings if each.rule == broadcast_outer.RULE.name}
+    return (
+        [
+            each._replace(fixes=tuple(fix._replace(safety="guess") for fix in each.fixes))
+            if (each.statement, each.where) in suspect and depends_on_target(each)
+            else each
+            for each in findings
+        ]
+        if suspect
+        else findings
+    )
+
+
 def check(review: Review) -> Iterator[Finding]:
     yield from misread_operands(review, RULE.name)
     for scope, site, index, judgement in review.broadcasts:
         # A broadcast at too high a rank is not "read correctly".
         is_hint = judgement.leading_ones and not judgement.above_rank_of
-        if (judgement.misread or is_hint) and outer_size(scope, index, judgement) is None:
-            basis = site.item, scope.steps[index], is_fixed(scope), judgement.misread_by
+        # For the default target, `broadcast-outer` speaks for both.
+        if (judgement.misread or is_hint) and (
+            review.targets != (DEFAULT,) or outer_size(scope, index, judgement) is None
+        ):
+            kept = is_kept(review, scope, index)
+            basis = site.item, scope.steps[index], is_fixed(scope), judgement.misread_by, kept
             yield review.recalled(basis, site) or review.keep(
                 basis, _finding(review, scope, site, index, judgement)
             )
@@ -76,7 +104,7 @@ def _finding(review: Review, scope: Scope, site: Site, index: int, judgement: Ju
     title = (
         " and ".join(names[slot] for slot in expanded) if names.keys() >= {*expanded} else "these operands"
     )
-    repair = expansion(scope, index, [operands[slot] for slot in expanded])
+    repair = expansion(review, scope, index, [operands[slot] for slot in expanded])
     return review.finding(
         RULE.name,
         "warning" if wrong else "hint",

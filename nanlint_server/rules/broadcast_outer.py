@@ -42,7 +42,7 @@ def check(review: Review) -> Iterator[Finding]:
                 "Keep every pair, with `Expand`",
                 "guess",
                 site,
-                expansion(scope, index, stretched),
+                expansion(review, scope, index, stretched),
                 scope.opsets,
             )
         )

@@ -1,11 +1,12 @@
 """What the broadcast rules share."""
 
 from nanlint_server.analysis.result import Scope
-from nanlint_server.ir import dims
+from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.repairs import ExpandOperands, Operand
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.resolved import entry_of
+from nanlint_server.rules.review import Review
 from nanlint_server.targets.judging import Judgement
 
 # The most operands that a message names.
@@ -28,10 +29,20 @@ def is_fixed(scope: Scope) -> bool:
     return scope.parent is None and scope.function is None
 
 
-def expansion(scope: Scope, index: int, stretched: list[Operand]) -> ExpandOperands:
-    target = result_shape(scope, index)
-    fixed = dims.is_static(target) and is_fixed(scope)
-    return ExpandOperands(tuple(dict.fromkeys(stretched)), operands_of(scope, index), target, fixed)
+def is_kept(review: Review, scope: Scope, index: int) -> bool:
+    """Whether a `keep` pattern holds this node in float32."""
+    keep = review.analysis.assumptions.keep
+    return (
+        bool(keep.patterns)
+        and any(fact.dtype == dtypes.FLOAT for fact in scope.steps[index].operands)
+        and keep.asks_for(scope.graph.nodes[index], None)
+    )
+
+
+def expansion(review: Review, scope: Scope, index: int, stretched: list[Operand]) -> ExpandOperands:
+    shape, kept = result_shape(scope, index), is_kept(review, scope, index)
+    fixed = dims.is_static(shape) and is_fixed(scope)
+    return ExpandOperands(tuple(dict.fromkeys(stretched)), operands_of(scope, index), shape, fixed, kept)
 
 
 def _counts_positions(scope: Scope, name: str) -> bool:

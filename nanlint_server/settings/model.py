@@ -191,7 +191,5 @@ def from_mapping(data: object, source: str, defined: Collection[str] = ()) -> tu
     for name in named:
         with noting():
             target.append(known_target(name, [*defined, *targets]))
-    settings = Settings(
-        select, ignore, severities, ranges, precision, None, keep, tuple(target), targets, accumulate
-    )
-    return settings, messages
+    settings = Settings(select, ignore, severities, ranges, precision, keep=keep)
+    return replace(settings, target=tuple(target), targets=targets, accumulate=accumulate), messages

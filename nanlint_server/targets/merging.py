@@ -10,7 +10,8 @@ from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape, Source
 from nanlint_server.ir.repairs import MERGED_RESULT, Extent, MergeAxes, Reshaping
-from nanlint_server.targets.broadcasts import padded
+from nanlint_server.targets.broadcasts import outer_size, padded
+from nanlint_server.targets.ranks import RankGoal
 
 # An axis is stretched by itself at this rank, between all that is before it and all that is after.
 _STRETCHING_RANK = 3
@@ -30,20 +31,20 @@ class _Group(NamedTuple):
         return self.whole is not None and self.size == _ONE
 
 
-def merge_for(analysis: Analysis, scope: Scope, index: int, most: int) -> MergeAxes | None:
-    """How to run a node at rank `most`. In a function, the one plan must hold for every call."""
+def merge_for(analysis: Analysis, scope: Scope, index: int, goal: RankGoal) -> MergeAxes | None:
+    """How to run a node at a lower rank. In a function, the one plan must hold for every call."""
     scopes = [each for each in analysis.scopes if each.graph is scope.graph] if scope.function else [scope]
     steps = (each.steps[index] for each in scopes)
     cases = (tuple(fact.shape for fact in (*step.operands, step.results[0])) for step in steps)
-    return _planned(tuple(dict.fromkeys(cases)), most)
+    return _planned(tuple(dict.fromkeys(cases)), goal)
 
 
 @lru_cache(maxsize=256)
-def _planned(cases: tuple[tuple[Shape | None, ...], ...], most: int) -> MergeAxes | None:
+def _planned(cases: tuple[tuple[Shape | None, ...], ...], goal: RankGoal) -> MergeAxes | None:
     ranks = {tuple(None if shape is None else len(shape) for shape in case) for case in cases}
     if len(ranks) != 1 or None in next(iter(ranks)):
         return None
-    return _Planner([[shape or () for shape in case] for case in cases]).plan(most)
+    return _Planner([[shape or () for shape in case] for case in cases], goal).plan()
 
 
 def _product(extents: Sequence[Extent]) -> Extent:
@@ -53,9 +54,10 @@ def _product(extents: Sequence[Extent]) -> Extent:
 
 
 class _Planner:
-    def __init__(self, cases: list[list[Shape]]) -> None:
+    def __init__(self, cases: list[list[Shape]], goal: RankGoal) -> None:
         """In each case the result's shape follows the operands'."""
-        self.cases = cases
+        self.cases, self.most = cases, goal.most
+        self.first = int(goal.holds_batch)  # the first group that may change
         *self.ranks, self.rank = map(len, cases[0])
         self.slots = range(len(self.ranks))
         self.axes = [self._group(axis) for axis in range(self.rank)]
@@ -63,16 +65,19 @@ class _Planner:
         self.steps: list[list[Reshaping]] = [[] for _ in self.slots]
         self.shapes = [self._shape(slot, self.axes)[self.rank - self.ranks[slot] :] for slot in self.slots]
 
-    def plan(self, most: int) -> MergeAxes | None:
-        while len(self.groups) > most:
-            if not (self._merge() or (most >= _STRETCHING_RANK and self._stretch())):
+    def plan(self) -> MergeAxes | None:
+        while len(self.groups) > self.most:
+            if not (self._merge() or (self.most >= _STRETCHING_RANK and self._stretch())):
                 return None
+        # At unequal ranks, merged sizes that happen to match would look like an `[N,1]` against an `[N]`.
+        is_two_sided = not any(all(not g.whole or g.whole[slot] for g in self.groups) for slot in self.slots)
+        pads = is_two_sided and outer_size(self.cases[0][:-1], self.cases[0][-1]) is None
         for slot in self.slots:
             shape = self._shape(slot, self.groups)
             missing = sum(group.axes.stop <= self.rank - self.ranks[slot] for group in self.groups)
-            is_single = all(size == _ONE for size in shape) and self.ranks[slot] <= most
+            is_single = all(size == _ONE for size in shape) and self.ranks[slot] <= self.most
             if not is_single:
-                self._go_to(slot, shape if self.steps[slot] else shape[missing:])
+                self._go_to(slot, shape if self.steps[slot] or pads else shape[missing:])
         merged = [self._result_size(group) for group in self.groups]
         back = Reshaping(tuple(merged), tuple(map(self._result_size, self.axes)))
         sizes = (size for case in self.cases for shape in case for size in shape)
@@ -122,7 +127,7 @@ class _Planner:
         choices = [
             (not at, bool(a.size.axes or b.size.axes or not a.whole or not b.whole), -at)
             for at, (a, b) in enumerate(pairwise(self.groups))
-            if a.is_one or b.is_one or (a.whole is not None and a.whole == b.whole)
+            if at >= self.first and (a.is_one or b.is_one or (a.whole is not None and a.whole == b.whole))
         ]
         if choices:
             at = -min(choices)[-1]
@@ -138,8 +143,8 @@ class _Planner:
         choices = [
             (bool(group.size.axes), group.size.number, at, slot)
             for at, group in enumerate(self.groups)
-            for other in (*self.groups[max(at - 1, 0) : at], *self.groups[at + 1 : at + 2])
-            if group.whole and other.whole
+            for other in (*self.groups[max(at - 1, self.first) : at], *self.groups[at + 1 : at + 2])
+            if at >= self.first and group.whole and other.whole
             for slot in self.slots
             if other.whole[slot] and not group.whole[slot]
         ]

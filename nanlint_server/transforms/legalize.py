@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nanlint_server.analysis.walk import analyze
-from nanlint_server.formats.merged_axes import nodes_around
+from nanlint_server.formats.merged_axes import needs_elements, nodes_around
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.graph import Graph, Model, Node
 from nanlint_server.ir.repairs import MergeAxes
@@ -12,7 +12,7 @@ from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.writer import NodeWriter
 from nanlint_server.targets.judging import judge
 from nanlint_server.targets.merging import merge_for
-from nanlint_server.targets.ranks import RankLimits, lowest_rank
+from nanlint_server.targets.ranks import RankLimits
 from nanlint_server.targets.target import Target
 from nanlint_server.transforms.editing import Transformed, rewrite_nodes
 from nanlint_server.transforms.knowledge import Knowledge
@@ -45,14 +45,18 @@ def _has_own_kernel(node: Node) -> bool:
 def _lowered(model: Model, targets: tuple[Target, ...]) -> Transformed:
     if not any(target.max_rank for target in targets):
         return Transformed(model, model, 0)
-    analysis, limits, left = analyze(model), RankLimits(), []
+    analysis, limits = analyze(model), RankLimits(targets)
+    left: list[str] = []
+    assuming: list[str] = []
     plans: dict[tuple[Graph, tuple[str, ...]], MergeAxes | None] = {}
     for scope in analysis.scopes:
         for _, index, event in scope.events:
             if isinstance(event, Broadcast):
                 results = scope.graph.nodes[index].outputs
-                if refusing := limits.exceeded(scope, results[0], targets):
-                    plans[scope.graph, results] = merge_for(analysis, scope, index, lowest_rank(refusing))
+                if limits.exceeded(scope, results[0]):
+                    plans[scope.graph, results] = merge_for(
+                        analysis, scope, index, limits.goal(scope, results[0])
+                    )
 
     def rewrite(node: Node, graph: Graph, writer: NodeWriter) -> bool:
         if (graph, node.outputs) not in plans:
@@ -62,14 +66,18 @@ def _lowered(model: Model, targets: tuple[Target, ...]) -> Transformed:
         if not around:
             left.append(f"`{node.value}`")
             return False
+        assuming.extend([f"`{node.value}`"] * bool(plan and needs_elements(plan, writer.version)))
         inputs, (result,) = tuple(around.names.get(name, name) for name in node.inputs), node.outputs
         merged = node.replace(inputs=inputs, outputs=(around.names[result],), lowering=None)
         writer.nodes += (*around.before, merged, *around.after)
         return True
 
     done = rewrite_nodes(model, rewrite)
-    note = f"{counted(len(left), 'broadcast')} could not be brought down to the target's rank: {listed(left)}"
-    return replace(done, notes=(note,) * bool(left))
+    notes = {
+        f"{counted(len(left), 'broadcast')} could not be brought down to the target's rank": left,
+        "before opset 14, axes that are merged must not have a size of 0": assuming,
+    }
+    return replace(done, notes=tuple(f"{note}: {listed(names)}" for note, names in notes.items() if names))
 
 
 def _expanded(model: Model, targets: tuple[Target, ...]) -> Transformed:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from support.command import nanlint
@@ -88,10 +89,10 @@ def test_an_unknown_target_is_said_once_for_many_files():
     assert (ran.status, ran.err.count("unknown target")) == (2, 1)
 
 
-def test_a_comment_with_an_unknown_target_has_no_effect():
+def test_an_unknown_target_in_a_comment_is_passed_over():
     ran = nanlint("check", written('target = "onnxruntime"', "target qnn ncn"), "--format", "json")
     assert ran.rules == ["bad-setting"] and "did you mean `ncnn`?" in ran.json["findings"][0]["message"]
-    assert ran.json["files"][0]["targets"] == ["onnxruntime"]
+    assert ran.json["files"][0]["targets"] == ["qnn"]
 
 
 def test_the_report_says_what_it_assumed():
@@ -151,3 +152,31 @@ def test_the_python_functions_take_a_target():
     assert len(parity(Path(written()).resolve(), target="onnxruntime")["comparisons"]) == 1
     with pytest.raises(NanlintError, match="did you mean `qnn`"):
         check(written(), target="QNN")
+
+
+def test_halve_hands_the_target_on_and_names_the_broadcasts_that_it_adds():
+    Path("g.onnxtxt").write_text(
+        complete("""
+        # nanlint: target qnn
+        # nanlint: range a -300 300
+        # nanlint: range b -300 300
+        g (float[2,2,2,2,8,64] a, float[2,2,2,2,64,8] b) => (float[2,2,2,2,8,8] y)
+        { t = MatMul(a, b) y = Tanh(t) }
+    """)
+    )
+    ran = nanlint("halve", "g.onnxtxt", "half.onnxtxt")
+    assert ran.status == 0 and "2 ops of the result may need a rewrite for the target" in ran.err
+    assert nanlint("check", "half.onnxtxt", "--format", "json").rules == [RANK, RANK]
+
+
+def test_probe_finds_a_softmax_that_a_targets_sums_turn_into_zeros():
+    Path("nanlint.toml").write_text('[targets.npu]\naccumulate = "f16"')
+    Path("g.onnxtxt").write_text(
+        complete("g (float16[1,100000] x) => (float16[1,100000] y) { y = Softmax(x) }")
+    )
+    np.savez("x.npz", x=np.zeros((1, 100000), np.float16))
+    probing = "probe", "g.onnxtxt", "--inputs", "x.npz", "--format", "json"
+    assert [nanlint(*probing, *flags).rules for flags in ([], ["--target", "npu"])] == [
+        [],
+        ["reachable-non-finite"],
+    ]

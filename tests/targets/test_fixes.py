@@ -9,6 +9,7 @@ from support.broadcasts import feeds_for, one_op, random_shapes
 from support.linting import complete, lint
 from support.running import by_onnxruntime
 
+from nanlint_server.formats.files import sniff
 from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.lint.fixing import fix_text
@@ -34,7 +35,7 @@ def by_fix(text, *names):
 
 def by_legalize(text, *names):
     done = apply("legalize", ONNX_TEXT.parse(text).models[0], targets=settings_for(*names).chosen_targets)
-    assert not done.notes
+    assert not any("could not" in note for note in done.notes)
     return onnx.printer.to_text(to_proto(done.model))
 
 
@@ -196,3 +197,57 @@ def test_a_kept_statement_stays_in_float32_to_its_end():
     text = complete(one_op("Div", [2, 3, 4, 5, 6], [6]).replace("(a, b)", "(a, b)  # nanlint: keep"))
     lines = by_fix(text, "ncnn").splitlines()[1:-1]
     assert len(lines) > 3 and all(line.endswith("# nanlint: keep") for line in lines)
+
+
+def test_merged_sizes_that_happen_to_match_are_no_outer_product():
+    text = complete(one_op("Mul", [2, 3, 5, 7, 1], [35]))
+    after = fix_text(text, ONNX_TEXT, Settings(target=("three",), targets=OWN), unsafe=False)
+    assert after.text != text and after.report.findings == []
+
+
+def test_a_fix_that_needs_elements_says_so():
+    shapes = ["B", "T", 3, 4, 5], [4, 1]
+    titles = [lint(one_op("Sub", *shapes), n, target=("ncnn",)).findings[0].fixes[0].title for n in (13, 14)]
+    assert ["no size may be 0" in title for title in titles] == [True, False]
+    model = ONNX_TEXT.parse(complete(one_op("Sub", *shapes), 13)).models[0]
+    assert "must not have a size of 0" in apply("legalize", model, targets=(BUILT_IN["ncnn"],)).notes[0]
+
+
+TOO_LARGE_FOR_HALF = {
+    "onnx": complete("""
+        g (float[2,2,2,2,2,1] a) => (float[2,2,2,2,2,3] y) <float[3] k = {1000, 1000, 1000}> {
+          t = Mul(a, k)
+          y = Div(t, k)
+        }"""),
+    "rlx": """rlxmodel 1
+        opset 1
+        graph @g {
+          %a = input : f32[2, 2, 2, 2, 2, 1]
+          %k = const [1000, 1000, 1000] : f32[3]
+          %t = Binary(Mul) %a, %k : f32[2, 2, 2, 2, 2, 3]
+          %y = Binary(Div) %t, %k : f32[2, 2, 2, 2, 2, 3]
+          return %y
+        }""",
+}
+
+
+@pytest.mark.parametrize("target", ["qnn", "flat"])
+@pytest.mark.parametrize(
+    ("kind", "keep"), [("onnx", ("t", "y")), ("onnx", ("Mul", "Div")), ("rlx", ("%t", "%y"))]
+)
+def test_what_a_pattern_keeps_in_float32_stays_so(kind, keep, target):
+    text = TOO_LARGE_FOR_HALF[kind]
+    settings = Settings(ranges={"a": (100, 1000)}, precision="f16", keep=keep, target=(target,), targets=OWN)
+    after = fix_text(text, sniff(text), settings, unsafe=False)
+    assert after.count and [f for f in after.report.findings if f.severity != "hint"] == []
+    assert "error" in [f.severity for f in lint(text, ranges=settings.ranges, precision="f16").findings]
+
+
+def test_an_ignore_comment_follows_the_value():
+    text = complete("""g (float[2,3,4,5,6] a, float[6] b) => (float[6] y) {
+          t = Add(a, b)  # nanlint: ignore unused-value
+          y = Neg(b)
+        }""")
+    after = by_fix(text, "ncnn")
+    assert "t = Reshape" in after and by_fix(after, "ncnn") == after
+    assert "t" not in [finding.value for finding in lint(after, target=("ncnn",)).findings]

@@ -22,7 +22,9 @@ OPS = {
 
 
 def fixed_for(text, target):
-    after = fix_text(text, sniff(text), Settings(target=(target,)), unsafe=False)
+    after = fix_text(
+        text, sniff(text), Settings(target=(target,), ignore=frozenset({"broadcast-outer"})), unsafe=False
+    )
     return after.text, [finding.rule for finding in after.report.findings if finding.severity != "hint"]
 
 
@@ -40,7 +42,7 @@ def test_a_fixed_broadcast_gives_what_numpy_does(tmp_path, spelt, target):
         text = spelt(graph(*inputs, result, "return %2"))
         assert "broadcast-rank" in [finding.rule for finding in lint(text, target=(target,)).findings]
         after, left = fixed_for(text, target)
-        assert set(left) <= {"broadcast-outer"}, after
+        assert left == [], after
         arrays = feeds_for("", shapes).values()
         np.testing.assert_array_equal(
             through_convert(tmp_path, after, *arrays), function(*arrays), strict=True

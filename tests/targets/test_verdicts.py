@@ -11,6 +11,7 @@ from nanlint_server.lint.fixing import fix_text
 from nanlint_server.settings.model import Settings
 from nanlint_server.targets.target import Target
 
+RANK = "broadcast-rank"
 OWN = {"flat": Target("flat", "none"), "npu": Target("npu", "modulo")}
 
 
@@ -49,7 +50,7 @@ def test_what_only_a_modulo_kernel_minds_is_silent(name, a, b):
     assert judged(a, b, name).findings == []
 
 
-@pytest.mark.parametrize("name", ["onnxruntime", "tflite-gpu", "modulo"])
+@pytest.mark.parametrize("name", ["onnxruntime", "qnn", "modulo"])
 def test_a_column_against_a_vector_is_suspect_on_any_target(name):
     assert [finding.rule for finding in judged("N,1", "N", name).findings] == ["broadcast-outer"]
 
@@ -73,12 +74,14 @@ def test_a_broadcast_is_undecided_only_where_the_target_cares(name, of_sizes, of
         ("g = GlobalAveragePool(x) p = Mul(x, g)", "Identity(z)", True),
         ("p = Abs(x)", "Conv(z, w)", True),
         ("p = Abs(x)", "Identity(z)", False),
+        ("c = Conv(x, w) r = Reshape(c, ones) p = Transpose<perm = [1,0,2]>(r)", "Identity(z)", False),
         ("c = Conv(x, w) f = Reshape(c, rows) p = Abs(f)", "Identity(z)", False),
     ],
 )
 def test_ncnn_takes_a_fifth_axis_that_is_known_to_be_a_batch(before, after, runs):
     text = f"""g (float[1,2,6,10] x, float[2,2,1,1] w, float[1,2,1,4,1] b) => (float[1,2,6,10] y)
-        <int64[5] five = {{1,2,3,4,5}}, int64[4] four = {{1,2,6,10}}, int64[2] rows = {{12,10}}>
+        <int64[5] five = {{1,2,3,4,5}}, int64[4] four = {{1,2,6,10}}, int64[2] rows = {{12,10}},
+         int64[3] ones = {{1,1,120}}>
         {{ {before} a = Reshape(p, five) d = Sub(a, b) z = Reshape(d, four) y = {after} }}"""
     report = lint(text, target=("ncnn",), select=frozenset({"broadcast-rank"}))
     assert (report.findings == [], report.above_rank == 0) == (runs, runs)
@@ -97,3 +100,26 @@ def test_a_healthy_model_is_silent_on_onnxruntime_and_can_be_fixed_for_the_other
     onnx.shape_inference.infer_shapes(onnx.parser.parse_model(after.text), strict_mode=True)
     assert [f for f in after.report.findings if f.severity != "hint"] == []
     assert after.report.undecided_broadcasts == 0
+
+
+@pytest.mark.parametrize(
+    ("batch", "first", "rules"), [(1, 1, []), (2, 1, []), (1, 2, [RANK]), (2, 2, [RANK])]
+)
+def test_a_constant_has_no_batch_axis_on_ncnn(batch, first, rules):
+    text = f"""g (float[{batch},1,4,5] x, float[1,1,1,1] w) => (float[?,1,4,5] y)
+        <float[{first},1,1,1] k = {{{", ".join("23"[:first])}}}> {{ c = Conv(x, w) y = Mul(c, k) }}"""
+    assert [finding.rule for finding in lint(text, target=("ncnn",)).findings] == rules
+    assert (
+        lint(text.replace("Conv", "Max"), target=("ncnn",)).findings
+        == lint(text, target=("qnn",)).findings
+        == []
+    )
+
+
+def test_a_pairing_that_is_meant_still_needs_its_expand():
+    def safeties(**settings):
+        findings = lint(one_op("Mul", [4, 1], [4]), target=("tflite-gpu",), **settings).findings
+        return {finding.rule: finding.fixes[0].safety for finding in findings}
+
+    assert safeties() == {"broadcast-outer": "unsafe", "broadcast-needs-expand": "guess"}
+    assert safeties(ignore=frozenset({"broadcast-outer"})) == {"broadcast-needs-expand": "safe"}

@@ -35,6 +35,7 @@ _REST_OF_LINE = re.compile(r"[ \t]*(?:#[ \t]*nanlint:[^\r\n]*)?(?:\r\n?|\n|\Z)")
 _ONLY_A_COMMENT = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?=[\r\n]|\Z)")
 _STATEMENT_COMMENT = re.compile(r"[ \t]*#[ \t]*nanlint:[ \t]*(?:ignore[ \t]|keep\b)")
 _KEEP_COMMENT = re.compile(r"#[ \t]*nanlint:[ \t]*keep\b[^#\r\n]*")
+_IGNORE_COMMENT = re.compile(r"#[ \t]*nanlint:[ \t]*ignore[ \t][^#\r\n]*")
 _KEEP = "# nanlint: keep"
 # Before this opset there is no Expand, and Max does not broadcast.
 _BROADCASTING = 8
@@ -53,6 +54,8 @@ class _Writer:
         self.names = names
         self.nodes: list[Node] = []
         self.written: dict[Rewrite, str] = {}
+        self.own_lines = Span(self.above_comments(), line_end(self.text, start + self.layout.length))
+        self.is_kept = bool(_KEEP_COMMENT.search(self.text, *self.own_lines))
 
     def node(self, wish: str, op: str, *inputs: str, attributes: Attributes = NO_ATTRIBUTES) -> str:
         self.nodes.append(Node(op, inputs, (self.names.fresh(wish),), attributes))
@@ -107,20 +110,24 @@ class _Writer:
         return at
 
     @property
-    def is_kept(self) -> bool:
-        end = line_end(self.text, self.start + self.layout.length)
-        return bool(_KEEP_COMMENT.search(self.text, self.above_comments(), end))
+    def is_alone(self) -> bool:
+        """Whether no other statement shares its lines."""
+        before = self.text[line_start(self.text, self.start) : self.start]
+        return not before.strip() and bool(_ONLY_A_COMMENT.match(self.text, self.start + self.layout.length))
 
-    def appended(self, nodes: list[Node], are_kept: bool) -> TextEdit:
-        """Nodes below the statement, or behind it where it shares its line."""
+    def appended(self, nodes: list[Node], stand_for_it: bool) -> TextEdit:
+        """Nodes below the statement, or behind it where it shares its line.
+
+        Those that stand for it get its `keep` and `ignore` comments.
+        """
         end = self.start + self.layout.length
         indent = self.text[line_start(self.text, self.start) : self.start]
-        if indent.strip() or not _ONLY_A_COMMENT.match(self.text, end):
+        if not self.is_alone:
             return TextEdit(Span(end, end), "".join(f" {print_node(node)}" for node in nodes))
+        lines = [print_node(node) + f"  {_KEEP}" * (stand_for_it and self.is_kept) for node in nodes]
+        lines[-1:-1] = map(str.rstrip, _IGNORE_COMMENT.findall(self.text, *self.own_lines) * stand_for_it)
         at, before = line_end(self.text, end), line_end_of(self.text) + indent
-        return TextEdit(
-            Span(at, at), "".join(before + print_node(node) + f"  {_KEEP}" * are_kept for node in nodes)
-        )
+        return TextEdit(Span(at, at), "".join(before + line for line in lines))
 
 
 def write_repair(
@@ -138,7 +145,7 @@ def write_repair(
             return _surrounded(writer, NodesAround(before, dict(repair.names), after))
         case MergeAxes() if isinstance(site.item, Node):
             around = nodes_around(site.item, repair, opset, names.fresh)
-            return around and _surrounded(writer, around, writer.is_kept)
+            return around and _merged(writer, around, repair.kept)
         case Convert(steps):
             *writer.nodes, last = map(_conversion, steps)
             named = last.replace(name=getattr(site.item, "name", ""))
@@ -164,6 +171,7 @@ def write_repair(
                 flat = writer.node(f"{name}_flat", "Squeeze", name, listed)
             return writer.renamed({name: flat})
         case ExpandOperands() if opset >= _BROADCASTING:
+            writer.is_kept |= repair.kept
             return writer.renamed(_expanded(writer, repair, opset))
         case ClampOperand(operand, low, high) if opset >= _BROADCASTING:
             name = operand.name
@@ -181,7 +189,7 @@ def write_repair(
 
 
 def _expanded(writer: _Writer, repair: ExpandOperands, opset: int) -> dict[str, str]:
-    sizes, names = dims.static(repair.target), {}
+    sizes, names = dims.static(repair.shape), {}
     if repair.fixed and sizes is not None and opset >= _INTEGER_CONSTANTS:
         target = writer.constant(f"{writer.item.value}_shape", np.array(sizes, np.int64))
         return {o.name: writer.node(f"{o.name}_expanded", "Expand", o.name, target) for o in repair.stretched}
@@ -236,7 +244,7 @@ def _conversion(step: Converted) -> Node:
     )
 
 
-def _surrounded(writer: _Writer, around: NodesAround, is_kept: bool = False) -> list[TextEdit] | None:
+def _surrounded(writer: _Writer, around: NodesAround, stand_for_it: bool = False) -> list[TextEdit] | None:
     node = writer.item
     if not isinstance(node, Node):
         return None
@@ -247,7 +255,16 @@ def _surrounded(writer: _Writer, around: NodesAround, is_kept: bool = False) -> 
         for name, span in zip(node.outputs, writer.layout.outputs, strict=True)
         if name in around.names
     ]
-    return [*edits, writer.appended(around.after, is_kept)] if around.after else edits
+    return [*edits, writer.appended(around.after, stand_for_it)] if around.after else edits
+
+
+def _merged(writer: _Writer, around: NodesAround, is_kept: bool) -> list[TextEdit] | None:
+    """The op's result gets another name, so a pattern that kept it gives way to a comment."""
+    if not is_kept or writer.is_kept:
+        return _surrounded(writer, around, stand_for_it=True)
+    writer.is_kept = True
+    edits = _surrounded(writer, around, stand_for_it=True)
+    return [*_kept(writer), *edits] if edits and writer.is_alone else None
 
 
 def _retyped(writer: _Writer, repair: Retype) -> list[TextEdit] | None:

@@ -73,6 +73,7 @@ class _Editor:
                 *self.writer.lines, last = (self._converted(step, added) for step in repair.steps)
                 edits = [TextEdit(Span(0, self.statement.layout.length).shifted(self.start), last)]
             case repairs.ExpandOperands():
+                self.place.is_kept |= repair.kept
                 stretched = dict.fromkeys(self._written(operand.name) for operand in repair.stretched)
                 expanded = {x.name: self.writer.expanded(x, self.statement.result).name for x in stretched}
                 edits = self._reading(expanded)
@@ -129,12 +130,18 @@ class _Editor:
         renamed = {x.name: merger.after(x, own).name for x, own in steps.items()}
         name = self.dialect.fresh_name(f"{declared.name}_merged", self.writer.names, self.writer.first_id)
         merged = Typed(name, declared.dtype, merger.dims(repair.result.old))
+        # The op gets another name, so a pattern that kept it gives way to a comment.
+        marks = self.place.keeping() if repair.kept and not self.place.is_kept else []
+        if marks and not (self.place.begins_line and self.place.ends_line):
+            raise Unmodelled
+        self.place.is_kept |= repair.kept
         back = self.dialect.statement_text(declared, merger.reshape(merged, declared))
         return [
+            *marks,
             TextEdit(layout.outputs[0].shifted(self.start), name),
             *self._reading(renamed),
             TextEdit(layout.type.shifted(self.start), self.dialect.type_of(merged)),
-            *self.place.below([back], keeps_alike=True),
+            *self.place.below([back], stand_for_it=True),
         ]
 
     def _written(self, name: str) -> Typed:

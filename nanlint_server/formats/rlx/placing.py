@@ -7,6 +7,7 @@ from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line
 _KEEP = "// nanlint: keep"
 _KEEP_COMMENT = re.compile(r"//[ \t]*nanlint:[ \t]*keep\b")
 _OWN_COMMENT = re.compile(r"//[ \t]*nanlint:[ \t]*(?:keep|ignore)(?![\w-])")
+_IGNORE_COMMENT = re.compile(r"//[ \t]*nanlint:[ \t]*ignore[ \t][^\r\n]*")
 _BLANKS = re.compile(r"[ \t]*")
 
 
@@ -19,22 +20,26 @@ class Place:
         self.next = self._after_blanks(self.end)
         self.begins_line = self.first + len(self.indent) == start
         self.ends_line = self.next == self.last or text.startswith("//", self.next)
+        self.own_lines = Span(self._comments_start(), self.last)
+        around = (self.own_lines.start, start), (self.end, self.last)
+        self.is_kept = any(_KEEP_COMMENT.search(text, *part) for part in around)
 
     def above(self, statements: list[str]) -> TextEdit:
         """They go above the statement's comments, which may be settings for it."""
         if not self.begins_line:
             return TextEdit(Span(self.start, self.start), "".join(f"{each} " for each in statements))
         at, lead = (
-            self._comments_start(),
-            f"{self.indent}{_KEEP}{self.line_end}" * self._is_kept() + self.indent,
+            self.own_lines.start,
+            f"{self.indent}{_KEEP}{self.line_end}" * self.is_kept + self.indent,
         )
         return TextEdit(Span(at, at), "".join(lead + each + self.line_end for each in statements))
 
-    def below(self, statements: list[str], keeps_alike: bool = False) -> list[TextEdit]:
-        """With `keeps_alike`, they stay in float32 if the statement does."""
+    def below(self, statements: list[str], stand_for_it: bool = False) -> list[TextEdit]:
+        """Those that stand for the statement get its `keep` and `ignore` comments."""
         at, gap = (self.last, self.line_end + self.indent) if self.ends_line else (self.end, " ")
-        if keeps_alike and self.ends_line and self._is_kept():
-            gap += _KEEP + gap
+        if stand_for_it and self.ends_line:
+            comments = [_KEEP] * self.is_kept + _IGNORE_COMMENT.findall(self.text, *self.own_lines)
+            gap += "".join(comment + gap for comment in comments)
         return [TextEdit(Span(at, at), gap + each) for each in statements]
 
     def keeping(self) -> list[TextEdit]:
@@ -65,10 +70,6 @@ class Place:
         while (line := self._line_above(at)) and self.text.startswith("//", self._after_blanks(line.start)):
             at = line.start
         return at
-
-    def _is_kept(self) -> bool:
-        parts = (self._comments_start(), self.start), (self.end, self.last)
-        return any(_KEEP_COMMENT.search(self.text, *part) for part in parts)
 
     def _after_blanks(self, at: int) -> int:
         found = _BLANKS.match(self.text, at)

@@ -32,6 +32,7 @@ from nanlint_server.jobs.halve.reasons import Reason, Reasons
 from nanlint_server.jobs.halve.reference import FloatReference
 from nanlint_server.jobs.halve.remarks import (
     assumptions,
+    broadcasts_to_mend,
     open_inputs,
     proving_again,
     rounded_positions,
@@ -88,9 +89,11 @@ def halve_source(
         inputs = {value.name for value in candidate.done.model.graph.inputs if value.name.isprintable()}
         ranges = (Range(name, *ends) for name, ends in job.stated.items() if name in inputs)
         stated = [each.as_comment() for each in ranges] + ["nanlint: accumulate f16"] * bool(job.half_sums)
+        stated += [f"nanlint: target {' '.join(names)}" for names in [job.subject.stated.target] if names]
         saved = save_model(
             candidate.done.model, source, target, [KeptComment(f"# {each}") for each in stated]
         )
+        result.warnings += broadcasts_to_mend(candidate.done.model, job.subject.stated, target)
         result.written += filter(None, (target, saved.weights))
         result.warnings += sentences(job.subject.lost | saved.notes)
     return result

@@ -12,6 +12,7 @@ from nanlint_server.analysis.result import Analysis
 from nanlint_server.facts.bounds import has_inf
 from nanlint_server.formats.files import names_binary
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.ends import InputRanges
 from nanlint_server.jobs.halve.ranges import MARGIN
@@ -19,7 +20,9 @@ from nanlint_server.jobs.halve.result import MeasuredValue
 from nanlint_server.jobs.halve.widening import HALVES
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.resolved import entry_of
-from nanlint_server.words import listed
+from nanlint_server.settings.model import Settings
+from nanlint_server.transforms import apply
+from nanlint_server.words import counted, listed
 
 # A number with as few binary digits as 5/16 was most likely written so, and not rounded.
 _PLAIN_FRACTION = 16
@@ -53,6 +56,14 @@ def proving_again(target: Path, ranges: InputRanges) -> Iterator[str]:
         command = shlex.join(["nanlint", "check", str(target), *flag("accumulate", "f16"), *spans])
         how = advice(f"run `{command}`", 'set `accumulate = "f16"` in its settings')
         yield f"the file does not say that its sums are in float16. To prove it again, {how}"
+
+
+def broadcasts_to_mend(model: Model, stated: Settings, output: Path) -> Iterator[str]:
+    """Scaling a product adds broadcasts, so a model that suited its target may no longer."""
+    if stated.target and (count := apply("legalize", model, targets=stated.chosen_targets).changed):
+        flags = shlex.join(flag("target", *stated.target))
+        how = advice(f"`nanlint check {shlex.quote(str(output))} {flags}`", "linting it")
+        yield f"{counted(count, 'op')} of the result may need a rewrite for the target; {how} shows which"
 
 
 def open_inputs(flow: Dataflow, ranges: InputRanges) -> Iterator[str]:

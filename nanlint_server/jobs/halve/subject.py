@@ -52,6 +52,7 @@ class HalveSubject:
         self.parsed, self.was_half = report.parsed, bool(was_half)
         stated = stated_for(self.parsed, settings, options)
         self.ranges, self.half_sums = stated.ranges, half_sums_of(stated)
+        self.stated = stated
         named = dtypes.PRECISIONS.get(stated.precision)
         self.dtype = named or min(was_half, default=dtypes.FLOAT16)
         keep, unmatched = keep_for(self.parsed, settings, options.keep)
@@ -59,7 +60,10 @@ class HalveSubject:
         self.repairs: list[str] = []
         model, changes = redeclared(report.analyses[0])
         model, unwritten = as_onnx(marked(model, keep), source, self.parsed)
-        self.lost = left_behind(source, self.parsed, ("keep", "precision", "range")) | unwritten
+        self.lost = (
+            left_behind(source, self.parsed, ("keep", "precision", "range", "target", "accumulate"))
+            | unwritten
+        )
         self.repairs += changes
         model = with_unique_names(inline_all(self.with_weights(model)))
         if not model.graph.outputs:

@@ -265,7 +265,8 @@ class ProbeJob:
         if engine.summed_in_half:
             yield f"float16 ops summed in float16, since {why}; a device may add in another order"
         elif why and not self.subject.leaves_sums_open:
-            half = f"; {option('--precision f16')} runs the graph in float16" * (not self.half)
+            is_wide = not (self.half or self.subject.checked.has_half)
+            half = f"; {option('--precision f16')} runs the graph in float16" * is_wide
             yield f"{why}, which changed nothing: no float16 op leaves its sums to the device{half}"
         elif not (why or found) and self.subject.leaves_sums_open:
             yield f"float16 ops summed in float32; if your device does not, use {option('--accumulate f16')}"

@@ -197,20 +197,30 @@ class Judge:
         """
         exact = self._run(self._wide, feeds, lambda _: None)
         for birth in births:
-            floor = _FLOAT_FLOOR if birth.sample.dtype == dtypes.FLOAT else _HALF_FLOOR
-            wrong = [_differing(ours, right, floor) for ours, right in zip(outputs, exact, strict=True)]
+            floors = [_floor(birth, right) for right in exact]
+            wrong = list(map(_differing, outputs, exact, floors))
             if not any(cells.any() for cells in wrong):
                 continue
             carriers = _Injection(birth)
             injected = self._run(carriers, feeds, carriers.see)
             for position, cells in enumerate(wrong):
-                blamed: Any = cells.any() and cells & _differing(injected[position], exact[position], floor)
+                blamed: Any = cells.any() and cells & _differing(
+                    injected[position], exact[position], floors[position]
+                )
                 if np.any(blamed) and (blamed := blamed & np.isfinite(outputs[position])).any():
                     sample = Sample.of(outputs[position], blamed)
                     yield Fault(
                         birth, carriers.trail, position, sample, feeds, float(exact[position][sample.index])
                     )
                     break
+
+
+def _floor(birth: SeenBirth, right: Any) -> float:
+    """A sum that overflows has many terms, so its outputs may all be small, as a softmax's are."""
+    floor = _FLOAT_FLOOR if birth.sample.dtype == dtypes.FLOAT else _HALF_FLOOR
+    if birth.in_sum and is_float(right):
+        floor *= min(float(np.abs(right).max(initial=0, where=np.isfinite(right))), 1)
+    return floor
 
 
 class _Injection(NumpyEngine):
