@@ -80,6 +80,7 @@ class Lowering(NamedTuple):
     fused: bool = False
     part: str = ""  # what messages call the result of an inner node, if not after its first operand
     misread: Misread | None = None  # on the last node
+    is_faulty: bool = False  # not lowered because of an error, in the statement or in an operand
 
     @property
     def note(self) -> str:

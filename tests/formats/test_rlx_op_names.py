@@ -2,7 +2,7 @@
 
 import pytest
 from support.linting import lint
-from support.rlx import one_op
+from support.rlx import graph, one_op
 
 from nanlint_server.formats.rlx.op_names import OP_NAMES
 from nanlint_server.formats.rlx.ops import OPS
@@ -59,3 +59,23 @@ def test_a_variant_far_from_all_is_a_bad_attribute():
     assert [found.rule for found in lint(one_op("Binary(Hologram)", [SQUARE] * 2, SQUARE)).findings] == [
         "bad-attribute"
     ]
+
+
+@pytest.mark.parametrize(
+    ("line", "counted"),
+    [
+        ("%1 = MatMul(%0, %0) : [2, 3] f32", {}),
+        ("%1 = MatMul(%0) : [2, 2] f32", {}),
+        ("%1 = Matmul(%0, %0) : [2, 2] f32", {}),
+        ("%1 = Softmax{axis: 5}(%0) : [2, 2] f32", {}),
+        ("%1 = MatMul(%0, %7) : [2, 2] f32", {}),
+        ("%1 = MatMul(%0,", {}),
+        ("%1 = Where(%0, %0, %0) : [2, 2] f32\n%1 = MatMul(%0, %0) : [2, 2] f32", {}),
+        ("%1 = Cholesky(%7) : [2, 2] f32", {"Cholesky": 1}),
+    ],
+)
+def test_an_error_makes_no_op_count_as_not_modelled(line, counted):
+    first, reader = f'%0 = Input{{name: "x"}} : {SQUARE}', f"%2 = Activation(Relu)(%1) : {SQUARE}"
+    report = lint(graph(first, line, reader, "return %2"))
+    assert "error" in {finding.severity for finding in report.findings}
+    assert report.unknown_ops == counted

@@ -71,7 +71,7 @@ class BodyReader:
                 self._use(operand, span.shifted(start), result.name)
         if result.name in types:
             self.redefines = True
-            self._add(unknown_node(statement), start)
+            self._add(unknown_node(statement, is_faulty=True), start)
             return False
         types[result.name] = result
         sources = self._sources_of(statement)

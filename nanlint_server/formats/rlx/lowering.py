@@ -41,9 +41,11 @@ def lower(line: str, statement: Statement, operands: Sequence[Typed | None], sou
             return Lowered((), value)
         return Lowered(builder.finish(_as_declared(builder, result)), value)
     except Unmodelled as gap:
-        return Lowered([unknown_node(statement, gap.misread)], value)
+        is_faulty = op in OPS and None in operands
+        return Lowered([unknown_node(statement, is_faulty, gap.misread)], value)
     except StatementError as fault:
-        return Lowered([unknown_node(statement)], value, fault.problem._replace(value=declared.name))
+        problem = fault.problem._replace(value=declared.name)
+        return Lowered([unknown_node(statement, is_faulty=True)], value, problem)
 
 
 def build(
@@ -65,9 +67,11 @@ def build(
     return builder, (statement.lower or op.lower)(builder, *operands)
 
 
-def unknown_node(statement: Statement, misread: Misread | None = None) -> Node:
+def unknown_node(statement: Statement, is_faulty: bool, misread: Misread | None = None) -> Node:
     name, spelling, operands = statement.result.name, statement.spelling, statement.operands
-    lowering = Lowering(spelling, name, operands, statement.label, fused=True, misread=misread)
+    lowering = Lowering(
+        spelling, name, operands, statement.label, fused=True, misread=misread, is_faulty=is_faulty
+    )
     return Node(spelling, operands, (name,), domain=DOMAIN, layout=statement.layout, lowering=lowering)
 
 
