@@ -305,6 +305,20 @@ def test_halve_writes_onnx_under_the_models_names():
     np.testing.assert_array_equal(found, np.linalg.matrix_power(np.float32([[5, 6], [1, 2]]), 2))
 
 
+@pytest.mark.parametrize("weight", ["param", 'Constant{data: b64""}'])
+def test_halve_refuses_a_weight_without_values_until_it_has_a_range(weight):
+    text = model(X, f"%w = {weight} : f32[3, 3]", "%2 = MatMul %x, %w : f32[2, 3]", "return %2 as y")
+    ran = nanlint("halve", written(text), "half.onnx")
+    assert ran.status == 2 and not Path("half.onnx").exists()
+    assert "1 weight is absent, starting with `w`, which `%2` (MatMul) reads" in " ".join(ran.err.split())
+    ran = nanlint("halve", "m.rlxmodel", "half.onnx", "--range", "w=-1:1", "--range", "x=-9:9")
+    assert ran.status == 0 and "become inputs: `w`" in ran.err
+    x, w = np.float32([[1, 2, 3], [4, 5, 6]]), np.eye(3, dtype="f4")
+    np.testing.assert_array_equal(
+        onnxruntime.InferenceSession("half.onnx").run(["y"], {"x": x, "w": w})[0], x
+    )
+
+
 def test_a_keep_comment_covers_no_other_statement_of_its_line():
     lines = ["%big = const -1e9 : f32[]", "%y = Binary(Add) %x, %big : f32[2, 3]", "return %y"]
     text = model(" ".join([X, *lines]))

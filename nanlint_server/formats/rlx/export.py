@@ -36,6 +36,7 @@ def standalone(model: Model) -> tuple[Model, dict[str, list[str]]]:
             for old, new in zip(graph.outputs, outputs, strict=True)
             if old.alias not in ("", new.name)
         ],
+        "weights that have no values become inputs": [v.public_name for v in graph.inputs if v.is_weight],
         "variables become inputs, and their next values outputs": [
             value.name for value in graph.outputs if value.layout and value.layout.inputs
         ],

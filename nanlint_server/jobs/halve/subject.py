@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from nanlint_server.advice import option
 from nanlint_server.analysis.keep import Keep
 from nanlint_server.analysis.kept_statements import kept_statements
 from nanlint_server.analysis.result import Analysis
@@ -15,7 +16,7 @@ from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.saving import as_onnx
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Model
+from nanlint_server.ir.graph import Model, Value
 from nanlint_server.ir.types import Tensor
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.halve.repairs import cast_pairs
@@ -59,6 +60,7 @@ class HalveSubject:
         self.warnings += unmatched
         self.repairs: list[str] = []
         model, changes = redeclared(report.analyses[0])
+        self.refuse_weights_without_values(model)
         model, unwritten = as_onnx(marked(model, keep), source, self.parsed)
         self.lost = (
             left_behind(source, self.parsed, ("keep", "precision", "range", "target", "accumulate"))
@@ -83,8 +85,26 @@ class HalveSubject:
         self.notes = list(newer.notes)
         self.model = newer.model
 
+    def refuse_weights_without_values(self, model: Model) -> None:
+        """As in the other jobs, a range makes one an input like any other."""
+        absent = [v for v in model.graph.inputs if v.is_weight and v.public_name not in self.ranges]
+        if absent:
+            remedy = (
+                "; write them into the file as constants, or give each a range, with "
+                f"{option('--range')}, to leave it an input"
+            )
+            raise self.lacking(model, len(absent), absent[0], remedy)
+
+    def lacking(self, model: Model, count: int, first: Value, remedy: str) -> NanlintError:
+        reader = next((node for node in model.graph.nodes if first.name in node.reads()), None)
+        read = f", which `{reader.value}` ({reader.spelling}) reads" if reader else ""
+        return NanlintError(
+            f"{self.source.name}: {counted(count, 'weight is', 'weights are')} absent, starting with "
+            f"`{first.public_name}`{read}. The proof needs the real weights{remedy}"
+        )
+
     def with_weights(self, model: Model) -> Model:
-        source, absent = self.source, [value.public_name for value in model.graph.inputs if value.is_weight]
+        source, absent = self.source, list[str]()
         places: dict[str, None] = {}
 
         def loaded(tensor: Tensor, owner: str) -> Tensor:
@@ -101,13 +121,8 @@ class HalveSubject:
 
         found = with_tensors(model, loaded)
         if absent:
-            reader = next((node for node in model.graph.nodes if absent[0] in node.reads()), None)
-            read = f", which `{reader.value}` ({reader.spelling}) reads" if reader else ""
             remedy = f"; put {listed(list(places))} beside the model" if places else ""
-            raise NanlintError(
-                f"{source.name}: {counted(len(absent), 'weight is', 'weights are')} absent, starting with "
-                f"`{absent[0]}`{read}. The proof needs the real weights{remedy}"
-            )
+            raise self.lacking(model, len(absent), Value(absent[0]), remedy)
         return found
 
     def as_float32(self, model: Model) -> Model:
