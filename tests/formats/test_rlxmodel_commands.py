@@ -1,5 +1,6 @@
 """Fixes, jobs and conversion of `.rlxmodel`, through the command. onnxruntime and NumPy are the judges."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 from support.command import nanlint
+from support.linting import lint
 from support.rlx import normal
 from support.rlxmodel import HEADER, TOUR, assert_numbered, model
 
@@ -342,3 +344,41 @@ def test_a_new_constant_is_written_as_rlx_would(dtype, written_as):
     after, x = apply_edits(text, edits), np.array([0, 2], dtype.replace("f", "float"))
     assert written_as in after
     assert converted(after)[0].run(["y"], {"x": x})[0].tolist() == [0.5, 2]
+
+
+REGION = (
+    "ElementwiseRegion{chain: [Binary(Mul, Input(0), Input(0)), Cast(F32, Step(0)), Compare(Gt, Step(1), "
+    "Input(0)), Where(Step(2), Step(1), Input(0))], num_inputs: 1, scalar_input_mask: 0, "
+    f"input_modulus: {[0] * 16}, prologue: None, prologue_input: 0}} %x : f32[1, 4, 2]"
+)
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+@pytest.mark.parametrize(
+    "call",
+    [
+        REGION,
+        "Attention{num_heads: 1, head_dim: 2, mask_kind: SlidingWindow(1)} %x, %x, %x : f32[1, 4, 2]",
+        "Pad{pads: [[0, 0], [0, 0], [1, 0]], mode: Constant(2.0)} %x : f32[1, 4, 3]",
+        "Pad{pads: [[0, 0], [0, 0], [1, 0]], mode: Circular} %x : f32[1, 4, 3]",
+        "Reduce{op: Max, axes: [1], keep_dim: false} %x : f32[1, 2]",
+        "Cast{to: F16} %x : f16[1, 4, 2]",
+    ],
+    ids=lambda call: call[:6],
+)
+def test_a_variant_means_the_same_in_any_letter_case(call, case):
+    # In lower case, `None` is a keyword.
+    respelt = re.sub(r"\b(?!None)[A-Z]\w+", lambda word: case(word[0]), call)
+    for name, each in (("a.rlxmodel", call), ("b.rlxmodel", respelt)):
+        written(model("%x = input : f32[1, 4, 2]", f"%y = {each}", "return %y"), name)
+    assert nanlint("parity", "a.rlxmodel", "b.rlxmodel", "--tolerance", "exact").status == 0
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"), [("inptu", "input"), ("parma", "param"), ('Inptu{name: "x"}', 'Input{name: "x"}')]
+)
+def test_a_misspelt_leaf_is_mended_in_its_own_form(wrong, right):
+    text = model(f"%x = {wrong} : f32[2]", "return %x")
+    report = lint(text)
+    (finding,) = report.findings
+    assert apply_edits(text, report.edits(finding.fixes[0])) == text.replace(wrong, right)

@@ -66,6 +66,7 @@ def _json_text(value: Any) -> str:
 
 class Dialect:
     ignores_case = False  # of a variant
+    keywords: tuple[str, ...] = ()  # that stand for an op with its fields
     has_formulas = False  # for a size, as in `seq*4`
 
     def type_text(self, dtype: int, dims: Iterable[object] | None) -> str:

@@ -21,6 +21,11 @@ def is_number(value: Any) -> bool:
     return type(value) is float or (type(value) is int and abs(value) < 1e300)
 
 
+def tagged(value: Any) -> tuple[str, Any]:
+    """A variant's name and what it holds. The name is empty for any other value."""
+    return next(iter(value.items())) if isinstance(value, dict) and len(value) == 1 else ("", None)
+
+
 def _word_span(line: str, span: Span) -> Span:
     """A variant's name, without the quotes or blanks around it."""
     text = line[span.start : span.end]
@@ -111,12 +116,17 @@ class Fields:
 
     def inside(self, name: str, variant: str) -> Any:
         """What a field such as `{"SlidingWindow":8}` holds, or None if it is another variant."""
-        value = self.values.get(name)
-        return value.get(variant) if isinstance(value, dict) and len(value) == 1 else None
+        word, content = tagged(self.values.get(name))
+        return content if self.meant(word, [variant]) == variant else None
+
+    def meant(self, word: str, choices: Collection[str]) -> str:
+        """The choice that a variant's name stands for, or else the name as it is written."""
+        if word in choices or not self.dialect.ignores_case:
+            return word
+        return next((choice for choice in choices if choice.lower() == word.lower()), word)
 
     def _among(self, word: str, choices: Collection[str], span: Span, what: str, is_op: bool = False) -> str:
-        if word not in choices and self.dialect.ignores_case:
-            word = next((choice for choice in choices if choice.lower() == word.lower()), word)
+        word = self.meant(word, choices)
         if word not in choices:
             meant = near_miss(word, choices) if is_op else None
             rule = "unknown-op" if meant else "bad-attribute"

@@ -25,7 +25,8 @@ def refuse_near_miss(fields: Fields) -> None:
         # It takes the place of the whole payload, and has no room for fields.
         meant, replaced = fields.dialect.op_text(variant), payload.span if payload.body is None else None
     elif nearest := _nearest_op(word):
-        meant, replaced = nearest, fields.op_span
+        is_keyword = payload.body is None and nearest.lower() in fields.dialect.keywords
+        meant, replaced = nearest.lower() if is_keyword else nearest, fields.op_span
     else:
         return
     fix = replaced and (f"Change to `{meant}`", TextEdit(replaced, meant))

@@ -11,11 +11,13 @@ from nanlint_server.formats.rlxmodel.constants import can_be_values, values_text
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.dtypes import Array
 
+LEAVES = {"input": "Input", "param": "Param", "var": "Input"}
 _NOT_IN_A_LABEL = re.compile(r"^[^A-Za-z]+|[^A-Za-z0-9_.]")
 
 
 class ModelDialect(Dialect):
     ignores_case = True
+    keywords = tuple(LEAVES)
     has_formulas = True
 
     def type_text(self, dtype: int, dims: Iterable[object] | None) -> str:

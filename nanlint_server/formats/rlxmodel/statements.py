@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from nanlint_server.formats.rlx.dtypes import VARIANTS, Dims, Typed, element_count
+from nanlint_server.formats.rlx.dtypes import Dims, Typed, element_count
 from nanlint_server.formats.rlx.op_names import OP_NAMES
 from nanlint_server.formats.rlx.ops import OPS
 from nanlint_server.formats.rlx.payloads import NAME, FieldSpans, Payload
@@ -12,7 +12,7 @@ from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlx.signatures import SIGNATURES
 from nanlint_server.formats.rlx.statements import Statement, assembled, read_dtype
 from nanlint_server.formats.rlxmodel.constants import const_bytes
-from nanlint_server.formats.rlxmodel.dialect import MODEL_DIALECT
+from nanlint_server.formats.rlxmodel.dialect import LEAVES, MODEL_DIALECT
 from nanlint_server.formats.rlxmodel.sized_ops import sized_lowering
 from nanlint_server.formats.rlxmodel.tokens import GAP, LABEL, FreeScanner, name_of, position_of, respelt
 from nanlint_server.formats.rlxmodel.values import ValueReader
@@ -20,7 +20,6 @@ from nanlint_server.ir.source import Span
 
 Named = tuple[str, Span]
 
-LEAVES = {"input": "Input", "param": "Param", "var": "Input"}
 KEYWORD_OPS = {**LEAVES, "const": "Constant"}
 _RETURN, _AS, _NAME, _ORIGIN, _VAR = (
     re.compile(rf"{word}\b") for word in ("return", "as", "name", "origin", "var")
@@ -28,9 +27,8 @@ _RETURN, _AS, _NAME, _ORIGIN, _VAR = (
 _SIZE = re.compile(r"[0-9]{1,18}(?![\w.])")
 # A label that starts the next statement is no output.
 _OUTPUT = re.compile(rf"{LABEL.pattern}(?!{GAP}=(?!{GAP}%))")
-_IN_EXAMPLES = re.findall(r'"([A-Z]\w*)"', " ".join(op.example for op in OPS.values()))
-# RLX reads the name of an op or a variant in any letter case.
-_BY_LOWER_CASE = {word.lower(): word for word in (*_IN_EXAMPLES, *VARIANTS, *SIGNATURES, *OP_NAMES)}
+# RLX reads the name of an op or a variant in any letter case. `Fields` sees to the variants inside a field.
+_BY_LOWER_CASE = {word.lower(): word for word in (*SIGNATURES, *OP_NAMES)}
 
 
 class Written(NamedTuple):

@@ -10,9 +10,9 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.rlx.dtypes import VARIANTS
 from nanlint_server.formats.rlx.ops.elementwise import FAMILIES
 from nanlint_server.formats.rlx.signatures import SIGNATURES
-from nanlint_server.formats.rlxmodel.dialect import MODEL_DIALECT
+from nanlint_server.formats.rlxmodel.dialect import LEAVES, MODEL_DIALECT
 from nanlint_server.formats.rlxmodel.parse_cache import cache_of
-from nanlint_server.formats.rlxmodel.statements import KEYWORD_OPS, LEAVES, proper_case
+from nanlint_server.formats.rlxmodel.statements import KEYWORD_OPS, proper_case
 from nanlint_server.formats.rlxmodel.tokens import GAP, LABEL, PROSE, name_of
 from nanlint_server.ir.graph import Placed, Site
 from nanlint_server.ir.source import Span

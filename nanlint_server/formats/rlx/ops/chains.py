@@ -4,10 +4,11 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from nanlint_server.formats.rlx.dtypes import VARIANTS
-from nanlint_server.formats.rlx.fields import Fields, is_integer
+from nanlint_server.formats.rlx.fields import Fields, is_integer, tagged
 from nanlint_server.formats.rlx.ops.elementwise import FAMILIES
 
 _OPERAND_COUNTS = {"Activation": 1, "Binary": 2, "Compare": 2, "Where": 3, "Cast": 1}
+_SOURCES = ("Input", "Step")
 _VARIANTS: dict[str, Collection[str]] = {**FAMILIES, "Cast": VARIANTS}
 
 
@@ -22,12 +23,8 @@ def read_chain(fields: Fields, inputs: int) -> list[ChainStep]:
     return [_step(fields, written, number, inputs) for number, written in enumerate(chain)]
 
 
-def _tagged(value: Any) -> tuple[str, Any]:
-    return next(iter(value.items())) if isinstance(value, dict) and len(value) == 1 else ("", None)
-
-
 def _step(fields: Fields, written: Any, number: int, inputs: int) -> ChainStep:
-    kind, parts = _tagged(written)
+    kind, parts = tagged(written)
     kind = kind and fields.word_in("chain", kind, _OPERAND_COUNTS, "a kind of step")
     named = kind in _VARIANTS
     if not (
@@ -46,9 +43,10 @@ def _step(fields: Fields, written: Any, number: int, inputs: int) -> ChainStep:
 
 
 def _place(fields: Fields, operand: Any, number: int, inputs: int) -> int:
-    source, index = _tagged(operand)
-    if source not in ("Input", "Step") or not is_integer(index):
-        forms = " or ".join(f"`{fields.dialect.op_text({name: 0})}`" for name in ("Input", "Step"))
+    source, index = tagged(operand)
+    source = fields.meant(source, _SOURCES)
+    if source not in _SOURCES or not is_integer(index):
+        forms = " or ".join(f"`{fields.dialect.op_text({name: 0})}`" for name in _SOURCES)
         raise fields.fault("chain", f"has an operand in step {number} that is not written like {forms}")
     if source == "Input" and index >= inputs:
         raise fields.fault("chain", f"reads input {index} in step {number}, but the last is {inputs - 1}")
