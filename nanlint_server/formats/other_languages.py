@@ -5,11 +5,15 @@ import re
 _COMMENT_LINE = re.compile(r"^[ \t]*(?:#|//).*", re.M)
 # Any of these shows a file of ours, whatever its strings hold.
 _OURS = re.compile(
-    r"\A\s*<|^[ \t]*(?:rlxmodel\b|opset\s+\d|model\s*\{|graph\s*@|(?:ir_version|opset_import)\s*:)|\)\s*=>",
+    r"\A\s*<(?!lambda>)|\)\s*=>"
+    r"|^[ \t]*(?:rlxmodel\b|opset\s+\d|model\s*\{|graph\s*@|(?:ir_version|opset_import)\s*:)",
     re.M,
 )
-_DUMPED_LEAF = re.compile(
-    r'^[ \t]*%\d+[^"\n]*?\b(?:(?:input|param)\(".*"\)|const\(\d+B\))[ \t]*: *\[.*\] \w+', re.M
+# A leaf, or the heading that `pretty_print` gives the dump.
+_DUMP_LINE = re.compile(
+    r'^[ \t]*%\d+[^"\n]*?\b(?:(?:input|param)\(".*"\)|const\(\d+B\))[ \t]*: *\[.*\] \w+'
+    r"|^[ \t]*graph @.* \(\d+ nodes, \d+ outputs, ",
+    re.M,
 )
 # The dump has no braces in a statement, and names an element-wise op by its variant alone.
 _RLX_STATEMENT = re.compile(
@@ -21,12 +25,12 @@ _DUMP = (
 )
 _EXPORT_IT = "export the model that it came from to ONNX"
 _MLIR = (
-    r'module\b[^\n(]*\{[ \t]*$\s*[\w"]+\.\w|module @|(?:\w+\.)?func (?:\w+ )?@'
+    r"module (?:@|\{|attributes \{)|(?:\w+\.)?func (?:\w+ )?@"
     r'|"(?:builtin\.module|func\.func)"\(\)|%[\w:]+ = "?[a-z]\w*\.\w.* : '
 )
 _TORCH_FX = (
-    r"ExportedProgram:|class \S+\(torch\.nn\.Module\):|def forward\(self\b"
-    r"|%\w+ : .*= (?:placeholder|get_attr)\[|opcode +name +target +args"
+    r"ExportedProgram:|class \S+\(torch\.nn\.Module\):|def forward\(self\b|GraphModule\(\s+\(\w+\): "
+    r"|%\w+ : .*= (?:placeholder|get_attr|call_function)\[|opcode +name +target +args"
 )
 _TORCHSCRIPT = r"%\S+ : .* = (?:aten|prim|onnx)::\w"
 # By the start of a line.
@@ -38,13 +42,17 @@ _LANGUAGES = {
         "writes the program as ONNX"
     ),
     _TORCHSCRIPT: "a printed TorchScript graph; `torch.onnx.export` writes the model as ONNX",
+    r"\{ lambda [^\n]*;": f"a printed jaxpr; {_EXPORT_IT}",
+    r"graph \S+ \(\s*%": (
+        "what `onnx.helper.printable_graph` prints, not ONNX text; `onnx.save` writes the model as a .onnx"
+    ),
 }
 
 
 def other_language(head: str) -> str | None:
     """What the text is, as words that follow "is". Lines of a log may stand above the graph."""
     text = _COMMENT_LINE.sub("", head.replace("\r", "\n"))
-    if _DUMPED_LEAF.search(text) and not _RLX_STATEMENT.search(text):
+    if _DUMP_LINE.search(text) and not _RLX_STATEMENT.search(text):
         return _DUMP
     if _OURS.search(text):
         return None
