@@ -91,6 +91,18 @@ def test_numbers_that_are_out_of_order_are_one_error_with_a_safe_fix():
     assert fixed(text(2, 1)) == text(1, 2)
 
 
+@pytest.mark.parametrize("named", ["%{}", '"%{}"'])
+def test_a_range_that_names_its_input_by_number_follows_it(named):
+    def text(number, *lines):
+        comment = f"// nanlint: range {named.format(number)} -2 -1"
+        below = [f'%{number} = Input{{name: "y"}} : f32[2]', f"%log = Activation(Log) %{number} : f32[2]"]
+        return model(comment, X, B, *lines, *below, "return %sum, %log")
+
+    add = "%sum = Binary(Add) %x, {} : f32[2, 3]"
+    assert fixed(text(3, add.format("%b"))) == text(4, EXPAND, add.format("%b_expand"))
+    assert nanlint("check", "m.rlxmodel", "--format", "json").rules == ["always-non-finite"]
+
+
 def test_no_number_is_moved_while_a_label_is_undefined():
     text = model(X, B, "%2 = Binary(Add) %x, %b : f32[2, 3]", "return %2, %3")
     assert "return %2, %3" in fixed(text)

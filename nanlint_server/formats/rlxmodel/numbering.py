@@ -1,13 +1,17 @@
 """A number in a label must be the statement's position, so one that comes or goes moves the rest."""
 
+import re
 from collections.abc import Iterator
+from itertools import chain
 
-from nanlint_server.formats.rlxmodel.parse_cache import GraphText
+from nanlint_server.formats.rlxmodel.parse_cache import GraphText, cache_of
 from nanlint_server.formats.rlxmodel.runs import StatementRun
 from nanlint_server.formats.rlxmodel.statements import Named, misnumbered
-from nanlint_server.formats.rlxmodel.tokens import position_of
-from nanlint_server.formats.syntax import Problem
-from nanlint_server.ir.source import TextEdit
+from nanlint_server.formats.rlxmodel.tokens import SETTING, position_of
+from nanlint_server.formats.syntax import Parsed, Problem
+from nanlint_server.ir.source import Span, TextEdit
+
+_RANGE_BY_NUMBER = re.compile(rf'//\s*{SETTING}\s*range\s+"?(%[0-9]+)["\s]')
 
 
 def first_misnumbered(graph: GraphText) -> Problem | None:
@@ -30,15 +34,27 @@ def first_misnumbered(graph: GraphText) -> Problem | None:
     return None
 
 
-def renumbering(graph: GraphText) -> Iterator[TextEdit]:
-    """For a graph that is whole. In another, a new number could give a label that is undefined a meaning."""
-    positions = {name: f"%{position}" for position, name in enumerate(graph.labels())}
-    for start, (name, span) in _mentions(graph):
-        if (
-            position_of(name) is not None
-            and (new := positions.get(graph.aliases.get(name, name), name)) != name
-        ):
-            yield TextEdit(span.shifted(start), new)
+def renumbering(draft: Parsed) -> Iterator[TextEdit]:
+    """Only whole graphs are renumbered. In another, a new number could give an undefined label a meaning."""
+    comments = _ranges_by_number(draft)
+    for model, graph in zip(draft.models, cache_of(draft).graphs, strict=True):
+        # A comment follows the first graph that has such an input, as that is the one which jobs run.
+        inputs = {value.name for value in model.graph.inputs if comments}
+        own, comments = [c for c in comments if c[0] in inputs], [c for c in comments if c[0] not in inputs]
+        if not graph.is_whole:
+            continue
+        positions = {name: f"%{position}" for position, name in enumerate(graph.labels())}
+        for start, (name, span) in chain(_mentions(graph), ((0, each) for each in own)):
+            if (
+                position_of(name) is not None
+                and (new := positions.get(graph.aliases.get(name, name), name)) != name
+            ):
+                yield TextEdit(span.shifted(start), new)
+
+
+def _ranges_by_number(draft: Parsed) -> list[Named]:
+    matches = (_RANGE_BY_NUMBER.match(draft.text, *directive.span) for directive in draft.directives)
+    return [(found[1], Span(*found.span(1))) for found in matches if found]
 
 
 def _mentions(graph: GraphText) -> Iterator[tuple[int, Named]]:

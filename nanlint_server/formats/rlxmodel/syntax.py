@@ -36,9 +36,8 @@ class RlxModel(Rlx):
 
     def finishing(self, draft: Parsed) -> list[TextEdit]:
         from nanlint_server.formats.rlxmodel.numbering import renumbering
-        from nanlint_server.formats.rlxmodel.parse_cache import cache_of
 
-        return [edit for graph in cache_of(draft).graphs if graph.is_whole for edit in renumbering(graph)]
+        return list(renumbering(draft))
 
 
 RLXMODEL = RlxModel()
