@@ -126,8 +126,16 @@ def test_no_number_is_moved_while_a_label_is_undefined():
             f"{X}\n// a remark\nreturn %x",
         ),
         (f"{X}\n%y = Activation(Neg) %x : f32[2, 3] // nanlint: keep\nreturn %x", f"{X}\nreturn %x"),
+        (f"{X}  %y = Activation(Neg) %x : f32[2, 3]\nreturn %x", f"{X}\nreturn %x"),
     ],
-    ids=["one line", "comments", "removal", "removal keeps a remark", "removal takes its setting"],
+    ids=[
+        "one line",
+        "comments",
+        "removal",
+        "removal keeps a remark",
+        "removal takes its setting",
+        "line end",
+    ],
 )
 def test_a_fix_keeps_to_the_layout(before, after):
     assert fixed(model(before)) == model(after)

@@ -54,6 +54,9 @@ class Place:
     def removal(self) -> TextEdit:
         # A setting for this statement that was left behind would pass to the next. Other comments stay.
         is_bare = self.next == self.last or _OWN_COMMENT.match(self.text, self.next)
+        if not self.begins_line and self.next == self.last:
+            before = self.text[self.first : self.start].rstrip(" \t")
+            return TextEdit(Span(self.first + len(before), self.last), "")
         if not self.begins_line or not is_bare:
             return TextEdit(Span(self.start, self.next), "")
         line = self._line_above(self.first)
