@@ -138,6 +138,14 @@ def test_rename(opened, marked, name, changes):
     assert (document.text, document.diagnostics()) == (expected, [])
 
 
+def test_a_variable_that_return_names_by_its_position_is_found(opened):
+    source = text("%k = var : f32[seq, 3]", "return %|2 = %x")
+    document = opened(source)
+    (found,) = document.request("definition", document.cursor)
+    assert document.span(found["range"])[0] == source.index("%k")
+    assert "%k: f32[seq, 3]" in document.request("hover", document.cursor)["contents"]["value"]
+
+
 def test_a_range_comment_stays_where_the_input_keeps_its_name(opened):
     source = text("// nanlint: range gain 0 1", "return %|1")
     document = opened(source)

@@ -36,7 +36,9 @@ def mentions_in(view: View, graph: Graph, site: Site) -> list[Mention]:
         names = names or [(item.name, span) for span in layout.outputs]
         outputs, inputs = (names, []) if item.tensor or item in graph.inputs else ([], names)
         # An output that is a variable's next value names that variable too.
-        inputs += [(view.parsed.text[slice(*span.shifted(start))], span) for span in layout.inputs]
+        for span in layout.inputs:
+            written = view.parsed.text[slice(*span.shifted(start))]
+            inputs.append((view.language.name_meant(view, graph, written), span))
     elif item.broken is not None:
         call = view.language.read_statement(item.broken)
         outputs, inputs = call.outputs, call.operands

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from lsprotocol.types import CompletionItemKind as Kind
 
-from nanlint_server.ir.graph import Placed, Site
+from nanlint_server.ir.graph import Graph, Placed, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.view import View
 from nanlint_server.lsp.languages.partial_statement import PartialStatement
@@ -61,6 +61,10 @@ class Language(Protocol):
     def takes_name_from_label(self, view: View, site: Site) -> bool:
         """Whether renaming this input changes the name that settings know it by."""
         return False
+
+    def name_meant(self, view: View, graph: Graph, written: str) -> str:
+        """For a language in which a value can be written in several ways."""
+        return written
 
     def attribute_start(self, name: str) -> str:
         """What is written before an attribute's value."""

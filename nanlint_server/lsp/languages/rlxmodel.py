@@ -11,10 +11,10 @@ from nanlint_server.formats.rlx.dtypes import VARIANTS
 from nanlint_server.formats.rlx.ops.elementwise import FAMILIES
 from nanlint_server.formats.rlx.signatures import SIGNATURES
 from nanlint_server.formats.rlxmodel.dialect import LEAVES, MODEL_DIALECT
-from nanlint_server.formats.rlxmodel.parse_cache import cache_of
+from nanlint_server.formats.rlxmodel.parse_cache import GraphText, cache_of
 from nanlint_server.formats.rlxmodel.statements import KEYWORD_OPS, proper_case
 from nanlint_server.formats.rlxmodel.tokens import GAP, LABEL, PROSE, name_of
-from nanlint_server.ir.graph import Placed, Site
+from nanlint_server.ir.graph import Graph, Placed, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.view import View, index_at
 from nanlint_server.lsp.languages.base import Offer, Suggestion
@@ -84,12 +84,7 @@ class RlxModelLanguage(RlxLanguage):
 
     def statement_start(self, view: View, place: Placed, offset: int) -> int:
         """The text before the cursor has been parsed, even if more was typed since."""
-        starts = [
-            start
-            for start, _ in cache_of(view.parsed)
-            .graphs[view.parsed.models.index(view.model_of(place))]
-            .returns()
-        ]
+        starts = [start for start, _ in _text_of(view, place.graph).returns()]
         blocks = (place.graph.nodes, place.graph.inputs)
         starts += [block.starts[index] for block in blocks if (index := index_at(place, block, offset)) >= 0]
         return max((start for start in starts if start <= offset), default=offset)
@@ -146,6 +141,10 @@ class RlxModelLanguage(RlxLanguage):
             )
         return name
 
+    def name_meant(self, view: View, graph: Graph, written: str) -> str:
+        name = name_of(written)
+        return _text_of(view, graph).aliases.get(name, name)
+
     def takes_name_from_label(self, view: View, site: Site) -> bool:
         return self._op_text(view, site) in LEAVES
 
@@ -166,6 +165,11 @@ class RlxModelLanguage(RlxLanguage):
     def _op_text(self, view: View, site: Site) -> str:
         span = view.layout(site).op
         return view.parsed.text[slice(*span.shifted(site.start or 0))] if span else ""
+
+
+def _text_of(view: View, graph: Graph) -> GraphText:
+    pairs = zip(view.parsed.models, cache_of(view.parsed).graphs, strict=True)
+    return next(text for model, text in pairs if model.graph is graph)
 
 
 def _in_payload(call: PartialStatement, token: str, span: Span) -> None:
