@@ -15,7 +15,8 @@ from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.resolved import entry_of
 
-_FORMULA = re.compile(r"\s*[\w.]+(?:\s*[-+*]\s*[\w.]+)+\s*")
+_POLYNOMIAL = re.compile(r"\s*[\w.?]+(?:\s*[-+*]\s*[\w.?]+)*\s*")
+_QUOTIENT = re.compile(r"\((.+)\)/(\d+)([-+].+)?")
 
 
 class Appended(NamedTuple):
@@ -176,14 +177,26 @@ def _of_result(result: Shape) -> Iterator[Equation]:
                 yield a, b
 
 
+def _polynomial(text: str, names: Collection[str]) -> Dim:
+    """Raises ArithmeticError for a text that is no sum of products of these names and numbers."""
+    terms = [term.split("*") for term in text.replace(" ", "").replace("-", "+-1*").split("+")]
+    words = (word for term in terms for word in term)
+    if not _POLYNOMIAL.fullmatch(text) or not all(
+        w in names or w.removeprefix("-").isdecimal() for w in words
+    ):
+        raise ArithmeticError
+    return sum(dims.product(dims.symbol(word) if word in names else int(word) for word in t) for t in terms)
+
+
 def named_equations(names: Sequence[str]) -> Iterator[Equation]:
     """Exporters name some dims by a formula of others, such as `past + seq`, or call that `total_seq`."""
-    for name in filter(_FORMULA.fullmatch, names):
-        terms = [term.split("*") for term in name.replace(" ", "").replace("-", "+-1*").split("+")]
-        if all(word in names or word.removeprefix("-").isdecimal() for term in terms for word in term):
-            with suppress(ArithmeticError):
-                factors = ([dims.symbol(word) if word in names else int(word) for word in t] for t in terms)
-                yield dims.symbol(name), sum(map(dims.product, factors))
+    for name in names:
+        with suppress(ArithmeticError):
+            if quotient := _QUOTIENT.fullmatch(name):
+                whole = dims.floor_div(_polynomial(quotient[1], names), int(quotient[2]))
+                yield dims.symbol(name), whole + _polynomial(f"0{quotient[3] or ''}", names)
+            elif (size := _polynomial(name, names)) != dims.symbol(name):
+                yield dims.symbol(name), size
     for name in (name for name in names if name.startswith("total")):
         past, rest = name.replace("total", "past", 1), name.removeprefix("total").lstrip("_")
         news = [each for each in names if each == rest] or [each for each in names if each.startswith("seq")]

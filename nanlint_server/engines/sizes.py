@@ -11,6 +11,9 @@ from nanlint_server.ir.graph import Value
 # Sizes for the open dims after the first axis, as a start and a step. Later ones suit strides and patches.
 _LADDERS = ((5, 2), (16, 8), (32, 32), (224, 32))
 _GUESSES = 12
+_SYMBOL = re.compile(r"[A-Za-z_]\w*|\?\d+")
+# As RLX writes one: `h*32`, `h*w*4`, `frames*160-80`.
+_MULTIPLE = re.compile(rf"(?:(?:{_SYMBOL.pattern})\*){{1,2}}\d+(?:[-+]\d+)?")
 _UNKNOWN_RANK = (None, None)
 
 
@@ -30,13 +33,16 @@ def shape_of(value: Value, sizes: Mapping[str, int]) -> tuple[int, ...]:
 
 
 def open_dims(inputs: Sequence[Value]) -> dict[str, int]:
-    """Each open dim, with the first axis that it is found on."""
+    """Each open dim, with the first axis that it is found on. In `h*32`, `h` is one too."""
     found: dict[str, int] = {}
     for value in inputs:
         for axis, dim in enumerate(dims_of(value)):
             if isinstance(dim, str):
                 found.setdefault(dim, axis)
-    return found
+    multiples = [(name, axis) for name, axis in found.items() if _MULTIPLE.fullmatch(name)]
+    return found | {
+        symbol: axis for name, axis in multiples for symbol in _SYMBOL.findall(name) if symbol not in found
+    }
 
 
 def choices(

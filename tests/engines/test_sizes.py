@@ -231,3 +231,20 @@ def test_a_merged_decoder_gets_sizes_for_each_branch():
 @pytest.mark.parametrize("name", ["smollm2_merged", "smollm2_genai_int4"])
 def test_a_shipped_decoder_passes_parity_without_dims(name):
     assert nanlint("parity", shared(f"shipped/{name}.onnxtxt")).status == 0
+
+
+@pytest.mark.parametrize(
+    ("names", "pinned", "sizes"),
+    [
+        (["h*32"], {}, [160]),
+        (["h*32"], {"h": 2}, [64]),
+        (["?0*2+1", "?0*4"], {}, [11, 20]),
+        (["h*2", "h*w*4"], {"h*2": 6, "w": 2}, [6, 24]),
+        (["n", "(n)/4+1", "(n*2-1)/3"], {"n": 22}, [22, 6, 14]),
+        (["batch-size", "a*b"], {}, [5, 7]),
+    ],
+)
+def test_a_formula_gets_only_sizes_that_it_can_have(names, pinned, sizes):
+    declared = ", ".join(f'float[1,"{name}"] x{index}' for index, name in enumerate(names))
+    (inputs,) = sets_of(f"g ({declared}) => (y) {{ y = Neg(x0) }}", dims=pinned)
+    assert [array.shape[1] for array in inputs.feeds.values()] == sizes
