@@ -14,7 +14,7 @@ MISREAD_GROUP = "an operand that a region misreads"
 
 def misread_operands(review: Review, rule: str) -> Iterator[Finding]:
     scope = review.analysis.root
-    for index, node in enumerate(scope.graph.nodes):
+    for index, node in enumerate(scope.graph.nodes if review.parsed.has_misreads else ()):
         if node.lowering and (misread := node.lowering.misread):
             site = scope.site(index)
             span = review.parsed.layout(node, site.start or 0).inputs[misread.slot].shifted(site.start or 0)

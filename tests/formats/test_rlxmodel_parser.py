@@ -11,6 +11,8 @@ from nanlint_server import limits
 from nanlint_server.formats.rlxmodel import graphs, pieces
 from nanlint_server.formats.rlxmodel.syntax import RLXMODEL
 from nanlint_server.ir.source import apply_edits
+from nanlint_server.lint.linter import Linter
+from nanlint_server.settings.model import Settings
 
 X = "%x = input : f32[2, 4]"
 LAST = "%last = Activation(Neg) %x : f32[2, 4]"
@@ -232,3 +234,15 @@ def test_after_any_edits_a_reused_parse_equals_a_fresh_one(seed, monkeypatch):
             text = mutated(rng, rng.choice([text, text, start]))
             parsed = RLXMODEL.parse(text, parsed)
             assert outline(parsed) == outline(RLXMODEL.parse(text)), text
+
+
+def test_a_misread_is_still_found_after_an_edit_far_from_it():
+    region = (
+        "%y = ElementwiseRegion{chain: [Activation(Relu, Input(0))], num_inputs: 1, scalar_input_mask: 0, "
+        f"input_modulus: {[1] + [0] * 15}}} %x : f32[2]"
+    )
+    inputs = [f"%p{number} = input : f32[1]" for number in range(300)]
+    text, linter = model("%x = input : f32[2]", region, *inputs, "return %y"), Linter()
+    for version in (text, text.replace("%p299", "%last")):
+        report = linter.lint(version, RLXMODEL, Settings(select=("broadcast-needs-expand",)))
+        assert [finding.value for finding in report.findings] == ["%y"]

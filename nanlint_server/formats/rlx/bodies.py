@@ -32,6 +32,10 @@ def sources_in(statements: Iterable[Statement], of_inputs: bool) -> dict[str, tu
     return sources
 
 
+def has_misread(nodes: Iterable[Node]) -> bool:
+    return any(node.lowering and node.lowering.misread for node in nodes)
+
+
 class FileReading:
     """What the graphs of one file share. Lowerings are looked up in `known`, and noted in `lowered`."""
 
@@ -39,6 +43,7 @@ class FileReading:
         self.known, self.lowered = known, lowered
         self.problems: list[Problem] = []
         self.unread: list[str] = []
+        self.has_misreads = False
 
     def report(self, problem: Problem, start: int = 0) -> None:
         span = problem.span and problem.span.shifted(start)
@@ -82,6 +87,7 @@ class BodyReader:
         nodes, value, problem = memo[2]
         if problem:
             self.file.report(problem, start)
+        self.file.has_misreads |= has_misread(nodes[-1:])
         for node in nodes:
             self._add(node, start)
         block = graph.values if nodes else graph.inputs

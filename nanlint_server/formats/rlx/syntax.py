@@ -48,7 +48,16 @@ class Rlx(Syntax):
         old = previous and previous.cache
         reader = FileReader(old if isinstance(old, RlxParseCache) else RlxParseCache())
         models = tuple(reader.model(*section) for section in sections)
-        return Parsed(self, text, models, reader.problems, directives, reader.kept, reader.unread)
+        return Parsed(
+            self,
+            text,
+            models,
+            reader.problems,
+            directives,
+            reader.kept,
+            reader.unread,
+            has_misreads=reader.has_misreads,
+        )
 
     def lay_out(self, text: str, item: Node | Value, start: int) -> Layout:
         return item.layout or Layout(0)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nanlint_server.formats.rlx.bodies import BodyReader, sources_in
+from nanlint_server.formats.rlx.bodies import BodyReader, has_misread, sources_in
 from nanlint_server.formats.rlx.builder import Sources
 from nanlint_server.formats.rlx.dtypes import Typed
 from nanlint_server.formats.rlxmodel.statements import Written
@@ -17,6 +17,7 @@ class _Lowered(NamedTuple):
     operands: list[Typed | None]
     sources: tuple[Sources, Sources]
     items: list[list[Any]]  # for each block
+    has_misreads: bool
     starts: Array  # of all the items, counted from the run's. An array is quicker to shift than a list
     shifted: dict[int, list[list[int]]]  # those of each block, by where the run last stood
 
@@ -60,6 +61,7 @@ class StatementRun:
             or not body.types.keys().isdisjoint(told)
         ):
             return False
+        body.file.has_misreads |= last.has_misreads
         for name in told:
             body.types[name] = self.types[name]
         for block, items, starts in zip(_blocks(body.graph), last.items, last.starts_at(start), strict=True):
@@ -72,8 +74,8 @@ class StatementRun:
         added = list(zip(_blocks(body.graph), sizes, strict=True))
         items = [block[size:] for block, size in added]
         starts = np.array([at for block, size in added for at in block.starts[size:]], np.int64) - start
-        operands = [*map(body.types.get, self.free)]
-        self._lowered = _Lowered(operands, (body.input_sources, body.sources), items, starts, {})
+        operands, sources = [*map(body.types.get, self.free)], (body.input_sources, body.sources)
+        self._lowered = _Lowered(operands, sources, items, has_misread(items[0]), starts, {})
 
 
 def block_sizes(graph: Graph) -> list[int]:

@@ -24,7 +24,8 @@ class RlxModel(Rlx):
 
         reader = ModuleReader(text, cache_of(previous), self._aliases)
         models = reader.models()
-        return Parsed(self, text, models, reader.problems, reader.directives(), reader.kept, reader.unread)
+        found = reader.problems, reader.directives(), reader.kept, reader.unread
+        return Parsed(self, text, models, *found, has_misreads=reader.has_misreads)
 
     def for_drafts(self, parsed: Parsed) -> Syntax:
         from nanlint_server.formats.rlxmodel.parse_cache import cache_of
