@@ -35,7 +35,7 @@ def lens_titles(document):
         (PROBE, SQUARE, {"precision": "f16"}, '"precision": "f16"'),
         (HALVE, SQUARE, {}, "nanlint: range"),
         (PICTURE, "# nanlint: precision f16\n" + SQUARE, {}, "nanlint: range x LO HI"),
-        (PICTURE, case("gate_over_middle_axis"), {}, "nanlint.ignore"),
+        (PICTURE, case("gate_over_middle_axis"), {}, "nanlint.target"),
     ],
     ids=["parity", "probe", "halve", "picture in half", "picture of a broadcast"],
 )

@@ -75,11 +75,12 @@ def test_probe_finds_an_overflow_that_its_op_hides(body, op):
     assert nanlint("probe", written(body), *F16, "--fix").status == 0
 
 
-@pytest.mark.parametrize(("length", "verdict"), [(1000, "proven_safe"), ("N", "undecided")])
-def test_a_finite_result_does_not_make_a_sum_safe(length, verdict):
+@pytest.mark.parametrize(("length", "safe", "failing"), [(1000, ["y"], []), ("N", [], ["y"])])
+def test_a_finite_result_does_not_make_a_sum_safe(length, safe, failing):
     path = written(f"# nanlint: range x 0 1\ng (float16[{length}] x) => (y) {{ y = Softmax(x) }}")
-    found = nanlint("probe", path, *F16, "--format", "json").json["probe"]
-    assert [each["value"] for each in found[verdict]] == ["y"]
+    found = nanlint("probe", path, *F16, "--format", "json").json
+    assert [each["value"] for each in found["probe"]["proven_safe"]] == safe
+    assert [each["value"] for each in found["findings"]] == failing
 
 
 def test_probe_climbs_to_a_partial_sum():
