@@ -11,7 +11,7 @@ from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Site
 from nanlint_server.ir.types import Tensor
-from nanlint_server.ops.events import Event, Inferred, Refusal
+from nanlint_server.ops.events import Broadcast, Event, Inferred, Refusal
 from nanlint_server.ops.op_context import Environment, OpContext
 
 _FEW_LOOKUPS = 256
@@ -72,6 +72,11 @@ class Scope:
     def site(self, index: int) -> Site:
         nodes = self.graph.nodes
         return Site(nodes[index], nodes.start(index, self.base))
+
+    @cached_property
+    def broadcasts(self) -> list[tuple[int, Broadcast]]:
+        """Each with its node's index."""
+        return [(index, step.broadcast) for index, step in enumerate(self.steps) if step.broadcast]
 
     @property
     def is_call(self) -> bool:

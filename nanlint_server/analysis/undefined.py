@@ -12,7 +12,9 @@ def with_undefined(step: Inferred, node: Node, scope: Scope) -> Inferred:
     events: list[Event] = [
         Refusal("undefined-value", f"`{name}` is not defined", index) for name, index in missing.items()
     ]
-    return Inferred(step.operands, step.results, (*events, *step.events), uses_names=True)
+    return Inferred(
+        step.operands, step.results, (*events, *step.events), uses_names=True, broadcast=step.broadcast
+    )
 
 
 def reads_ahead(top: Scope) -> bool:

@@ -11,7 +11,6 @@ from nanlint_server.formats.drafts import with_finishing
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir.source import TextEdit
 from nanlint_server.lint.half_fit import HalfFit
-from nanlint_server.ops.events import Broadcast
 from nanlint_server.rules import broadcast_needs_expand, broadcast_rank
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.wide_regions import HALVES
@@ -65,8 +64,7 @@ class Report:
         if any(map(broadcast_needs_expand.depends_on_target, self.findings)):
             return True
         most = min(target.max_rank for target in BUILT_IN.values() if target.max_rank)
-        events = (event for scope in self.scopes for _, _, event in scope.events)
-        return any(isinstance(event, Broadcast) and len(event.result or ()) > most for event in events)
+        return any(len(each.result or ()) > most for scope in self.scopes for _, each in scope.broadcasts)
 
     @cached_property
     def has_half(self) -> bool:

@@ -70,7 +70,10 @@ class Vanished(NamedTuple):
 
 
 class Broadcast(NamedTuple):
-    """The shapes at an elementwise op, unless they are known to be equal. A target judges them."""
+    """The shapes at an elementwise op, unless they are known to be equal. A target judges them.
+
+    It is no event: most are of no concern to any target, and each event costs time on every keystroke.
+    """
 
     operands: tuple[Shape | None, ...]
     result: Shape | None
@@ -118,7 +121,6 @@ Event = (
     | Alternatives
     | Suspect
     | Vanished
-    | Broadcast
     | Skipped
     | Failure
 )
@@ -127,7 +129,7 @@ Event = (
 class Inferred:
     """One node's results. Equal operations on equal operands share one, unless it `uses_names`."""
 
-    __slots__ = ("cost", "events", "only", "operands", "results", "uses_names")
+    __slots__ = ("broadcast", "cost", "events", "only", "operands", "results", "uses_names")
 
     def __init__(
         self,
@@ -136,11 +138,13 @@ class Inferred:
         events: tuple[Event, ...] = (),
         uses_names: bool = False,
         cost: int = 0,
+        broadcast: Broadcast | None = None,
     ) -> None:
         self.operands = operands
         self.results = results
         self.events = events
         self.uses_names = uses_names
+        self.broadcast = broadcast
         self.cost = cost  # elements folded, towards the file's budget
         # Set where the walk has nothing to do but record this one result.
         self.only = results[0] if len(results) == 1 and not events and not cost else None

@@ -58,9 +58,9 @@ def infer(node: Node, operands: tuple[Fact, ...], environment: Environment, scop
     try:
         results = _results(op) if fits_schema(op) else _unmodelled(op)
     except Refused as refused:
-        op.events = list(refused.refusals)
+        op.events, op.broadcast = list(refused.refusals), None
         results = unknown_results(op)
-    return Inferred(operands, tuple(results), tuple(op.events), op.names.were_read, op.cost)
+    return Inferred(operands, tuple(results), tuple(op.events), op.names.were_read, op.cost, op.broadcast)
 
 
 def unknown_results(op: OpContext) -> list[Fact]:
@@ -121,7 +121,7 @@ def _results(op: OpContext) -> list[Fact]:
     if entry.broadcast == "numpy" and not op.operation.fused and not op.same_operands:
         sides = tuple([operand.shape for operand in op.operands])
         if len(sides) > 1 and (None in sides or sides.count(shapes[0]) < len(sides)):
-            op.events.append(Broadcast(sides, shapes[0]))
+            op.broadcast = Broadcast(sides, shapes[0])
     folded = None if op.containers and any(op.containers.values()) else fold(op, shapes)
     if not folded and entry.flow is None and _may_meet_nan(op):
         op.count_as_unmodelled()

@@ -17,7 +17,7 @@ from nanlint_server.ir.dims import Dim, Shape, Source, Sym
 from nanlint_server.ir.graph import Node
 from nanlint_server.ops.adders import WIDE_ADDER
 from nanlint_server.ops.any_order import AnyOrderAdder
-from nanlint_server.ops.events import Event, Refusal, Refused, Skipped
+from nanlint_server.ops.events import Broadcast, Event, Refusal, Refused, Skipped
 from nanlint_server.ops.kernels import KernelCall, run_kernel
 from nanlint_server.ops.resolved import ResolvedOp
 
@@ -62,6 +62,7 @@ class OpContext(ResolvedOp):
         self.dtypes = [dtypes.UNDEFINED] * len(node.outputs)
         self.containers: dict[int, tuple[str, ...]] = {}  # of the results that are no plain tensors
         self.events: list[Event] = []
+        self.broadcast: Broadcast | None = None
         self.cost = 0
 
     def __getitem__(self, index: int) -> Fact:

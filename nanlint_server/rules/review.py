@@ -9,7 +9,7 @@ from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
-from nanlint_server.ops.events import Broadcast, Refusal
+from nanlint_server.ops.events import Refusal
 from nanlint_server.rules.findings import Finding, Fix, Severity
 from nanlint_server.targets.judging import NO_OBJECTION, Judgement, judge
 from nanlint_server.targets.target import Target
@@ -52,14 +52,17 @@ class Review:
     @cached_property
     def broadcasts(self) -> list[tuple[Scope, Site, int, Judgement]]:
         """As `events`: those that can run, and that there is something to say of."""
-        # Layers that are alike share one event, and its identity is far quicker to hash than its shapes.
-        events = {id(event): event for _, _, _, event in self.events(Broadcast)}
-        judged = {key: judge(event, self.targets) for key, event in events.items()}
-        return [
-            (scope, site, index, judgement)
-            for scope, site, index, event in self.events(Broadcast)
-            if (judgement := judged[id(event)]) is not NO_OBJECTION and scope.taken
-        ]
+        found = []
+        for scope in (scope for scope in self.analysis.scopes if scope.taken):
+            # Layers that are alike share one, and its identity is far quicker to hash than its shapes.
+            distinct = {id(broadcast): broadcast for _, broadcast in scope.broadcasts}
+            judged = {key: judge(broadcast, self.targets) for key, broadcast in distinct.items()}
+            found += [
+                (scope, scope.site(index), index, judgement)
+                for index, broadcast in scope.broadcasts
+                if (judgement := judged[id(broadcast)]) is not NO_OBJECTION
+            ]
+        return found
 
     @cached_property
     def is_whole(self) -> bool:

@@ -50,13 +50,12 @@ def _lowered(model: Model, targets: tuple[Target, ...]) -> Transformed:
     assuming: list[str] = []
     plans: dict[tuple[Graph, tuple[str, ...]], MergeAxes | None] = {}
     for scope in analysis.scopes:
-        for _, index, event in scope.events:
-            if isinstance(event, Broadcast):
-                results = scope.graph.nodes[index].outputs
-                if limits.exceeded(scope, results[0]):
-                    plans[scope.graph, results] = merge_for(
-                        analysis, scope, index, limits.goal(scope, results[0])
-                    )
+        for index, _ in scope.broadcasts:
+            results = scope.graph.nodes[index].outputs
+            if limits.exceeded(scope, results[0]):
+                plans[scope.graph, results] = merge_for(
+                    analysis, scope, index, limits.goal(scope, results[0])
+                )
 
     def rewrite(node: Node, graph: Graph, writer: NodeWriter) -> bool:
         if (graph, node.outputs) not in plans:
