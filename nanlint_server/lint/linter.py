@@ -11,7 +11,7 @@ from nanlint_server.formats.syntax import Parsed, Syntax
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Graph, Node
+from nanlint_server.ir.graph import Node
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.comments import CommentSettings, read_comments
@@ -139,8 +139,6 @@ def _cap(report: Report) -> None:
 
 def _count(report: Report, review: Review) -> None:
     """Adds what was not analysed. A statement counts once, however often its function is called."""
-    graphs: Iterable[Graph] = {scope.graph for scope in review.analysis.scopes}
-    report.nodes += sum(map(report.parsed.syntax.count_nodes, graphs))
     for item, (what, name) in {site.item: event for _, site, _, event in review.events(Skipped)}.items():
         if what == "op" and not (isinstance(item, Node) and item.lowering and item.lowering.is_faulty):
             report.unknown_ops[name] = report.unknown_ops.get(name, 0) + 1

@@ -26,7 +26,6 @@ class Report:
     parsed: Parsed
     analyses: tuple[Analysis, ...]  # one for each of `parsed.models`
     findings: list[Finding]  # in the order of the file
-    nodes: int = 0
     unknown_ops: dict[str, int] = field(default_factory=dict)  # nodes by op
     undecided_broadcasts: int = 0
     missing_weights: int = 0  # external tensors whose file is absent
@@ -41,6 +40,11 @@ class Report:
     @property
     def scopes(self) -> Iterator[Scope]:
         return (scope for analysis in self.analyses for scope in analysis.scopes)
+
+    @cached_property
+    def nodes(self) -> int:
+        """A statement counts once, however often its function is called."""
+        return sum(map(self.parsed.syntax.count_nodes, {scope.graph for scope in self.scopes}))
 
     @cached_property
     def above_rank(self) -> int:
