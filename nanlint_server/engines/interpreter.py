@@ -231,10 +231,9 @@ class ModuloEngine(NumpyEngine):
     def compute(
         self, node: Node, opsets: Mapping[str, int], operands: list[Any], adder: Adder | None = None
     ) -> list[Any]:
-        own_kernel = node.lowering is not None and (node.lowering.fused or node.is_inner)
         # Before opset 7 an attribute aligns the operands, and there is no broadcast to misread.
         has_axis = "axis" in node.attributes.values
-        if entry_of(node).broadcast and not (own_kernel or has_axis):
+        if entry_of(node).broadcast and not (node.has_own_kernel or has_axis):
             shape = reserve_joint(*operands)
             operands = [_read_by_modulo(x, shape) for x in operands]
         return super().compute(node, opsets, operands, adder)

@@ -190,6 +190,11 @@ class Node:
         """Whether this is a step inside a lowered statement, whose result the file never names."""
         return self.lowering is not None and self.lowering.value not in self.outputs
 
+    @property
+    def has_own_kernel(self) -> bool:
+        """Whether its statement's kernel reads the operands, so that no backend's broadcast does."""
+        return self.lowering is not None and (self.lowering.fused or self.is_inner)
+
     def reads(self) -> tuple[str, ...]:
         """The operands, and the outer names that subgraphs use."""
         if not self.attributes.graphs:

@@ -38,10 +38,6 @@ def _legalize(model: Model, targets: tuple[Target, ...]) -> Transformed:
     return Transformed(model, expanded.model, lowered.changed + expanded.changed, notes=lowered.notes)
 
 
-def _has_own_kernel(node: Node) -> bool:
-    return node.lowering is not None and (node.lowering.fused or node.is_inner)
-
-
 def _lowered(model: Model, targets: tuple[Target, ...]) -> Transformed:
     if not any(target.max_rank for target in targets):
         return Transformed(model, model, 0)
@@ -86,7 +82,7 @@ def _expanded(model: Model, targets: tuple[Target, ...]) -> Transformed:
 
     def rewrite(node: Node, graph: Graph, writer: NodeWriter) -> bool:
         operands = tuple(dict.fromkeys(node.inputs))
-        if not entry_of(node).broadcast or len(operands) < 2 or _has_own_kernel(node):
+        if not entry_of(node).broadcast or len(operands) < 2 or node.has_own_kernel:
             return False
         cases = [
             [fact.shape for fact in case] for case in knowledge.cases(graph, (*operands, node.outputs[0]))
