@@ -15,8 +15,6 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
 from nanlint_server.ops.resolved import entry_of
 
-_HALVES = frozenset(dtypes.PRECISIONS.values())
-
 
 class _Traits(NamedTuple):
     """What a statement says, given its types. Unlike its neighbours, these outlast an edit elsewhere."""
@@ -50,7 +48,7 @@ _Makers = dict[str, _Statement | None]
 def may_keep(analysis: Analysis, keep: Keep) -> bool:
     """A quick test that spares most models the search."""
     facts = (known for scope in analysis.scopes for known in set(scope.facts.values()))
-    return bool(keep) or any(known.dtype in _HALVES for known in facts)
+    return bool(keep) or any(known.dtype in dtypes.HALVES for known in facts)
 
 
 def kept_statements(analysis: Analysis, keep: Keep, memo: Memo | None = None) -> Kept:
@@ -184,10 +182,10 @@ def _traits_of(node: Node, scope: Scope, keep: Keep) -> _Traits:
         node.outputs,
         keep.asks_for(node, None),
         tuple(name for name in node.inputs if _may_be_float(scope, name)),
-        tuple(name for name in node.inputs if scope.fact(name).dtype in _HALVES),
+        tuple(name for name in node.inputs if scope.fact(name).dtype in dtypes.HALVES),
         literal=entry.literal is not None,
         copied=operand if entry.keeps_values else "",
-        widens=target == dtypes.FLOAT and scope.fact(operand).dtype in _HALVES,
-        narrows=target in _HALVES,
+        widens=target == dtypes.FLOAT and scope.fact(operand).dtype in dtypes.HALVES,
+        narrows=target in dtypes.HALVES,
         reads_sizes=entry.reads_sizes,
     )

@@ -32,8 +32,6 @@ from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import NOTHING_KNOWN
 from nanlint_server.ops.resolved import is_constant
 
-_HALVES = frozenset(dtypes.PRECISIONS.values())
-
 
 class Unproven(NamedTuple):
     """A half op that is not proven to fit. `bound` is on its result, or on something inside it."""
@@ -186,7 +184,7 @@ class _ProofWalk:
         """A value that did not overflow."""
         found = self.proof.envelopes[scope].get(name) or self.opaque(scope, name)
         dtype = scope.rounding(name)
-        if dtype not in _HALVES or found.peak < overflow_at(dtype):
+        if dtype not in dtypes.HALVES or found.peak < overflow_at(dtype):
             return found
         if found in self.unjudged or (not found.masked and _may_hold_meant_inf(scope.fact(name))):
             return found
@@ -229,7 +227,7 @@ class _ProofWalk:
         def make() -> list[Envelope]:
             joint = reduce(Intervals.either, (intervals_of(part.bounds) for part in parts))
             found = Envelope(joint, masked=any(part.masked for part in parts))
-            return [converted(found, dtypes.FLOAT, dtype) if dtype in _HALVES else found]
+            return [converted(found, dtypes.FLOAT, dtype) if dtype in dtypes.HALVES else found]
 
         return self.once((scope.id, name, dtype, *parts), make)[0]
 
@@ -304,11 +302,11 @@ class _ProofWalk:
         names = scope.graph.nodes[index].outputs
         # An op that nothing is known of is taken to work in its operands' type.
         given = (op.environment.effective(known.dtype) for known in op.operands)
-        assumed = next((dtype for dtype in given if dtype in _HALVES), dtypes.UNDEFINED)
+        assumed = next((dtype for dtype in given if dtype in dtypes.HALVES), dtypes.UNDEFINED)
         results = [
             Unproven(scope, index, name, max(each.peak, each.inner, narrowed), dtype, _is_in_sum(op, each))
             for name, each, own in zip(names, found, op.dtypes, strict=True)
-            if name and (dtype := op.environment.effective(own) or assumed) in _HALVES
+            if name and (dtype := op.environment.effective(own) or assumed) in dtypes.HALVES
         ]
         if not results:
             self.judge_rounding(scope, index, narrowed)

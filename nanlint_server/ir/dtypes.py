@@ -72,6 +72,7 @@ INTEGERS = {
 }
 
 PRECISIONS = {"f16": FLOAT16, "bf16": BFLOAT16}
+HALVES = frozenset(PRECISIONS.values())
 
 
 @cache

@@ -11,11 +11,11 @@ from nanlint_server.analysis.walk import Stopped
 from nanlint_server.facts.bounds import ANYTHING, Bounds
 from nanlint_server.facts.fact import Fact
 from nanlint_server.internal_errors import internal_error
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import FLOAT16
 from nanlint_server.lint.half_fit import FirstUnproven, HalfFit
 from nanlint_server.lint.influence import downstream, inputs_behind, outermost
 from nanlint_server.lint.report import Report
-from nanlint_server.rules.wide_regions import HALVES
 
 
 class ValueBound(NamedTuple):
@@ -127,7 +127,7 @@ def _results(analysis: Analysis) -> Iterator[tuple[Scope, int, list[str]]]:
 def _half_ops(analysis: Analysis) -> Iterator[Unproven]:
     """Each op with a half result, as if nothing were known of it."""
     for scope, index, names in _results(analysis):
-        if half := next((name for name in names if scope.rounding(name) in HALVES), None):
+        if half := next((name for name in names if scope.rounding(name) in dtypes.HALVES), None):
             yield Unproven(scope, index, half, math.inf, scope.rounding(half))
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.formats.drafts import with_finishing
 from nanlint_server.formats.syntax import Names, Parsed
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.source import TextEdit
 from nanlint_server.lint.half_fit import HalfFit
 from nanlint_server.rules import broadcast_needs_expand, broadcast_rank
 from nanlint_server.rules.findings import Finding, Fix
-from nanlint_server.rules.wide_regions import HALVES
 from nanlint_server.targets.ranks import values_above_rank
 from nanlint_server.targets.target import BUILT_IN, DEFAULT, Target
 
@@ -75,7 +75,7 @@ class Report:
         """Whether any value is in a half type, or would be by `precision`."""
         if any(analysis.assumptions.precision for analysis in self.analyses):
             return True
-        return any(known.dtype in HALVES for scope in self.scopes for known in scope.facts.values())
+        return any(known.dtype in dtypes.HALVES for scope in self.scopes for known in scope.facts.values())
 
     def half_fit(self, prover: "FileProver | None" = None) -> HalfFit:
         """With half values the first call reads all the weights, unless `prover` has seen them."""

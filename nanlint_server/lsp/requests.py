@@ -27,7 +27,6 @@ from nanlint_server.lsp.markup import content, unticked
 from nanlint_server.lsp.prover import DocumentProver
 from nanlint_server.lsp.session import Session
 from nanlint_server.lsp.text import Json
-from nanlint_server.rules.wide_regions import HALVES
 
 Handler = Callable[[Any], Awaitable[Any]]
 
@@ -185,10 +184,12 @@ async def _hover_with_bounds(prover: DocumentProver, view: View, offset: int) ->
     """A hover on a float brings the proof forward, and waits a moment for it."""
     proof = await prover.proof_of(view.report)
     found = await asyncio.to_thread(hover, replace(view, proof=proof), offset)
-    if proof or not found or not found.roundings & {dtypes.FLOAT, *HALVES}:
+    if proof or not found or not found.roundings & {dtypes.FLOAT, *dtypes.HALVES}:
         return found
     prover.hurry()
-    proof = await prover.proof_of(view.report, _HALF_SECONDS if found.roundings & HALVES else _HOVER_SECONDS)
+    proof = await prover.proof_of(
+        view.report, _HALF_SECONDS if found.roundings & dtypes.HALVES else _HOVER_SECONDS
+    )
     return await asyncio.to_thread(hover, replace(view, proof=proof), offset) if proof else found
 
 

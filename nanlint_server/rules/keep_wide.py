@@ -25,7 +25,7 @@ from nanlint_server.rules.findings import CHANGES, FEW_NODES, Fix
 from nanlint_server.rules.literal_fixes import written
 from nanlint_server.rules.replacing import type_notes
 from nanlint_server.rules.review import shown
-from nanlint_server.rules.wide_regions import HALVES, Fit, Region, narrow_type, region_from, unrounded
+from nanlint_server.rules.wide_regions import Fit, Region, narrow_type, region_from, unrounded
 
 # Up to here a half type still tells tenths apart, so a region that is about accuracy can end.
 SMALL = 16.0
@@ -121,7 +121,7 @@ class _Widener:
             types = {call.fact(name).dtype for call in calls}
             if types - {self.narrow}:
                 self.like = name
-                return types <= {*HALVES, dtypes.FLOAT} and scope.opsets[""] >= _CAST_LIKE
+                return types <= {*dtypes.HALVES, dtypes.FLOAT} and scope.opsets[""] >= _CAST_LIKE
         return True
 
     def rounded_statements(self) -> Iterator[Site]:

@@ -34,7 +34,6 @@ from nanlint_server.rules.known_numbers import KnownNumbers, not_held
 from nanlint_server.rules.lineage import Made, suspects
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
-from nanlint_server.rules.wide_regions import HALVES
 
 
 def _first_rounded(numbers: KnownNumbers, value: Made, dtype: int, end: int) -> int | None:
@@ -105,7 +104,7 @@ def _without(pair: CastPair) -> tuple[Fix, ...]:
     in_one_graph = all(widening.scope is cast.scope for widening in pair.widenings)
     if pair.crosses_call:
         return ()
-    if in_one_graph and cast.fact.dtype in HALVES and not pair.is_shared:
+    if in_one_graph and cast.fact.dtype in dtypes.HALVES and not pair.is_shared:
         return keep_wide(cast.scope, cast.name)
     if any(each.node.inputs[0] != cast.name for each in pair.widenings):
         return ()

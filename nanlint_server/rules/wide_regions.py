@@ -26,7 +26,6 @@ from nanlint_server.rules.literal_fixes import written
 # The magnitude of a value on one run, where that was measured.
 Peaks = Callable[[Scope, str], float | None]
 
-HALVES = frozenset(dtypes.PRECISIONS.values())
 # Other inputs give larger values than the one that was measured.
 _HEADROOM = 4
 # What a normalised value, or one of which nothing is known, is taken to be.
@@ -56,7 +55,7 @@ class Region(NamedTuple):
 def narrow_type(scope: Scope, name: str) -> int:
     """The half type that a value has, or gets where it is not kept. It is 0 for any other value."""
     dtype = scope.fact(name).dtype
-    return dtype if dtype in HALVES else scope.precision if dtype == dtypes.FLOAT else 0
+    return dtype if dtype in dtypes.HALVES else scope.precision if dtype == dtypes.FLOAT else 0
 
 
 def region_from(scope: Scope, name: str, fit: Fit, more: Iterable[int] = ()) -> Region | None:
@@ -120,7 +119,7 @@ class _Growth:
                         heapq.heappush(pending, reader)
         # A kept output of the main graph stays float32.
         self.fits &= not any(
-            scope.parent or scope.fact(name).dtype in HALVES for name in unfit & self.outputs
+            scope.parent or scope.fact(name).dtype in dtypes.HALVES for name in unfit & self.outputs
         )
         return True
 

@@ -13,14 +13,13 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.source import Span
 from nanlint_server.words import counted
 
-_HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 _COMPLEX = (dtypes.COMPLEX64, dtypes.COMPLEX128)
 # RLX prints a longer one as bytes.
 _MOST_VALUES = 256
 
 
 def can_be_values(array: Array) -> bool:
-    return array.size <= _MOST_VALUES and dtypes.from_numpy(array.dtype) not in (*_HALVES, *_COMPLEX)
+    return array.size <= _MOST_VALUES and dtypes.from_numpy(array.dtype) not in (*dtypes.HALVES, *_COMPLEX)
 
 
 def values_text(array: Array) -> str:
@@ -43,7 +42,7 @@ def const_bytes(given: Any, declared: Typed, whole: Span, span: Span) -> bytes:
     if dtype in dtypes.FLOATS:
         with np.errstate(all="ignore"):
             array = np.array(list(map(float, values))).astype(dtypes.to_numpy(dtype))
-        if dtype in _HALVES:
+        if dtype in dtypes.HALVES:
             raise respelt(whole, as_bytes, f"Constant{{data: {base64_text(array)}}}", "Write it as bytes")
         return array.tobytes()
     stored = dtypes.UINT8 if dtype == dtypes.BOOL else dtype

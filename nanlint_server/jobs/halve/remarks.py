@@ -17,7 +17,6 @@ from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.ends import InputRanges
 from nanlint_server.jobs.halve.ranges import MARGIN
 from nanlint_server.jobs.halve.result import MeasuredValue
-from nanlint_server.jobs.halve.widening import HALVES
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.settings.model import Settings
@@ -115,7 +114,7 @@ def rounded_positions(flow: Dataflow, ops: Iterable[FloatOp]) -> Iterator[str]:
             with np.errstate(all="ignore"):
                 is_plain = (elements % 1 == 0) | (np.frexp(elements)[0] * _PLAIN_FRACTION % 1 == 0)
             if not is_plain.all() and any(
-                (dtypes.round_to(elements, half) == elements).all() for half in HALVES
+                (dtypes.round_to(elements, half) == elements).all() for half in dtypes.HALVES
             ):
                 yield (
                     f"`{op.name}` works out positions from `{name}`, which was rounded to half. Long inputs "

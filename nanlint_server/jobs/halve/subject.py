@@ -26,7 +26,7 @@ from nanlint_server.jobs.halve.tidying import (
     without_idle_ops,
     without_inputs,
 )
-from nanlint_server.jobs.halve.widening import HALVES, half_types_of, widened
+from nanlint_server.jobs.halve.widening import half_types_of, widened
 from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked
@@ -74,7 +74,7 @@ class HalveSubject:
         self.ends = {
             v.name: v.type.dtype
             for v in declared
-            if v.type and v.type.kind == "tensor" and v.type.dtype in HALVES
+            if v.type and v.type.kind == "tensor" and v.type.dtype in dtypes.HALVES
         }
         self.kept: dict[str, Reason] = {}
         if was_half:

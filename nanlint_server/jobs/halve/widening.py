@@ -26,7 +26,6 @@ from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.transforms.editing import with_graphs
 from nanlint_server.transforms.half_forms import TYPE_ATTRIBUTES
 
-HALVES = frozenset(dtypes.PRECISIONS.values())
 _NAMES_A_TYPE = TYPE_ATTRIBUTES | {"to", "stash_type"}
 
 
@@ -38,7 +37,7 @@ def half_types_of(model: Model) -> set[int]:
         for item in (item for node in graph.nodes for item in node.attributes.items if not item.ref):
             if item.kind == "tensor" or (item.kind == "int" and item.name in _NAMES_A_TYPE):
                 found.add(getattr(item.value, "dtype", item.value))
-    return found & HALVES
+    return found & dtypes.HALVES
 
 
 def widened(model: Model) -> Model:
@@ -46,7 +45,7 @@ def widened(model: Model) -> Model:
 
 
 def _tensor(tensor: Tensor, owner: str) -> Tensor:
-    array = tensor.array() if tensor.dtype in HALVES else None
+    array = tensor.array() if tensor.dtype in dtypes.HALVES else None
     if array is None:
         return tensor
     wide = Tensor.of(array.astype(np.float32), tensor.name)
@@ -57,14 +56,14 @@ def _tensor(tensor: Tensor, owner: str) -> Tensor:
 def _type(declared: Type | None) -> Type | None:
     if declared is None:
         return None
-    dtype = dtypes.FLOAT if declared.dtype in HALVES else declared.dtype
+    dtype = dtypes.FLOAT if declared.dtype in dtypes.HALVES else declared.dtype
     return declared._replace(dtype=dtype, element=_type(declared.element))
 
 
 def _attribute(item: Attribute) -> Attribute:
     if item.kind == "type_proto" and not item.ref:
         return item._replace(value=_type(item.value))
-    is_half = item.kind == "int" and item.name in _NAMES_A_TYPE and item.value in HALVES
+    is_half = item.kind == "int" and item.name in _NAMES_A_TYPE and item.value in dtypes.HALVES
     return item._replace(value=dtypes.FLOAT) if is_half else item
 
 

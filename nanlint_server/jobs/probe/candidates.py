@@ -25,7 +25,7 @@ from nanlint_server.rules.findings import Fix
 from nanlint_server.rules.keep_wide import SMALL, region_fix
 from nanlint_server.rules.masks import finite_mask
 from nanlint_server.rules.stable_forms import FOR_A_SUM, Options, options
-from nanlint_server.rules.wide_regions import HALVES, Fit, Peaks, Region, narrow_type, region_from
+from nanlint_server.rules.wide_regions import Fit, Peaks, Region, narrow_type, region_from
 
 # The most nodes before a culprit that are widened with it, for a value that rounding made 0.
 _BEFORE = 8
@@ -129,7 +129,7 @@ def rounded_indices(subject: Subject) -> Iterator[tuple[str, Fix]]:
         for node in scope.graph.nodes:
             name = node.value
             from_integers = entry_of(node).casts and scope.fact(node.inputs[0]).dtype in dtypes.INTEGERS
-            if from_integers and scope.rounding(name) in HALVES and _ends_in_integers(scope, name):
+            if from_integers and scope.rounding(name) in dtypes.HALVES and _ends_in_integers(scope, name):
                 region = region_from(scope, name, Fit(limit=-1))
                 yield from (
                     (name, fix) for fix in (region_fix(scope, name, _given(region)) if region else ())

@@ -17,7 +17,7 @@ from nanlint_server.jobs.probe.origins import WIDE
 from nanlint_server.jobs.probe.result import Applied
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.rules.findings import CHANGES, Finding, Fix
-from nanlint_server.rules.wide_regions import HALVES, Peaks
+from nanlint_server.rules.wide_regions import Peaks
 from nanlint_server.words import counted
 
 # For one finding: the fixes that may fail, and the faults that may hide behind it.
@@ -63,7 +63,7 @@ class Trials:
         self._before: dict[int, tuple[list[Fault], Reference | None]] = {}  # by the index in `given`
         self._room = _KEPT_BYTES
         used = {known.dtype for scope in subject.checked.analyses[0].scopes for known in scope.facts.values()}
-        self.narrow = max((used | {subject.half}) & HALVES, default=0)
+        self.narrow = max((used | {subject.half}) & dtypes.HALVES, default=0)
         self._references: dict[int, tuple[Feeds, Reference | None]] = {}
         self._measured: dict[int, Peaks] = {}
         self._worked: set[object] = set()
@@ -189,7 +189,7 @@ class Trials:
         return self._references[id(feeds)][1]
 
     def _new_reference(self, feeds: Feeds) -> Reference | None:
-        subject, single = self.subject, NumpyEngine(dict.fromkeys(HALVES, dtypes.FLOAT))
+        subject, single = self.subject, NumpyEngine(dict.fromkeys(dtypes.HALVES, dtypes.FLOAT))
         try:
             own = self._run(subject.judge(self.tick).engine, subject, feeds)
             exact = self._run(NumpyEngine(WIDE), subject, feeds)

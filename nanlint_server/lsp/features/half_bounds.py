@@ -11,7 +11,6 @@ from nanlint_server.ir import dtypes
 from nanlint_server.lint.half_fit import HalfFit
 from nanlint_server.lsp.features.view import View
 from nanlint_server.rules.describe import describe_fact, limit_text, size_text, sum_type_text
-from nanlint_server.rules.wide_regions import HALVES
 from nanlint_server.words import counted
 
 if TYPE_CHECKING:
@@ -30,15 +29,15 @@ def describe_with_bound(view: View, scopes: Sequence[Scope], name: str) -> list[
     """A value's fact, which `scopes` share, in the light of the weights."""
     known, rounding, syntax = scopes[0].fact(name), scopes[0].rounding(name), view.parsed.syntax
     running = [scope for scope in scopes if scope.taken]
-    if rounding not in (dtypes.FLOAT, *HALVES) or not running:
+    if rounding not in (dtypes.FLOAT, *dtypes.HALVES) or not running:
         return describe_fact(known, syntax)
     if view.proof is None:
         pending = f"its bound against {limit_text(rounding)} is still being worked out"
-        return describe_fact(known, syntax) + [pending] * (rounding in HALVES)
+        return describe_fact(known, syntax) + [pending] * (rounding in dtypes.HALVES)
     found = [view.proof.bound(scope, name) for scope in running]
     if not any(each.is_conditional or each.unproven or each.is_masked for each in found):
         known = _narrowed(known, hull(each.bounds for each in found))
-    line = (_of_half if rounding in HALVES else _of_float32)(view, running[0], name, found)
+    line = (_of_half if rounding in dtypes.HALVES else _of_float32)(view, running[0], name, found)
     return describe_fact(known, syntax) + [line] * bool(line)
 
 

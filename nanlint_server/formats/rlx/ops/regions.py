@@ -26,8 +26,7 @@ _EXAMPLE = (
     '{"chain":[{"Activation":["Relu",{"Input":0}]}],"num_inputs":1,"scalar_input_mask":0,'
     f'"input_modulus":[{",".join("0" * SLOTS)}],"prologue":"None","prologue_input":0}}'
 )
-_HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
-_HELD_BY_F32 = (*_HALVES, dtypes.INT8, dtypes.UINT8, dtypes.INT16)
+_HELD_BY_F32 = (*dtypes.HALVES, dtypes.INT8, dtypes.UINT8, dtypes.INT16)
 # The kernel computes in floats, and a backend that takes the region apart in each step's own type.
 # These are the variants on which the two agree.
 _ON_FLOATS = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Pow")
@@ -110,7 +109,7 @@ def _result_dims(b: Builder, operands: Sequence[Typed]) -> Dims:
 def _chain(b: Builder, steps: Sequence[ChainStep], operands: Sequence[Typed]) -> Typed:
     """Half floats are widened on the way in, and only the last step is rounded."""
     types = [operand.dtype for operand in operands]
-    values = [b.cast(value, dtypes.FLOAT) if value.dtype in _HALVES else value for value in operands]
+    values = [b.cast(value, dtypes.FLOAT) if value.dtype in dtypes.HALVES else value for value in operands]
     for number, step in enumerate(steps):
         types.append(_step_type(step, [types[place] for place in step.reads]))
         with b.step("" if step.kind == "Cast" else step.variant or step.kind):
@@ -154,4 +153,4 @@ def _computed(b: Builder, step: ChainStep, operands: list[Typed]) -> Typed:
         case "Where":
             return select(b, *operands)
     dtype = VARIANTS[step.variant]
-    return b.cast(operands[0], dtypes.FLOAT if dtype in _HALVES else dtype)
+    return b.cast(operands[0], dtypes.FLOAT if dtype in dtypes.HALVES else dtype)
