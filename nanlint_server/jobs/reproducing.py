@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from nanlint_server.advice import flag, is_for_editor
+from nanlint_server.advice import advice, flag, is_for_editor
 from nanlint_server.engines.given_sets import without_folders
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.jobs.options import JobOptions
@@ -56,3 +56,8 @@ def flags_as_given(options: JobOptions, precision: str | None = None) -> str:
 
 def _shared(mappings: Sequence[Mapping[str, _Number]]) -> dict[str, _Number]:
     return {name: n for name, n in mappings[0].items() if all(each.get(name) == n for each in mappings)}
+
+
+def sums_flag(half_sums: str) -> str:
+    """For the end of a suggested command, so that it sums as this job did."""
+    return advice(" --accumulate f16") * bool(half_sums)

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from nanlint_server.ir.dtypes import Array
+from nanlint_server.facts.envelopes import overflow_at
+from nanlint_server.ir.dtypes import FLOAT16, Array
 from nanlint_server.ops.adders import Adder
+from nanlint_server.ops.common.exactness import exact_integers
 from nanlint_server.ops.kernels import KernelError
 
-_OVERFLOW = 65520  # the least number that rounds to Inf
+_OVERFLOW = overflow_at(FLOAT16)
 _WORST_ROUNDING = 16
-_EXACT_STEPS = 2048
+_EXACT_STEPS = exact_integers(FLOAT16)
 _FINEST, _COARSEST = 2.0**-24, 16.0
 
 

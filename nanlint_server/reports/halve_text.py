@@ -7,8 +7,8 @@ from typing import TextIO, TypeVar
 from nanlint_server.advice import advice, option
 from nanlint_server.jobs.halve.ranges import MARGIN
 from nanlint_server.jobs.halve.reasons import Reason
-from nanlint_server.jobs.halve.remarks import sums_flag
 from nanlint_server.jobs.halve.result import HalveResult, KeptOp
+from nanlint_server.jobs.reproducing import sums_flag
 from nanlint_server.name_patterns import by_pattern
 from nanlint_server.reports.parity_text import parity_report
 from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns

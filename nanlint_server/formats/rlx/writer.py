@@ -9,7 +9,7 @@ from nanlint_server.formats.rlx.builder import Unmodelled
 from nanlint_server.formats.rlx.dialect import RLX_DIALECT, Call, Dialect, OpValue
 from nanlint_server.formats.rlx.dtypes import Typed
 from nanlint_server.formats.rlx.lowering import build
-from nanlint_server.formats.rlx.ops.elementwise import ACTIVATIONS, BINARIES, COMPARISONS, ONNX_NAMES
+from nanlint_server.formats.rlx.ops.elementwise import FAMILIES, ONNX_NAMES
 from nanlint_server.formats.rlx.statements import parse_node
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
@@ -17,7 +17,7 @@ from nanlint_server.ir.repairs import Rewrite
 
 _VARIANT_PAYLOADS: dict[str, OpValue] = {
     ONNX_NAMES.get(variant, variant): {op: variant}
-    for op, variants in (("Activation", ACTIVATIONS), ("Binary", BINARIES), ("Compare", COMPARISONS))
+    for op, variants in FAMILIES.items()
     for variant in variants
     if variant not in ("HardSigmoid", "Mod")  # ONNX's defaults differ
 }

@@ -37,7 +37,6 @@ from nanlint_server.jobs.halve.remarks import (
     proving_again,
     rounded_positions,
     stored_faults,
-    sums_flag,
     tight_outputs,
 )
 from nanlint_server.jobs.halve.result import (
@@ -56,7 +55,7 @@ from nanlint_server.jobs.parity.pairing import Kinship
 from nanlint_server.jobs.parity.result import ParityResult
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.progress import Progress, no_progress
-from nanlint_server.jobs.reproducing import flags_as_given
+from nanlint_server.jobs.reproducing import flags_as_given, sums_flag
 from nanlint_server.settings.comments import Range
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings

@@ -43,11 +43,6 @@ def assumptions(
     yield "sums inside an op in " + (f"float16 in any order, since {half_sums}" if half_sums else "float32")
 
 
-def sums_flag(half_sums: str) -> str:
-    """For the end of a command that is run on the result."""
-    return advice(" --accumulate f16") * bool(half_sums)
-
-
 def proving_again(target: Path, ranges: InputRanges) -> Iterator[str]:
     """For a result with float16 sums. A text says so in a comment, and a binary cannot."""
     if names_binary(target):

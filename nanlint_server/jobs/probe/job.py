@@ -30,7 +30,7 @@ from nanlint_server.jobs.probe.trials import Trials, offers
 from nanlint_server.jobs.probe.verdicts import hidden_faults, limits_of, risky_ops, unfinished_limits
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.jobs.progress import Progress, no_progress
-from nanlint_server.jobs.reproducing import flags_as_given
+from nanlint_server.jobs.reproducing import flags_as_given, sums_flag
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
@@ -282,7 +282,7 @@ class ProbeJob:
         if found and self.source.binary:
             yield "for fixes, convert the binary first" + advice(": `nanlint convert IN.onnx OUT.onnxtxt`")
         if found and self.suits_halve():
-            sums = advice(" --accumulate f16") * bool(self.subject.half_sums)
+            sums = sums_flag(self.subject.half_sums)
             how = advice(f"run `nanlint halve IN OUT{sums}`", "save the model in half precision")
             yield f"to mend the overflows of every layer at once, {how}"
         if names := self.stand_ins.names:
