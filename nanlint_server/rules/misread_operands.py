@@ -19,8 +19,17 @@ def misread_operands(review: Review, rule: str) -> Iterator[Finding]:
             site = scope.site(index)
             span = review.parsed.layout(node, site.start or 0).inputs[misread.slot].shifted(site.start or 0)
             fixes = (_fix(scope, site, misread),) if misread.title else ()
-            finding = review.finding(rule, "warning", scope, site, span, misread.message, hint=misread.hint)
-            yield finding._replace(fixes=fixes, group=MISREAD_GROUP)
+            yield review.finding(
+                rule,
+                "warning",
+                scope,
+                site,
+                span,
+                misread.message,
+                hint=misread.hint,
+                fixes=fixes,
+                group=MISREAD_GROUP,
+            )
 
 
 def _fix(scope: Scope, site: Site, misread: Misread) -> Fix:

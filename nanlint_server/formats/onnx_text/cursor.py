@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from nanlint_server.formats.syntax import Problem
-from nanlint_server.ir.source import Span
+from nanlint_server.ir.source import Span, TextEdit
 
 SPACE = r"(?:[ \t\r\n\f\v]+|\#[^\n]*)*+"
 WORD = r"[A-Za-z_][A-Za-z0-9_]*+"
@@ -25,9 +25,16 @@ T = TypeVar("T")
 
 
 class ParseError(Exception):
-    def __init__(self, span: Span, message: str, hint: str = "") -> None:
+    def __init__(
+        self,
+        span: Span,
+        message: str,
+        hint: str = "",
+        fix: tuple[str, TextEdit] | None = None,
+        is_respelling: bool = False,
+    ) -> None:
         super().__init__(message)
-        self.problem = Problem("syntax", span, message, hint)
+        self.problem = Problem("syntax", span, message, hint, fix=fix, is_respelling=is_respelling)
 
 
 def unquote(token: str) -> str:

@@ -147,16 +147,14 @@ def _not_integers(tokens: list[str], dtype: int, span: Span) -> ParseError:
     with np.errstate(all="ignore"):
         values = decimals(tokens, "f8").astype(dtypes.to_numpy(dtype))
     patterns = values.view(f"u{values.itemsize}").tolist()
-    error = ParseError(
+    edit = TextEdit(span, "{" + ", ".join(map(str, patterns)) + "}")
+    return ParseError(
         span,
         f"{name} data is written as integer bit patterns, and `{first[:40]}` is not one",
         f"{first[:40]} is written `{patterns[tokens.index(first)]}`",
+        fix=(f"Write the values as {name} bit patterns", edit),
+        is_respelling=True,
     )
-    edit = TextEdit(span, "{" + ", ".join(map(str, patterns)) + "}")
-    error.problem = error.problem._replace(
-        fix=(f"Write the values as {name} bit patterns", edit), is_respelling=True
-    )
-    return error
 
 
 def _from_patterns(numbers: Array, dtype: int, count: int) -> Array:

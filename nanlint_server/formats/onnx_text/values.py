@@ -98,11 +98,10 @@ def misspelt_type(word: str, start: int) -> ParseError | None:
     if word not in _OTHER_SPELLINGS:
         return None
     span, right = Span(start, start + len(word)), _OTHER_SPELLINGS[word]
-    error = ParseError(span, f"ONNX text has no type `{word}`", f"write `{right}`")
+    message = f"ONNX text has no type `{word}`"
     fix = f"Change to `{right}`", TextEdit(span, right)
     # `int` has 32 bits in C and PyTorch, and 64 in NumPy.
-    error.problem = error.problem._replace(fix=fix, is_respelling=word != "int")
-    return error
+    return ParseError(span, message, f"write `{right}`", fix, is_respelling=word != "int")
 
 
 def read_value(cursor: Cursor, with_data: bool) -> Value:

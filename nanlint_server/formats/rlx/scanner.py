@@ -15,9 +15,15 @@ class StatementError(Exception):
     """Ends the reading of one statement. Spans count from the statement's start."""
 
     def __init__(
-        self, rule: str, span: Span, message: str, hint: str = "", fix: tuple[str, TextEdit] | None = None
+        self,
+        rule: str,
+        span: Span,
+        message: str,
+        hint: str = "",
+        fix: tuple[str, TextEdit] | None = None,
+        is_respelling: bool = False,
     ) -> None:
-        self.problem = Problem(rule, span, message, hint, fix=fix)
+        self.problem = Problem(rule, span, message, hint, fix=fix, is_respelling=is_respelling)
 
 
 def not_one_of(
@@ -29,9 +35,8 @@ def not_one_of(
     if close := get_close_matches(meant or word[:60].lower(), by_lower, n=1):
         near = by_lower[close[0]]
         fix = f"Change to `{near}`", TextEdit(span, near)
-        error = StatementError(rule, span, message, f"did you mean `{near}`?", fix)
-        error.problem = error.problem._replace(is_respelling=close[0] == (meant or word.lower()))
-        return error
+        is_respelling = close[0] == (meant or word.lower())
+        return StatementError(rule, span, message, f"did you mean `{near}`?", fix, is_respelling)
     return StatementError(rule, span, message, f"use one of {', '.join(by_lower.values())}")
 
 

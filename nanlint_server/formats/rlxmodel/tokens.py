@@ -42,11 +42,8 @@ def position_of(name: str) -> int | None:
 
 def respelt(span: Span, message: str, text: str, title: str = "") -> StatementError:
     """A syntax error whose fix says the same thing as RLX wants it said."""
-    error = StatementError(
-        "syntax", span, message, fix=(title or f"Change to `{text}`", TextEdit(span, text))
-    )
-    error.problem = error.problem._replace(is_respelling=True)
-    return error
+    fix = title or f"Change to `{text}`", TextEdit(span, text)
+    return StatementError("syntax", span, message, fix=fix, is_respelling=True)
 
 
 class FreeScanner(Scanner):
