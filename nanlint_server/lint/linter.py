@@ -73,7 +73,8 @@ class Linter:
             self._findings |= review.kept
             _count(report, review)
         report.findings = sorted(_chosen(findings, settings, comments), key=lambda f: f.span or (0, 0))
-        report.findings = holding_back(report.findings) if report.has_target else report.findings
+        if report.has_target:
+            report.findings = holding_back(report.findings)
         report.silenced = sum(
             f.severity != "hint" and comments.silences(f) for f in findings if comments.ignored
         )

@@ -55,16 +55,14 @@ def depends_on_target(finding: Finding) -> bool:
 def holding_back(findings: list[Finding]) -> list[Finding]:
     """An `Expand` would hide a `broadcast-outer` that still stands, so there it is not applied in bulk."""
     suspect = {(each.statement, each.where) for each in findings if each.rule == broadcast_outer.RULE.name}
-    return (
-        [
-            each._replace(fixes=tuple(fix._replace(safety="guess") for fix in each.fixes))
-            if (each.statement, each.where) in suspect and depends_on_target(each)
-            else each
-            for each in findings
-        ]
-        if suspect
-        else findings
-    )
+    if not suspect:
+        return findings
+    return [
+        each._replace(fixes=tuple(fix._replace(safety="guess") for fix in each.fixes))
+        if (each.statement, each.where) in suspect and depends_on_target(each)
+        else each
+        for each in findings
+    ]
 
 
 def check(review: Review) -> Iterator[Finding]:

@@ -25,10 +25,12 @@ from nanlint_server.rules.stable_forms import remedy
 
 def check(review: Review) -> Iterator[Finding]:
     for case in cases(review, "fold"):
-        op = case.scope.graph.nodes[case.position].spelling
-        message = f"`{op}` of constants gives {kinds_text(case.birth.kinds)}{extent(case.birth)}"
-        message += operand_values(case) + ending(case)
-        message = overflowing_sum(case, "on constants") if case.birth.in_sum else message
+        if case.birth.in_sum:
+            message = overflowing_sum(case, "on constants")
+        else:
+            op = case.scope.graph.nodes[case.position].spelling
+            message = f"`{op}` of constants gives {kinds_text(case.birth.kinds)}{extent(case.birth)}"
+            message += operand_values(case) + ending(case)
         yield case.finding(RULE.name, case.severity, message, *remedy(case.scope, case.position))
 
 

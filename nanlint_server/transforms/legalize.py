@@ -61,7 +61,8 @@ def _lowered(model: Model, targets: tuple[Target, ...]) -> Transformed:
         if not around:
             left.append(f"`{node.value}`")
             return False
-        assuming.extend([f"`{node.value}`"] * bool(plan and needs_elements(plan, writer.version)))
+        if plan and needs_elements(plan, writer.version):
+            assuming.append(f"`{node.value}`")
         inputs, (result,) = tuple(around.names.get(name, name) for name in node.inputs), node.outputs
         merged = node.replace(inputs=inputs, outputs=(around.names[result],), lowering=None)
         writer.nodes += (*around.before, merged, *around.after)

@@ -88,7 +88,8 @@ def halve_source(
         inputs = {value.name for value in candidate.done.model.graph.inputs if value.name.isprintable()}
         ranges = (Range(name, *ends) for name, ends in job.stated.items() if name in inputs)
         stated = [each.as_comment() for each in ranges] + ["nanlint: accumulate f16"] * bool(job.half_sums)
-        stated += [f"nanlint: target {' '.join(names)}" for names in [job.subject.stated.target] if names]
+        if names := job.subject.stated.target:
+            stated.append(f"nanlint: target {' '.join(names)}")
         saved = save_model(
             candidate.done.model, source, target, [KeptComment(f"# {each}") for each in stated]
         )

@@ -51,10 +51,9 @@ class HalveSubject:
         # A converter leaves wrong types behind. They are judged once the model is float32 again.
         report, self.warnings = read_checked(source, settings, "type-mismatch" if was_half else "")
         self.parsed, self.was_half = report.parsed, bool(was_half)
-        stated = stated_for(self.parsed, settings, options)
-        self.ranges, self.half_sums = stated.ranges, half_sums_of(stated)
-        self.stated = stated
-        named = dtypes.PRECISIONS.get(stated.precision)
+        self.stated = stated_for(self.parsed, settings, options)
+        self.ranges, self.half_sums = self.stated.ranges, half_sums_of(self.stated)
+        named = dtypes.PRECISIONS.get(self.stated.precision)
         self.dtype = named or min(was_half, default=dtypes.FLOAT16)
         keep, unmatched = keep_for(self.parsed, settings, options.keep)
         self.warnings += unmatched
