@@ -204,7 +204,7 @@ test("takes the edits along when a model is renamed, and closes its document wit
     await code.page.getByText("Rename...").click({ delay: 300, timeout: 5000 });
     return true;
   });
-  await code.page.locator(".explorer-item input").fill("after.onnx");
+  await code.fill(".explorer-item input", "after.onnx");
   await press("Enter");
   await code.edited("after.onnx");
   await code.lacks(".tab", "before.onnx");

@@ -23,6 +23,7 @@ const BRIEFLY = { timeout: 5000 };
 const OFFLINE = ["--disable-telemetry", "--disable-update-check", "--disable-proxy"];
 
 const ACTIVE = ".editor-group-container.active";
+const QUICK_INPUT = ".quick-input-box input";
 
 const exactly = (text) => new RegExp(`^${text.replace(/\W/g, "\\$&")}$`);
 
@@ -119,11 +120,23 @@ export class Workbench {
     throw new Error(`timed out: ${what}`, { cause: failure });
   }
 
+  /**
+   * Sets a field's text in one step. Playwright's `fill` focuses and then types, so an editor that takes the
+   * focus in between gets the text.
+   */
+  fill(selector, text, options) {
+    const set = (field, value) => {
+      field.value = value;
+      field.dispatchEvent(new Event("input", { bubbles: true }));
+    };
+    return this.page.locator(selector).filter({ visible: true }).first().evaluate(set, text, options);
+  }
+
   /** Whatever takes the focus closes the list, and a list of files is not searched again, so it tries anew. */
   pick(typed, label) {
     return this.until(label, async () => {
       await this.page.keyboard.press("F1");
-      await this.page.locator(".quick-input-box input").fill(typed, BRIEFLY);
+      await this.fill(QUICK_INPUT, typed, BRIEFLY);
       await this.page.locator(".quick-input-list .monaco-list-row .label-name", { hasText: label }).first().click(BRIEFLY);
       return true;
     });
@@ -156,7 +169,7 @@ export class Workbench {
   /** Replaces the first match in the active editor. */
   async replace(old, text) {
     await this.page.keyboard.press("Control+f");
-    await (await this.shows(`${ACTIVE} .find-widget.visible .find-part textarea`)).fill(old);
+    await this.fill(`${ACTIVE} .find-widget.visible .find-part textarea`, old);
     await this.shows(`${ACTIVE} .currentFindMatch`);
     await (await this.shows(`${ACTIVE} .find-widget .codicon-widget-close`)).click();
     await this.lacks(`${ACTIVE} .find-widget.visible`);
@@ -165,7 +178,7 @@ export class Workbench {
 
   /** Answers the dialog that asks for a file, and agrees to replace it. The dialog rewrites its field as it reads folders. */
   async chooseFile(name) {
-    const input = await this.shows(".quick-input-box input");
+    const input = await this.shows(QUICK_INPUT);
     const wanted = path.join(this.folder, name);
     await this.until("the dialog", async () => (await input.inputValue()).startsWith(this.folder));
     await this.until(`the dialog to take ${name}`, async () => {
@@ -174,7 +187,7 @@ export class Workbench {
         return true;
       }
       if ((await input.inputValue()) !== wanted) {
-        await input.fill(wanted, BRIEFLY);
+        await this.fill(QUICK_INPUT, wanted, BRIEFLY);
       } else if (!(await this.page.locator(".quick-input-progress.active").count())) {
         await this.page.locator(".quick-input-action .monaco-button", { hasText: /OK|Compare/ }).first().click(BRIEFLY);
       }
