@@ -152,6 +152,21 @@ test("goes to the right one of two files of the same name", async () => {
   await code.lacks(".view-line", "Cos(");
 });
 
+test("stays at the line when VS Code hears late of the click in the page", async () => {
+  const page = await code.report(/Fail\b/);
+  await code.page.keyboard.press("Control+Home");
+  await code.shows(".statusbar-item", "Ln 1, Col 1");
+  await code.page.waitForTimeout(1000);
+  // The frame around the page polls its focus. Its first look after the click finds it, wherever it is by then.
+  await page.parentFrame().evaluate(() => {
+    const answerOnce = () => (document.hasFocus = () => delete document.hasFocus);
+    document.querySelector("#active-frame").contentDocument.addEventListener("click", answerOnce, { once: true });
+  });
+  await page.locator("button.source", { hasText: "Tanh" }).first().click();
+  await code.page.waitForTimeout(1000);
+  await code.shows(".statusbar-item", "Ln 6, Col 3");
+});
+
 test("asks where to save the half-precision model, and writes it", async () => {
   await code.command("nanlint: Save in Half Precision...");
   await code.shows(".quick-input-title", "Save the half-precision model as");

@@ -6,6 +6,7 @@ import { showError } from "../messages";
 import { noticePage } from "./notice";
 
 const RIGHTS = { enableScripts: true, enableForms: false, enableCommandUris: false, localResourceRoots: [] };
+const FOCUS_POLL_MILLISECONDS = 250;
 
 export interface Run {
   job: string;
@@ -19,6 +20,21 @@ function fileNamed(name: unknown, { files }: Run): vscode.Uri | undefined {
     files.find((file) => file.fsPath === name || (name === "untitled" && file.scheme === "untitled")) ??
     files.find((file) => file.path.endsWith(ending))
   );
+}
+
+/**
+ * VS Code polls a page's focus. If it heard of a click only after the editor had taken the focus, it would
+ * make the panel active again. It never hears of one that follows the last within a poll, hence the limit.
+ */
+async function clickNoticed(panel: vscode.WebviewPanel): Promise<void> {
+  if (!panel.active) {
+    const listeners: vscode.Disposable[] = [];
+    await new Promise((resolve) => {
+      panel.onDidChangeViewState(resolve, undefined, listeners);
+      setTimeout(resolve, 2 * FOCUS_POLL_MILLISECONDS);
+    });
+    listeners.forEach((listener) => listener.dispose());
+  }
 }
 
 export class ReportPanel {
@@ -86,6 +102,7 @@ export class ReportPanel {
 
   private async goTo(uri: vscode.Uri, line: number, panel: vscode.WebviewPanel): Promise<void> {
     const other = vscode.window.tabGroups.all.find((group) => group.viewColumn !== panel.viewColumn);
+    await clickNoticed(panel);
     const editor = await reveal(uri, { viewColumn: other?.viewColumn ?? vscode.ViewColumn.Beside });
     const found = editor.document.lineAt(Math.min(line, editor.document.lineCount - 1));
     const start = found.range.start.with({ character: found.firstNonWhitespaceCharacterIndex });
