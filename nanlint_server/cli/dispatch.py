@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from nanlint_server import __version__
 from nanlint_server.cli.failures import BROKEN_PIPE, INTERRUPTED, describe
+from nanlint_server.cli.interrupts import keeping_interrupts
 from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
 
@@ -47,7 +48,8 @@ def _status(run: Callable[[list[str]], int], argv: list[str]) -> int:
     _prepare_streams()
     try:
         try:
-            return run(argv)
+            with keeping_interrupts():
+                return run(argv)
         finally:
             sys.stdout.flush()
     except SystemExit as leaving:  # --help and --version

@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
+from nanlint_server.cli.interrupts import keeping_interrupts
+
 Result = TypeVar("Result")
 
 # Starting the workers takes about as long as linting this much text.
@@ -91,7 +93,8 @@ def _run(job: Callable[[str], Result], file: str) -> Result:
     try:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            return job(file)
+            with keeping_interrupts():
+                return job(file)
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
     except KeyboardInterrupt:
