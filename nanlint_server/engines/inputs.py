@@ -7,7 +7,7 @@ from nanlint_server.engines.given_sets import GivenSets
 from nanlint_server.engines.input_set import Inputs
 from nanlint_server.engines.made_up_sets import MadeUpSets
 from nanlint_server.engines.options import InputOptions
-from nanlint_server.engines.sizes import dims_of, open_dims
+from nanlint_server.engines.sizes import declared_dims, open_dims
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Model
@@ -43,7 +43,7 @@ def input_sets(
         return MadeUpSets(demands, options, stand_ins, on_step, try_sizes)
     # Given arrays are held only against the dims as they are declared.
     for name in options.dims:
-        _choose(name, [dim for dim in open_dims(typed) if any(dim in dims_of(v) for v in typed)], "dim")
+        _choose(name, list(declared_dims(typed)), "dim")
     return GivenSets(demands, options, stand_ins)
 
 

@@ -32,13 +32,19 @@ def shape_of(value: Value, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(sizes[dim] if isinstance(dim, str) else dim for dim in dims_of(value))
 
 
-def open_dims(inputs: Sequence[Value]) -> dict[str, int]:
-    """Each open dim, with the first axis that it is found on. In `h*32`, `h` is one too."""
+def declared_dims(inputs: Sequence[Value]) -> dict[str, int]:
+    """Each open dim as it is written, with the first axis that it is found on."""
     found: dict[str, int] = {}
     for value in inputs:
         for axis, dim in enumerate(dims_of(value)):
             if isinstance(dim, str):
                 found.setdefault(dim, axis)
+    return found
+
+
+def open_dims(inputs: Sequence[Value]) -> dict[str, int]:
+    """The declared dims, and those that they are multiples of: in `h*32`, `h` is one too."""
+    found = declared_dims(inputs)
     multiples = [(name, axis) for name, axis in found.items() if _MULTIPLE.fullmatch(name)]
     return found | {
         symbol: axis for name, axis in multiples for symbol in _SYMBOL.findall(name) if symbol not in found

@@ -10,11 +10,11 @@ from nanlint_server.cli import check_run, workers
 
 
 def free_objects_that_raise(error, count=1):
-    def callback():
+    def callback(_):
         raise error
 
     doomed = [set() for _ in range(count)]
-    watchers = [weakref.ref(each, lambda _: callback()) for each in doomed]
+    watchers = [weakref.ref(each, callback) for each in doomed]
     doomed.clear()
     assert not any(watcher() for watcher in watchers)
 

@@ -54,7 +54,7 @@ class _Writer:
         self.names = names
         self.nodes: list[Node] = []
         self.written: dict[Rewrite, str] = {}
-        self.own_lines = Span(self.above_comments(), line_end(self.text, start + self.layout.length))
+        self.own_lines = Span(self._above_comments(), line_end(self.text, start + self.layout.length))
         self.is_kept = bool(_KEEP_COMMENT.search(self.text, *self.own_lines))
 
     def node(self, wish: str, op: str, *inputs: str, attributes: Attributes = NO_ATTRIBUTES) -> str:
@@ -94,12 +94,12 @@ class _Writer:
             return [
                 TextEdit(Span(self.start, self.start), "".join(f"{print_node(node)} " for node in self.nodes))
             ]
-        at = self.above_comments()
+        at = self.own_lines.start
         # Rounding a guard or an `Expand` would undo what keeps its statement wide.
         end = f"  {_KEEP}" * self.is_kept + line_end_of(self.text)
         return [TextEdit(Span(at, at), "".join(indent + print_node(node) + end for node in self.nodes))]
 
-    def above_comments(self) -> int:
+    def _above_comments(self) -> int:
         """The start of the line, or of the `ignore` and `keep` comments that must stay right above it."""
         at = line_start(self.text, self.start)
         while at:
@@ -316,5 +316,5 @@ def _removal(writer: _Writer) -> TextEdit:
     first, rest = line_start(text, start), _REST_OF_LINE.match(text, end)
     if rest and not text[first:start].strip():
         # A `keep` comment that was left behind would pass to the next statement.
-        return TextEdit(Span(writer.above_comments(), rest.end()), "")
+        return TextEdit(Span(writer.own_lines.start, rest.end()), "")
     return TextEdit(Span(start, end + text.startswith(" ", end)), "")
