@@ -30,10 +30,16 @@ def modules_in(name: str) -> list[str]:
     return modules
 
 
-def module_of(node: Node) -> str | None:
-    """The innermost module. Empty for a node of the outermost one, and None where nothing tells."""
+def modules_of(node: Node) -> list[str] | None:
+    """By its metadata, or else by its names. None where nothing tells."""
     found = scopes_of(node)
     if found is None:
         path = next((name for name in (node.name, node.value) if "/" in name), None)
         found = None if path is None else modules_in(path)
+    return found
+
+
+def module_of(node: Node) -> str | None:
+    """The innermost module. Empty for a node of the outermost one."""
+    found = modules_of(node)
     return None if found is None else "".join(found[-1:])

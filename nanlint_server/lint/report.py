@@ -12,6 +12,7 @@ from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.source import TextEdit
 from nanlint_server.lint.half_fit import HalfFit
+from nanlint_server.lint.sources import Sources
 from nanlint_server.rules import broadcast_needs_expand, broadcast_rank
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.targets.ranks import values_above_rank
@@ -40,6 +41,10 @@ class Report:
     @property
     def scopes(self) -> Iterator[Scope]:
         return (scope for analysis in self.analyses for scope in analysis.scopes)
+
+    @cached_property
+    def sources(self) -> Sources:
+        return Sources(self.parsed)
 
     @cached_property
     def nodes(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from nanlint_server.ir.graph import Site
+from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Span, TextEdit
 
@@ -51,3 +51,8 @@ class Finding(NamedTuple):
     group: str = ""  # findings of a rule that share it repeat one pattern
     where: str = ""  # the node and its subgraph in words, for a file without lines
     statement: Span | None = None  # the whole statement: an `ignore` comment may be on any of its lines
+    nodes: tuple[Node, ...] = ()  # the one that it is on, then those that hold or call that one
+
+    @property
+    def node(self) -> Node | None:
+        return self.nodes[0] if self.nodes else None

@@ -115,7 +115,8 @@ class Review:
         if by := site.start - old.statement.start:
             fixes = tuple([Fix(fix.title, fix.safety, site, fix.repair, fix.opsets) for fix in old.fixes])
             words = old.value, old.message, old.hint, (), fixes, old.group, old.where
-            old = Finding(old.rule, old.severity, old.span.shifted(by), *words, old.statement.shifted(by))
+            statement = old.statement.shifted(by)
+            old = Finding(old.rule, old.severity, old.span.shifted(by), *words, statement, old.nodes)
         return self.keep(basis, old)
 
     def finding(
@@ -129,9 +130,19 @@ class Review:
         **more: Any,
     ) -> Finding:
         where = _in_words(scope, site) if site.start is None else ""
-        return Finding(
-            rule, severity, span, site.item.value, message, where=where, statement=self.span(site), **more
-        )
+        more.update(where=where, statement=self.span(site), nodes=nodes_around(scope, site))
+        return Finding(rule, severity, span, site.item.value, message, **more)
+
+
+def nodes_around(scope: Scope, site: Site) -> tuple[Node, ...]:
+    """A node, and those that hold or call it. Nothing for a declaration."""
+    if not isinstance(site.item, Node):
+        return ()
+    nodes: tuple[Node, ...] = (site.item,)
+    while scope.parent:
+        nodes += (scope.parent.graph.nodes[scope.holder],)
+        scope = scope.parent
+    return nodes
 
 
 def shown(scope: Scope, name: str) -> str:
