@@ -18,6 +18,8 @@ from nanlint_server.reports.tally import Tally
 
 def check_once(request: CheckRequest, workers: int) -> int:
     found = find_graphs(request.paths)
+    for message in found.warnings:
+        complain(message, "warning")
     job = partial(check_file if len(found.files) == 1 else _check_and_collect, request)
 
     def outcomes() -> Iterator[FileOutcome]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nanlint_server.formats.files import EXTENSIONS, syntax_for
-from nanlint_server.lint.gitignore import Ignores
+from nanlint_server.lint.gitignore import Ignored, ignored_around
 
 # Other people's files: the onnx package alone holds thousands of models.
 _FOREIGN_FOLDERS = frozenset({".git", ".hg", ".svn", "node_modules", "site-packages"})
@@ -17,6 +17,7 @@ _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 class FoundGraphs:
     files: list[str] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # a message for each path that gave nothing
+    warnings: list[str] = field(default_factory=list)
 
 
 def find_graphs(paths: Iterable[str]) -> FoundGraphs:
@@ -50,10 +51,10 @@ def _identity(file: str) -> tuple[str, str]:
 
 def _walk(top: str, found: FoundGraphs) -> None:
     root = Path(os.path.realpath(top))
-    # Each entry: the name to show, and for a folder its real path and the ignore files around it.
-    pending: list[tuple[str, Path | None, Ignores]] = [(top, root, Ignores.around(root))]
+    # Each entry: the name to show, and for a folder its real path and what is ignored around it.
+    pending: list[tuple[str, Path | None, Ignored]] = [(top, root, ignored_around(root, found.warnings))]
     while pending:
-        name, folder, ignores = pending.pop()
+        name, folder, ignored = pending.pop()
         if folder is None:
             found.files.append(name)
             continue
@@ -63,19 +64,19 @@ def _walk(top: str, found: FoundGraphs) -> None:
         except OSError as error:
             found.failures[name] = f"cannot read {name}: {error.strerror}"
             continue
-        ignores = ignores.inside(folder)
+        ignored = ignored.inside(folder, found.warnings)
         for entry in entries:
             shown = entry.name if name in (".", f".{os.sep}") else entry.path
             if entry.is_dir(follow_symlinks=False):
-                if not _is_foreign(entry) and not ignores.match(folder / entry.name, is_folder=True):
-                    pending.append((shown, folder / entry.name, ignores))
+                if not _is_foreign(entry) and not ignored.holds(folder / entry.name, is_folder=True):
+                    pending.append((shown, folder / entry.name, ignored))
             # Emacs locks `a.rlx` with a dangling link `.#a.rlx`, and macOS keeps attributes in `._a.rlx`.
             elif (
                 syntax_for(entry.name)
                 and not entry.name.startswith((".#", "._"))
-                and not ignores.match(folder / entry.name, is_folder=False)
+                and not ignored.holds(folder / entry.name, is_folder=False)
             ):
-                pending.append((shown, None, ignores))
+                pending.append((shown, None, ignored))
 
 
 def _is_foreign(folder: os.DirEntry[str]) -> bool:

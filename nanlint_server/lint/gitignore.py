@@ -1,73 +1,86 @@
-"""What Git ignores, asked one folder at a time as Git does."""
+"""What a search leaves out: in a checkout what Git says, and elsewhere what `.gitignore` files list."""
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from nanlint_server.errors import NanlintError
+
 if TYPE_CHECKING:
-    from pathspec import Pattern
-
-# pathspec lets a pattern that matches a folder match all below it, so `!*/` would bring back every file.
-# Git judges each entry alone. With this name after both pattern and path, pathspec does too.
-_END = "/\0"
-_TRAILING_SPACES = re.compile(r"(?<!\\) *\r?$")
+    from pathspec import GitIgnoreSpec
 
 
-class _Rule(NamedTuple):
-    folder: Path
-    pattern: "Pattern"
-    ignores: bool  # False after `!`
-    folders_only: bool
+class InCheckout(NamedTuple):
+    ignored: frozenset[Path]
+
+    def inside(self, folder: Path, warnings: list[str]) -> "Ignored":
+        """Another repository, such as a submodule, has its own answer."""
+        return _from_git(folder, folder, warnings) if _is_checkout(folder) else self
+
+    def holds(self, path: Path, is_folder: bool) -> bool:
+        return path in self.ignored
 
 
-class Ignores(NamedTuple):
-    rules: tuple[_Rule, ...] = ()  # the last that matches decides
+class OutsideCheckouts(NamedTuple):
+    specs: tuple[tuple[Path, "GitIgnoreSpec"], ...] = ()  # each with its folder, the innermost first
 
-    @staticmethod
-    def around(folder: Path) -> "Ignores":
-        """The rules above a folder, from the repository's root, or else from the working folder."""
-        chain = [folder, *folder.parents]
-        top = next((each for each in chain if os.path.exists(each / ".git")), None) or Path.cwd()
-        ignores = Ignores()
-        for depth in range(chain.index(top) if top in chain else 0, 0, -1):
-            ignores = ignores.inside(chain[depth])
-            if ignores.match(chain[depth - 1], is_folder=True):
-                ignores = Ignores()  # the folder was asked for by name
-        return ignores
+    def inside(self, folder: Path, warnings: list[str]) -> "Ignored":
+        if _is_checkout(folder):
+            return _from_git(folder, folder, warnings)
+        with suppress(OSError):
+            if (path := folder / ".gitignore").is_file():
+                return OutsideCheckouts(((folder, _read(path)), *self.specs))
+        return self
 
-    def inside(self, folder: Path) -> "Ignores":
-        """These rules and the folder's own. Another repository starts afresh."""
-        rules = () if os.path.exists(folder / ".git") else self.rules
-        for path in (folder / ".git" / "info" / "exclude", folder / ".gitignore"):
-            with suppress(OSError):
-                if path.is_file():
-                    rules += tuple(_read(folder, path.read_bytes()))
-        return Ignores(rules)
-
-    def match(self, path: Path, is_folder: bool) -> bool:
-        relative: dict[Path, str] = {}
-        for folder, pattern, ignores, folders_only in reversed(self.rules):
-            if folder not in relative:
-                relative[folder] = path.relative_to(folder).as_posix() + _END
-            if (is_folder or not folders_only) and pattern.match_file(relative[folder]):
-                return ignores
+    def holds(self, path: Path, is_folder: bool) -> bool:
+        for folder, spec in self.specs:
+            verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+            if verdict is not None:
+                return verdict
         return False
 
 
-def _read(folder: Path, data: bytes) -> Iterator[_Rule]:
+Ignored = InCheckout | OutsideCheckouts
+
+
+def ignored_around(folder: Path, warnings: list[str]) -> Ignored:
+    """What the folders above say. They do not count against a folder that they ignore, since it was named."""
+    chain = [folder, *folder.parents]
+    checkout = next(filter(_is_checkout, chain), None)
+    if checkout and checkout != folder:
+        return _from_git(checkout, folder, warnings)
+    ignored: Ignored = OutsideCheckouts()
+    if not checkout and Path.cwd() in chain:
+        for depth in range(chain.index(Path.cwd()), 0, -1):
+            ignored = ignored.inside(chain[depth], warnings)
+            if ignored.holds(chain[depth - 1], is_folder=True):
+                ignored = OutsideCheckouts()
+    return ignored
+
+
+def _is_checkout(folder: Path) -> bool:
+    return os.path.exists(folder / ".git")  # a file, in a worktree or a submodule
+
+
+def _from_git(checkout: Path, folder: Path, warnings: list[str]) -> InCheckout:
+    from nanlint_server.lint.git import ignored_paths
+
+    try:
+        return InCheckout(ignored_paths(checkout, folder))
+    except NanlintError as error:
+        # By `.gitignore` alone, a file that was added by force would be skipped.
+        warnings.append(f"Git did not say what it ignores in {checkout}, so that is checked too: {error}")
+        return InCheckout(frozenset())
+
+
+def _read(path: Path) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
-    for line in os.fsdecode(data).removeprefix("\ufeff").split("\n"):
-        line = _TRAILING_SPACES.sub("", line, count=1)
-        glob = line.removeprefix("!").removesuffix("/")
-        if not glob or line.startswith("#"):
-            continue
-        glob = f"/{glob.removeprefix('/')}" if "/" in glob else f"**/{glob}"
-        if glob.endswith("/**"):
-            glob += "/*"
+    lines = []
+    for line in os.fsdecode(path.read_bytes()).removeprefix("\ufeff").splitlines():
         with suppress(ValueError, re.error):  # Git passes over a malformed pattern too
-            for pattern in GitIgnoreSpec.from_lines([glob + _END]).patterns:
-                yield _Rule(folder, pattern, not line.startswith("!"), line.endswith("/"))
+            GitIgnoreSpec.from_lines([line])
+            lines.append(line)
+    return GitIgnoreSpec.from_lines(lines)
