@@ -1,16 +1,17 @@
 """Checks every file of a request, and prints their outcomes as one report."""
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
+from itertools import chain
 
 from nanlint_server.cli.check_file import CheckRequest, FileOutcome, check_file, failed
 from nanlint_server.cli.fixed_text import write_output
 from nanlint_server.cli.messages import complain
 from nanlint_server.cli.workers import in_order
 from nanlint_server.lint.files import unmatched_patterns, unmatched_ranges
-from nanlint_server.lint.folders import find_graphs
+from nanlint_server.lint.folders import FoundGraphs, find_graphs
 from nanlint_server.reports.check_result import CheckResult
 from nanlint_server.reports.registry import result_writer
 from nanlint_server.reports.tally import Tally
@@ -18,16 +19,10 @@ from nanlint_server.reports.tally import Tally
 
 def check_once(request: CheckRequest, workers: int) -> int:
     found = find_graphs(request.paths)
-    for message in found.warnings:
-        complain(message, "warning")
     job = partial(check_file if len(found.files) == 1 else _check_and_collect, request)
-
-    def outcomes() -> Iterator[FileOutcome]:
-        yield from (failed(name, message) for name, message in found.failures.items())
-        yield from results
-
     with closing(in_order(job, found.files, workers, _lost)) as results:
-        return show(request, outcomes())
+        failures = (failed(name, message) for name, message in found.failures.items())
+        return show(request, chain(failures, results), found)
 
 
 def _check_and_collect(request: CheckRequest, file: str) -> FileOutcome:
@@ -41,11 +36,15 @@ def _lost(file: str) -> FileOutcome:
     return failed(file, f"the process that checked {file} was killed, most likely for lack of memory")
 
 
-def show(request: CheckRequest, outcomes: Iterable[FileOutcome]) -> int:
+def show(request: CheckRequest, outcomes: Iterable[FileOutcome], found: FoundGraphs | None = None) -> int:
     """Prints each outcome as it comes, then the end of the report. Returns the exit status."""
     stream, tally = request.stream, Tally()
     seen: list[FileOutcome] = []
-    said: set[str] = set()
+    found = found or FoundGraphs()
+    tally.counts.update(excluded=len(found.excluded))
+    said = set(found.warnings)
+    for message in dict.fromkeys(found.warnings):
+        complain(message, "warning")
     for outcome in outcomes:
         seen.append(outcome)
         tally.add(outcome.tally)
@@ -71,13 +70,14 @@ def show(request: CheckRequest, outcomes: Iterable[FileOutcome]) -> int:
 
 def _ranges_match(request: CheckRequest, outcomes: list[FileOutcome], tally: Tally) -> bool:
     """Reports ranges and `keep` patterns that fit no graph. Only a range from a flag fails the run."""
-    if tally.counts["unread"] or tally.counts["broken"]:
-        return True  # the input may be in what could not be read
+    if tally.counts["unread"] or tally.counts["broken"] or not outcomes:
+        return True  # the input may be in what was not read
     inputs = dict.fromkeys(name for outcome in outcomes for name in outcome.inputs)
     matched = {pattern for outcome in outcomes for pattern in outcome.patterns}
     for message in unmatched_patterns(request.settings.keep, matched):
         complain(message, "warning")
-    for file in dict.fromkeys(outcome.settings_file for outcome in outcomes if outcome.settings_file):
+    files = {each.settings_file.path: each.settings_file for each in outcomes if each.settings_file}
+    for file in files.values():
         for message in (
             *unmatched_ranges(file.settings.ranges, inputs),
             *unmatched_patterns(file.settings.keep, matched),

@@ -1,4 +1,4 @@
-"""Finds the graphs under folders, in a stable order and without those that Git ignores."""
+"""Finds the graphs under folders, in a stable order, without those that are ignored or excluded."""
 
 import os
 from collections.abc import Iterable
@@ -7,6 +7,8 @@ from pathlib import Path
 
 from nanlint_server.formats.files import EXTENSIONS, syntax_for
 from nanlint_server.lint.gitignore import Ignored, ignored_around
+from nanlint_server.settings.exclusion import Exclusion
+from nanlint_server.words import counted
 
 # Other people's files: the onnx package alone holds thousands of models.
 _FOREIGN_FOLDERS = frozenset({".git", ".hg", ".svn", "node_modules", "site-packages"})
@@ -18,10 +20,14 @@ class FoundGraphs:
     files: list[str] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # a message for each path that gave nothing
     warnings: list[str] = field(default_factory=list)
+    excluded: list[str] = field(default_factory=list)
 
 
 def find_graphs(paths: Iterable[str]) -> FoundGraphs:
-    """Each file once, in the order given. A path that is named is taken even if Git ignores it."""
+    """Each file once, in the order given. A path that is named is taken even if Git ignores it.
+
+    `exclude` holds for those too, since pre-commit names every file.
+    """
     found = FoundGraphs()
     paths = list(paths)
     for path in paths:
@@ -38,7 +44,30 @@ def find_graphs(paths: Iterable[str]) -> FoundGraphs:
     for file in found.files:
         first_names.setdefault(_identity(file), file)
     found.files = list(first_names.values())
+    _exclude(found, named=set(paths))
     return found
+
+
+def _exclude(found: FoundGraphs, named: set[str]) -> None:
+    excluder = Exclusion().excluder
+    # A name that is mistyped must still fail.
+    by = {
+        file: settings
+        for file in found.files
+        if file != "-" and (settings := excluder(file)) and os.path.lexists(file)
+    }
+    found.files = [file for file in found.files if file not in by]
+    found.excluded = list(by)
+    for folder in [name for name in found.failures if name not in named]:
+        if excluder(os.path.join(folder, "*")):
+            del found.failures[folder]
+    for settings in {each.path: each for each in by.values()}.values():
+        found.warnings += settings.messages
+        # Whoever names a file, or gets no report at all, must learn why.
+        files = [file for file in by if by[file].path == settings.path and (file in named or not found.files)]
+        if files:
+            what = files[0] if len(files) == 1 else counted(len(files), "file")
+            found.warnings.append(f"`exclude` in {settings.path} leaves {what} unchecked")
 
 
 def _identity(file: str) -> tuple[str, str]:

@@ -14,8 +14,9 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
-from nanlint_server.lint.comments import CommentSettings, read_comments
+from nanlint_server.lint.comments import read_comments
 from nanlint_server.lint.half_sums import half_sums_of
+from nanlint_server.lint.ignores import is_ignored
 from nanlint_server.lint.kept_hints import with_rounding_hints
 from nanlint_server.lint.report import Report
 from nanlint_server.ops.events import Skipped
@@ -72,12 +73,15 @@ class Linter:
             findings += with_rounding_hints(found, review) if analysis.kept else found
             self._findings |= review.kept
             _count(report, review)
-        report.findings = sorted(_chosen(findings, settings, comments), key=lambda f: f.span or (0, 0))
+        shown: list[Finding] = []
+        silenced: list[Finding] = []
+        for finding in findings:
+            hides = comments.silences(finding) or (settings.ignores and is_ignored(finding, report, settings))
+            (silenced if hides else shown).append(finding)
+        report.findings = sorted(_chosen(shown, settings), key=lambda f: f.span or (0, 0))
         if report.has_target:
             report.findings = holding_back(report.findings)
-        report.silenced = sum(
-            f.severity != "hint" and comments.silences(f) for f in findings if comments.ignored
-        )
+        report.silenced = sum(finding.severity != "hint" for finding in _chosen(silenced, settings))
         report.rules_off = tuple(
             name for name, rule in RULES.items() if not settings.severity_of(name, rule.severity)
         )
@@ -102,7 +106,7 @@ def _run_rules(review: Review, settings: Settings) -> list[Finding]:
     return findings
 
 
-def _chosen(findings: Iterable[Finding], settings: Settings, comments: CommentSettings) -> Iterator[Finding]:
+def _chosen(findings: Iterable[Finding], settings: Settings) -> Iterator[Finding]:
     """The findings that the settings keep. One that several calls of a function give is kept at its worst."""
     worst: dict[tuple[str, Span | None, str, str], Finding] = {}
     for finding in findings:
@@ -116,7 +120,7 @@ def _chosen(findings: Iterable[Finding], settings: Settings, comments: CommentSe
             worst[key] = finding
     for finding in worst.values():
         severity = settings.severity_of(finding.rule, finding.severity)
-        if severity and not comments.silences(finding):
+        if severity:
             yield finding if severity == finding.severity else finding._replace(severity=severity)
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.settings.model import KEYS, Settings, from_mapping
+from nanlint_server.settings.model import Settings
+from nanlint_server.settings.tables import FILE_KEYS, KEYS, from_mapping
 from nanlint_server.settings.values import is_unset, one_of, quoted
 
 _SOURCE = "the editor's settings"
@@ -36,7 +37,7 @@ def section_of(settings: object) -> object:
     """Our part of what an editor sends, or None. Some editors name the section and some do not."""
     if not isinstance(settings, Mapping):
         return None
-    return settings.get("nanlint", settings if settings.keys() & {*KEYS, *_DEFAULTS} else None)
+    return settings.get("nanlint", settings if settings.keys() & {*KEYS, *FILE_KEYS, *_DEFAULTS} else None)
 
 
 def layered(beneath: object, section: object) -> object:
@@ -52,6 +53,8 @@ def read_preferences(section: object) -> Preferences:
     if isinstance(section, Mapping):
         for key, value in section.items():
             try:
+                if key in FILE_KEYS:
+                    raise NanlintError(f"`{key}` belongs in `nanlint.toml` or `pyproject.toml`")
                 # An editor that is asked for the section also sends the extension's own settings.
                 if (
                     key not in ("path", "trace", "range")

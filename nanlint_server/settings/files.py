@@ -1,11 +1,14 @@
 """Finds and reads the settings file that applies to a graph."""
 
 import os
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from nanlint_server.settings.model import Settings, from_mapping
+from nanlint_server.settings.file_patterns import matches_file
+from nanlint_server.settings.model import Settings
+from nanlint_server.settings.tables import from_mapping
 
 FILE_NAMES = ("nanlint.toml", "pyproject.toml")  # in one folder, the first wins
 
@@ -23,12 +26,29 @@ def for_file(path: str | os.PathLike[str] | None) -> tuple[Settings, list[str]]:
 
 
 def nearest_file(path: str | os.PathLike[str]) -> SettingsFile | None:
-    for folder in Path(os.path.abspath(path)).parents:
-        for name in FILE_NAMES:
-            candidate = os.path.join(folder, name)
-            if os.path.isfile(candidate) and (found := _read(candidate)):
-                return found
+    """Of its `ignores`, only those that hold for this graph are left."""
+    graph = Path(os.path.abspath(path))
+    for folder in graph.parents:
+        if found := file_in(folder):
+            return _narrowed(found, graph.relative_to(folder).as_posix()) if found.settings.ignores else found
     return None
+
+
+def file_in(folder: Path) -> SettingsFile | None:
+    for name in FILE_NAMES:
+        candidate = os.path.join(folder, name)
+        if os.path.isfile(candidate) and (found := _read(candidate)):
+            return found
+    return None
+
+
+def _narrowed(file: SettingsFile, graph: str) -> SettingsFile:
+    ignores = tuple(
+        entry._replace(files=())
+        for entry in file.settings.ignores
+        if not entry.files or matches_file(entry.files, graph)
+    )
+    return file._replace(settings=replace(file.settings, ignores=ignores))
 
 
 def _read(path: str) -> SettingsFile | None:

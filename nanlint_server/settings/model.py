@@ -1,35 +1,17 @@
-"""One set of settings, how two of them combine, and how a table becomes one."""
+"""One set of settings, and how two of them combine."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.rules.findings import Severity
 from nanlint_server.rules.registry import RULES
+from nanlint_server.settings.ignores import IgnoreEntry
 from nanlint_server.settings.rule_names import rule_name
-from nanlint_server.settings.targets import (
-    TWO_KEYS,
-    accumulator_name,
-    blank_target,
-    known_target,
-    target_names,
-    with_key,
-)
-from nanlint_server.settings.values import (
-    LEVELS,
-    bounds,
-    is_unset,
-    one_of,
-    patterns,
-    precision_name,
-    quoted,
-    words,
-)
+from nanlint_server.settings.targets import known_target
+from nanlint_server.settings.values import words
 from nanlint_server.targets.target import BUILT_IN, DEFAULT, Target
-
-KEYS = ("select", "ignore", "precision", "keep", "ranges", "severity", "target", "targets", "accumulate")
 
 # These say that a file was not fully checked. Without them a narrow `select` would make it read as clean.
 _ALWAYS_SELECTED = frozenset({"syntax", "bad-setting", "bad-weights", "not-analysed"})
@@ -48,6 +30,8 @@ class Settings:
     target: tuple[str, ...] = ()  # names; empty for the default
     targets: Mapping[str, Target] = field(default_factory=dict)  # those that settings define
     accumulate: str = ""  # empty to follow the targets
+    exclude: tuple[str, ...] = ()  # patterns, from the folder of the settings file
+    ignores: tuple[IgnoreEntry, ...] = ()  # those of `per-file-ignores` too
 
     def __hash__(self) -> int:
         tables = frozenset(self.severities.items()), frozenset(self.ranges.items())
@@ -87,6 +71,8 @@ class Settings:
             target=(pinned and pinned.target) or over.target or self.target,
             targets=targets,
             accumulate=(pinned and pinned.accumulate) or over.accumulate or self.accumulate,
+            exclude=over.exclude or self.exclude,
+            ignores=tuple(dict.fromkeys((*self.ignores, *over.ignores))),
         )
 
     def severity_of(self, rule: str, default: Severity) -> Severity | None:
@@ -116,80 +102,3 @@ def from_caller(rules: Mapping[str, Iterable[str]], stated: Settings) -> Setting
             raise NanlintError(f"{spelling}: {error}") from None
     select, ignore = chosen
     return replace(stated, select=select, ignore=ignore, pinned=stated)
-
-
-def from_mapping(data: object, source: str, defined: Collection[str] = ()) -> tuple[Settings, list[str]]:
-    """The valid part of a TOML table or an editor's object, and a message for each part that is not.
-
-    A null or an empty value is an unset one, since editors send those for settings left alone. `defined`
-    are the targets of the settings that these will be merged over.
-    """
-    messages: list[str] = []
-
-    @contextmanager
-    def noting(key: str = "") -> Iterator[None]:
-        try:
-            yield
-        except NanlintError as error:
-            messages.append(f"{source}: {f'in `{key}`: ' if key else ''}{error}")
-
-    def entries(key: str, value: object) -> list[tuple[str, object]]:
-        with noting(key):
-            if is_unset(value):
-                return []
-            if not isinstance(value, Mapping):
-                raise NanlintError(f"expected a table, not {quoted(value)}")
-            return [(str(name), item) for name, item in value.items() if item is not None and item != ""]
-        return []
-
-    rules: dict[str, set[str]] = {"select": set(), "ignore": set()}
-    severities: dict[str, Any] = {}
-    ranges = {}
-    precision = accumulate = ""
-    keep: tuple[str, ...] = ()
-    named: tuple[str, ...] = ()
-    targets: dict[str, Target] = {}
-    for key, value in entries("", data):
-        if key in rules:
-            with noting(key):
-                for word in words(value):
-                    with noting(key):
-                        rules[key].add(rule_name(word))
-        elif key in ("ranges", "range"):
-            for name, ends in entries(key, value):
-                with noting():
-                    ranges[name] = bounds(name, ends)
-        elif key == "keep":
-            with noting(key):
-                # Lua sends an empty list as an empty table.
-                keep = () if value == {} else patterns(value)
-        elif key == "severity":
-            for rule, level in entries(key, value):
-                with noting(key):
-                    severities[rule_name(rule)] = one_of(level, LEVELS, "severity")
-        elif key == "target":
-            with noting(key):
-                named = target_names(value)
-        elif key == "targets" and value and isinstance(value, str | list):
-            messages.append(f"{source}: {TWO_KEYS}")
-        elif key == "targets":
-            for name, table in entries(key, value):
-                with noting(key):
-                    targets[name] = blank_target(name)
-                    for part, stated in entries(f"targets.{name}", table):
-                        with noting(f"targets.{name}"):
-                            targets[name] = with_key(targets[name], part, stated)
-        elif key == "accumulate":
-            with noting():
-                accumulate = accumulator_name(value)
-        else:
-            with noting():
-                one_of(key, KEYS, "setting")
-                precision = precision_name(value)
-    select, ignore = map(frozenset, rules.values())
-    target = []
-    for name in named:
-        with noting():
-            target.append(known_target(name, [*defined, *targets]))
-    settings = Settings(select, ignore, severities, ranges, precision, keep=keep)
-    return replace(settings, target=tuple(target), targets=targets, accumulate=accumulate), messages

@@ -20,7 +20,7 @@ import pytest
 from support.command import UPDATING, environment
 from support.files import ROOT
 
-from nanlint_server.settings.model import KEYS, from_mapping
+from nanlint_server.settings.tables import FILE_KEYS, KEYS, from_mapping
 
 BLOCK = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -111,7 +111,7 @@ def test_settings(page):
     for block in blocks(page, "toml"):
         table = tomllib.loads(block[3])
         table = table.get("tool", {}).get("nanlint", table)
-        if table.keys() & set(KEYS):
+        if table.keys() & {*KEYS, *FILE_KEYS}:
             assert from_mapping(table, page.name)[1] == []
 
 

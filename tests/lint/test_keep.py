@@ -17,7 +17,8 @@ from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir import dtypes
 from nanlint_server.lint.comments import read_comments
 from nanlint_server.lint.linter import Linter
-from nanlint_server.settings.model import Settings, from_mapping
+from nanlint_server.settings.model import Settings
+from nanlint_server.settings.tables import from_mapping
 from nanlint_server.transforms import apply
 from nanlint_server.transforms.keep_marks import marked
 

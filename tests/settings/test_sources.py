@@ -8,7 +8,8 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.settings.comments import Ignore, IgnoreFile, Precision, Range, parse_directive
 from nanlint_server.settings.files import for_file
-from nanlint_server.settings.model import Settings, from_caller, from_mapping
+from nanlint_server.settings.model import Settings, from_caller
+from nanlint_server.settings.tables import from_mapping
 from nanlint_server.settings.values import PRECISIONS
 
 EXPAND = "broadcast-needs-expand"
