@@ -30,6 +30,12 @@ def test_a_settings_file_is_read_again_with_no_word_from_the_editor(opened, tmp_
     assert severities(document.next_diagnostics()) == [2]
 
 
+def test_an_open_file_has_its_ignores_and_is_never_excluded(opened, tmp_path):
+    (tmp_path / "nanlint.toml").write_text(f'exclude = ["*"]\nper-file-ignores."old.*" = ["{RULE}"]')
+    assert opened(GATE, "old.onnxtxt").diagnostics() == []
+    assert codes(opened(GATE, "new.onnxtxt").diagnostics()) == [RULE]
+
+
 def test_the_editor_overrides_the_file_and_a_comment_the_editor(opened, configure, tmp_path):
     (tmp_path / "pyproject.toml").write_text(f'[tool.nanlint]\nignore = ["{RULE}"]')
     document = opened(GATE)
