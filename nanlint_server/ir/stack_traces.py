@@ -21,7 +21,7 @@ _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|transformers_modules)/|.*
 _PYTORCH = re.compile(r"(?:^|-packages/|/pytorch/)torch/")
 
 
-class Frame(NamedTuple):
+class StackFrame(NamedTuple):
     file: str  # on the machine that exported the model
     line: int
     function: str
@@ -46,17 +46,17 @@ class Frame(NamedTuple):
         return self.is_pytorch or _INSTALLED.match(self._posix) is not None
 
 
-def frames_of(node: Node) -> tuple[Frame, ...]:
+def frames_of(node: Node) -> tuple[StackFrame, ...]:
     """From the outside in."""
     return _read(node.details.get(_STACK_TRACE) or node.details.doc_string) if node.details else ()
 
 
 @lru_cache(maxsize=1024)
-def _read(trace: str) -> tuple[Frame, ...]:
+def _read(trace: str) -> tuple[StackFrame, ...]:
     trace = trace.replace("\r\n", "\n")
     found = _FRAME.findall(trace) or [(*each, "") for each in reversed(_SCRIPT_FRAME.findall(trace))]
     return tuple(
-        Frame(file, int(line), function.strip(), code.strip()[:_LONGEST_CODE])
+        StackFrame(file, int(line), function.strip(), code.strip()[:_LONGEST_CODE])
         for file, line, function, code in found
         if not _MADE_UP.match(file)
     )

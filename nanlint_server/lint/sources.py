@@ -11,9 +11,9 @@ from nanlint_server.formats.details import original_names, place_of
 from nanlint_server.formats.onnx_text.details_block import DetailsBlock, Place
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.details import Details
-from nanlint_server.ir.graph import Node, Placed, graphs_of
+from nanlint_server.ir.graph import Node, Placed, Value, graphs_of
 from nanlint_server.ir.modules import modules_of
-from nanlint_server.ir.stack_traces import Frame, frames_of
+from nanlint_server.ir.stack_traces import StackFrame, frames_of
 from nanlint_server.rules.findings import Finding
 
 _NodeNotes = dict[Place, tuple[str, Details | None]]
@@ -23,19 +23,19 @@ _unpacked: WeakKeyDictionary[DetailsBlock, _NodeNotes] = WeakKeyDictionary()
 
 
 class PythonSource(NamedTuple):
-    frames: tuple[Frame, ...] = ()  # from the outside in
+    frames: tuple[StackFrame, ...] = ()  # from the outside in
     modules: tuple[str, ...] = ()  # likewise, each as a whole path
 
     def __bool__(self) -> bool:
         return bool(self.frames or self.modules)
 
     @property
-    def frame(self) -> Frame | None:
+    def frame(self) -> StackFrame | None:
         """The innermost in the user's own code, else in a library."""
         return _last(each for each in self.frames if not each.is_library) or _last(self.frames)
 
     @property
-    def model_frame(self) -> Frame | None:
+    def model_frame(self) -> StackFrame | None:
         """The innermost outside PyTorch. Where the user only wraps a library's model, it says more."""
         return _last(each for each in self.frames if not each.is_pytorch) or self.frame
 
@@ -47,7 +47,7 @@ class PythonSource(NamedTuple):
 NO_SOURCE = PythonSource()
 
 
-def _last(frames: Iterable[Frame]) -> Frame | None:
+def _last(frames: Iterable[StackFrame]) -> StackFrame | None:
     return next(reversed([*frames]), None)
 
 
@@ -62,8 +62,7 @@ class Sources:
         if not finding.node:
             carriers = (step.value for step in finding.path if step.role in ("carrier", "output"))
             return self.of_value(finding.value, reader=next(carriers, ""))
-        sources = [self.of_node(node) for node in finding.nodes]
-        return _best(sources) or (NO_SOURCE if finding.node.inputs else self.of_value(finding.value))
+        return best_source([self.of_statement(finding.node), *map(self.of_node, finding.nodes[1:])])
 
     def modules(self, finding: Finding) -> list[str]:
         return list(self.of_finding(finding).modules)
@@ -76,7 +75,12 @@ class Sources:
             return own
         readers = self._readers.get(self._short_names.get(name, name), [])
         first = next((each for each in readers if reader in each.outputs), None)
-        return self.of_node(first) if first else _best(map(self.of_node, readers))
+        return self.of_node(first) if first else best_source(map(self.of_node, readers))
+
+    def of_statement(self, item: Node | Value) -> PythonSource:
+        if isinstance(item, Node) and ((own := self.of_node(item)) or item.inputs):
+            return own
+        return self.of_value(item.value)
 
     def of_result(self, name: str) -> PythonSource:
         """Nothing for an input or an initializer."""
@@ -133,7 +137,7 @@ class Sources:
         return (node for placed in self._graphs for node in placed.graph.nodes)
 
 
-def _best(sources: Iterable[PythonSource]) -> PythonSource:
+def best_source(sources: Iterable[PythonSource]) -> PythonSource:
     """The first with a stack trace, else the first with a module."""
     fallback = NO_SOURCE
     for source in sources:

@@ -104,7 +104,7 @@ def _command(view: View, offer: Offer) -> Json:
 async def _literals(document: Document, view: View, offers: list[Offer]) -> list[Json]:
     indices = sorted({offer.finding for offer in offers if offer.finding is not None})
     written = (
-        DiagnosticWriter(view.uri, view.abilities).array(view.text, view.findings, indices)
+        DiagnosticWriter(view.uri, view.abilities).array(view.text, view.findings, view.python, indices)
         if indices
         else "[]"
     )

@@ -15,11 +15,12 @@ from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.json_templates import RANGE, literal
 from nanlint_server.lsp.markup import unticked
 from nanlint_server.lsp.patterns import Pattern, patterns_in
+from nanlint_server.lsp.python_links import PythonLink, PythonLinks, location
 from nanlint_server.lsp.text import Text
 from nanlint_server.rules import unused_value
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.paths import key_steps
-from nanlint_server.words import counted
+from nanlint_server.words import counted, plain
 
 RULE_PAGES = Path(__file__).resolve().with_name("rule_pages")  # written by tools/generate.py
 NOWHERE = Span(0, 0)
@@ -58,7 +59,13 @@ class DiagnosticWriter:
             "text_document.publish_diagnostics.tag_support.value_set", ()
         )
 
-    def array(self, text: Text, findings: Sequence[Finding], chosen: Sequence[int] | None = None) -> str:
+    def array(
+        self,
+        text: Text,
+        findings: Sequence[Finding],
+        python: PythonLinks | None,
+        chosen: Sequence[int] | None = None,
+    ) -> str:
         """The diagnostics of all the findings, or of those at the `chosen` indices."""
         # An error keeps its severity wherever it stands: each one fails `check`, and must be seen.
         folded = [each for each in patterns_in(findings) if findings[each.members[0]].severity == "warning"]
@@ -78,33 +85,55 @@ class DiagnosticWriter:
                 related = [*_path(finding), *places]
                 key = key, others, *(words for _, words in related)
                 offsets += [offset for span, _ in related for offset in span if self._takes_related]
-            used[key] = template = known.get(key) or self._template(finding, is_repeat, others, related)
+            links = (
+                python.of_finding(finding) if python and not is_repeat and finding.severity != "hint" else ()
+            )
+            if links:
+                key = key, links
+            template = known.get(key) or self._template(finding, is_repeat, others, related, links)
+            used[key] = template
             pieces.append(template)
         self._templates = used
         return f"[{','.join(pieces)}]" % tuple(text.coordinates(offsets))
 
-    def notification(self, version: int, text: Text, findings: Sequence[Finding]) -> str:
+    def notification(
+        self, version: int, text: Text, findings: Sequence[Finding], python: PythonLinks | None
+    ) -> str:
         versioned = f'"version":{version},' * self._takes_version
-        params = f'"uri":{json.dumps(self._uri)},{versioned}"diagnostics":{self.array(text, findings)}'
+        diagnostics = self.array(text, findings, python)
+        params = f'"uri":{json.dumps(self._uri)},{versioned}"diagnostics":{diagnostics}'
         return f'{{"jsonrpc":"2.0","method":"textDocument/publishDiagnostics","params":{{{params}}}}}'
 
-    def _template(self, finding: Finding, is_repeat: bool, others: int, related: Sequence[Related]) -> str:
+    def _template(
+        self,
+        finding: Finding,
+        is_repeat: bool,
+        others: int,
+        related: Sequence[Related],
+        links: Sequence[PythonLink],
+    ) -> str:
         lines = [_headline(finding) + f" (and {others:,} more like it)" * bool(others)]
         lines += [f"help: {finding.hint}"] * bool(finding.hint) + [_REPEAT] * is_repeat
         lines += [f"- {words}" for _, words in related if not self._takes_related]
+        python_lines = [f"{link.label}: {link.place}: {link.code}" for link in links]
         fields: dict[str, object] = {
             "severity": _SEVERITIES["hint" if is_repeat else finding.severity],
             "code": finding.rule,
             "source": "nanlint",
-            "message": "\n".join(map(unticked, lines)),
+            "message": "\n".join([*map(unticked, lines), *map(plain, python_lines)]),
         }
         if self._takes_link:
             fields["codeDescription"] = {"href": (RULE_PAGES / f"{finding.rule}.md").as_uri()}
         if self._fades and finding.rule == unused_value.RULE.name:
             fields["tags"] = [_FADED]
         place = f'"location":{{"uri":{literal(self._uri)},"range":{RANGE}}}'
-        rows = ",".join(f'{{{place},"message":{literal(unticked(words))}}}' for _, words in related)
-        more = f',"relatedInformation":[{rows}]' if related and self._takes_related else ""
+        rows = [f'{{{place},"message":{literal(unticked(words))}}}' for _, words in related]
+        rows += (
+            literal({"location": location(link.found), "message": plain(f"{link.label}: {link.code}")})
+            for link in links
+            if link.found
+        )
+        more = f',"relatedInformation":[{",".join(rows)}]' if rows and self._takes_related else ""
         return f'{{"range":{RANGE},{literal(fields)[1:-1]}{more}}}'
 
 

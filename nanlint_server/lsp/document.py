@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -11,6 +12,7 @@ from lsprotocol import types
 from nanlint_server.formats.files import EXTENSIONS, names_binary, sniff, syntax_for
 from nanlint_server.ir.source import Span
 from nanlint_server.lint.report import Report
+from nanlint_server.lint.workspace import Workspace
 from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.analysis_thread import AnalysisThread
 from nanlint_server.lsp.checker import Checker
@@ -21,6 +23,7 @@ from nanlint_server.lsp.fixer import DocumentFixer
 from nanlint_server.lsp.job_results import JobResults
 from nanlint_server.lsp.languages.registry import LANGUAGES
 from nanlint_server.lsp.prover import DocumentProver
+from nanlint_server.lsp.python_links import PythonLinks
 from nanlint_server.lsp.text import Text
 from nanlint_server.lsp.uris import path_of
 from nanlint_server.rules.findings import Finding
@@ -44,6 +47,7 @@ class Document:
         send: Callable[[str], None],
         proven: Callable[[], None],
         fixes_on_save: Callable[[], bool],
+        folders: Callable[[], list[Path]],
     ) -> None:
         self.uri = item.uri
         self.path = path_of(item.uri)
@@ -67,6 +71,7 @@ class Document:
         self.revision = 0  # rises whenever the text, the settings or the weights change
         self._analysis_thread = analysis_thread
         self._send = send
+        self._folders = folders
         self._writer = DiagnosticWriter(item.uri, abilities)
         self._settled = asyncio.Event()
 
@@ -153,14 +158,25 @@ class Document:
             self.path,
             self.abilities,
             self.revision,
+            self._python(),
         )
+
+    @property
+    def workspace(self) -> Workspace:
+        """An editor that has opened no folder works in that of the file."""
+        return Workspace(self._folders() or ([self.path.parent] if self.path else []))
+
+    def _python(self) -> PythonLinks | None:
+        if self.report and self.report.parsed.details:
+            return PythonLinks(self.report.sources, self.workspace, self.path)
+        return None
 
     def _publish_if_settled(self) -> None:
         if self.is_settled and self.report:
             self._publish()
 
     def _publish(self) -> None:
-        self._send(self._writer.notification(self.version, self.text, self.findings))
+        self._send(self._writer.notification(self.version, self.text, self.findings, self._python()))
 
     def close(self) -> None:
         self.report = None

@@ -65,6 +65,7 @@ def job_for(command: str, document: Document, defaults: Mapping[str, Any], given
         file,
         against_saved,
         bool(page),
+        document.workspace,
     )
 
 

@@ -17,6 +17,7 @@ from nanlint_server.ir.source import Span, TextEdit, apply_edits
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.progress import Progress
 from nanlint_server.lint.report import Report
+from nanlint_server.lint.workspace import Workspace, in_workspace
 from nanlint_server.reports import pages
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.settings.model import Settings
@@ -41,6 +42,7 @@ class Job:
     file: Path | None  # what parity compares with, or where halve writes
     against_saved: bool  # parity compares the text with the binary that it shows
     page: bool
+    workspace: Workspace = field(default_factory=Workspace)
     asked_at: datetime = field(default_factory=datetime.now)
 
     @property
@@ -97,7 +99,9 @@ def _probe(job: Job, progress: Progress) -> JobOutcome:
     from nanlint_server.reports.probe_text import probe_report
 
     result = probe_source(job.source(), job.options, job.settings, progress)
-    findings = [each._replace(fixes=tuple(_fixes_as_edits(result.report, each))) for each in result.findings]
+    findings = [
+        each._replace(fixes=tuple(_fixes_as_edits(result.report, each)), nodes=()) for each in result.findings
+    ]
     shown = _shown(job, probe_report(result), lambda: pages.probe_page(result))
     passed = not (findings or result.hidden)
     return JobOutcome(passed, result.summary(), {**probe_json(result), **shown}, findings)
@@ -141,7 +145,7 @@ def run_job(job: Job, progress: Progress) -> JobOutcome:
     os.environ["NO_COLOR"] = "1"  # FORCE_COLOR is meant for a terminal
     run = {PARITY: _parity, PROBE: _probe, HALVE: _halve, PICTURE: _picture}[job.command]
     try:
-        with for_editor(job_name(job.command)):
+        with for_editor(job_name(job.command)), in_workspace(job.workspace):
             return run(job, progress)
     except NanlintError:
         raise

@@ -15,6 +15,7 @@ _MARKDOWN = re.compile(
     r"^(?P<fence>`{3,})\w*\n(?P<block>.*?)\n(?P=fence)$"
     r"|\\(?P<escaped>[!-/:-@\[-`{-~])"
     r"|(?P<ticks>`+)(?P<pad> ?)(?P<code>[^\n]*?)(?P=pad)(?<!`)(?P=ticks)(?!`)"
+    r"|\[(?P<link>(?:\\.|[^\]\\])*)\]\(file:[^)]*\)"
     r"|^\*\*(?P<title>\w+)\*\*$"
     r"| +$",
     re.MULTILINE | re.DOTALL,
@@ -56,10 +57,13 @@ def content(markdown: str, formats: Sequence[str]) -> dict[str, str]:
     """`formats` are those that the editor takes, the best first."""
     if next((each for each in formats if each in ("markdown", "plaintext")), None) == "markdown":
         return {"kind": "markdown", "value": markdown}
-    value = _MARKDOWN.sub(
-        lambda found: "".join(filter(None, found.group("block", "escaped", "code", "title"))), markdown
-    )
-    return {"kind": "plaintext", "value": value}
+    return {"kind": "plaintext", "value": _MARKDOWN.sub(_unmarked, markdown)}
+
+
+def _unmarked(found: re.Match[str]) -> str:
+    if found["link"]:
+        return _MARKDOWN.sub(_unmarked, found["link"])
+    return "".join(filter(None, found.group("block", "escaped", "code", "title")))
 
 
 def notice(message: str) -> str:

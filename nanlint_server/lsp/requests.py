@@ -78,6 +78,7 @@ class Requests:
 
         return {
             types.TEXT_DOCUMENT_DEFINITION: (at_cursor(navigation.definition), None),
+            types.TEXT_DOCUMENT_DECLARATION: (at_cursor(navigation.declaration), None),
             types.TEXT_DOCUMENT_DOCUMENT_HIGHLIGHT: (at_cursor(navigation.highlights), None),
             types.TEXT_DOCUMENT_PREPARE_RENAME: (at_cursor(navigation.prepare_rename), None),
             types.TEXT_DOCUMENT_REFERENCES: (_references, None),

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from lsprotocol import types
@@ -18,6 +19,7 @@ from nanlint_server.lsp.document import Document
 from nanlint_server.lsp.markup import notice
 from nanlint_server.lsp.preferences import Preferences
 from nanlint_server.lsp.protocol import Protocol
+from nanlint_server.lsp.uris import path_of
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 
@@ -70,10 +72,15 @@ class Session(LanguageServer):
             self.protocol.send_json,
             self._redraw_lenses,
             lambda: self.preferences.server["fixOnSave"],
+            self._folders,
         )
         document.settings, messages = self._settings_for(document)
         document.analyse()
         self._complain(messages)
+
+    def _folders(self) -> list[Path]:
+        uris = [*self.workspace.folders] or [self.workspace.root_uri or ""]
+        return [path for uri in uris if (path := path_of(uri))]
 
     def close(self, uri: str) -> None:
         if document := self.documents.pop(uri, None):

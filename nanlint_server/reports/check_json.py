@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import TextIO
 
-from nanlint_server.formats.syntax import Parsed
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.check_result import CheckResult, RenderedFile
 from nanlint_server.reports.json_output import Json, write_json
+from nanlint_server.reports.python_lines import source_json, traced_json
 from nanlint_server.rules.findings import Finding
 
 
-def _finding_json(file: str, parsed: Parsed, finding: Finding) -> Json:
+def _finding_json(file: str, report: Report, finding: Finding) -> Json:
+    parsed, sources = report.parsed, report.sources
     numbers: list[int | None] = [None] * 4
     if finding.span:
         numbers = [number + 1 for offset in finding.span for number in parsed.lines.position(offset)]
@@ -22,11 +23,13 @@ def _finding_json(file: str, parsed: Parsed, finding: Finding) -> Json:
         "value": finding.value,
         "message": finding.message,
         "hint": finding.hint,
+        **source_json(sources.of_finding(finding)),
         "path": [
             {
                 "value": step.value,
                 "line": parsed.lines.line_of(step.span.start) + 1 if step.span else None,
                 "role": step.role,
+                **traced_json(sources.of_result(step.value)),
             }
             for step in finding.path
         ],
@@ -37,7 +40,7 @@ def _finding_json(file: str, parsed: Parsed, finding: Finding) -> Json:
 def check_json(reports: Iterable[tuple[str, Report]]) -> dict[str, list[Json]]:
     result: dict[str, list[Json]] = {"findings": [], "files": []}
     for file, report in reports:
-        result["findings"] += [_finding_json(file, report.parsed, finding) for finding in report.findings]
+        result["findings"] += [_finding_json(file, report, finding) for finding in report.findings]
         result["files"].append(
             {
                 "file": file,

@@ -11,8 +11,10 @@ from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.source import Span, TextEdit
 from nanlint_server.lint.line_diff import line_edits
 from nanlint_server.lint.report import Report
+from nanlint_server.lint.sources import PythonSource
 from nanlint_server.reports.excerpts import changed_lines, excerpt
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
+from nanlint_server.reports.python_lines import line_text, lines_on_path, source_rows
 from nanlint_server.reports.terminal import Paint, columns, printable, width_of
 from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
 from nanlint_server.rules.paths import key_steps
@@ -105,8 +107,11 @@ class _FindingLayout:
         ]
         if finding.span:
             block += self.source(finding.span, finding.severity)
+        source = self.report.sources.of_finding(finding)
+        if rows := source_rows(source, self.file):
+            block += self.note("source", [*map(self.safe, rows)])
         if len(finding.path) > 1:
-            block += self.note("path", self.path(finding.path))
+            block += self.note("path", self.path(finding.path, source))
         if len(pattern) > 1:
             repeats = f"the same at {counted(len(pattern) - 1, 'more place')}: {self.places(pattern[1:])}"
             block += self.prose("note", repeats)
@@ -160,8 +165,12 @@ class _FindingLayout:
             f"{bar} {' ' * shown.indent}{self.paint('^' * shown.length, severity)}",
         ]
 
-    def path(self, steps: tuple[PathStep, ...]) -> list[str]:
+    def path(self, steps: tuple[PathStep, ...], source: PythonSource) -> list[str]:
+        """A step that matters comes with its Python line, unless that was shown already."""
         kept = key_steps(steps)
+        # Where several steps share a line, it stands under the one that says the most.
+        by_worth = sorted(kept, key=lambda step: not step.notable)
+        lines = {step.value: frame for step, frame in lines_on_path(self.report.sources, by_worth, source)}
         names = [self.safe(step.value) for step in kept]
         column = min(max(map(width_of, names)), _NAME_COLUMN)
         digits = max(len(self.line_of(step.span)) for step in kept)
@@ -172,6 +181,8 @@ class _FindingLayout:
             line = f"line {self.line_of(step.span):<{digits}}  " if step.span else " " * (digits + 7)
             row = f"{line if digits else '- '}{name}{' ' * (column - width_of(name))}  {self.safe(step.note)}"
             rows.append(self.paint(row.rstrip(), "bold") if step.role == "culprit" else row.rstrip())
+            if frame := lines.pop(step.value, None):
+                rows.append(self.paint(self.safe(f"    {line_text(frame, self.file)}"), "dim"))
         return rows
 
     def fix(self, fix: Fix, edits: list[TextEdit]) -> list[str]:

@@ -2,20 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TextIO, TypeVar
+from typing import NamedTuple, TextIO, TypeVar
 
 from nanlint_server.advice import advice, option
 from nanlint_server.jobs.halve.ranges import MARGIN
 from nanlint_server.jobs.halve.reasons import Reason
-from nanlint_server.jobs.halve.result import HalveResult, KeptOp
+from nanlint_server.jobs.halve.result import ExposedOp, HalveResult, KeptOp, MeasuredValue, ScaledValue
 from nanlint_server.jobs.reproducing import sums_flag
 from nanlint_server.name_patterns import by_pattern
 from nanlint_server.reports.parity_text import parity_report
+from nanlint_server.reports.python_lines import by_frame, line_text
 from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.words import counted, listed, plain, wrapped
 
 _PATTERNS = 3  # shown for each reason
-_Item = TypeVar("_Item")
+_Item = TypeVar("_Item", KeptOp, ScaledValue, MeasuredValue, ExposedOp)
+
+
+class _Heading(NamedTuple):
+    pattern: str
+    python_line: str
 
 
 def write_halve_text(result: HalveResult, stream: TextIO) -> None:
@@ -85,14 +91,14 @@ def plan_facts(result: HalveResult) -> Iterator[str]:
 def _sections(result: HalveResult, width: int) -> Iterator[tuple[str, list[str]]]:
     if result.kept:
         reasons = ((each, [op for op in result.kept if op.reason is each]) for each in Reason)
-        rows = [row for reason, ops in reasons if ops for row in _kept_rows(reason, ops, width)]
+        rows = [row for reason, ops in reasons if ops for row in _kept_rows(result, reason, ops, width)]
         yield f"Kept in float32: {counted(len(result.kept), 'op')}", rows
     if result.scaled:
-        groups = by_pattern(result.scaled, lambda each: each.node or each.value)
+        groups = _grouped(result, result.scaled, lambda each: each.node or each.value)
         rows = list(_rows(groups, lambda group: _span("by 2^", [each.power for each in group]), width))
         yield f"Divided by a power of two, to fit: {counted(len(result.scaled), 'value')}", rows
     if result.unproven:
-        peaks = by_pattern(result.unproven, lambda each: each.value)
+        peaks = _grouped(result, result.unproven, lambda each: each.value)
         highest = dict(sorted(peaks.items(), key=lambda item: -max(each.peak or 0 for each in item[1])))
         rows = list(_rows(highest, lambda group: f"peak {max(each.peak or 0 for each in group):.3g}", width))
         made_up = f" on made-up inputs; give real ones with {option('--inputs')}" * bool(
@@ -100,7 +106,7 @@ def _sections(result: HalveResult, width: int) -> Iterator[tuple[str, list[str]]
         )
         yield f"Not proven, and given room for {MARGIN} times the peak that was measured{made_up}", rows
     if result.near_poles:
-        poles = by_pattern(result.near_poles, lambda each: each.value)
+        poles = _grouped(result, result.near_poles, lambda each: each.value)
         remedy = advice(
             f"`nanlint probe OUT --witness W.npz{sums_flag(result.half_sums)}` looks for such an input; "
             "halve again with "
@@ -121,21 +127,46 @@ def _span(prefix: str, numbers: Sequence[int]) -> str:
     return f"{prefix}{low}" + f" to 2^{high}" * (high > low)
 
 
-def _rows(groups: dict[str, list[_Item]], detail: Callable[[list[_Item]], str], width: int) -> Iterator[str]:
-    for pattern, group in list(groups.items())[: 2 * _PATTERNS]:
+def _by_python_line(result: HalveResult, items: Iterable[_Item]) -> dict[str, list[_Item]]:
+    """Those without a stack trace are under the empty line."""
+    lines: dict[str, list[_Item]] = {}
+    for frame, group in by_frame(result.sources, items, lambda item: item.value).items():
+        lines.setdefault(line_text(frame, result.source) if frame else "", []).extend(group)
+    return lines
+
+
+def _grouped(
+    result: HalveResult, items: Iterable[_Item], name_of: Callable[[_Item], str]
+) -> dict[_Heading, list[_Item]]:
+    return {
+        _Heading(pattern, line): group
+        for line, alike in _by_python_line(result, items).items()
+        for pattern, group in by_pattern(alike, name_of).items()
+    }
+
+
+def _rows(
+    groups: dict[_Heading, list[_Item]], detail: Callable[[list[_Item]], str], width: int
+) -> Iterator[str]:
+    for (pattern, line), group in list(groups.items())[: 2 * _PATTERNS]:
         yield from wrapped(f"{pattern}{f' ({len(group):,})' * (len(group) > 1)}: {detail(group)}", width, 2)
+        yield from [plain(f"    {line}")] * bool(line)
     if rest := list(groups.values())[2 * _PATTERNS :]:
         yield f"  and {sum(map(len, rest)):,} more"
 
 
-def _kept_rows(reason: Reason, ops: list[KeptOp], width: int) -> Iterator[str]:
+def _kept_rows(result: HalveResult, reason: Reason, ops: list[KeptOp], width: int) -> Iterator[str]:
     bound = max(op.bound for op in ops)
     reach = (f", up to {bound:.2g}" if bound < 1e30 else ", with no bound") * (reason is Reason.RANGE)
     yield f"  {reason.value}{reach}: {len(ops):,}"
-    modules = sorted(_modules(ops), key=lambda module: -module[1])
-    for text, _ in modules[:_PATTERNS]:
-        yield from wrapped(text, width, 4)
-    if rest := modules[_PATTERNS:]:
+    lines = _by_python_line(result, ops)
+    places = [(wrapped(text, width, 4), count) for text, count in _modules(lines.pop("", []))]
+    for line, group in lines.items():
+        kinds = listed(list(dict.fromkeys(op.op for op in group)), 8)
+        places.append(([*wrapped(f"{kinds} ({len(group):,})", width, 4), plain(f"      {line}")], len(group)))
+    places.sort(key=lambda place: -place[1])
+    yield from (row for rows, _ in places[:_PATTERNS] for row in rows)
+    if rest := places[_PATTERNS:]:
         yield f"    and {sum(count for _, count in rest):,} more"
 
 

@@ -3,7 +3,9 @@
 from typing import TextIO
 
 from nanlint_server.jobs.parity.result import ParityOutcome, ParityResult, Row
+from nanlint_server.lint.sources import NO_SOURCE
 from nanlint_server.reports.json_output import Json, strict_json, write_json
+from nanlint_server.reports.python_lines import source_json, traced_json
 
 
 def write_parity_json(result: ParityResult, stream: TextIO) -> None:
@@ -29,6 +31,7 @@ def _outcome_json(outcome: ParityOutcome) -> Json:
         "passed": outcome.passed,
         "judge": outcome.judge,
         "culprit": outcome.culprit and outcome.culprit.value,
+        **source_json(NO_SOURCE if outcome.passed else outcome.source_of(outcome.verdict()[2])),
         "last_agreed": blame and blame.last_agreed and blame.last_agreed.value,
         "suspects": [
             {"value": row.value, "harm": strict_json(harm)} for row, harm in (blame.suspects if blame else ())
@@ -61,4 +64,5 @@ def _row_json(outcome: ParityOutcome, row: Row) -> Json:
         "shape": list(row.comparison.shape),
         "is_output": row.is_output,
         "reason": "; ".join(filter(None, (row.comparison.reason, row.cause))) or None,
+        **traced_json(outcome.source_of(row)),
     }

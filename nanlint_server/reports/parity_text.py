@@ -11,6 +11,7 @@ from nanlint_server.jobs.parity.compare import Comparison
 from nanlint_server.jobs.parity.result import Blame, ParityOutcome, ParityResult, Row
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.reports.parity_table import INDENT, shortened, table
+from nanlint_server.reports.python_lines import source_block
 from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.words import counted, listed, plain, wrapped
 
@@ -60,6 +61,7 @@ def _failure(outcome: ParityOutcome, width: int, paint: Paint) -> Iterator[str]:
         yield from _statement(second, row.other_site, width)
     elif row.partner not in (None, row.value):
         yield from wrapped(f"against `{row.partner}` in {second.where(None)}", width, 2)
+    yield from source_block(outcome.source_of(row), first.file)
     for sentence in explanation(outcome, row):
         yield from wrapped(sentence, width, 2)
     yield ""

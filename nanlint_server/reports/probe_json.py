@@ -4,9 +4,10 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from nanlint_server.jobs.probe.result import VERDICTS, ProbeResult, as_numbers
+from nanlint_server.jobs.probe.result import VERDICTS, Limit, ProbeResult, RiskyOp, as_numbers
 from nanlint_server.reports.check_json import check_json
 from nanlint_server.reports.json_output import Json, strict_json, write_json
+from nanlint_server.reports.python_lines import traced_json
 
 # An input up to this size is written out in the JSON.
 _INLINE_ELEMENTS = 1024
@@ -25,17 +26,14 @@ def probe_json(result: ProbeResult) -> Json:
             "inputs": {name: _values(fed) for name, fed in witness.inputs.items()},
             "stand_in_weights": bool(result.stand_ins),
         }
+
+    def entry(op: RiskyOp | Limit) -> Json:
+        source = traced_json(result.report.sources.of_result(op.value))
+        return {"value": op.value, "op": op.op, "line": op.line, **source}
+
     document["probe"] = {
-        **{
-            verdict: [
-                {"value": op.value, "op": op.op, "line": op.line} for op in result.with_verdict(verdict)
-            ]
-            for verdict in VERDICTS
-        },
-        "limits": [
-            {"value": at.value, "op": at.op, "line": at.line, "input": at.input, "magnitude": at.magnitude}
-            for at in result.limits
-        ],
+        **{verdict: [*map(entry, result.with_verdict(verdict))] for verdict in VERDICTS},
+        "limits": [{**entry(at), "input": at.input, "magnitude": at.magnitude} for at in result.limits],
         "hidden": [each._asdict() for each in result.hidden],
         "ranges": {s.name: {"low": s.low, "high": s.high, "basis": s.basis} for s in result.inputs.specs},
         "dims": result.inputs.dims,

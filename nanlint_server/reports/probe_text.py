@@ -13,6 +13,7 @@ from nanlint_server.ir.dims import shape_text
 from nanlint_server.jobs.probe.result import Limit, ProbeResult, RiskyOp, Verdict, Witness, as_numbers
 from nanlint_server.reports.finding_text import concise_line, findings_text
 from nanlint_server.reports.probe_groups import FindingGroup, finding_groups, repeats
+from nanlint_server.reports.python_lines import line_text, source_block
 from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.rules.describe import number_text
 from nanlint_server.rules.findings import CHANGES, Finding
@@ -69,6 +70,7 @@ def probe_report(result: ProbeResult) -> str:
         finding = group.first
         line = f":{_line_of(result, finding)}" if finding.span else ""
         lines += wrapped(f"{result.file}{line}: {finding.message}", width)
+        lines += source_block(result.report.sources.of_finding(finding), result.file)
         lines += wrapped(f"help: {finding.hint}", width, 2) if finding.hint else []
         rows = [*_repeat_lines(result, group, width - 2), *witness_lines(group.witness, width - 2)]
         lines += [*(f"  {row}" for row in rows), ""]
@@ -143,20 +145,22 @@ def _summary_lines(result: ProbeResult, width: int) -> Iterator[str]:
         yield from wrapped(
             f"{'sizes:':<14} {', '.join(f'{name}={n}' for name, n in sizes.items())}", width, 2
         )
-    yield from _limit_lines(result.limits, width)
+    yield from _limit_lines(result, width)
     for note in result.notes:
         yield from wrapped(f"note: {note}", width)
     yield plain(f"Reproduce with {result.reproduce}")
 
 
-def _limit_lines(limits: list[Limit], width: int) -> Iterator[str]:
-    groups = repeats(limits, lambda limit: limit.value, lambda limit: (limit.op, limit.input))
+def _limit_lines(result: ProbeResult, width: int) -> Iterator[str]:
+    groups = repeats(result.limits, lambda limit: limit.value, lambda limit: (limit.op, limit.input))
     for pattern, (lowest, *others) in groups[:_SHOWN_LIMITS]:
         about = f"{float(f'{lowest.magnitude:.3g}'):g}"
         text = "the float16 sum inside " * lowest.in_sum
         text += f"{_named(lowest)} fails once `{lowest.input}` reaches a magnitude of about {about}"
         text += f"; so do {len(others):,} more, there or later (`{pattern}`)" * bool(others)
         yield from wrapped(f"{'limit:':<14} {text}", width, 2)
+        if frame := result.report.sources.of_result(lowest.value).model_frame:
+            yield plain(f"  {'':<14} {line_text(frame, result.file)}")
     if left := sum(len(group) for _, group in groups[_SHOWN_LIMITS:]):
         yield f"  {'':<14} and {left:,} more" + advice("; `--format json` lists them all")
 

@@ -33,7 +33,7 @@ class PathStep(NamedTuple):
     span: Span | None
     role: Literal["cause", "culprit", "carrier", "output"]
     note: str  # a few words on what happens there
-    notable: bool = False  # of a carrier: it does more than pass the fault on
+    notable: bool = False  # it does more than pass a fault or a mask on
     skipped: int = 0  # the statements just before it that a long path leaves out
 
 

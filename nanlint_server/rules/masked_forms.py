@@ -4,8 +4,8 @@ from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.graph import Site
 from nanlint_server.ir.repairs import Repair, Rewrite, SetLiteral, Several, Steps
 from nanlint_server.rules.masks import finite_mask
-from nanlint_server.rules.provenance import trail
 from nanlint_server.rules.replacing import names_in
+from nanlint_server.rules.trails import trail
 
 
 def finite_masks_in(scope: Scope, rewrite: Rewrite) -> Steps | None:

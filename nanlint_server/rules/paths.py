@@ -16,7 +16,7 @@ class Waypoint(NamedTuple):
     site: Site
     value: str
     note: str  # a few words on what happens there
-    notable: bool = False  # of a carrier: it does more than pass the fault on
+    notable: bool = False  # it does more than pass a fault or a mask on
 
 
 def build_path(
@@ -27,7 +27,7 @@ def build_path(
     output: Waypoint | None,
 ) -> tuple[PathStep, ...]:
     """The middle of a long run of carriers is left out, but for the notable ones."""
-    steps = [PathStep(each.value, span_of(each.site), "cause", each.note) for each in causes]
+    steps = [PathStep(each.value, span_of(each.site), "cause", each.note, each.notable) for each in causes]
     steps.append(PathStep(culprit.value, span_of(culprit.site), "culprit", culprit.note))
     previous = -1
     for index in _listed(carriers, limits.PATH_STEPS - (output is not None)):
@@ -47,7 +47,7 @@ def _listed(carriers: Sequence[Waypoint], room: int) -> list[int]:
 
 
 def key_steps(path: Sequence[PathStep]) -> list[PathStep]:
-    """The steps that matter: both ends, the culprit and the cause next to it, and the notable carriers.
+    """The steps that matter: both ends, the culprit and the cause next to it, and the notable ones.
 
     The `skipped` of each counts all the statements that are passed over just before it.
     """

@@ -39,9 +39,9 @@ from nanlint_server.rules.halve_hint import or_halve
 from nanlint_server.rules.keep_wide import keep_wide
 from nanlint_server.rules.masked_forms import along_with, finite_masks_in
 from nanlint_server.rules.masks import finite_mask, masks_behind
-from nanlint_server.rules.provenance import trail
 from nanlint_server.rules.replacing import replacing
 from nanlint_server.rules.review import shown
+from nanlint_server.rules.trails import trail
 
 Remedy = tuple[str, tuple[Fix, ...]]
 _OVERFLOW = (

@@ -1,6 +1,7 @@
 """What a halve job planned, proved and wrote."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.halve.shares import HalfShares
 from nanlint_server.jobs.parity.result import ParityResult
+from nanlint_server.lint.sources import Sources
 from nanlint_server.words import counted, plain
 
 
@@ -73,6 +75,10 @@ class HalveResult:
     @property
     def passed(self) -> bool:
         return self.parity.passed
+
+    @cached_property
+    def sources(self) -> Sources:
+        return Sources(self.parity.outcomes[0].first.parsed)
 
     @property
     def type_name(self) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.probe.candidates import hint_for, is_input, is_literal
@@ -12,10 +13,12 @@ from nanlint_server.jobs.probe.risks import only_overflows
 from nanlint_server.jobs.probe.subject import Subject
 from nanlint_server.ops.hazards import MaskedRow, hazard_in
 from nanlint_server.ops.resolved import entry_of
+from nanlint_server.rules.causes import masks_behind
 from nanlint_server.rules.describe import extent_text, number_text, sum_type_text
 from nanlint_server.rules.findings import Finding, PathStep
 from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.reachable_non_finite import RULE
+from nanlint_server.rules.review import nodes_around
 from nanlint_server.words import listed
 
 _ECHO_REACH = 3
@@ -61,9 +64,10 @@ def finding_of(fault: Fault, echoes: list[Site], subject: Subject, shown_by: Seq
         item.value,
         message,
         hint_for(subject, birth),
-        _path(fault, side, output),
+        _path(fault, side, output, scope),
         where=f"`{item.value}`" + (f" in `{scope.graph.name}`" if scope and scope.parent else ""),
         statement=subject.statement(birth.site),
+        nodes=nodes_around(scope, birth.site) if scope else (),
         group=f"{number_text(birth.sample.value)} from {item.spelling}" if isinstance(item, Node) else "",
     )
 
@@ -111,7 +115,7 @@ def _effect(fault: Fault, output: str) -> str:
     )
 
 
-def _path(fault: Fault, side: Side, output: str) -> tuple[PathStep, ...]:
+def _path(fault: Fault, side: Side, output: str, scope: Scope | None) -> tuple[PathStep, ...]:
     birth, own = fault.birth, statement_of(fault.birth.site)
     causes = {
         statement_of(site): Waypoint(
@@ -120,6 +124,12 @@ def _path(fault: Fault, side: Side, output: str) -> tuple[PathStep, ...]:
         for position, site in enumerate(birth.cause.sites() if birth.cause else ())
         if statement_of(site) != own
     }
+    if scope:
+        readers = [birth.site, *(step.site for step in causes.values())]
+        masks = masks_behind((scope, site.item) for site in readers)
+        steps = {statement_of(step.site): step for place, step in masks.items() if place.is_named}
+        causes = {key: step for key, step in steps.items() if key not in causes} | causes
+        causes |= {key: step for key, step in steps.items() if step.notable}
     born = "its sum overflows" if birth.in_sum else f"{number_text(birth.sample.value)} is born here"
     culprit = Waypoint(birth.site, birth.site.item.value, born)
     passed = {statement_of(site): site for site in fault.trail.sites()}

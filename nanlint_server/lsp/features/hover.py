@@ -11,6 +11,7 @@ from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.code_lenses import not_analysed
 from nanlint_server.lsp.features.half_bounds import describe_with_bound, fit_title
 from nanlint_server.lsp.features.mentions import op_in, value_at
+from nanlint_server.lsp.features.navigation import exported_from
 from nanlint_server.lsp.features.op_manual import op_manual
 from nanlint_server.lsp.features.view import View, absolute_span, holds
 from nanlint_server.lsp.languages.signature import Signature, of_function
@@ -97,7 +98,8 @@ def _value(view: View, span: Span, owner: Placed, name: str) -> Hover:
     paragraphs = paragraphs or [block(view.spell(name), language)]
     if (original := original_names(view.parsed).get(name, name)) != name:
         source += f" Its name in the binary is {code(original)}."
-    return Hover(span, [*paragraphs, source], frozenset(rounding for _, rounding in forms))
+    exported = view.python.markdown(exported_from(view, owner, name)) if view.python else ()
+    return Hover(span, [*paragraphs, source, *exported], frozenset(rounding for _, rounding in forms))
 
 
 def _source(view: View, owner: Placed, name: str) -> str:

@@ -1,10 +1,11 @@
-"""Definition, references, highlight and rename."""
+"""Definition, declaration, references, highlight and rename."""
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.details import function_key, moved_details, place_of
 from nanlint_server.formats.syntax import Names
-from nanlint_server.ir.graph import Model
+from nanlint_server.ir.graph import Model, Placed
 from nanlint_server.ir.source import TextEdit
+from nanlint_server.lint.sources import NO_SOURCE, PythonSource
 from nanlint_server.lsp.features.mentions import (
     Mention,
     function_at,
@@ -13,6 +14,7 @@ from nanlint_server.lsp.features.mentions import (
     value_at,
 )
 from nanlint_server.lsp.features.view import View, enclosing_graphs, holds
+from nanlint_server.lsp.python_links import location
 from nanlint_server.lsp.text import Json
 
 _READ, _WRITE = 2, 3
@@ -31,6 +33,22 @@ def _locations(view: View, mentions: list[Mention]) -> list[Json]:
 
 def definition(view: View, offset: int) -> list[Json]:
     return _locations(view, [each for each in _mentions(view, offset) if each.defines])
+
+
+def exported_from(view: View, owner: Placed, name: str) -> PythonSource:
+    node = next((node for node in owner.graph.nodes if name in node.outputs), None)
+    return view.report.sources.of_node(node) if node else NO_SOURCE
+
+
+def declaration(view: View, offset: int) -> list[Json]:
+    """The Python line that made a value, or the statement at the cursor. Without one, the definition."""
+    if named := value_at(view, offset):
+        source = exported_from(view, named.owner, named.mention.name)
+    else:
+        site = (place := view.place_at(offset)) and view.site_at(place, offset)
+        source = view.report.sources.of_statement(site.item) if site else NO_SOURCE
+    links = view.python.of_source(source) if view.python else []
+    return [location(link.found) for link in links if link.found] or definition(view, offset)
 
 
 def references(view: View, offset: int, with_definition: bool) -> list[Json]:

@@ -13,6 +13,7 @@ from nanlint_server.ir.graph import Block, Graph, Model, Node, Placed, Site, gra
 from nanlint_server.ir.source import Layout, Span, TextEdit
 from nanlint_server.lint.report import Report
 from nanlint_server.lsp.abilities import Abilities
+from nanlint_server.lsp.python_links import PythonLinks
 from nanlint_server.lsp.text import Json, Text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.model import Settings
@@ -86,6 +87,7 @@ class View:
     path: Path | None
     abilities: Abilities
     revision: int  # of the text, the settings and the weights together
+    python: PythonLinks | None = None  # None unless the text was converted from a binary
     proof: "FileProof | None" = None  # of the report, for the features that wait for it
 
     @property

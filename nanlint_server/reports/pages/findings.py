@@ -16,8 +16,9 @@ from nanlint_server.reports.pages.graph import graph_picture
 from nanlint_server.reports.pages.route import route_of
 from nanlint_server.reports.pages.source_map import SourceMap
 from nanlint_server.reports.pages.spots import Spots, cut, link, marked_line, source_line
+from nanlint_server.reports.python_lines import lines_on_path
 from nanlint_server.rules.findings import Finding
-from nanlint_server.words import counted
+from nanlint_server.words import counted, plain
 
 _PICTURES = 10  # in one file
 _OPEN_FINDINGS = 3
@@ -75,6 +76,7 @@ class FindingList:
             summary,
             picture,
             place,
+            self._python(first),
             h.p[h.b["Help: "], prose(first.hint)] if first.hint else None,
             list(self._fix(first)),
             more,
@@ -94,6 +96,19 @@ class FindingList:
             return None
         self.pictures += 1
         return graph_picture(route, self.file, self.source_map, self.spots)
+
+    def _python(self, finding: Finding) -> h.Node:
+        source = self.report.sources.of_finding(finding)
+        on_path = lines_on_path(self.report.sources, finding.path, source)
+        return [
+            self.spots.python_source(source, self.file),
+            [
+                self.spots.python_line(
+                    frame, self.file, ": ", h.code[plain(cut(step.value, 120))], " ", prose(step.note)
+                )
+                for step, frame in on_path
+            ],
+        ]
 
     def _line(self, finding: Finding) -> int | None:
         return self.report.parsed.lines.line_of(finding.span.start) + 1 if finding.span else None

@@ -9,6 +9,7 @@ import htpy as h
 from nanlint_server.advice import advice, option
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
+from nanlint_server.ir.stack_traces import StackFrame
 from nanlint_server.jobs.halve.ranges import MARGIN
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.halve.result import HalveResult, TensorSize
@@ -28,6 +29,7 @@ from nanlint_server.reports.pages.parity import outcome_part
 from nanlint_server.reports.pages.plot import LogScale, Mark, Plot, Series, Stems, svg_of
 from nanlint_server.reports.pages.source_map import SourceMap, layer_of
 from nanlint_server.reports.pages.spots import Spots, cut, link
+from nanlint_server.reports.python_lines import by_frame
 from nanlint_server.rules.describe import limit_text
 from nanlint_server.words import counted
 
@@ -231,10 +233,14 @@ class _PlanView:
             if items:
                 yield titled(title, [h.p(".dim")[prose(words)], self.table([each.value for each in items])])
 
+    def groups(self, values: Sequence[str]) -> Iterator[tuple[StackFrame | None, str, list[str]]]:
+        for frame, alike in by_frame(self.result.sources, values, str).items():
+            yield from ((frame, *each) for each in by_pattern(alike, lambda value: value).items())
+
     def table(self, values: Sequence[str]) -> h.Node:
         """A row for each pattern of layers, with a link to each of its values."""
         rows = []
-        for pattern, group in by_pattern(values, lambda value: value).items():
+        for frame, pattern, group in self.groups(values):
             tensors = [self.tensors[value] for value in group if value in self.tensors]
             links = [[link(self.spot(value), cut(value, 200)), " "] for value in group]
             summary = h.summary[h.code[cut(pattern, 200)], f" ({len(group):,})"]
@@ -242,7 +248,10 @@ class _PlanView:
             powers = sorted({each.power for each in tensors if each.power})
             rows.append(
                 h.tr[
-                    h.td(".wide")[h.details[summary, h.p(".places")[links]] if len(group) > 1 else links],
+                    h.td(".wide")[
+                        h.details[summary, h.p(".places")[links]] if len(group) > 1 else links,
+                        self.spots.python_line(frame, self.result.source) if frame else None,
+                    ],
                     h.td[_size(max(each.bound for each in tensors)) if tensors else ""],
                     h.td[_size(max(peaks, default=None)) if tensors else ""],
                     h.td[" to ".join(f"2^{power}" for power in dict.fromkeys(powers[:1] + powers[-1:]))],

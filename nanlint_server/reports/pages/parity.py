@@ -132,6 +132,7 @@ def _explained(outcome: ParityOutcome, row: Row, spots: Spots, spot: int) -> Ite
         yield h.p(".dim")[f"against {second.where(row.other_site)}"]
         other = _spot(spots, second, row.other_site, row.partner or row.value, _facts(row)[:3])
         yield _statement(second, row.other_site, other)
+    yield spots.python_source(outcome.source_of(row), first.file)
     yield bullets(explanation(outcome, row))
 
 

@@ -1,14 +1,13 @@
 """Where the values of a file come from: their statements, and the modules of the source program."""
 
 import re
-from contextlib import suppress
 from functools import cached_property
 
-from nanlint_server.errors import NanlintError
-from nanlint_server.formats.details import named_as, original_names
+from nanlint_server.formats.details import original_names
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Node, Site, graphs_of
-from nanlint_server.ir.modules import module_of, modules_in
+from nanlint_server.ir.modules import module_of
+from nanlint_server.lint.sources import Sources
 
 Module = tuple[str, ...]  # from the outside in: ("encoder", "layer.0", "attention")
 
@@ -19,12 +18,11 @@ class SourceMap:
     def __init__(self, parsed: Parsed) -> None:
         self.parsed = parsed
         self.originals = original_names(parsed)
+        self.sources = Sources(parsed)
 
     def module(self, node: Node) -> Module | None:
         """None where nothing tells."""
-        found = module_of(self._detailed.get(node.value, node))
-        if found is None and "/" in (original := self.originals.get(node.value, "")):
-            found = "".join(modules_in(original)[-1:])
+        found = module_of(self.sources.as_exported(node))
         return None if found is None else tuple(_LEVEL.findall(found))
 
     def site(self, name: str) -> Site | None:
@@ -34,17 +32,6 @@ class SourceMap:
     @cached_property
     def _short_names(self) -> dict[str, str]:
         return {original: short for short, original in self.originals.items()}
-
-    @cached_property
-    def _detailed(self) -> dict[str, Node]:
-        """The nodes of a text with the names and metadata that its closing comments hold."""
-        with suppress(NanlintError):
-            parsed = self.parsed
-            models = [named_as(parsed, each, parsed) for each in parsed.models if parsed.details]
-            # Functions share the names of their values, so a name there does not tell its node.
-            graphs = (placed.graph for model in models for placed in graphs_of(model) if not placed.function)
-            return {node.value: node for graph in graphs for node in graph.nodes}
-        return {}
 
     @cached_property
     def _sites(self) -> dict[str, Site]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import cache
 
 import htpy as h
 from markupsafe import Markup
@@ -10,6 +11,10 @@ from nanlint_server.formats.onnx_text.printer import print_node
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Attribute, Attributes, Node, Site
 from nanlint_server.ir.source import Span
+from nanlint_server.ir.stack_traces import StackFrame
+from nanlint_server.lint.sources import NO_SOURCE, PythonSource, Sources
+from nanlint_server.reports.pages.document import prose
+from nanlint_server.reports.python_lines import found_line, frame_words, line_text, place_text, shown_frames
 from nanlint_server.words import plain
 
 _LONGEST_CODE = 400
@@ -23,6 +28,8 @@ class Spots:
 
     def __init__(self) -> None:
         self._rows: list[tuple[str, list[str], str, int | None, str]] = []
+        self._sources: dict[Parsed, Sources] = {}
+        self._line_text = cache(line_text)
 
     def add(
         self, title: str, facts: Iterable[str], file: str = "", line: int | None = None, code: str = ""
@@ -38,11 +45,36 @@ class Spots:
         self, file: str, parsed: Parsed, line: int | None, site: Site | None, title: str, facts: Iterable[str]
     ) -> int:
         """Without a line, the statement is spelt out instead."""
+        if site:
+            facts = [*facts, *self._python_facts(file, parsed, site)]
         if line is None:
             return self.add(title, facts, file, None, statement_text(site))
         start = site.start if site and line_of(parsed, site) == line else None
         start = parsed.lines.starts[line - 1] if start is None else start
         return self.add(title, facts, file, line, "".join(marked_line(parsed, Span(start, start))))
+
+    def _python_facts(self, file: str, parsed: Parsed, site: Site) -> list[str]:
+        sources = self._sources.get(parsed) or self._sources.setdefault(parsed, Sources(parsed))
+        source = sources.of_node(site.item) if isinstance(site.item, Node) else NO_SOURCE
+        return [f"from {self._line_text(frame, file)}" for frame in shown_frames(source)]
+
+    def python_line(self, frame: StackFrame, model: str, *more: h.Node) -> h.Node:
+        """A line of the exported program. An editor can open it, if it is in the workspace."""
+        found = found_line(frame, model)
+        place = place_text(frame, found)
+        file = place.rpartition(":")[0] if found else ""
+        spot = self.add(f"In {frame.function}", [place] * (not found), file, found and found.line, frame.code)
+        return h.div(".python")[
+            h.p[h.code[plain(cut(place, _LONGEST_WORDS))], prose(frame_words(frame, found)), more],
+            source_line(spot, found.line if found else frame.line, (plain(frame.code) or "…", "", "")),
+        ]
+
+    def python_source(self, source: PythonSource, model: str) -> h.Node:
+        module = (
+            [" in the module ", h.code[plain(cut(source.module, _LONGEST_WORDS))]] if source.module else None
+        )
+        lines = [self.python_line(frame, model) for frame in shown_frames(source)]
+        return [h.p[h.b["Source:"], module], lines] if source else None
 
     def section(self, *content: h.Node) -> h.Node:
         """`content` must be built already, so that all its spots are here."""
