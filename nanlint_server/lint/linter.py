@@ -30,7 +30,7 @@ from nanlint_server.settings.model import Settings
 Weights = Callable[[Tensor], Array | None] | None
 Stop = Callable[[], bool] | None
 
-_RANK = {"error": 0, "warning": 1, "hint": 2}
+RANK = {"error": 0, "warning": 1, "hint": 2}
 
 
 def settings_with_comments(parsed: Parsed, settings: Settings) -> Settings:
@@ -85,8 +85,7 @@ class Linter:
         report.rules_off = tuple(
             name for name, rule in RULES.items() if not settings.severity_of(name, rule.severity)
         )
-        if len(report.findings) > limits.FINDINGS:
-            _cap(report)
+        cap(report)
         return report
 
 
@@ -116,7 +115,7 @@ def _chosen(findings: Iterable[Finding], settings: Settings) -> Iterator[Finding
             finding.where,
             finding.value if finding.statement or finding.where else finding.message,
         )
-        if key not in worst or _RANK[finding.severity] < _RANK[worst[key].severity]:
+        if key not in worst or RANK[finding.severity] < RANK[worst[key].severity]:
             worst[key] = finding
     for finding in worst.values():
         severity = settings.severity_of(finding.rule, finding.severity)
@@ -124,10 +123,13 @@ def _chosen(findings: Iterable[Finding], settings: Settings) -> Iterator[Finding
             yield finding if severity == finding.severity else finding._replace(severity=severity)
 
 
-def _cap(report: Report) -> None:
+def cap(report: Report) -> None:
     """Keeps the most severe findings up to the limit. Past it, one for each rule counts the rest."""
-    findings = report.findings
-    order = sorted(range(len(findings)), key=lambda index: _RANK[findings[index].severity])
+    findings = report.uncapped = report.findings
+    report.unlisted = Counter()
+    if len(findings) <= limits.FINDINGS:
+        return
+    order = sorted(range(len(findings)), key=lambda index: RANK[findings[index].severity])
     counts = Counter(findings[index].rule for index in order[limits.FINDINGS :])
     kept = {index: findings[index] for index in order[: limits.FINDINGS]}
     for index in order[limits.FINDINGS :]:

@@ -31,6 +31,7 @@ class Report:
     undecided_broadcasts: int = 0
     missing_weights: int = 0  # external tensors whose file is absent
     unlisted: Counter[str] = field(default_factory=Counter)  # findings past the limit, by severity
+    uncapped: list[Finding] = field(default_factory=list)  # `findings`, with those past the limit
     silenced: int = 0  # errors and warnings under an `ignore` comment
     rules_off: tuple[str, ...] = ()
     unfolded: int = 0  # ops on constants that were past the folding budget

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from nanlint_server.lint.report import Report
+from nanlint_server.reports.baseline_text import baseline_json
 from nanlint_server.reports.check_result import CheckResult, RenderedFile
 from nanlint_server.reports.json_output import Json, write_json
 from nanlint_server.reports.python_lines import source_json, traced_json
@@ -74,6 +75,8 @@ def merged_json(result: CheckResult) -> Json:
             "unproven_ops": counts["unproven ops"],
             "unproven_outputs": counts["unproven outputs"],
         }
+    if result.baseline:
+        document["baseline"] = baseline_json(result.baseline)
     if result.failures:
         document["failures"] = [{"file": name, "message": message} for name, message in result.failures]
     return document

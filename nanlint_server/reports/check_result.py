@@ -1,9 +1,12 @@
 """What `check` hands to a report format."""
 
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from nanlint_server.reports.tally import Tally
 from nanlint_server.settings.model import Settings
+
+if TYPE_CHECKING:
+    from nanlint_server.lint.baseline import BaselineSummary
 
 Fixing = Literal["", "fix", "diff"]
 
@@ -22,3 +25,4 @@ class CheckResult(NamedTuple):
     fixing: Fixing
     unsafe: bool  # whether fixing included the fixes that change results
     flags: Settings  # what the command line set, for the commands that a report suggests
+    baseline: "BaselineSummary | None" = None

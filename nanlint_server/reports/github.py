@@ -3,50 +3,56 @@
 import re
 from typing import TextIO
 
-from nanlint_server.reports.check_json import merged_json
-from nanlint_server.reports.check_json import render_file as render_file
 from nanlint_server.reports.check_result import CheckResult
-from nanlint_server.reports.ci_annotations import message_paragraphs, overflow_notes, relative_path
+from nanlint_server.reports.ci_annotations import Annotation, annotations, notices, relative_path
+from nanlint_server.reports.ci_annotations import render_file as render_file
 from nanlint_server.reports.json_output import Json
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
-from nanlint_server.words import plain
+from nanlint_server.words import counted, plain
 
 _LEVELS = {"error": "error", "warning": "warning", "hint": "notice"}
 
 
 def write_check_github(result: CheckResult, stream: TextIO) -> None:
     """One annotation a line. GitHub shows only the first few of a step, so the worst come first."""
-    document = merged_json(result)
     lines = [
-        _command("error", {"title": "nanlint", "file": relative_path(failure["file"])}, [failure["message"]])
-        for failure in document.get("failures", ())
+        _command("error", {"title": "nanlint", "file": relative_path(file)}, [message])
+        for file, message in result.failures
     ]
     notes = [
-        _command("notice", {"title": "nanlint (half precision)", "file": relative_path(file)}, paragraphs)
-        for file, paragraphs in overflow_notes(result)
+        _command("notice", {"title": f"nanlint ({topic})", "file": relative_path(file)}, paragraphs)
+        for topic, file, paragraphs in notices(result)
     ]
-    for finding in sorted(document["findings"], key=_urgency):
-        if finding["severity"] == "hint":
+    for first, *others in _by_python_line(sorted(annotations(result), key=_urgency)):
+        if first.severity == "hint":
             lines += notes
             notes = []
-        where = {"line": finding["line"], "endLine": finding["end_line"]}
-        if finding["line"] == finding["end_line"]:  # GitHub refuses columns across lines
-            where |= {"col": finding["column"], "endColumn": finding["end_column"]}
-        properties = {
-            "title": f"nanlint ({finding['rule']})",
-            "file": relative_path(finding["file"]),
-            **where,
-        }
-        lines.append(_command(_LEVELS[finding["severity"]], properties, message_paragraphs(finding)))
+        file, region, _ = first.position
+        properties: Json = {"title": f"nanlint ({first.rule})", "file": relative_path(file)}
+        if region:
+            properties |= {"line": region.line, "endLine": region.end_line}
+            if region.line == region.end_line:  # GitHub refuses columns across lines
+                properties |= {"col": region.column, "endColumn": region.end_column}
+        repeats = [f"note: this line gives {counted(len(others), 'more such finding')}"] * bool(others)
+        lines.append(_command(_LEVELS[first.severity], properties, first.paragraphs + repeats))
     stream.write("".join(lines + notes))
 
 
-def _urgency(finding: Json) -> tuple[int, bool]:
-    return SEVERITIES.index(finding["severity"]), finding["rule"] == BROADCAST_RULE
+def _urgency(annotation: Annotation) -> tuple[int, bool]:
+    return SEVERITIES.index(annotation.severity), annotation.rule == BROADCAST_RULE
+
+
+def _by_python_line(found: list[Annotation]) -> list[list[Annotation]]:
+    """One line of Python runs in every layer, and its repeats would use up GitHub's few places."""
+    groups: dict[object, list[Annotation]] = {}
+    for index, each in enumerate(found):
+        key = each.in_python and (each.in_python[:2], each.in_graph.file, each.rule, each.severity)
+        groups.setdefault(key or index, []).append(each)
+    return list(groups.values())
 
 
 def _command(level: str, properties: Json, paragraphs: list[str]) -> str:
-    pairs = (f"{key}={_escaped(str(value), '%:,')}" for key, value in properties.items() if value is not None)
+    pairs = (f"{key}={_escaped(str(value), '%:,')}" for key, value in properties.items())
     return f"::{level} {','.join(pairs)}::{'%0A'.join(_escaped(text, '%') for text in paragraphs)}\n"
 
 

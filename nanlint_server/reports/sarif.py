@@ -2,20 +2,32 @@
 
 import os
 import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 from urllib.parse import quote
 
 from nanlint_server import __version__
-from nanlint_server.reports.check_json import merged_json
-from nanlint_server.reports.check_json import render_file as render_file
+from nanlint_server.lint.identities import digest
 from nanlint_server.reports.check_result import CheckResult
-from nanlint_server.reports.ci_annotations import message_paragraphs, overflow_notes, relative_path
+from nanlint_server.reports.ci_annotations import (
+    Annotation,
+    LineRange,
+    Position,
+    annotations,
+    notices,
+    relative_path,
+)
+from nanlint_server.reports.ci_annotations import render_file as render_file
 from nanlint_server.reports.json_output import Json, write_json
 from nanlint_server.rules.registry import RULES
 from nanlint_server.words import plain
 
 _LEVELS = {"error": "error", "warning": "warning", "hint": "note"}
+# GitHub refuses a result without a region, and a binary has no lines.
+_WHOLE_FILE = LineRange(1, 1, 1, 1)
+_REGION_KEYS = ("startLine", "startColumn", "endLine", "endColumn")
 
 
 def write_check_sarif(result: CheckResult, stream: TextIO) -> None:
@@ -23,7 +35,6 @@ def write_check_sarif(result: CheckResult, stream: TextIO) -> None:
 
 
 def _log(result: CheckResult) -> Json:
-    document, finished = merged_json(result), result.tally.finished
     rules = [
         {
             "id": rule.name,
@@ -35,54 +46,53 @@ def _log(result: CheckResult) -> Json:
         for rule in RULES.values()
     ]
     notifications = [
-        {"level": "error", "message": _message(failure["message"]), "locations": [_location(failure["file"])]}
-        for failure in document.get("failures", ())
+        {"level": "error", "message": _message(message), "locations": [_location(Position(file))]}
+        for file, message in result.failures
     ]
     notifications += [
-        {"level": "note", "message": _message(*paragraphs), "locations": [_location(file)]}
-        for file, paragraphs in overflow_notes(result)
+        {"level": "note", "message": _message(*paragraphs), "locations": [_location(Position(file))]}
+        for _, file, paragraphs in notices(result)
     ]
     run = {
         "tool": {"driver": {"name": "nanlint", "version": __version__, "rules": rules}},
-        "invocations": [{"executionSuccessful": finished, "toolExecutionNotifications": notifications}],
+        "invocations": [
+            {"executionSuccessful": result.tally.finished, "toolExecutionNotifications": notifications}
+        ],
         "columnKind": "unicodeCodePoints",
-        "results": [_result(finding) for finding in document["findings"]],
+        "results": list(_results(annotations(result))),
     }
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
 
 
-def _result(finding: Json) -> Json:
-    location = _location(
-        finding["file"],
-        finding["value"],
-        startLine=finding["line"],
-        startColumn=finding["column"],
-        endLine=finding["end_line"],
-        endColumn=finding["end_column"],
-    )
-    result = {
-        "ruleId": finding["rule"],
-        "ruleIndex": list(RULES).index(finding["rule"]),
-        "level": _LEVELS[finding["severity"]],
-        "message": _message(*message_paragraphs(finding)),
-        "locations": [location],
-    }
-    if len(finding["path"]) > 1:
-        steps = [
-            _location(finding["file"], step["value"], startLine=step["line"])
-            | {"message": _message(step["value"])}
-            for step in finding["path"]
-        ]
-        result["codeFlows"] = [{"threadFlows": [{"locations": [{"location": step} for step in steps]}]}]
-    return result
+def _results(found: list[Annotation]) -> Iterator[Json]:
+    seen: Counter[str] = Counter()
+    for each in found:
+        mark = digest(relative_path(each.in_graph.file), each.fingerprint)
+        seen[mark] += 1
+        result = {
+            "ruleId": each.rule,
+            "ruleIndex": list(RULES).index(each.rule),
+            "level": _LEVELS[each.severity],
+            "message": _message(*each.paragraphs),
+            "locations": [_location(each.position)],
+            # GitHub reads no other key.
+            "partialFingerprints": {"primaryLocationLineHash": f"{mark}:{seen[mark]}"},
+        }
+        if each.in_python:
+            result["relatedLocations"] = [
+                _location(each.in_graph) | {"message": _message("the exported graph")}
+            ]
+        if len(each.path) > 1:
+            steps = [{"location": _location(step) | {"message": _message(step.value)}} for step in each.path]
+            result["codeFlows"] = [{"threadFlows": [{"locations": steps}]}]
+        yield result
 
 
-def _location(file: str, value: str = "", **region: int | None) -> Json:
-    path = relative_path(file)
+def _location(position: Position) -> Json:
+    path, value = relative_path(position.file), position.value
     uri = Path(path).as_uri() if os.path.isabs(path) else quote(os.fsencode(path))
-    physical: Json = {"artifactLocation": {"uri": uri}}
-    if region.get("startLine"):
-        physical["region"] = region
+    region = dict(zip(_REGION_KEYS, position.region or _WHOLE_FILE, strict=True))
+    physical = {"artifactLocation": {"uri": uri}, "region": region}
     return {"physicalLocation": physical} | ({"logicalLocations": [{"name": plain(value)}]} if value else {})
 
 

@@ -22,8 +22,9 @@ def causes_of(scope: Scope, node: Node) -> list[Waypoint]:
     variance = hazard_in(entry_of(node), StoredVariance)
     places, trails = _constants_and_infs(scope, [node.inputs[variance.operand]] if variance else node.inputs)
     masks = masks_behind([(scope, node), *((p.scope, p.site.item) for steps in trails for p in steps)])
-    # Beside a mask that stands out, so does the Inf that it puts in.
+    # Beside a mask, the Inf that it puts in stands out. So does the op that gives a constant Inf its pattern.
     fills = {steps[-1] for steps in trails if steps and masks}
+    fills |= {made[-1] for steps in trails if (made := [p for p in steps if _varies(p.fact)])}
     found = {p: Waypoint(p.site, p.site.item.value, _note(p.fact), p in fills) for p in places}
     found |= {place: step for place, step in masks.items() if step.notable or place not in found}
     order = sorted(found, key=lambda p: (p.scope is scope, p.scope.producers.get(p.name, -1)))
@@ -87,7 +88,7 @@ def _masks_read(scope: Scope, item: object, is_mask: bool) -> Iterator[Definitio
     for name in item.inputs if takes_all else item.inputs[:1]:
         known = scope.fact(name)
         if known.is_constant:
-            varies = known.value is not None and known.bounds.low < known.bounds.high
+            varies = _varies(known)
             is_wanted = known.dtype == dtypes.BOOL and (varies or not is_mask)
             is_wanted |= is_mask and varies and known.value is not None and not known.value.all()
         else:
@@ -97,6 +98,10 @@ def _masks_read(scope: Scope, item: object, is_mask: bool) -> Iterator[Definitio
             )
         if is_wanted and (found := scope.definition(name)):
             yield Definition(*found, name)
+
+
+def _varies(known: Fact) -> bool:
+    return known.value is not None and known.bounds.low < known.bounds.high
 
 
 def _only_moves(item: object) -> bool:

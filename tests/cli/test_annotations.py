@@ -86,4 +86,18 @@ def test_sarif_for_a_binary_and_an_unreadable_file():
     assert not run["invocations"][0]["executionSuccessful"]
     assert "no.rlx" in run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
     assert run["results"]
-    assert all("region" not in each["locations"][0]["physicalLocation"] for each in run["results"])
+    # GitHub refuses a result that has no region.
+    assert all(
+        each["locations"][0]["physicalLocation"]["region"]["startLine"] == 1 for each in run["results"]
+    )
+
+
+def test_sarif_fingerprints_outlast_moved_lines():
+    def fingerprints():
+        results = nanlint("check", BROKEN, "--format", "sarif").json["runs"][0]["results"]
+        return [each["partialFingerprints"]["primaryLocationLineHash"] for each in results]
+
+    before = fingerprints()
+    Path(BROKEN).write_text("# moved\n\n" + Path(BROKEN).read_text().replace("weights", "weights_12"))
+    assert fingerprints() == before
+    assert len(set(before)) == len(before) > 1
