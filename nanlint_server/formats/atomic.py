@@ -1,15 +1,18 @@
 """Replaces files so that a full disk, an error or a kill leaves each one whole: the old or the new."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from nanlint_server.advice import advice
 from nanlint_server.errors import NanlintError
 
 _OPEN_FILES = "/proc/self/fd"
+_HASH = re.compile(r"(?:sha\d+-)?[0-9a-f]{40,}")
 
 
 def write_file(path: Path, data: bytes) -> None:
@@ -21,7 +24,7 @@ def write_file(path: Path, data: bytes) -> None:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` when the block ends well. It keeps the mode and the owner.
 
-    A link stays a link, and the file behind it is replaced. Raises NanlintError.
+    A link stays a link, and the file behind it is replaced, unless it is a cache's. Raises NanlintError.
     """
     try:
         old = _writable(path)
@@ -72,7 +75,25 @@ def is_read_only(path: Path) -> bool:
     return not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK)
 
 
+def is_cached(path: Path) -> bool:
+    """Whether the file is a blob of a cache such as Hugging Face's, or a link to one.
+
+    Every revision and program with the same content shares a blob, and none checks it again.
+    """
+    real = Path(os.path.realpath(path))
+    in_hub = real.parent.name == "blobs" and os.path.isdir(real.parent.with_name("snapshots"))
+    return in_hub or _HASH.fullmatch(real.name) is not None
+
+
+def cache_refusal() -> str:
+    """Words that follow the name of such a file."""
+    how = advice(", which `nanlint convert IN OUT.onnx` makes", "; save it in another folder")
+    return f"lies in a cache that other programs share, so only a copy may be changed{how}"
+
+
 def _writable(path: Path) -> os.stat_result | None:
+    if is_cached(path):
+        raise NanlintError(f"{path} {cache_refusal()}")
     try:
         old = path.stat()
     except FileNotFoundError:

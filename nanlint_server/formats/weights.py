@@ -34,10 +34,16 @@ class Weights:
     """Call it with an external tensor. While a file is unchanged, each call gives the same array object.
 
     Without `keeps_maps` that is not so, and a file is mapped only for as long as the caller holds its array.
+
+    Where `model` is a link, those in `folder` may also lead into the real model's folder. That is
+    onnxruntime's rule, and how the Hugging Face cache is laid out.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], keeps_maps: bool = True) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], keeps_maps: bool = True, model: Path | None = None
+    ) -> None:
         self.folder = Path(os.path.realpath(folder))
+        self.real_folder = Path(os.path.realpath(model)).parent if model else self.folder
         self._keeps_maps = keeps_maps
         self._indexes: dict[Path, tuple[tuple[int, ...], WeightIndex]] = {}
         self.sought: set[Path] = set()  # present or not: the files that a watcher must watch
@@ -52,7 +58,7 @@ class Weights:
         if location in self._absent and not os.path.lexists(os.path.join(self.folder, location)):
             return None
         path = self.path_of(tensor.external)
-        self.sought.add(path)
+        self.sought |= {path, self.folder / location}  # a link may be pointed at another file
         try:
             opened = self._open(path, location)
         except (FileNotFoundError, NotADirectoryError):
@@ -113,9 +119,10 @@ class Weights:
         except ValueError:
             raise NanlintError(f"the weights path {location!a} is not a valid file name") from None
         # A model that is opened may be a link. Its digest gives only a tensor that is known already.
-        if not path.is_relative_to(self.folder) and DIGEST not in external:
+        if not any(map(path.is_relative_to, (self.folder, self.real_folder))) and DIGEST not in external:
+            real = ", and that of the file which the model links to," * (self.real_folder != self.folder)
             raise NanlintError(
-                f"the weights path `{location}` leaves the model's folder through a symbolic link; "
+                f"the weights path `{location}` leaves the model's folder{real} through a symbolic link; "
                 "copy the file into the folder"
             )
         return path
@@ -162,7 +169,10 @@ def _checked_offset(tensor: Tensor, external: dict[str, str], content: Content) 
 def version_of(path: str | Path) -> tuple[int, ...]:
     """Changes whenever the file does. Empty for one that is not there."""
     try:
-        status = Path(path).stat()
+        return version_from(Path(path).stat())
     except (OSError, ValueError):
         return ()
+
+
+def version_from(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,5 +1,6 @@
 """External weights for a process that lints one file again and again."""
 
+import os
 from pathlib import Path
 
 from nanlint_server import limits
@@ -17,8 +18,10 @@ class CachedWeights:
     larger weight is forgotten once it is scanned, and is mapped again for whoever asks.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._weights = Weights(folder, keeps_maps=False)
+    def __init__(self, folder: Path, model: Path | None = None) -> None:
+        self._weights = Weights(folder, keeps_maps=False, model=model)
+        self._folder = folder
+        self._real_model = (model, os.path.realpath(model)) if model else None
         self._found: dict[object, Array | str | None] = {}
         self._versions: dict[str, tuple[int, ...]] = {}
 
@@ -27,7 +30,9 @@ class CachedWeights:
         key = tensor.dtype, tensor.shape, *external.items()
         if key not in self._found:
             try:
-                path = str(self._weights.path_of(external))
+                self._weights.path_of(external)  # refuses one that leads outside
+                # Not the real path: a link may be pointed at another file.
+                path = os.path.join(self._folder, external.get("location", ""))
                 self._versions.setdefault(path, version_of(path))
                 array = self._weights(tensor)
             except NanlintError as error:
@@ -44,6 +49,8 @@ class CachedWeights:
         return found
 
     def changed(self) -> bool:
+        if self._real_model and os.path.realpath(self._real_model[0]) != self._real_model[1]:
+            return True
         return any(version_of(path) != version for path, version in list(self._versions.items()))
 
     @property
