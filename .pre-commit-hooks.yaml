@@ -11,5 +11,5 @@
   description: Apply the fixes that change no result, then report what is left.
   entry: nanlint check --fix
   language: python
-  files: '(?i)\.(onnxtxt|onnxtext|rlx|rlxmodel)$'
+  files: '(?i)\.(onnxtxt|onnxtext|rlx|rlxmodel|onnx)$'
   require_serial: true

@@ -10,14 +10,8 @@ from nanlint_server.jobs.options import HALVE_OPTIONS, PARITY_OPTIONS, PROBE_OPT
 
 PACKAGE = ROOT / "nanlint_server"
 SHELL = re.compile(r"(?<![\w(-])--[a-z]|\(--[a-z-]+\)|`nanlint (?:check|probe|parity|halve|convert|explain)")
-# Two refusals to edit a binary without its text, which no editor meets, and a comment that goes into a file.
-# The flags in `lint/git.py` are given to Git, and are in no message.
-NOT_FOR_AN_EDITOR = {
-    "formats/files.py",
-    "formats/onnx_binary/syntax.py",
-    "formats/onnx_text/details_block.py",
-    "lint/git.py",
-}
+# A comment that goes into a file, and flags that are given to Git.
+NOT_FOR_AN_EDITOR = {"formats/onnx_text/details_block.py", "lint/git.py"}
 
 
 def calls(tree, *names):

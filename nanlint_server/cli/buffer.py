@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from nanlint_server.advice import for_editor
 from nanlint_server.cli.messages import complain
 from nanlint_server.formats.buffers import ChangedOnDisk, open_buffer, save_buffer, stamp_of
 from nanlint_server.formats.encoding import decode
@@ -22,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--stamp", help="exit with status 3 if FILE no longer has this stamp")
 
 
+@for_editor()
 def run(args: Namespace) -> int:
     if args.action == "open":
         answer = open_buffer(args.file)._asdict()

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from nanlint_server.cli.failures import describe
-from nanlint_server.cli.fixed_text import deliver, refuse_binary
+from nanlint_server.cli.fixed_text import Output, deliver
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source, read_stream
+from nanlint_server.formats.mapping import CAN_REPLACE_MAPPED
+from nanlint_server.lint.binary_fixes import add_text_fixes
 from nanlint_server.lint.files import input_names, lint_source, matched_patterns
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.check_result import Fixing, RenderedFile
@@ -46,7 +48,7 @@ class FileOutcome:
     tally: Tally = field(default_factory=Tally)
     failure: str = ""
     rendered: RenderedFile | None = None
-    output: bytes | str = b""  # a patch, or the fixed text of standard input
+    output: Output = ""  # a patch, or the fixed model of standard input
     inputs: list[str] = field(default_factory=list)
     patterns: set[str] = field(default_factory=set)  # of `keep`, that match something here
     settings_file: SettingsFile | None = None
@@ -74,7 +76,7 @@ def _read(request: CheckRequest, file: str, is_watched: bool) -> SourceFile:
     if is_watched:
         return read_source(file, may_map=False)
     if file != "-":
-        return read_source(file)
+        return read_source(file, may_map=CAN_REPLACE_MAPPED or not request.fixing)
     path = Path(request.stdin_name) if request.stdin_name else None
     return read_stream(sys.stdin.buffer, request.name_of(file), path)
 
@@ -88,8 +90,10 @@ def _check(request: CheckRequest, source: SourceFile, file: str, linter: "Relint
     except NanlintError as error:
         # Without the file's name, so that it is said once. The settings file may show why.
         return replace(failed(source.name, f"--target: {error}"), settings_file=outcome.settings_file)
-    report = _fix(request, source, file, settings, outcome) if request.fixing else None
+    source, report = _fix(request, source, file, settings, outcome) if request.fixing else (source, None)
     report = report or (linter.lint(source, settings) if linter else lint_source(source, settings))
+    if source.binary:
+        add_text_fixes(report, source, settings)
     outcome.tally.add(tally_of(source.name, report))
     outcome.inputs = input_names(report)
     outcome.patterns = matched_patterns(settings.keep, report.parsed)
@@ -103,22 +107,18 @@ def _check(request: CheckRequest, source: SourceFile, file: str, linter: "Relint
 
 def _fix(
     request: CheckRequest, source: SourceFile, file: str, settings: Settings, outcome: FileOutcome
-) -> Report | None:
-    """Fixes the file or makes its patch. Returns the report on the file as it now is, if that is known."""
-    from nanlint_server.lint.fixing import fix_text
+) -> tuple[SourceFile, Report | None]:
+    """Fixes the file or makes its patch. Returns the file as it now is, and its report if that is known."""
+    from nanlint_server.lint.fixing import fix_source
 
     try:
-        # A binary found in a folder is only checked. One that the user named is an error.
-        if source.binary and file not in request.paths:
-            return None
-        refuse_binary(source)
-        fixed = fix_text(source.text, source.syntax, settings, request.unsafe, source.weights)
-        outcome.output = deliver(source, fixed.text, request.fixing, is_stdin=file == "-")
+        later, fixed = fix_source(source, settings, request.unsafe)
+        outcome.output = deliver(source, later, request.fixing, is_stdin=file == "-")
     except NanlintError as error:
         outcome.failure = str(error)
         outcome.tally.counts.update(failures=1)
-        return None
-    outcome.tally.counts.update({"fixes": fixed.count, "fixed files": int(fixed.text != source.text)})
+        return source, None
+    outcome.tally.counts.update({"fixes": fixed.count, "fixed files": int(later is not source)})
     if request.unsafe:
         from nanlint_server.jobs.probe.risks import unproven
 
@@ -126,4 +126,4 @@ def _fix(
         outcome.tally.counts.update(
             {"unsafe fixes": fixed.unsafe, "unproven ops": ops, "unproven outputs": outputs}
         )
-    return fixed.report if request.fixing == "fix" or fixed.text == source.text else None
+    return (later, fixed.report) if request.fixing == "fix" or later is source else (source, None)

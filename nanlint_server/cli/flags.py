@@ -135,7 +135,10 @@ def options(args: Namespace, names: Collection[str]) -> "JobOptions":
     return read_options({name: given[name] for name in names}, names)
 
 
-def source(name: str) -> "SourceFile":
+def source(name: str, is_replaced: bool = False) -> "SourceFile":
     from nanlint_server.formats.files import read_source, read_stream
+    from nanlint_server.formats.mapping import CAN_REPLACE_MAPPED
 
-    return read_stream(sys.stdin.buffer) if name == "-" else read_source(name)
+    if name == "-":
+        return read_stream(sys.stdin.buffer)
+    return read_source(name, may_map=CAN_REPLACE_MAPPED or not is_replaced)

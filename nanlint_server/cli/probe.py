@@ -48,7 +48,7 @@ def run(args: Namespace) -> int:
     if args.diff and args.format != "text":
         raise NanlintError(f"--diff prints a patch, so it cannot print --format {args.format}")
     options = flags.options(args, PROBE_OPTIONS)
-    source, stream = flags.source(args.file), sys.stdout
+    source, stream = flags.source(args.file, args.fix), sys.stdout
     if args.fix or args.diff:
         result = _fix(source, options, "diff" if args.diff else "fix")
         stream = sys.stderr if args.diff or source.path is None else stream
@@ -64,12 +64,11 @@ def run(args: Namespace) -> int:
 
 
 def _fix(source: "SourceFile", options: "JobOptions", fixing: Literal["fix", "diff"]) -> "ProbeResult":
-    from nanlint_server.cli.fixed_text import deliver, refuse_binary, write_output
+    from nanlint_server.cli.fixed_text import deliver, write_output
     from nanlint_server.jobs.probe.mending import mend
 
-    refuse_binary(source)
     with ProgressBar() as progress:
-        text, result = mend(source, options, progress)
-    write_output(deliver(source, text, fixing, is_stdin=source.path is None))
+        fixed, result = mend(source, options, progress)
+    write_output(deliver(source, fixed, fixing, is_stdin=source.path is None))
     result.fixing = fixing
     return result

@@ -10,17 +10,17 @@ from typing import BinaryIO, NamedTuple
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats import detection, kept_comments
-from nanlint_server.formats.atomic import is_read_only, replacing
+from nanlint_server.formats.atomic import cache_refusal, is_cached, is_read_only, replacing, settle
 from nanlint_server.formats.details import separated
 from nanlint_server.formats.embedded import digest_of, reference_to
 from nanlint_server.formats.encoding import decode
 from nanlint_server.formats.external import tensors_of, with_tensors
 from nanlint_server.formats.files import SourceFile, names_binary, read_source, syntax_for
-from nanlint_server.formats.left_behind import left_behind
+from nanlint_server.formats.left_behind import left_behind, unprintable
 from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
 from nanlint_server.formats.onnx_text.short_names import short_names
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
-from nanlint_server.formats.raw import raw_size
+from nanlint_server.formats.raw import size_of, write_parts
 from nanlint_server.formats.saving import (
     Notes,
     as_onnx,
@@ -29,7 +29,6 @@ from nanlint_server.formats.saving import (
     loaded,
     save_model,
     sentences,
-    write_parts,
 )
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.formats.unfinished_text import save_unfinished
@@ -76,6 +75,8 @@ def open_buffer(path: Path) -> OpenedBuffer:
         if "\r" in text and not losses:
             cause = "an editor would change the carriage returns in its strings"
             losses = f"{path.name} cannot be saved over: {cause}"
+        if is_cached(path) and not losses:
+            losses = f"{path.name} {cache_refusal()}"
         if is_read_only(path) and not losses:
             losses = f"{path.name} is read-only"
         return OpenedBuffer(text, stamp, not losses, [losses] if losses else [])
@@ -113,11 +114,10 @@ def _text_of(source: SourceFile) -> str:
 
 def _losses(source: SourceFile) -> str:
     """Why the text may not replace the binary, if it may not."""
-    parsed = source.parse()
     with source.naming_errors():
-        notes = sentences(left_behind(source, parsed, ()) | check_printable(parsed.models[0]))
+        losses = unprintable(source)
     refusal = f"{source.name} cannot be saved over, since text does not hold all of it"
-    return f"{refusal} ({'; '.join(notes)}); save it under another name" if notes else ""
+    return f"{refusal} ({losses}); save it under another name" if losses else ""
 
 
 def save_buffer(text: str, target: Path, origin: Path, stamp: str | None) -> list[str]:
@@ -205,9 +205,10 @@ def _write_over(file: BinaryIO, source: SourceFile, target: Path) -> list[str]:
             *_new_settings(comments, earlier),
         ]
     parts = binary_parts(kept_comments.stored(model, comments))
-    if sum(len(part) if isinstance(part, bytes) else raw_size(part) for part in parts) > limits.BINARY_BYTES:
+    if size_of(parts) > limits.BINARY_BYTES:
         raise NanlintError(f"{source.name} would be larger than a binary can be; save it under another name")
     write_parts(file, parts)
+    settle(file)
     return warnings
 
 

@@ -3,25 +3,28 @@
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import numpy as np
 
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats import detection
-from nanlint_server.formats.atomic import write_file
+from nanlint_server.formats.atomic import replacing, settle
 from nanlint_server.formats.encoding import Encoding, decode
 from nanlint_server.formats.mapping import Content, map_of
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.formats.raw import Piece, size_of, write_parts
 from nanlint_server.formats.rlx.syntax import RLX
 from nanlint_server.formats.rlxmodel.syntax import RLXMODEL
 from nanlint_server.formats.syntax import Parsed, Syntax
-from nanlint_server.formats.weights import Weights
+from nanlint_server.formats.weights import Weights, version_from, version_of
 from nanlint_server.words import counted
 
 EXTENSIONS: dict[str, Syntax] = {
@@ -44,6 +47,8 @@ class SourceFile:
     binary: Parsed | None = None
     content: Content = field(default=b"", repr=False)  # of a binary, whose large tensors are views of it
     status: os.stat_result | None = None  # of the file when it was mapped
+    parts: Sequence[Piece] = field(default=(), repr=False)  # of a binary, as it is to be written
+    as_text: "SourceFile | None" = field(default=None, repr=False)  # see `binary_text.py`
 
     def parse(self) -> Parsed:
         return self.binary or self.syntax.parse(self.text)
@@ -74,7 +79,7 @@ class SourceFile:
 
     @cached_property
     def weights(self) -> Weights | None:
-        return Weights(self.path.parent) if self.path else None
+        return Weights(self.path.parent, model=self.path) if self.path else None
 
     def check_unchanged(self) -> None:
         """A map shows what is written over its file, so weights that were read from it may be a mix."""
@@ -86,15 +91,41 @@ class SourceFile:
             ):
                 raise NanlintError(f"{self.name} changed while it was being read, so nothing was written")
 
-    def save(self, text: str) -> None:
-        """Puts `text` in the file's place, in the encoding that the file had."""
-        if self.binary or self.path is None:
-            raise NanlintError(
-                f"{self.name} cannot be edited: convert it first, with `nanlint convert IN OUT.onnxtxt`"
-            )
-        if read_source(self.path).text != self.text:
+    def with_text(self, text: str) -> "SourceFile":
+        """This file itself, if that is its text."""
+        return self if text == self.text else self.with_changes(text=text)
+
+    def with_changes(self, **fields: Any) -> "SourceFile":
+        """Another version of the file. It shares the weights, so that they are not read and scanned again."""
+        other = replace(self, **fields)
+        other.weights = self.weights
+        return other
+
+    def encoded(self) -> Sequence[Piece]:
+        """The file's bytes, in the encoding that it had."""
+        return self.parts or [self.encoding.encode(self.text)]
+
+    def save(self, fixed: "SourceFile") -> None:
+        """Puts a later version in the file's place."""
+        if self.path is None:
+            raise NanlintError(f"{self.name} is no file, so it cannot be saved")
+        parts = fixed.encoded()
+        if size_of(parts) > limits.BINARY_BYTES:
+            raise NanlintError(f"{self.name} would be larger than a binary can be, so it was left as it is")
+        self._check_on_disk(self.path)
+        with replacing(self.path) as file:
+            write_parts(file, parts)
+            settle(file)
+            self._check_on_disk(self.path)  # writing weights takes a while
+
+    def _check_on_disk(self, path: Path) -> None:
+        if self.status:
+            is_same = version_of(path) == version_from(self.status)
+        else:
+            now = read_source(path, may_map=False)
+            is_same = (now.text, now.content) == (self.text, self.content)
+        if not is_same:
             raise NanlintError(f"{self.name} changed after it was read, so it was left as it is")
-        write_file(self.path, self.encoding.encode(text))
 
 
 def syntax_for(path: str | PurePath) -> Syntax | None:
@@ -168,7 +199,15 @@ def read_stream(
         mapped = map_of(stream) if may_map else None
         status = os.fstat(stream.fileno()) if mapped else None
         data = mapped if mapped and len(mapped) <= limit else _whole(stream, head, name, limit, what)
-        return SourceFile(name, path, syntax, binary=_parse_binary(data, name), content=data, status=status)
+        return SourceFile(
+            name,
+            path,
+            syntax,
+            binary=_parse_binary(data, name),
+            content=data,
+            status=status,
+            parts=[np.frombuffer(data, np.uint8)],
+        )
     text, encoding = _decode(_whole(stream, head, name, limits.TEXT_BYTES, "text"), name)
     syntax = syntax or sniff(text)
     if kind := wrong_kind(text, syntax):

@@ -1,8 +1,15 @@
 """What a file holds beside the model that was read from it, and so what a copy of that model lacks."""
 
 from nanlint_server.formats.files import SourceFile
-from nanlint_server.formats.saving import Notes
+from nanlint_server.formats.model_text import check_printable
+from nanlint_server.formats.saving import Notes, sentences
 from nanlint_server.formats.syntax import Parsed
+
+
+def unprintable(source: SourceFile) -> str:
+    """What the text of a binary would lose, in words. Empty if that is nothing."""
+    parsed = source.parse()
+    return "; ".join(sentences(left_behind(source, parsed, ()) | check_printable(parsed.models[0])))
 
 
 def left_behind(source: SourceFile, parsed: Parsed, used: tuple[str, ...]) -> Notes:

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 Content = bytes | mmap.mmap
 
+# Windows lets nobody replace a file that is mapped.
+CAN_REPLACE_MAPPED = sys.platform != "win32"
 # A smaller file is read: a map holds a descriptor, and some models have a file for each tensor.
 _WORTH_MAPPING = 2**18
 

@@ -1,6 +1,7 @@
 """Tensor elements as files store them: little-endian, row-major, narrow types packed low bits first."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,6 +10,9 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.mapped import pieces
 
+# A part of a file: its bytes, or an array that is written without a copy.
+Piece = bytes | Array
+
 
 def byte_count(dtype: int, shape: tuple[int, ...]) -> int:
     return (math.prod(shape) * dtypes.BITS[dtype] + 7) // 8
@@ -16,6 +20,10 @@ def byte_count(dtype: int, shape: tuple[int, ...]) -> int:
 
 def raw_size(array: Array) -> int:
     return byte_count(dtypes.from_numpy(array.dtype), array.shape)
+
+
+def size_of(parts: Iterable[Piece]) -> int:
+    return sum(len(part) if isinstance(part, bytes) else raw_size(part) for part in parts)
 
 
 def from_raw(buffer: Any, dtype: int, shape: tuple[int, ...], offset: int = 0) -> Array:
@@ -43,6 +51,14 @@ def to_raw(array: Array) -> Array:
 def write_raw(file: BinaryIO, array: Array) -> None:
     for _, piece in pieces(to_raw(array)):
         file.write(piece.data)
+
+
+def write_parts(file: BinaryIO, parts: Iterable[Piece]) -> None:
+    for part in parts:
+        if isinstance(part, bytes):
+            file.write(part)
+        else:
+            write_raw(file, part)
 
 
 def _pack(codes: Array, bits: int) -> Array:

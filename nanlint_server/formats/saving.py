@@ -5,9 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
-
-import numpy as np
 
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
@@ -21,11 +18,10 @@ from nanlint_server.formats.kept_comments import KeptComment, with_comments
 from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
-from nanlint_server.formats.raw import byte_count, raw_size, write_raw
+from nanlint_server.formats.raw import Piece, byte_count, raw_size, write_parts
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.formats.weights import DIGEST
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model
 from nanlint_server.ir.types import Tensor
 from nanlint_server.words import listed
@@ -111,25 +107,17 @@ def save_model(
 
 
 def write_model(
-    target: Path, parts: Sequence[bytes | Array], store: WeightsFile, weights: Path | None, source: SourceFile
+    target: Path, parts: Sequence[Piece], store: WeightsFile, weights: Path | None, source: SourceFile
 ) -> None:
     with replacing(target) as file:
         write_parts(file, parts)
+        settle(file)
         source.check_unchanged()
         # The weights are in place before the model that needs them.
         if weights and not weights.exists():
             with replacing(weights) as stored:
                 store.write(stored)
                 source.check_unchanged()
-
-
-def write_parts(file: BinaryIO, parts: Sequence[bytes | Array]) -> None:
-    for part in parts:
-        if isinstance(part, bytes):
-            file.write(part)
-        else:
-            write_raw(file, part)
-    settle(file)
 
 
 def loaded(tensor: Tensor, owner: str, source: SourceFile) -> Tensor:
@@ -164,20 +152,16 @@ def _resolved(model: Model, source: SourceFile, notes: Notes) -> tuple[Model, se
     return with_tensors(model, resolved), missing, total
 
 
-def binary_parts(model: Model) -> Sequence[bytes | Array]:
+def binary_parts(model: Model) -> Sequence[Piece]:
     """The file's parts. Protobuf encodes all but the elements of large tensors, which it would copy twice."""
-    from nanlint_server.formats.onnx_binary.splicing import LARGE_BYTES, new_prefix, with_weights
+    from nanlint_server.formats.onnx_binary.splicing import LARGE_BYTES, Tickets
     from nanlint_server.formats.onnx_binary.writer import to_proto
 
-    prefix = new_prefix()
-    arrays: dict[bytes, Array] = {}
+    tickets = Tickets()
 
     def with_ticket(tensor: Tensor, owner: str) -> Tensor:
         array = tensor.array()
-        if array is None or tensor.dtype == dtypes.STRING or raw_size(array) < LARGE_BYTES:
-            return tensor
-        ticket = b"%b%d" % (prefix, len(arrays))
-        arrays[ticket] = array
-        return Tensor(tensor.dtype, tensor.shape, np.frombuffer(ticket, np.uint8), name=tensor.name)
+        is_small = array is None or tensor.dtype == dtypes.STRING or raw_size(array) < LARGE_BYTES
+        return tensor if is_small else tickets.standing_in(tensor)
 
-    return with_weights(to_proto(with_tensors(model, with_ticket)).SerializeToString(), prefix, arrays)
+    return tickets.parts(to_proto(with_tensors(model, with_ticket)).SerializeToString())

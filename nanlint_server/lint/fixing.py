@@ -8,9 +8,11 @@ from functools import partial
 from typing import NamedTuple
 
 from nanlint_server.formats.drafts import finished, with_finishing
+from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.syntax import Names, Syntax
 from nanlint_server.ir.repairs import Several
 from nanlint_server.ir.source import Span, TextEdit, apply_edits, line_end, line_end_of, line_start
+from nanlint_server.lint.binary_fixes import add_text_fixes, applies_to_binary
 from nanlint_server.lint.linter import Linter, Weights
 from nanlint_server.lint.report import Report
 from nanlint_server.ops.events import Refusal, Tolerated
@@ -102,6 +104,25 @@ def fix_text(
     last = deque(fix_passes(report, lint, unsafe), maxlen=1)
     fixed = last[0] if last else FixedText(text, 0, report)
     return fixed if fixed.report.parsed.syntax is syntax else fixed._replace(report=lint(fixed.text, syntax))
+
+
+def fix_source(source: SourceFile, settings: Settings, unsafe: bool) -> tuple[SourceFile, FixedText]:
+    """The file as it is to be, which is `source` if nothing is fixed. The report is on that file."""
+    if not source.binary:
+        fixed = fix_text(source.text, source.syntax, settings, unsafe, source.weights)
+        return source.with_text(fixed.text), fixed
+    from nanlint_server.formats.binary_text import editable, with_text
+
+    lint = partial(Linter().lint_parsed, settings=settings, weights=source.weights)
+    fixed = FixedText("", 0, lint(source.binary))
+    add_text_fixes(fixed.report, source, settings)
+    # A binary that text cannot hold is no error as long as there is nothing to fix in it.
+    if not any(applies_to_binary(fix) for each in fixed.report.findings for fix in _allowed(each, unsafe)):
+        return source, fixed
+    shown = editable(source)
+    fixed = fix_text(shown.text, shown.syntax, settings, unsafe, source.weights)
+    later = with_text(source, fixed.text)
+    return later, fixed._replace(report=lint(later.parse()))
 
 
 def fix_passes(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from nanlint_server.formats.encoding import Encoding
@@ -26,9 +26,19 @@ def patch(name: str, old: str, new: str, encoding: Encoding) -> bytes:
 
 def readable(name: str, old: str, new: str, stream: TextIO) -> str:
     """The same for a terminal: in colour, with long lines cut and control characters escaped."""
+    return _painted([f"--- {name}", f"+++ {name}"], _hunks(old, new), stream)
+
+
+def binary_changes(name: str, old: str, new: str, stream: TextIO) -> str:
+    """Between two texts of a binary. It has no line numbers, so `patch` passes it by and applies the rest."""
+    lines = ("..." if line.startswith("@@") else line for line in _hunks(old, new))
+    return _painted([f"Changes to {name}, shown as text:"], lines, stream)
+
+
+def _painted(headers: list[str], lines: Iterable[str], stream: TextIO) -> str:
     paint = Paint(stream)
-    rows = [(f"--- {name}", "bold"), (f"+++ {name}", "bold")]
-    rows += [(line.rstrip("\r\n"), _STYLES.get(line[0], "dim")) for line in _hunks(old, new)]
+    rows = [(header, "bold") for header in headers]
+    rows += [(line.rstrip("\r\n"), _STYLES.get(line[0], "dim")) for line in lines]
     room = 4 * columns(stream)
     return "".join(paint(excerpt(row, Span(0, 0), room, stream).text, style) + "\n" for row, style in rows)
 

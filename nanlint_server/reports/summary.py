@@ -22,7 +22,7 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
     if counts["fixes"]:
         fixes = f"{counted(counts['fixes'], 'finding')} in {counted(counts['fixed files'], 'file')}"
         lines.append(paint(f"{'Would fix' if fixing == 'diff' else 'Fixed'} {fixes}.", "green"))
-    elif fixing and not (counts["failures"] or "binary" in tally.offers):
+    elif fixing and not counts["failures"]:
         is_clean = not (counts["error"] or counts["warning"])
         lines.append("Nothing to fix." if is_clean else f"No finding has a {'' if unsafe else 'safe '}fix.")
     lines.append(verdict_text(tally, paint))
@@ -35,9 +35,9 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
         lines.append(
             advice("`--fix --unsafe-fixes`", "A quick fix") + " applies the fixes that change results."
         )
-    if "binary" in tally.offers:
-        how = advice(": `nanlint convert IN.onnx OUT.onnxtxt`")
-        lines.append(f"To apply fixes to a binary, convert it first{how}.")
+    if "cached" in tally.offers and fixing != "fix":
+        how = advice(": `nanlint convert IN OUT.onnx`, then `nanlint check OUT.onnx --fix`")
+        lines.append(f"A model in a shared cache is not fixed in place, so fix a copy{how}.")
     lines += (printable(line, stream) for line in target_lines(tally))
     if tally.half:
         lines += _half_precision(result, stream)

@@ -1,10 +1,14 @@
 """The counts of a `check` run, added up file by file."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from nanlint_server.formats.atomic import is_cached
 from nanlint_server.formats.syntax import Names
+from nanlint_server.lint.binary_fixes import applies_to_binary
 from nanlint_server.lint.files import UNFINISHED_RULES
 from nanlint_server.lint.half_fit import HalfFit
 from nanlint_server.lint.report import Report
@@ -22,7 +26,7 @@ class HalfFile(NamedTuple):
 class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     unknown_ops: Counter[str] = field(default_factory=Counter)
-    offers: set[str] = field(default_factory=set)  # "safe" and "unsafe" fixes, or fixes for a "binary"
+    offers: set[str] = field(default_factory=set)  # "safe" and "unsafe" fixes, or any in a "cached" file
     targets: dict[str, None] = field(default_factory=dict)  # the names of those that were asked for
     target_rules_off: set[str] = field(default_factory=set)
     half: list[HalfFile] = field(default_factory=list)
@@ -63,17 +67,17 @@ def tally_of(name: str, report: Report) -> Tally:
         tally.target_rules_off = set(report.target_rules_off)
     if report.half_fit().ops:
         tally.half.append(HalfFile(name, report.half_fit(), bool(report.missing_weights)))
+    tally.offers = set(_offers(report))
+    if tally.offers and is_cached(Path(name)):
+        tally.offers = {"cached"}
+    return tally
+
+
+def _offers(report: Report) -> Iterator[str]:
     is_binary = report.parsed.syntax.is_binary
     names = Names(())  # these edits are never shown, so their names need not be fresh
-    for finding in report.findings:
-        if finding.severity == "hint":
-            continue
-        for fix in finding.fixes:
-            offer = "binary" if is_binary else fix.safety
-            if (
-                fix.safety != "guess"
-                and offer not in tally.offers
-                and (is_binary or report.edits(fix, names))
-            ):
-                tally.offers.add(offer)
-    return tally
+    for safety in ("safe", "unsafe"):
+        problems = (finding for finding in report.findings if finding.severity != "hint")
+        fixes = (fix for finding in problems for fix in finding.fixes if fix.safety == safety)
+        if any(applies_to_binary(fix) if is_binary else report.edits(fix, names) for fix in fixes):
+            yield safety

@@ -75,7 +75,7 @@ def test_a_fault_of_our_own_costs_one_file(monkeypatch):
     from nanlint_server.cli import check_file
 
     real = check_file.read_source
-    monkeypatch.setattr(check_file, "read_source", lambda path: 1 / 0 if path == CLEAN else real(path))
+    monkeypatch.setattr(check_file, "read_source", lambda path, **_: 1 / 0 if path == CLEAN else real(path))
     ran = nanlint("check", CLEAN, WARNED, NANLINT_DEBUG="")
     assert ran.status == 2
     assert f"{CLEAN}: internal error, ZeroDivisionError" in ran.err

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from support.command import finish, nanlint, start, write_binary, write_graph
+from support.command import finish, nanlint, start, write_graph
 
 BROKEN, WARNED = Path("attention_mask.onnxtxt"), Path("channel_gate.onnxtxt")
 
@@ -70,21 +70,6 @@ def test_the_diff_is_what_fix_writes():
         path.write_bytes(data)
     nanlint("check", "--fix", "--unsafe-fixes")
     assert contents() == patched != before
-
-
-@pytest.mark.parametrize("flag", ["--fix", "--diff"])
-def test_a_binary_must_be_converted_first(flag):
-    binary = write_binary(WARNED)
-    data = Path(binary).read_bytes()
-    ran = nanlint("check", binary, flag)
-    assert ran.status == 2
-    assert "convert it first" in ran.err
-    os.mkdir("models")
-    os.rename(binary, "models/m.onnx")
-    ran = nanlint("check", "models", flag)
-    assert ran.status == 0
-    assert "convert it first" in ran.out + ran.err
-    assert Path("models/m.onnx").read_bytes() == data
 
 
 def test_a_read_only_file_is_left_and_the_others_are_fixed():

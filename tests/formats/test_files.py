@@ -5,6 +5,7 @@ import io
 import os
 import pickle
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -162,5 +163,5 @@ def test_an_edit_made_meanwhile_is_not_overwritten():
     source = read_source("m.rlx")
     Path("m.rlx").write_text("// two")
     with pytest.raises(NanlintError, match="changed after it was read"):
-        source.save("// fixed")
+        source.save(replace(source, text="// fixed"))
     assert Path("m.rlx").read_text() == "// two"

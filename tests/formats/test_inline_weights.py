@@ -116,7 +116,9 @@ def test_a_cut_or_damaged_file_reads_as_when_protobuf_gets_all_of_it(monkeypatch
         )
     expected = list(map(outcome, files))
     monkeypatch.setattr(splicing, "LARGE_BYTES", 1)
-    assert len(splicing.without_weights(data)[1]) == len(PLACES)
+    tickets = splicing.Tickets()
+    tickets.without_weights(data)
+    assert len(tickets.arrays) == len(PLACES)
     assert list(map(outcome, files)) == expected
 
 

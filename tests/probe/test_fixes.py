@@ -124,14 +124,14 @@ def test_the_diff_is_a_patch_and_nothing_is_written():
     assert path.read_bytes() == nanlint("probe", "-", "--fix", *LARGE, stdin=before).data
 
 
-def test_a_binary_and_a_read_only_file_are_refused():
-    path = Path(write_graph("g.onnxtxt", *SOFTMAX))
-    binary, before = write_binary(path), path.read_bytes()
-    path.chmod(0o444)
-    for file, cause in ((binary, "convert it first"), (path, "it is read-only")):
-        ran = nanlint("probe", file, "--fix", *LARGE)
-        assert (ran.status, ran.out, cause in ran.err) == (2, "", True)
-    assert path.read_bytes() == before
+def test_a_read_only_file_is_refused():
+    text = Path(write_graph("g.onnxtxt", *SOFTMAX))
+    for path in text, Path(write_binary(text)):
+        before = path.read_bytes()
+        path.chmod(0o444)
+        ran = nanlint("probe", path, "--fix", *LARGE)
+        assert (ran.status, ran.out, "it is read-only" in ran.err) == (2, "", True)
+        assert path.read_bytes() == before
 
 
 def test_a_file_that_changes_meanwhile_is_left(monkeypatch):

@@ -52,6 +52,8 @@ def _walk(message: Any, owner: str) -> Iterator[tuple[str, str]]:
         owner = str(next(filter(None, names), owner))
     if len(UnknownFieldSet(message)):
         yield f"{noun} fields that this version of ONNX does not know are left out", owner
+    if kind == "NodeProto" and any(isinstance(name, bytes) for name in (*message.input, *message.output)):
+        yield "names that are not UTF-8 are respelt", owner
     if kind == "GraphProto":
         for sparse in message.sparse_initializer:
             yield "sparse initializers are written out in full", str(sparse.values.name)

@@ -4,22 +4,22 @@ It only follows lengths. Whatever it does not understand stays as it is, for pro
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nanlint_server.errors import NanlintError
 from nanlint_server.formats.mapping import Content
 from nanlint_server.formats.onnx_binary.messages import ModelProto, TensorProto
-from nanlint_server.formats.raw import raw_size
+from nanlint_server.formats.raw import Piece, size_of, to_raw
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.mapped import release
+from nanlint_server.ir.types import Tensor
 
 VARINT, LENGTH_PREFIXED = 0, 2
 # A smaller tensor is not worth the trouble.
 LARGE_BYTES = 2**16
-
-Piece = bytes | Array
 
 _RAW_DATA = TensorProto.DESCRIPTOR.fields_by_name["raw_data"]
 # These have a tag for each element. A forest holds millions, and no tensor follows them.
@@ -28,33 +28,53 @@ _LONG_LISTS = frozenset({"floats", "ints", "strings", "string_data"})
 _DEPTH, _LENGTH_BYTES = 100, 5
 
 
-def new_prefix() -> bytes:
-    """The start of a ticket: the few bytes that stand in for a tensor's own. No file holds it."""
-    return os.urandom(16)
+class Tickets:
+    """The few bytes that stand in for a tensor's own while protobuf handles its model."""
 
+    def __init__(self) -> None:
+        self._prefix = os.urandom(16)  # no file holds it
+        self.arrays: dict[bytes, Array] = {}
 
-def without_weights(data: Content) -> tuple[bytes, dict[bytes, Array]]:
-    """The model with a ticket in the place of each large tensor's bytes, and for each ticket a view."""
-    prefix, whole, views = new_prefix(), np.frombuffer(data, np.uint8), {}
-
-    def ticket_for(start: int, end: int) -> bytes:
-        ticket = b"%b%d" % (prefix, start)
-        views[ticket] = whole[start:end]
-        release(views[ticket])  # reading the fields before it has mapped its first pages
+    def issue(self, array: Array) -> bytes:
+        """The same array always gets the same one."""
+        ticket = b"%b%d" % (self._prefix, id(array))
+        self.arrays[ticket] = array
         return ticket
 
-    slim = b"".join(_spliced(data, lambda start, end: end - start >= LARGE_BYTES, ticket_for))
-    release(whole)
-    return slim, views
+    def standing_in(self, tensor: Tensor) -> Tensor:
+        """The tensor with a ticket for its elements, if it has any."""
+        if (array := tensor.array()) is None:
+            return tensor
+        return Tensor(
+            tensor.dtype, tensor.shape, np.frombuffer(self.issue(array), np.uint8), name=tensor.name
+        )
 
+    def without_weights(self, data: Content) -> bytes:
+        """The model with a ticket in the place of each large tensor's bytes. Its array views them."""
+        whole = np.frombuffer(data, np.uint8)
 
-def with_weights(data: bytes, prefix: bytes, arrays: dict[bytes, Array]) -> list[Piece]:
-    """The parts of the model that has these arrays in the place of their tickets."""
-    return _spliced(
-        data,
-        lambda start, end: data.find(prefix, start, end) >= 0,
-        lambda start, end: arrays[data[start:end]],
-    )
+        def ticket_for(start: int, end: int) -> bytes:
+            release(view := whole[start:end])  # reading the fields before it has mapped its first pages
+            return self.issue(view)
+
+        slim = b"".join(_spliced(data, lambda start, end: end - start >= LARGE_BYTES, ticket_for))
+        release(whole)
+        return slim
+
+    def parts(self, data: bytes) -> list[Piece]:
+        """The parts of the model that has the arrays in the place of their tickets."""
+        parts = _spliced(
+            data,
+            lambda start, end: data.find(self._prefix, start, end) >= 0,
+            lambda start, end: self.arrays[data[start:end]],
+        )
+        if any(isinstance(part, bytes) and self._prefix in part for part in parts):
+            raise NanlintError("one of its attributes holds a tensor beside a value of another kind")
+        return parts
+
+    def views(self, parts: Sequence[Piece]) -> dict[bytes, Array]:
+        """By ticket, the stored bytes of each array among these."""
+        return {self.issue(part): to_raw(part) for part in parts if not isinstance(part, bytes)}
 
 
 def _spliced(
@@ -80,14 +100,10 @@ def _spliced(
                 parts.append(data[copied:after_tag])
                 kind, copied = field.message_type, at
                 inner = message(kind, start, at, depth + 1) if kind else [swap(start, at)]
-                parts += (_encoded(sum(map(_size, inner))), *inner)
+                parts += (_encoded(size_of(inner)), *inner)
         return [*parts, data[copied:limit]]
 
     return message(ModelProto.DESCRIPTOR, 0, len(data), 0)
-
-
-def _size(piece: Piece) -> int:
-    return len(piece) if isinstance(piece, bytes) else raw_size(piece)
 
 
 def varint(data: Content, start: int) -> tuple[int, int]:

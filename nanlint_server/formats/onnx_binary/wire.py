@@ -6,22 +6,22 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.detection import is_onnx_binary
 from nanlint_server.formats.mapping import Content
 from nanlint_server.formats.onnx_binary.messages import ModelProto
-from nanlint_server.formats.onnx_binary.splicing import LENGTH_PREFIXED, VARINT, varint, without_weights
+from nanlint_server.formats.onnx_binary.splicing import LENGTH_PREFIXED, VARINT, Tickets, varint
 from nanlint_server.ir.dtypes import Array
 
 _FIRST_TAG = b"\x08"
 
 
-def decode_model(data: Content) -> tuple[ModelProto, dict[bytes, Array]]:
+def decode_model(data: Content, tickets: Tickets | None = None) -> tuple[ModelProto, dict[bytes, Array]]:
     """The model, in which a large tensor's `raw_data` is only a ticket, and the bytes for each ticket.
 
     Raises NanlintError with a message that is to follow the file's name.
     """
     if not data:
         raise NanlintError("is empty")
-    proto, (slim, views) = ModelProto(), without_weights(data)
+    proto, tickets = ModelProto(), tickets or Tickets()
     try:
-        proto.ParseFromString(slim)
+        proto.ParseFromString(tickets.without_weights(data))
     except DecodeError as error:
         raise NanlintError(_cause(data, str(error))) from None
     if not proto.HasField("graph"):
@@ -30,7 +30,7 @@ def decode_model(data: Content) -> tuple[ModelProto, dict[bytes, Array]]:
         raise NanlintError(
             "has no `opset_import`: it is truncated after its graph, or was written without one"
         )
-    return proto, views
+    return proto, tickets.arrays
 
 
 def _cause(data: Content, complaint: str) -> str:

@@ -1,11 +1,12 @@
 """Tokens of ONNX text, read on demand from a position."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from nanlint_server.formats.syntax import Problem
 from nanlint_server.ir.source import Span, TextEdit
+from nanlint_server.ir.types import Tensor
 
 SPACE = r"(?:[ \t\r\n\f\v]+|\#[^\n]*)*+"
 WORD = r"[A-Za-z_][A-Za-z0-9_]*+"
@@ -50,8 +51,9 @@ def is_integer(token: str) -> bool:
 class Cursor:
     """`pos` rests on the next token, and `end` just after the last one read."""
 
-    def __init__(self, text: str, pos: int = 0) -> None:
+    def __init__(self, text: str, pos: int = 0, held: Mapping[str, Tensor] = {}) -> None:
         self.text = text
+        self.held = held  # as in `OnnxText`
         self.problems: list[Problem] = []
         # The latest string that ran over a line end: the likely cause of an error soon after it.
         self.long_string = -1

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nanlint_server.formats.merged_axes import NodesAround, nodes_around
+from nanlint_server.formats.onnx_text.literals import HELD
 from nanlint_server.formats.onnx_text.printer import print_elements, print_name, print_node
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir import dims, dtypes
@@ -30,6 +32,9 @@ from nanlint_server.ir.repairs import (
     SqueezeOperand,
 )
 from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line_start
+
+if TYPE_CHECKING:
+    from nanlint_server.formats.onnx_text.syntax import OnnxText
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?:#[ \t]*nanlint:[^\r\n]*)?(?:\r\n?|\n|\Z)")
 _ONLY_A_COMMENT = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?=[\r\n]|\Z)")
@@ -130,13 +135,26 @@ class _Writer:
         return TextEdit(Span(at, at), "".join(before + line for line in lines))
 
 
+def fits_binary(site: Site, repair: object, opset: int) -> bool:
+    """Whether `write_repair` gives edits in a binary's text. Printing that would slow every check."""
+    match repair:
+        case Several(steps):
+            listed = steps(str)
+            return bool(listed) and all(fits_binary(*step, opset) for step in listed)
+        case ExpandOperands() | ClampOperand():
+            return opset >= _BROADCASTING
+        case MergeAxes() if isinstance(site.item, Node):
+            return nodes_around(site.item, repair, opset, str) is not None
+    return not isinstance(repair, MarkKept)
+
+
 def write_repair(
-    parsed: Parsed, site: Site, repair: Repair, opset: int, names: Names
+    syntax: "OnnxText", parsed: Parsed, site: Site, repair: Repair, opset: int, names: Names
 ) -> list[TextEdit] | None:
     if site.start is None:
         return None
     if isinstance(repair, Several):
-        parts = [write_repair(parsed, *step, opset, names) for step in repair.steps(names.fresh)]
+        parts = [write_repair(syntax, parsed, *step, opset, names) for step in repair.steps(names.fresh)]
         return None if None in parts else [edit for part in parts for edit in part or ()] or None
     writer = _Writer(parsed, site, site.start, names)
     match repair:
@@ -152,7 +170,7 @@ def write_repair(
             return writer.replace(Span(0, writer.layout.length), print_node(named))
         case Retype():
             return _retyped(writer, repair)
-        case MarkKept():
+        case MarkKept() if syntax.keeps_comments:
             return _kept(writer)
         case ReplaceText(span, text):
             return writer.replace(span, text)
@@ -161,7 +179,7 @@ def write_repair(
         case Remove():
             return [_removal(writer)] if isinstance(site.item, Node) else _entry_removal(writer)
         case SetLiteral(values):
-            return _literal(writer, values())
+            return _literal(writer, values(), syntax)
         case SqueezeOperand(operand, axes):
             name = operand.name
             if opset < _AXES_AS_OPERAND:
@@ -298,13 +316,13 @@ def _entry_removal(writer: _Writer) -> list[TextEdit]:
     return [] if beside_comment else [TextEdit(Span(comma, end), "")]
 
 
-def _literal(writer: _Writer, values: Array) -> list[TextEdit] | None:
+def _literal(writer: _Writer, values: Array, syntax: "OnnxText") -> list[TextEdit] | None:
     layout, item = writer.layout, writer.item
     if isinstance(item, Node) and item.attributes.has_refs:
         return None
     if layout.data:
-        written_here = writer.text.startswith("{", writer.start + layout.data.start)
-        return writer.replace(layout.data, print_elements(values)) if written_here else None
+        written_here = writer.text.startswith(("{", f'["{HELD}"'), writer.start + layout.data.start)
+        return writer.replace(layout.data, syntax.spell_elements(values)) if written_here else None
     if not layout.attributes or not layout.attributes[0].name.startswith("value_float"):
         return None
     listed = print_elements(values)[1:-1]

@@ -25,6 +25,8 @@ from nanlint_server.ir.types import Tensor
 
 _PLAIN_NUMBERS = re.compile(rf"\{{\s*+({NUMBER}(?:,\s*+{NUMBER})*+)\s*+\}}", re.ASCII)
 EXTERNAL_DATA = re.compile(rf"\[{SPACE}{STRING}{SPACE}:")
+# The key by which a binary's text points at a tensor in memory.
+HELD = "tensor"
 _PAIR = r'"[^"\\\n]*+": ?"[^"\\\n]*+"'
 _PLAIN_PAIRS = re.compile(rf"\[{_PAIR}(?:, ?{_PAIR})*+\]")
 _NOT_INTEGER = re.compile(r"[.eEnN]")
@@ -60,6 +62,8 @@ def read_tensor(cursor: Cursor, dtype: int, shape: tuple[int, ...], name: str) -
     if plain := _PLAIN_PAIRS.match(cursor.text, start):
         cursor.move(plain.end())
         words = plain.group().split('"')
+        if words[1] == HELD and words[3] in cursor.held:
+            return cursor.held[words[3]]
         return Tensor(dtype, shape, external=dict(zip(words[1::4], words[3::4], strict=True)), name=name)
     if cursor.take("["):
         return Tensor(dtype, shape, external=dict(cursor.listed(lambda: string_pair(cursor), "]")), name=name)

@@ -10,16 +10,17 @@ from nanlint_server.formats.onnx_text.graphs import GraphReader
 from nanlint_server.formats.onnx_text.headings import find_headings
 from nanlint_server.formats.onnx_text.models import read_model
 from nanlint_server.formats.onnx_text.nodes import plain_layout
-from nanlint_server.formats.onnx_text.printer import print_name, print_type
+from nanlint_server.formats.onnx_text.printer import print_elements, print_name, print_type
 from nanlint_server.formats.onnx_text.reordering import reordering
 from nanlint_server.formats.onnx_text.reuse import OnnxParseCache, Reuse
 from nanlint_server.formats.syntax import Directive, Names, Parsed, Syntax
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, shape_text
+from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Graph, Node, Site, Value
 from nanlint_server.ir.repairs import Repair
 from nanlint_server.ir.source import Layout, Span, TextEdit, line_end
-from nanlint_server.ir.types import Type
+from nanlint_server.ir.types import Tensor, Type
 
 _UP_TO_COMMENT = re.compile(r'((?:[^"#\n]++|"(?:[^"\\\n]++|\\.)*+")*+)(#[^\n]*)')
 _STRING_OR_SPACE = re.compile(r'("(?:[^"\\]|\\.)*")| ')
@@ -55,13 +56,15 @@ def _directives(text: str, headers: list[Span]) -> Iterator[Directive]:
 class OnnxText(Syntax):
     name = "onnx"
     comment = "#"
+    keeps_comments = True
+    held: Mapping[str, Tensor] = {}  # the tensors that the text only points at, by their keys
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         readable = _readable(text)
         details = DetailsBlock.found_in(readable, previous.details if previous else None)
         if details and details.is_alone:
             readable = readable[: -len(details.text)]
-        reader = GraphReader(Cursor(readable), {})
+        reader = GraphReader(Cursor(readable, held=self.held), {})
         if previous and isinstance(old := previous.cache, OnnxParseCache):
             reader.reuse = Reuse(old, readable)
             # Each keystroke inside an attribute list adds an entry.
@@ -94,6 +97,9 @@ class OnnxText(Syntax):
         dims = "[]" if shape is None else shape_text(shape).replace("[]", "")
         return (self.spell_dtype(dtype) if dtype else "?") + dims
 
+    def spell_elements(self, array: Array) -> str:
+        return print_elements(array)
+
     def spell_declared(self, declared: Type) -> str:
         return _STRING_OR_SPACE.sub(r"\1", print_type(declared))
 
@@ -103,7 +109,7 @@ class OnnxText(Syntax):
     def edits(
         self, parsed: Parsed, site: Site, repair: Repair, opsets: Mapping[str, int], names: Names
     ) -> list[TextEdit] | None:
-        return write_repair(parsed, site, repair, opsets.get("", 0), names)
+        return write_repair(self, parsed, site, repair, opsets.get("", 0), names)
 
 
 ONNX_TEXT = OnnxText()

@@ -31,6 +31,7 @@ from nanlint_server.jobs.probe.verdicts import hidden_faults, limits_of, risky_o
 from nanlint_server.jobs.probe.witnesses import check_destination, write_witnesses
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.jobs.reproducing import flags_as_given, sums_flag
+from nanlint_server.lint.binary_fixes import by_title
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
@@ -194,14 +195,21 @@ class ProbeJob:
 
     def with_fixes(self, found: list[tuple[Finding, Fault]], survive_interrupt: bool) -> list[Finding]:
         findings = [finding for finding, _ in found]
-        if not found or self.source.binary or self.ending == "interrupted":
+        if not found or self.ending == "interrupted":
             return findings
         budget = Budget(max(self.options.budget or DEFAULT_SECONDS, _LEAST_FOR_FIXES))
         budget.ran_once()
         try:
-            trials = self.trials(self.subject, self.fine_inputs(budget.tick), budget.tick)
-            for index, finding in offers(trials, found, all_kinds=self.search.quickest < QUICK_RUN):
-                findings[index] = finding
+            subject = self.subject.as_text()
+        except NanlintError as error:
+            self.warnings.append(f"no fix was tried: {error}")
+            return findings
+        try:
+            trials = self.trials(subject, self.fine_inputs(budget.tick), budget.tick)
+            faults = trials.placed(found) if self.source.binary else found
+            for index, finding in offers(trials, faults, all_kinds=self.search.quickest < QUICK_RUN):
+                fixes = by_title(finding.fixes) if self.source.binary else finding.fixes
+                findings[index] = finding._replace(fixes=fixes)
                 self.progress(index, len(found), "running the fixes")
         except OutOfTime:
             self.untried = sum(each is old for each, (old, _) in zip(findings, found, strict=True))
@@ -279,8 +287,6 @@ class ProbeJob:
         if self.untried:
             untried = counted(self.untried, "finding")
             yield f"no time was left to run fixes for {untried}; raise {option('--budget')}"
-        if found and self.source.binary:
-            yield "for fixes, convert the binary first" + advice(": `nanlint convert IN.onnx OUT.onnxtxt`")
         if found and self.suits_halve():
             sums = sums_flag(self.subject.half_sums)
             how = advice(f"run `nanlint halve IN OUT{sums}`", "save the model in half precision")

@@ -1,6 +1,8 @@
 """`probe --fix`: applies the fixes that work, and probes again, since one fault can hide the next."""
 
 from nanlint_server.engines.base import Feeds, RunError
+from nanlint_server.formats.binary_text import with_text
+from nanlint_server.formats.drafts import finished
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe.job import ProbeJob
@@ -14,8 +16,8 @@ _SEARCHES = 12
 
 def mend(
     source: SourceFile, options: JobOptions, progress: Progress = no_progress
-) -> tuple[str, ProbeResult]:
-    """The fixed text, and the result of probing it. Nothing is written but the witnesses of what is left."""
+) -> tuple[SourceFile, ProbeResult]:
+    """The fixed file, and the result of probing it. Nothing is written but the witnesses of what is left."""
     applied: list[Applied] = []
     job = first = ProbeJob(source, options, None, progress)
     for turn in range(1, _SEARCHES + 1):
@@ -23,18 +25,19 @@ def mend(
         if turn == _SEARCHES or not (mended := _all_mended(job, progress)).steps:
             break
         applied += mended.steps
-        job = ProbeJob(
-            mended.subject.as_file(source.syntax), options, job.subject.settings, progress, job.stand_ins
-        )
+        fixed = with_text(job.source, finished(mended.subject.checked.parsed))
+        job = ProbeJob(fixed, options, job.subject.settings, progress, job.stand_ins)
         job.warnings = first.warnings
     result = job.result()
     result.applied = tuple(applied)
-    return job.source.text, result
+    return job.source, result
 
 
 def _all_mended(job: ProbeJob, progress: Progress) -> Mended:
     witnesses = list({id(fault.feeds): fault.feeds for fault in job.faults()}.values())
-    state, fine = Mended(job.subject, ()), job.fine_inputs(_unhurried) if witnesses else []
+    if not witnesses:
+        return Mended(job.subject, ())
+    state, fine = Mended(job.subject.as_text(), ()), job.fine_inputs(_unhurried)
     for done, feeds in enumerate(witnesses):
         progress(done, len(witnesses), "running the fixes")
         while later := _one_mended(job.trials(state.subject, fine, _unhurried), feeds):

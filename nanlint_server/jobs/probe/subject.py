@@ -1,7 +1,6 @@
 """One version of the graph that is probed, ready to run and to analyse."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 
 from nanlint_server.analysis.kept_statements import kept_statements
@@ -10,9 +9,8 @@ from nanlint_server.analysis.result import Analysis, Assumptions, Scope
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.drafts import finished
 from nanlint_server.formats.files import SourceFile
-from nanlint_server.formats.syntax import Names, Syntax
+from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Site
 from nanlint_server.ir.source import Span, TextEdit
@@ -61,19 +59,21 @@ class Subject:
 
     def edited(self, text: str) -> "Subject":
         """A draft, in which each value keeps its name."""
-        source = self._source(text, self.source.syntax.for_drafts(self.checked.parsed))
+        drafts = self.source.syntax.for_drafts(self.checked.parsed)
+        return self._of(self.source.with_changes(text=text, syntax=drafts))
+
+    def as_text(self) -> "Subject":
+        """The version that fixes are tried on. Raises NanlintError for a binary that has no text."""
+        if not self.source.binary:
+            return self
+        from nanlint_server.formats.binary_text import editable  # a text is probed without protobuf
+
+        return self._of(editable(self.source))
+
+    def _of(self, source: SourceFile) -> "Subject":
         other = Subject(source, self.options, self.settings, self.stand_ins)
         other.assume(self._assumed)
         return other
-
-    def as_file(self, syntax: Syntax) -> SourceFile:
-        """The draft as a valid file of the syntax that it started in."""
-        return self._source(finished(self.checked.parsed), syntax)
-
-    def _source(self, text: str, syntax: Syntax) -> SourceFile:
-        source = replace(self.source, text=text, syntax=syntax)
-        source.weights = self.source.weights  # so that they are not read and scanned again
-        return source
 
     def assume(self, ranges: Mapping[str, tuple[float, float]]) -> None:
         """Adds the ranges that made-up inputs keep to."""

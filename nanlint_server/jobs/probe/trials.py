@@ -79,6 +79,14 @@ class Trials:
             tried = (self._whole(fix, self._tried(self.subject, fix, [fault])) for fix in forms)
             yield from itertools.islice(itertools.chain(known, filter(None, tried)), 1)
 
+    def placed(self, found: list[tuple[Finding, Fault]]) -> list[tuple[Finding, Fault]]:
+        """The faults of a binary, as they show in that binary's text."""
+        judge, witnesses = self.subject.judge(self.tick), {id(fault.feeds): fault.feeds for _, fault in found}
+        own = {
+            (key, _culprit(each)): each for key, feeds in witnesses.items() for each in judge.faults(feeds)
+        }
+        return [(finding, own.get((id(fault.feeds), _culprit(fault)), fault)) for finding, fault in found]
+
     def has_refuted(self, fault: Fault) -> bool:
         """Whether some fix for this fault was run and failed."""
         return _culprit(fault) in self._refuted

@@ -1,0 +1,148 @@
+"""A binary as the text that fixes are applied to, and the binary that such a text gives.
+
+Unlike an editor's buffer this text never leaves the process. So it can point at the weights where they lie,
+and only what differs in it goes back into the binary.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+
+from nanlint_server import limits
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.embedded import digest_of
+from nanlint_server.formats.external import with_tensors
+from nanlint_server.formats.files import SourceFile
+from nanlint_server.formats.left_behind import unprintable
+from nanlint_server.formats.model_text import check_printable, stays_out_of_text
+from nanlint_server.formats.onnx_binary.merging import merge
+from nanlint_server.formats.onnx_binary.messages import ModelProto
+from nanlint_server.formats.onnx_binary.splicing import Tickets
+from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
+from nanlint_server.formats.onnx_binary.wire import decode_model
+from nanlint_server.formats.onnx_binary.writer import to_proto
+from nanlint_server.formats.onnx_text.literals import HELD
+from nanlint_server.formats.onnx_text.printer import print_data, print_elements, print_model
+from nanlint_server.formats.onnx_text.syntax import OnnxText
+from nanlint_server.formats.saving import loaded
+from nanlint_server.formats.syntax import Parsed
+from nanlint_server.ir import dtypes
+from nanlint_server.ir.details import Details
+from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import Model, Node, graphs_of
+from nanlint_server.ir.types import Tensor
+
+
+class BinaryText(OnnxText):
+    """The syntax of one binary's text. A tensor that is `held` is written as its key."""
+
+    keeps_comments = False
+
+    def __init__(self, source: SourceFile) -> None:
+        self.source = source
+        self.held: dict[str, Tensor] = {}
+        self._details: dict[str, Details] = {}  # by the node's name, since a fix may rename its result
+        model = source.parse().models[0]
+        check_printable(model)
+        self._names_nodes = all(node.name for node in _nodes(model))
+        shown = with_tensors(model, self._referred)  # a copy, whose nodes may be changed
+        taken, seen = {node.name for node in _nodes(model)}, set()
+        for node in _nodes(shown):
+            if node.name in seen if node.name else node.details:
+                node.name = _unused(node.name or "node", taken)
+            seen.add(node.name)
+            if node.details:
+                self._details[node.name] = node.details
+        self.text = print_model(replace(shown, header={}))
+
+    def _referred(self, tensor: Tensor, owner: str) -> Tensor:
+        # A mask may have gone into the weights file, and rules rewrite only elements that they can read.
+        if tensor.external and tensor.dtype in dtypes.FLOATS and tensor.size <= limits.FOLD_ELEMENTS:
+            with suppress(NanlintError):  # a finding says why
+                tensor = loaded(tensor, owner, self.source)
+        array = None if tensor.dtype == dtypes.STRING else tensor.array()
+        if array is None or not stays_out_of_text(array):
+            return tensor
+        key = str(len(self.held) + 1)
+        self.held[key] = tensor
+        return Tensor(tensor.dtype, tensor.shape, external={HELD: key}, name=tensor.name)
+
+    def spell_elements(self, array: Array) -> str:
+        if array.size <= limits.SMALL_ELEMENTS:
+            return print_elements(array)
+        key = digest_of(array)
+        tensor = self.held.setdefault(key, Tensor.of(array))
+        shown = {HELD: key, "from": f"{float(array.min()):g}", "to": f"{float(array.max()):g}"}
+        return print_data(Tensor(tensor.dtype, tensor.shape, external=shown))
+
+    def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
+        parsed = super().parse(text, previous)
+        for node in _nodes(parsed.models[0]) if self._details else ():
+            node.details = self._details.get(node.name)
+        return parsed
+
+    def binary(self, text: str) -> SourceFile:
+        """Raises NanlintError with the cause, if the binary cannot take this text's changes."""
+        if losses := unprintable(self.source):
+            raise NanlintError(f"fixes are made in text, which does not hold all of it ({losses})")
+        tickets, changed = Tickets(), self._model(text)
+        taken = {node.name for node in _nodes(changed)}
+        # Quantisers and converters go by node names, and some refuse a node that has none.
+        for node in _nodes(changed) if self._names_nodes else ():
+            node.name = node.name or _unused(node.value, taken)
+        proto, _ = decode_model(self.source.content, tickets)
+        merge(proto, self._proto(self._model(self.text), tickets), self._proto(changed, tickets))
+        parts = tickets.parts(proto.SerializeToString())
+        parsed = ONNX_BINARY.from_message(proto, tickets.views(parts))
+        return self.source.with_changes(binary=parsed, parts=parts)
+
+    def _model(self, text: str) -> Model:
+        parsed = self.parse(text)
+        if parsed.problems:
+            raise NanlintError(
+                f"fixes are made in text, which cannot spell it ({parsed.problems[0].message})"
+            )
+        return parsed.models[0]
+
+    def _proto(self, model: Model, tickets: Tickets) -> ModelProto:
+        held = set(self.held.values())
+        return to_proto(
+            with_tensors(model, lambda each, _: tickets.standing_in(each) if each in held else each)
+        )
+
+
+def editable(source: SourceFile) -> SourceFile:
+    """The text that the file's fixes are edits to: its own, if it has one."""
+    if source.binary and not source.as_text:
+        source.parse_whole()
+        with source.naming_errors():
+            syntax = BinaryText(source)
+        source.as_text = source.with_changes(syntax=syntax, text=syntax.text, binary=None, parts=())
+    return source.as_text or source
+
+
+def with_text(source: SourceFile, text: str) -> SourceFile:
+    """The file as it will be once `text` has replaced its `editable` one. Nothing is written."""
+    old = editable(source)
+    if not isinstance(old.syntax, BinaryText):
+        return source.with_text(text)
+    if text == old.text:
+        return source
+    try:
+        fixed = old.syntax.binary(text)
+    except NanlintError as error:
+        raise NanlintError(f"{source.name} cannot be fixed, and is left as it is: {error}") from None
+    fixed.as_text = old.with_text(text)
+    return fixed
+
+
+def _nodes(model: Model) -> Iterator[Node]:
+    return (node for placed in graphs_of(model) for node in placed.graph.nodes)
+
+
+def _unused(wish: str, taken: set[str]) -> str:
+    names = (f"{wish}_{number}" if number else wish for number in count(len(taken) if wish in taken else 0))
+    name = next(name for name in names if name not in taken)
+    taken.add(name)
+    return name
