@@ -1,6 +1,8 @@
 """Every stated limit. `docs/limits.md` says what happens past each one."""
 
 TEXT_BYTES = 256 * 2**20
+# Protobuf's parser of text takes about 100 bytes of memory for each byte of a weight.
+PROTOBUF_TEXT_BYTES = 16 * 2**20
 NESTING = 64
 RANK = 64
 # Calls and subgraphs inside one another, counted together.

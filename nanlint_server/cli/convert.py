@@ -1,4 +1,4 @@
-"""`nanlint convert`: between ONNX binaries and ONNX text."""
+"""`nanlint convert`: between ONNX's formats."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -25,8 +25,10 @@ from nanlint_server.words import counted, plain
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("source", metavar="IN", help="a .onnx, .onnxtxt, .rlx or .rlxmodel file")
-    parser.add_argument("output", metavar="OUT", help="a .onnx or .onnxtxt file")
+    parser.add_argument(
+        "source", metavar="IN", help="a .onnx, .onnxtxt, .textproto, .onnxjson, .rlx or .rlxmodel file"
+    )
+    parser.add_argument("output", metavar="OUT", help="a .onnx, .onnxtxt, .textproto or .onnxjson file")
     parser.add_argument(
         "--transform", choices=TRANSFORMS, metavar="T", help=f"one of {', '.join(TRANSFORMS)}"
     )
@@ -43,7 +45,7 @@ def run(args: Namespace) -> int:
     source, output = read_source(args.source), Path(args.output)
     check_target(source, output)
     if args.short_names and syntax_for(output) is not ONNX_TEXT:
-        raise NanlintError(f"`--short-names` is for text, and {output} is a binary")
+        raise NanlintError(f"`--short-names` is for text, and {output} is not a .onnxtxt file")
     options = JobOptions(keep=flags.keep(args), target=flags.target(args))
     halves, legalizes = args.transform in PRECISIONS, args.transform == "legalize"
     settings, bad_settings = for_file(source.path)

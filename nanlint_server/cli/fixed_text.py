@@ -24,7 +24,7 @@ def deliver(source: SourceFile, fixed: SourceFile, fixing: Fixing, is_stdin: boo
     if fixing == "fix":
         source.save(fixed)
         return ""
-    if source.as_text and fixed.as_text:
+    if source.as_text and fixed.as_text and not source.text:
         return binary_changes(source.name, source.as_text.text, fixed.as_text.text, sys.stdout)
     if sys.stdout.isatty():
         return readable(source.name, source.text, fixed.text, sys.stdout)

@@ -18,7 +18,12 @@ from nanlint_server.settings.values import PRECISIONS
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="IN", help="a model with its weights, in float32 or already half (- is stdin)")
-    add("output", metavar="OUT", nargs="?", help="a .onnx or .onnxtxt file; without it, the plan is printed")
+    add(
+        "output",
+        metavar="OUT",
+        nargs="?",
+        help="a file in one of ONNX's formats; without it, the plan is printed",
+    )
     add("--precision", choices=PRECISIONS, help="the half type (default: f16)")
     flags.add_inputs(parser, "the samples that the result is checked on, in place of made-up ones")
     flags.add_keep(parser)

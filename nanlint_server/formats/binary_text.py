@@ -18,6 +18,7 @@ from nanlint_server.formats.left_behind import unprintable
 from nanlint_server.formats.model_text import check_printable, stays_out_of_text
 from nanlint_server.formats.onnx_binary.merging import merge
 from nanlint_server.formats.onnx_binary.messages import ModelProto
+from nanlint_server.formats.onnx_binary.serialized import SerializedOnnx
 from nanlint_server.formats.onnx_binary.splicing import Tickets
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_binary.wire import decode_model
@@ -25,12 +26,14 @@ from nanlint_server.formats.onnx_binary.writer import to_proto
 from nanlint_server.formats.onnx_text.literals import HELD
 from nanlint_server.formats.onnx_text.printer import print_data, print_elements, print_model
 from nanlint_server.formats.onnx_text.syntax import OnnxText
+from nanlint_server.formats.raw import joined
 from nanlint_server.formats.saving import loaded
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.details import Details
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, Node, graphs_of
+from nanlint_server.ir.source import line_end_of
 from nanlint_server.ir.types import Tensor
 
 
@@ -95,7 +98,12 @@ class BinaryText(OnnxText):
         merge(proto, self._proto(self._model(self.text), tickets), self._proto(changed, tickets))
         parts = tickets.parts(proto.SerializeToString())
         parsed = ONNX_BINARY.from_message(proto, tickets.views(parts))
-        return self.source.with_changes(binary=parsed, parts=parts)
+        if not isinstance(syntax := self.source.syntax, SerializedOnnx):
+            return self.source.with_changes(binary=parsed, parts=parts)
+        if syntax.has_comments(self.source.text):
+            raise NanlintError("it would be printed anew, without its comments")
+        text = syntax.to_text(joined(parts)).replace("\n", line_end_of(self.source.text))
+        return self.source.with_changes(binary=parsed, text=text)
 
     def _model(self, text: str) -> Model:
         parsed = self.parse(text)

@@ -19,16 +19,14 @@ _PREAMBLE = re.compile(rf"\ufeff?{_GAP}")
 _ONNX_TEXT = re.compile(rf'\ufeff?{_GAP}(?:<{_GAP}\w+\s*:|(?:\w+|"[^"\n]*")\s*(?:\(|=>))')
 _PROTOBUF_FIELD = re.compile(rf"{_GAP}(?:ir_version|producer_name|opset_import|graph|node)\s*[:{{]")
 _PROTOBUF_MESSAGE = re.compile(rf"\b(?:graph|node|opset_import)\s*:?\s*\{{{_GAP}\w+\s*[:{{]")
+_JSON = r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:'
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _TEXT_KINDS = {
     r"version https://(?:git-lfs|hawser)\.github\.com/spec/": (
         "a Git LFS pointer, not the file that it stands for; `git lfs pull` fetches that"
     ),
     r"(?:\.\./)*(?:\.git)?/annex/objects/": "a git-annex pointer; `git annex get` fetches the file",
-    r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:': (
-        "JSON; if it holds an ONNX model, `onnx.load(path, format='json')` reads it and `onnx.save` "
-        "writes a .onnx"
-    ),
+    _JSON: "JSON; if it holds an ONNX model, give it the extension .onnxjson",
     r"(?i)\s*<(?:!doctype html|html[\s>])": "a web page; a download may have saved the page about the model",
 }
 _BINARY_KINDS = {
@@ -86,6 +84,15 @@ def is_onnx_binary(data: Content) -> bool:
     return _ONNX_BINARY.match(data) is not None
 
 
+def is_protobuf_text(text: str) -> bool:
+    head = text[:_HEAD]
+    return bool(_PROTOBUF_FIELD.match(head) and _PROTOBUF_MESSAGE.search(head))
+
+
+def is_json(text: str) -> bool:
+    return re.match(_JSON, text[:_HEAD]) is not None
+
+
 def is_binary_data(text: str) -> bool:
     """Whether decoded bytes are too full of control characters to be text with a stray one."""
     head = text[:_HEAD]
@@ -95,11 +102,8 @@ def is_binary_data(text: str) -> bool:
 def foreign_text(text: str) -> str | None:
     """What this text is, as words that follow "is", if it is of a kind that nanlint does not read."""
     head = text[:_HEAD].removeprefix("\ufeff")
-    if _PROTOBUF_FIELD.match(head) and _PROTOBUF_MESSAGE.search(head):
-        return (
-            "protobuf text, which is another format than ONNX text; `onnx.load(path, format='textproto')` "
-            "reads it and `onnx.save` writes a .onnx"
-        )
+    if is_protobuf_text(head):
+        return "protobuf text; if it holds an ONNX model, give it the extension .textproto"
     return next((kind for start, kind in _TEXT_KINDS.items() if re.match(start, head)), None)
 
 

@@ -4,7 +4,7 @@ import io
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -18,6 +18,12 @@ from nanlint_server.formats import detection
 from nanlint_server.formats.atomic import replacing, settle
 from nanlint_server.formats.encoding import Encoding, decode
 from nanlint_server.formats.mapping import Content, map_of
+from nanlint_server.formats.onnx_binary.serialized import (
+    ONNX_JSON,
+    ONNX_TEXTPROTO,
+    SerializedOnnx,
+    serialized_for,
+)
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.raw import Piece, size_of, write_parts
@@ -33,6 +39,7 @@ EXTENSIONS: dict[str, Syntax] = {
     ".rlx": RLX,
     ".rlxmodel": RLXMODEL,
     ".onnx": ONNX_BINARY,
+    ".onnxjson": ONNX_JSON,
 }
 _HEAD = 4096
 
@@ -44,11 +51,14 @@ class SourceFile:
     syntax: Syntax
     text: str = ""  # without a byte-order mark; empty for a binary
     encoding: Encoding = field(default_factory=Encoding)
-    binary: Parsed | None = None
+    binary: Parsed | None = (
+        None  # also of protobuf text and JSON, which are read as the binary that they spell
+    )
     content: Content = field(default=b"", repr=False)  # of a binary, whose large tensors are views of it
     status: os.stat_result | None = None  # of the file when it was mapped
     parts: Sequence[Piece] = field(default=(), repr=False)  # of a binary, as it is to be written
     as_text: "SourceFile | None" = field(default=None, repr=False)  # see `binary_text.py`
+    is_in_memory: bool = False  # a caller's `ModelProto`
 
     def parse(self) -> Parsed:
         return self.binary or self.syntax.parse(self.text)
@@ -57,6 +67,11 @@ class SourceFile:
     def shows_binary(self) -> bool:
         """Whether this is the text in which an editor shows the binary at `path`."""
         return not self.binary and names_binary(self.path)
+
+    @property
+    def settings_path(self) -> Path | None:
+        """Where the search for its settings starts. A model in memory has those of the working folder."""
+        return Path(self.name) if self.is_in_memory else self.path
 
     def parse_whole(self) -> Parsed:
         """Refuses a file of which a part could not be read."""
@@ -122,8 +137,11 @@ class SourceFile:
         if self.status:
             is_same = version_of(path) == version_from(self.status)
         else:
-            now = read_source(path, may_map=False)
-            is_same = (now.text, now.content) == (self.text, self.content)
+            is_same = False
+            with suppress(OSError):
+                is_same = path.read_bytes() == (
+                    self.content if self.parts else self.encoding.encode(self.text)
+                )
         if not is_same:
             raise NanlintError(f"{self.name} changed after it was read, so it was left as it is")
 
@@ -209,12 +227,30 @@ def read_stream(
             parts=[np.frombuffer(data, np.uint8)],
         )
     text, encoding = _decode(_whole(stream, head, name, limits.TEXT_BYTES, "text"), name)
+    if serialized := _serialized(text, name):
+        try:
+            data = serialized.to_binary(text)
+            return SourceFile(name, path, serialized, text, encoding, serialized.read(data), data)
+        except NanlintError as error:
+            raise NanlintError(f"{name} {error}") from None
     syntax = syntax or sniff(text)
     if kind := wrong_kind(text, syntax):
         raise NanlintError(f"{name} is {kind}")
     if detection.is_binary_data(text):
         raise NanlintError(f"{name} is binary data, not text")
     return SourceFile(name, path, syntax, text, encoding)
+
+
+def _serialized(text: str, name: str) -> SerializedOnnx | None:
+    """The format of a text that is protobuf's. Its extension decides only where its content tells nothing."""
+    named = serialized_for(name)
+    if syntax_for(name) and not named:
+        return None
+    if detection.is_json(text) or detection.is_protobuf_text(text):
+        return ONNX_JSON if detection.is_json(text) else ONNX_TEXTPROTO
+    if named and not (wrong_kind(text, ONNX_BINARY) or detection.is_binary_data(text)):
+        return named
+    return None
 
 
 def _whole(stream: BinaryIO, head: bytes, name: str, limit: int, what: str) -> bytes:

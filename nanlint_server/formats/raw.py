@@ -61,6 +61,10 @@ def write_parts(file: BinaryIO, parts: Iterable[Piece]) -> None:
             write_raw(file, part)
 
 
+def joined(parts: Iterable[Piece]) -> bytes:
+    return b"".join(part if isinstance(part, bytes) else to_raw(part).data for part in parts)
+
+
 def _pack(codes: Array, bits: int) -> Array:
     """Spelling each bit out would take eight times the memory of the result, and far longer."""
     count = 8 // bits

@@ -13,12 +13,13 @@ from nanlint_server.formats.atomic import replacing, settle
 from nanlint_server.formats.details import restored
 from nanlint_server.formats.encoding import decode
 from nanlint_server.formats.external import WeightsFile, with_tensors
-from nanlint_server.formats.files import SourceFile, syntax_for
+from nanlint_server.formats.files import SourceFile, read_source, syntax_for
 from nanlint_server.formats.kept_comments import KeptComment, with_comments
 from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
+from nanlint_server.formats.onnx_binary.serialized import ONNX_JSON, serialized_for
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
-from nanlint_server.formats.raw import Piece, byte_count, raw_size, write_parts
+from nanlint_server.formats.raw import Piece, byte_count, joined, raw_size, write_parts
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.formats.weights import DIGEST
 from nanlint_server.ir import dtypes
@@ -31,6 +32,8 @@ Notes = dict[str, list[str]]
 
 # Well under protobuf's limit, since most programs take several times a message's size to load it.
 INLINE_BYTES = 2**30
+# Protobuf text spells a byte of a weight with up to four characters, and is slow to read.
+_SPELT_BYTES = 2**21
 
 
 @dataclass
@@ -55,8 +58,12 @@ def as_onnx(model: Model, source: SourceFile, parsed: Parsed) -> tuple[Model, No
 
 def check_target(source: SourceFile, target: Path) -> None:
     """Refuses a target that is not ONNX, or whose loss the user cannot have meant."""
-    if syntax_for(target) not in (ONNX_TEXT, ONNX_BINARY):
-        raise NanlintError(f"cannot write {target}: its extension must be .onnx, .onnxtxt or .onnxtext")
+    # Whoever names a `.json` for a model of another format most likely expects a report in it.
+    is_report = target.suffix.lower() == ".json" and source.syntax is not ONNX_JSON
+    if is_report or not (syntax_for(target) in (ONNX_TEXT, ONNX_BINARY) or serialized_for(target)):
+        raise NanlintError(
+            f"cannot write {target}: its extension must be .onnx, .onnxtxt, .textproto or .onnxjson"
+        )
     if not os.path.isfile(target):
         return
     if source.path and source.path.exists() and target.samefile(source.path):
@@ -67,6 +74,11 @@ def check_target(source: SourceFile, target: Path) -> None:
         raise NanlintError(
             f"{target} holds data that is not a model, and may be weights; it is left as it is"
         )
+    if head and not syntax_for(target):  # a `.json` is more often a model's configuration than a model
+        try:
+            read_source(target)
+        except NanlintError as error:
+            raise NanlintError(f"only a model is replaced, and {error}") from None
 
 
 def save_model(
@@ -95,13 +107,16 @@ def save_model(
 
     if as_text:
         saved.notes |= check_printable(model)
-    if as_text or total > INLINE_BYTES:
+    serialized = serialized_for(target)
+    if as_text or total > (_SPELT_BYTES if serialized else INLINE_BYTES):
         model = with_tensors(model, stored)
     if store:
         saved.weights, saved.external = store.place(target, missing), len(store)
     parts = (
         [with_comments(model_text(model, short_names), comments).encode()] if as_text else binary_parts(model)
     )
+    if serialized:
+        parts = [serialized.to_text(joined(parts)).encode()]
     write_model(target, parts, store, saved.weights, source)
     return saved
 

@@ -10,7 +10,8 @@ from nanlint_server import limits
 from nanlint_server.advice import advice, flag
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.facts.bounds import has_inf
-from nanlint_server.formats.files import names_binary
+from nanlint_server.formats.files import syntax_for
+from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
@@ -45,18 +46,19 @@ def assumptions(
 
 def proving_again(target: Path, ranges: InputRanges) -> Iterator[str]:
     """For a result with float16 sums. A text says so in a comment, and a binary cannot."""
-    if names_binary(target):
+    if syntax_for(target) is not ONNX_TEXT:
         spans = flag("range", *(f"{name}={low!r}:{high!r}" for name, (low, high) in ranges.items()))
         command = shlex.join(["nanlint", "check", str(target), *flag("accumulate", "f16"), *spans])
         how = advice(f"run `{command}`", 'set `accumulate = "f16"` in its settings')
         yield f"the file does not say that its sums are in float16. To prove it again, {how}"
 
 
-def broadcasts_to_mend(model: Model, stated: Settings, output: Path) -> Iterator[str]:
+def broadcasts_to_mend(model: Model, stated: Settings, output: Path | None) -> Iterator[str]:
     """Scaling a product adds broadcasts, so a model that suited its target may no longer."""
     if stated.target and (count := apply("legalize", model, targets=stated.chosen_targets).changed):
         flags = shlex.join(flag("target", *stated.target))
         how = advice(f"`nanlint check {shlex.quote(str(output))} {flags}`", "linting it")
+        how = how if output else "`check` with that `target`"
         yield f"{counted(count, 'op')} of the result may need a rewrite for the target; {how} shows which"
 
 

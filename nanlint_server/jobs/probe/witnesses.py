@@ -9,12 +9,13 @@ import numpy as np
 from nanlint_server.engines.npz import save_npz
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import syntax_for
+from nanlint_server.formats.onnx_binary.serialized import serialized_for
 from nanlint_server.jobs.probe.result import Witness
 
 
 def check_destination(path: Path) -> None:
     """Refuses before the search, whose result would otherwise be lost."""
-    if syntax_for(path):
+    if syntax_for(path) or (serialized_for(path) and os.path.exists(path)):
         raise NanlintError(f"the witness is a .npz file, and {path} has the name of a graph")
     if os.path.isdir(path):
         raise NanlintError(f"cannot write {path}: it is a folder")
