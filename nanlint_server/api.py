@@ -3,10 +3,11 @@
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.options import (
@@ -17,16 +18,28 @@ from nanlint_server.jobs.options import (
     JobOptions,
     read_options,
 )
+from nanlint_server.words import counted
 
 # Each function imports the rest as it needs it: the jobs that run graphs need it only in their worker.
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from nanlint_server.formats.files import SourceFile
+    from nanlint_server.formats.in_memory import GivenModel, SpilledModel
 
 FilePath = str | os.PathLike[str]
+Source: TypeAlias = "FilePath | ModelProto"
+_Sent: TypeAlias = "Path | SpilledModel"
+
+
+class Halved(dict[str, Any]):
+    """The JSON of `halve`. `model` is the result, for a `ModelProto` that passed and had no `output`."""
+
+    model: "ModelProto | None" = None
 
 
 def check(
-    *paths: FilePath | Iterable[FilePath],
+    *paths: "Source | Iterable[Source]",
     text: str | None = None,
     select: Iterable[str] = (),
     ignore: Iterable[str] = (),
@@ -36,9 +49,10 @@ def check(
     target: str | list[str] | tuple[str, ...] = (),
     accumulate: str | None = None,
 ) -> dict[str, Any]:
-    """Lints files and folders, or the `text` of a graph. Returns `{"findings": [...], "files": [...]}`.
+    """Lints files, folders and `ModelProto`s, or the `text` of a graph.
 
-    A bad entry in a settings file, or a `keep` pattern that matches nothing, gives a `UserWarning`.
+    Returns `{"findings": [...], "files": [...]}`. A bad entry in a settings file,
+    or a `keep` pattern that matches nothing, gives a `UserWarning`.
     """
     from nanlint_server.jobs.stated import as_settings
     from nanlint_server.lint.files import (
@@ -85,37 +99,83 @@ def check(
     return result
 
 
-def parity(a: FilePath, b: FilePath | None = None, **options: Any) -> dict[str, Any]:
+def parity(a: Source, b: "Source | None" = None, **options: Any) -> dict[str, Any]:
     """Runs two graphs, or one in two ways. Returns `{"passed": ..., "comparisons": [...]}`.
 
     `b` may be a .npz of tensors. The options are the command's flags: `transform`, `engine`, `against`,
     `judge`, `tolerance`, `cos_min`, `max_abs`, `max_rel`, `keep`, `target`, `accumulate`, `ranges`, `dims`,
     `seed` and `inputs` (a .npz file, a folder of them, arrays by name, or a list of those).
     """
-    second = None if b is None else Path(_path(b))
-    return _run(_parity, Path(_path(a)), second, options=read_options(options, PARITY_OPTIONS))
+    given = [_given(a, "<model>")] if b is None else [_given(a, "<first model>"), _given(b, "<second model>")]
+    checked = read_options(options, PARITY_OPTIONS)
+    with _sending(given) as (sent, _):
+        return _run(_parity, sent, options=checked)
 
 
-def probe(path: FilePath, **options: Any) -> dict[str, Any]:
+def probe(path: Source, **options: Any) -> dict[str, Any]:
     """Searches for an input that makes an output NaN or Inf. Returns the same form as `check`.
 
     The options are the command's flags: `inputs` (as for `parity`), `witness`, `budget`,
     `ranges`, `precision`, `keep`, `target`, `accumulate`, `dims` and `seed`.
     """
-    return _run(_probe, Path(_path(path)), options=read_options(options, PROBE_OPTIONS))
+    given, checked = _given(path, "<model>"), read_options(options, PROBE_OPTIONS)
+    with _sending([given]) as (sent, _):
+        return _run(_probe, *sent, options=checked)
 
 
-def halve(source: FilePath, output: FilePath | None = None, **options: Any) -> dict[str, Any]:
+def halve(source: Source, output: FilePath | None = None, **options: Any) -> Halved:
     """Writes a half-precision model that is proven not to overflow. Returns `{"passed": ..., "kept": [...]}`.
 
-    Without `output` it only plans. The options are the command's flags: `precision`, `inputs` (as for
-    `parity`), `keep`, `half_io`, `target`, `accumulate`, `ranges`, `dims` and `seed`.
+    Without `output` it only plans for a file, and for a `ModelProto` gives a new one as `.model`.
+    The options are the command's flags: `precision`, `inputs` (as for `parity`), `keep`, `half_io`, `target`,
+    `accumulate`, `ranges`, `dims` and `seed`.
     """
     target = None if output is None else Path(_path(output))
-    return _run(_halve, Path(_path(source)), target, options=read_options(options, HALVE_OPTIONS))
+    given, checked = _given(source, "<model>"), read_options(options, HALVE_OPTIONS)
+    with _sending([given]) as (sent, folder):
+        scratch = folder / "half.onnx" if folder and not target else None
+        result = Halved(_run(_halve, *sent, target, scratch, options=checked))
+        if scratch and result["passed"]:
+            import onnx
+
+            result.model = onnx.load(scratch)
+    return result
 
 
-def _run(job: Callable[..., dict[str, Any]], *paths: Path | None, options: JobOptions) -> dict[str, Any]:
+@contextmanager
+def _sending(given: "Sequence[str | GivenModel]") -> Iterator[tuple[list[_Sent], Path | None]]:
+    """Each source as a worker can be sent it, and the folder that holds those which were in memory."""
+    if all(isinstance(each, str) for each in given):
+        yield [Path(str(each)) for each in given], None
+        return
+    from tempfile import TemporaryDirectory
+
+    with ExitStack() as stack:
+        try:
+            name = stack.enter_context(TemporaryDirectory(prefix="nanlint-", ignore_cleanup_errors=True))
+            sent = [
+                Path(each) if isinstance(each, str) else each.spill(Path(name, str(index)))
+                for index, each in enumerate(given)
+            ]
+        except OSError as error:
+            cause = error.strerror or error
+            raise NanlintError(f"cannot put the model's weights in the temporary folder: {cause}") from None
+        for each in given:
+            _warn_if_unloaded(each, stacklevel=5)
+        yield sent, Path(name)
+
+
+def _warn_if_unloaded(given: "str | GivenModel", stacklevel: int) -> None:
+    """A message does not say which folder it came from, and a file of that name may be another model's."""
+    if not isinstance(given, str) and given.unloaded:
+        warnings.warn(
+            f"{given.name} lacks {counted(given.unloaded, 'weight')}, since its external data is not loaded; "
+            "call `onnx.load_external_data_for_model` first, or give the model's path",
+            stacklevel=stacklevel,
+        )
+
+
+def _run(job: Callable[..., dict[str, Any]], *args: object, options: JobOptions) -> dict[str, Any]:
     """In a worker, so that the caller outlives a crash in onnxruntime."""
     from nanlint_server.engines.spare_worker import in_worker
 
@@ -123,29 +183,36 @@ def _run(job: Callable[..., dict[str, Any]], *paths: Path | None, options: JobOp
         options = replace(options, inputs=_plain(options.inputs))
     except (TypeError, ValueError, RuntimeError) as error:
         raise NanlintError(f"an input is not an array: {error}") from None
-    return in_worker(job, *paths, options)
+    return in_worker(job, *args, options)
 
 
-def _parity(a: Path, b: Path | None, options: JobOptions) -> dict[str, Any]:
-    from nanlint_server.jobs.parity.job import parity_files
+def _read(sent: _Sent) -> "SourceFile":
+    from nanlint_server.formats.files import read_source
+
+    return read_source(sent) if isinstance(sent, Path) else sent.read()
+
+
+def _parity(sides: list[_Sent], options: JobOptions) -> dict[str, Any]:
+    from nanlint_server.jobs.parity.job import parity_sources, read_second
     from nanlint_server.reports.parity_json import parity_json
 
-    return parity_json(parity_files(a, b, options))
+    first = _read(sides[0])
+    others = (read_second(each) if isinstance(each, Path) else each.read() for each in sides[1:])
+    return parity_json(parity_sources(first, next(others, None), options))
 
 
-def _probe(path: Path, options: JobOptions) -> dict[str, Any]:
-    from nanlint_server.jobs.probe.job import probe_file
+def _probe(source: _Sent, options: JobOptions) -> dict[str, Any]:
+    from nanlint_server.jobs.probe.job import probe_source
     from nanlint_server.reports.probe_json import probe_json
 
-    return probe_json(probe_file(path, options))
+    return probe_json(probe_source(_read(source), options))
 
 
-def _halve(source: Path, target: Path | None, options: JobOptions) -> dict[str, Any]:
-    from nanlint_server.formats.files import read_source
+def _halve(source: _Sent, target: Path | None, scratch: Path | None, options: JobOptions) -> dict[str, Any]:
     from nanlint_server.jobs.halve.job import halve_source
     from nanlint_server.reports.halve_json import halve_json
 
-    return halve_json(halve_source(read_source(source), target, options))
+    return halve_json(halve_source(_read(source), target, options, scratch=scratch))
 
 
 def _plain(given: Any) -> Any:
@@ -164,19 +231,26 @@ def _plain(given: Any) -> Any:
     return given if isinstance(given, np.generic) else array
 
 
-def _sources(paths: Iterable[FilePath | Iterable[FilePath]], text: str | None) -> "Iterator[SourceFile]":
+def _sources(paths: Iterable[object], text: str | None) -> "Iterator[SourceFile]":
     from nanlint_server.formats.files import read_source, read_stream
     from nanlint_server.lint.folders import find_graphs
 
-    names = [_path(path) for each in paths for path in _listed(each)]
-    if not names and text is None:
-        raise NanlintError("`check` needs a path, or `text=`")
+    listed = [each for path in paths for each in _listed(path)]
+    given = [
+        _given(each, f"<model {at}>" if len(listed) > 1 else "<model>") for at, each in enumerate(listed, 1)
+    ]
+    if not given and text is None:
+        raise NanlintError("`check` needs a path, a model or `text=`")
+    names = [each for each in given if isinstance(each, str)]
     if names:
         found = find_graphs(names)
         if found.failures:
             raise NanlintError(next(iter(found.failures.values())))
         # This is the caller's process, which a mapped file that shrinks would kill.
         yield from (read_source(file, may_map=False) for file in found.files)
+    for model in (each for each in given if not isinstance(each, str)):
+        yield model.read()
+        _warn_if_unloaded(model, stacklevel=4)
     if text is not None:
         if not isinstance(text, str):
             raise NanlintError(f"`text` must be a string, not {type(text).__name__}")
@@ -187,9 +261,22 @@ def _listed(paths: object) -> Iterable[object]:
     return paths if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
 
 
+def _given(source: object, name: str) -> "str | GivenModel":
+    if isinstance(source, str | os.PathLike):
+        return _path(source)
+    from nanlint_server.formats.in_memory import GivenModel
+    from nanlint_server.formats.onnx_binary.messages import ModelProto
+
+    if not isinstance(source, ModelProto):
+        raise NanlintError(
+            f"expected the path of a graph or an `onnx.ModelProto`, not {type(source).__name__}"
+        )
+    return GivenModel(source, name)
+
+
 def _path(path: object) -> str:
     if not isinstance(path, str | os.PathLike):
-        raise NanlintError(f"expected the path of a graph, not {type(path).__name__}; save a model first")
+        raise NanlintError(f"expected the path of a file, not {type(path).__name__}")
     name = os.fsdecode(path)
     if "\n" in name and not os.path.lexists(name):
         raise NanlintError("expected the path of a graph, not its text; `check` takes that as `text=`")

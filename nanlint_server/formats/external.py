@@ -16,7 +16,7 @@ from nanlint_server.ir.types import Tensor
 Change = Callable[[Tensor, str], Tensor]
 
 # Mapped elements are then aligned for any vector instruction.
-_ALIGNMENT = 64
+ALIGNMENT = 64
 
 
 def with_tensors(model: Model, change: Change) -> Model:
@@ -70,7 +70,7 @@ class WeightsFile:
 
     def add(self, tensor: Tensor, array: Array) -> Tensor:
         """The reference that stands for the tensor. Its location is filled in by `place`."""
-        offset, length = self.size + -self.size % _ALIGNMENT, raw_size(array)
+        offset, length = self.size + -self.size % ALIGNMENT, raw_size(array)
         external = {"location": "", "offset": str(offset), "length": str(length)}
         self._stored.append((offset, array, external))
         self.size = offset + length

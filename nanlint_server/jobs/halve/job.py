@@ -72,11 +72,16 @@ def halve_source(
     options: JobOptions | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
+    scratch: Path | None = None,
 ) -> HalveResult:
-    """Without `target` nothing is written. Without `settings`, those of the nearest settings file apply."""
+    """Without `settings`, those of the nearest settings file apply.
+
+    Without `target` nothing is written, but to `scratch`: a file to hand the model over in, which no
+    message names.
+    """
     if target:
         check_target(source, target)
-    settings, warnings = for_file(source.path) if settings is None else (settings, [])
+    settings, warnings = for_file(source.settings_path) if settings is None else (settings, [])
     job = HalveJob(source, options or JobOptions(), settings, progress or no_progress)
     candidates = job.candidates()
     candidate = job.accurate(candidates)
@@ -95,6 +100,10 @@ def halve_source(
         )
         result.warnings += broadcasts_to_mend(candidate.done.model, job.subject.stated, target)
         result.written += filter(None, (target, saved.weights))
+        result.warnings += sentences(job.subject.lost | saved.notes)
+    elif scratch and result.passed:
+        saved = save_model(candidate.done.model, source, scratch)
+        result.warnings += broadcasts_to_mend(candidate.done.model, job.subject.stated, None)
         result.warnings += sentences(job.subject.lost | saved.notes)
     return result
 

@@ -121,6 +121,8 @@ class HalveSubject:
         found = with_tensors(model, loaded)
         if absent:
             remedy = f"; put {listed(list(places))} beside the model" if places else ""
+            if places and source.is_in_memory:
+                remedy = "; `onnx.load_external_data_for_model` loads them"
             raise self.lacking(model, len(absent), Value(absent[0]), remedy)
         return found
 

@@ -184,6 +184,8 @@ def _members(value: Any) -> Mapping[Any, Any] | None:
 
 
 def _array(value: Any) -> Array:
+    if type(value).__name__ == "ModelProto":
+        raise NanlintError("cannot compare a ModelProto as an array; `parity(a, b)` compares two models")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -68,7 +68,7 @@ def parity_sources(
     _check_names(options)
     notes: list[str] = []
     if settings is None:
-        settings, notes = for_file(source.path)
+        settings, notes = for_file(source.settings_path)
     tell(0, 1, "reading")
     stand_ins = StandIns(options.seed)
     sides = _read_sides(source, other, options, settings, stand_ins, notes)

@@ -87,7 +87,7 @@ class ProbeJob:
             check_destination(options.witness)
         self.warnings: list[str] = []
         if settings is None:
-            settings, self.warnings = for_file(source.path)
+            settings, self.warnings = for_file(source.settings_path)
         progress(0, 1, "reading")
         self.stand_ins = stand_ins or StandIns(options.seed)
         with self.budget.paused():
