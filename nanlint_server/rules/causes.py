@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dtypes
@@ -68,36 +70,36 @@ def _note(known: Fact) -> str:
 
 def masks_behind(readers: Iterable[tuple[Scope, object]]) -> dict[Definition, Waypoint]:
     """The masks that these statements read, back to where their pattern is made. The furthest come first."""
-    pending = [mask for scope, item in readers for mask in _masks_read(scope, item, is_mask=False)]
+    pending = [mask for scope, item in readers for mask in _masks_read(scope, item, in_mask=False)]
     made_from: dict[Definition, list[Definition]] = {}
     for place in pending:
         if place not in made_from and len(made_from) < _MASK_SEARCH:
-            made_from[place] = [*_masks_read(place.scope, place.site.item, is_mask=True)]
+            made_from[place] = [*_masks_read(place.scope, place.site.item, in_mask=True)]
             pending += made_from[place]
     telling = [place for place, before in made_from.items() if not (before and _only_moves(place.site.item))]
     return {place: _mask_step(place, made_from[place]) for place in reversed(telling[-_MASK_STEPS:])}
 
 
-def _masks_read(scope: Scope, item: object, is_mask: bool) -> Iterator[Definition]:
-    """`is_mask` says that the statement gives one itself, so that the 0s of a constant may be its pattern."""
+def _masks_read(scope: Scope, item: object, in_mask: bool) -> Iterator[Definition]:
     if not isinstance(item, Node):
         return
     entry = entry_of(item)
     # The other operands of most ops are sizes, axes and indices.
     takes_all = entry.elementwise or (entry.move is not None and entry.move.joins)
     for name in item.inputs if takes_all else item.inputs[:1]:
-        known = scope.fact(name)
-        if known.is_constant:
-            varies = _varies(known)
-            is_wanted = known.dtype == dtypes.BOOL and (varies or not is_mask)
-            is_wanted |= is_mask and varies and known.value is not None and not known.value.all()
-        else:
-            patterns = (known.zeros, known.booleans, known.saturated)
-            is_wanted = (
-                known.dtype == dtypes.BOOL or bool(known.mask_rows) or any(p is not None for p in patterns)
-            )
-        if is_wanted and (found := scope.definition(name)):
+        if _is_mask(scope.fact(name), in_mask) and (found := scope.definition(name)):
             yield Definition(*found, name)
+
+
+def _is_mask(known: Fact, in_mask: bool) -> bool:
+    """`in_mask` says that its reader gives a mask, whose pattern may be this one's 0s or Infs."""
+    has_infs = any(taint.origin.intended for taint in known.taints)
+    if not known.is_constant:
+        has_pattern = bool(known.mask_rows) or known.zeros is not None or known.saturated is not None
+        return known.dtype == dtypes.BOOL or has_pattern or (in_mask and has_infs)
+    if in_mask:
+        return _varies(known) and (has_infs or not np.all(known.value))
+    return known.dtype == dtypes.BOOL
 
 
 def _varies(known: Fact) -> bool:
@@ -114,15 +116,17 @@ def _only_moves(item: object) -> bool:
 def _mask_step(place: Definition, made_from: list[Definition]) -> Waypoint:
     """Notable are where a mask starts, and where positions are compared to give one."""
     known, item = place.fact, place.site.item
-    is_made_here = all(_counts(each.fact) for each in made_from)
     maker = f"`{item.spelling}`" if isinstance(item, Node) and item.inputs else ""
+    is_start = not made_from or (not _counts(known) and all(_counts(each.fact) for each in made_from))
     if _counts(known):
-        return Waypoint(
-            place.site, item.value, "holds positions" + f", from {maker}" * bool(maker), not made_from
-        )
-    if is_made_here:
-        return Waypoint(place.site, item.value, "is the mask" + f" that {maker} makes" * bool(maker), True)
-    return Waypoint(place.site, item.value, _note(known) if known.taints else "passes the mask on")
+        note = "holds positions" + f", from {maker}" * bool(maker)
+    elif known.zeros is not None and not known.mask_rows:
+        note = "holds 0" + f", from {maker}" * bool(maker and is_start)
+    elif is_start and not (known.taints and known.is_constant):
+        note = "is the mask" + f" that {maker} makes" * bool(maker)
+    else:
+        note = _note(known) if known.taints else "passes the mask on"
+    return Waypoint(place.site, item.value, note, is_start)
 
 
 def _counts(known: Fact) -> bool:

@@ -82,3 +82,17 @@ def test_the_mask_and_its_fill_are_causes(tmp_path, kind, size):
         nanlint("check", file, "--select", error["rule"]).out.partition("= path:")[2].partition("= help")[0]
     )
     assert " mask " in shown
+
+
+@pytest.mark.parametrize(
+    ("mask", "statements"),
+    [
+        ("{-inf, 0, 0}", ["shifted = Add(x, mask)", "gate = Sigmoid(shifted)", "y = Log(gate)"]),
+        ("{1, 0, 1}", ["kept = Mul(x, mask)", "flipped = Neg(kept)", "y = Reciprocal(flipped)"]),
+    ],
+)
+def test_a_zero_is_followed_back_to_its_mask(tmp_path, mask, statements):
+    file = write_graph(tmp_path / "m.onnxtxt", f"mask = Constant <value = float[3] {mask}> ()", *statements)
+    findings = nanlint("check", file, "--format", "json").json["findings"]
+    (error,) = (each for each in findings if each["severity"] == "error")
+    assert error["path"][0] == {"value": "mask", "line": 3, "role": "cause"}
