@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from nanlint_server.formats.files import SourceFile
     from nanlint_server.formats.in_memory import GivenModel, SpilledModel
+    from nanlint_server.lint.folders import FoundGraphs
 
 FilePath = str | os.PathLike[str]
 Source: TypeAlias = "FilePath | ModelProto"
@@ -48,6 +49,8 @@ def check(
     keep: Iterable[str] = (),
     target: str | list[str] | tuple[str, ...] = (),
     accumulate: str | None = None,
+    baseline: FilePath | None = None,
+    update_baseline: bool = False,
 ) -> dict[str, Any]:
     """Lints files, folders and `ModelProto`s, or the `text` of a graph.
 
@@ -55,6 +58,7 @@ def check(
     or a `keep` pattern that matches nothing, gives a `UserWarning`.
     """
     from nanlint_server.jobs.stated import as_settings
+    from nanlint_server.lint.baseline import read_baseline
     from nanlint_server.lint.files import (
         input_names,
         lint_source,
@@ -62,6 +66,7 @@ def check(
         unmatched_patterns,
         unmatched_ranges,
     )
+    from nanlint_server.reports.baseline_text import baseline_json
     from nanlint_server.reports.check_json import check_json
     from nanlint_server.settings.files import for_file
     from nanlint_server.settings.model import from_caller
@@ -81,7 +86,14 @@ def check(
     messages: dict[str, None] = {}
     wanted: dict[str, None] = {}
     matched: set[str] = set()
-    for source in _sources(paths, text):
+    is_broken = False
+    if update_baseline and baseline is None:
+        raise NanlintError("`update_baseline` needs `baseline`, the file to write")
+    accepted = None if baseline is None else read_baseline(_path(baseline), update_baseline)
+    matches = []
+    found, sources = _sources(paths, text)
+    messages |= dict.fromkeys(found.warnings)
+    for source in sources:
         settings, said = for_file(source.name)
         settings = settings.merged(given)
         report = lint_source(source, settings)
@@ -89,13 +101,20 @@ def check(
         matched |= matched_patterns(settings.keep, report.parsed)
         messages |= dict.fromkeys(said)
         inputs |= dict.fromkeys(input_names(report))
+        is_broken |= any(finding.rule == "syntax" for finding in report.findings)
+        if accepted:
+            report, match = accepted.applied(report, source.path or source.name)
+            matches.append(match)
         for key, items in check_json([(source.name, report)]).items():
             result[key] += items
-    is_broken = any(finding["rule"] == "syntax" for finding in result["findings"])
     for message in (*messages, *unmatched_patterns(() if is_broken else wanted, matched)):
         warnings.warn(message, stacklevel=2)
-    if not is_broken and (unmatched := next(unmatched_ranges(given.ranges, inputs), None)):
-        raise NanlintError(unmatched)
+    if result["files"] and not is_broken and (unmatched := [*unmatched_ranges(given.ranges, inputs)]):
+        raise NanlintError(unmatched[0])
+    if found.excluded:
+        result["excluded"] = len(found.excluded)
+    if accepted:
+        result["baseline"] = baseline_json(accepted.settle(matches))
     return result
 
 
@@ -231,9 +250,9 @@ def _plain(given: Any) -> Any:
     return given if isinstance(given, np.generic) else array
 
 
-def _sources(paths: Iterable[object], text: str | None) -> "Iterator[SourceFile]":
-    from nanlint_server.formats.files import read_source, read_stream
-    from nanlint_server.lint.folders import find_graphs
+def _sources(paths: Iterable[object], text: str | None) -> "tuple[FoundGraphs, Iterator[SourceFile]]":
+    """What the search of the paths found, and every source. Each is read when its turn comes."""
+    from nanlint_server.lint.folders import FoundGraphs, find_graphs
 
     listed = [each for path in paths for each in _listed(path)]
     given = [
@@ -242,13 +261,18 @@ def _sources(paths: Iterable[object], text: str | None) -> "Iterator[SourceFile]
     if not given and text is None:
         raise NanlintError("`check` needs a path, a model or `text=`")
     names = [each for each in given if isinstance(each, str)]
-    if names:
-        found = find_graphs(names)
-        if found.failures:
-            raise NanlintError(next(iter(found.failures.values())))
-        # This is the caller's process, which a mapped file that shrinks would kill.
-        yield from (read_source(file, may_map=False) for file in found.files)
-    for model in (each for each in given if not isinstance(each, str)):
+    found = find_graphs(names) if names else FoundGraphs()
+    if found.failures:
+        raise NanlintError(next(iter(found.failures.values())))
+    return found, _read_each(found.files, [each for each in given if not isinstance(each, str)], text)
+
+
+def _read_each(files: list[str], models: "list[GivenModel]", text: str | None) -> "Iterator[SourceFile]":
+    from nanlint_server.formats.files import read_source, read_stream
+
+    # This is the caller's process, which a mapped file that shrinks would kill.
+    yield from (read_source(file, may_map=False) for file in files)
+    for model in models:
         yield model.read()
         _warn_if_unloaded(model, stacklevel=4)
     if text is not None:

@@ -30,6 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--fix", action="store_true", help="apply the fixes that change no result")
     add("--unsafe-fixes", action="store_true", help="with --fix or --diff, also those that change results")
     add("--diff", action="store_true", help="print what --fix would change, and write nothing")
+    add("--baseline", metavar="FILE", help="hide the findings that this file accepts")
+    add("--update-baseline", action="store_true", help="write --baseline, accepting every present finding")
     add("--watch", action="store_true", help="check again whenever a file changes")
     flags.add_range(parser)
     flags.add_precision(parser)
@@ -50,6 +52,7 @@ def run(args: Namespace) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with _rare_collections():
         request = _request(args)
+        request.baseline()  # a bad one is refused before any file is fixed
         if args.watch:
             from nanlint_server.cli.watch import watch
 
@@ -74,7 +77,11 @@ def _check_combination(args: Namespace) -> None:
         and len(args.paths) > 1,
         f"--jobs takes a whole number above 0, not `{args.jobs}`": args.jobs is not None
         and not (flags.is_whole_number(args.jobs, most_digits=9) and int(args.jobs)),
-        "a path is empty": "" in args.paths,
+        "a path is empty": "" in (*args.paths, args.baseline),
+        "--update-baseline needs `--baseline FILE`, the file to write": args.update_baseline
+        and not args.baseline,
+        "--update-baseline would accept each new finding under --watch": args.update_baseline and args.watch,
+        "--diff writes nothing, so it cannot --update-baseline": args.update_baseline and args.diff,
     }
     for message, applies in refusals.items():
         if applies:
@@ -105,6 +112,8 @@ def _request(args: Namespace) -> "CheckRequest":
         "diff" if args.diff else "fix" if args.fix else "",
         args.unsafe_fixes,
         args.stdin_filename,
+        args.baseline,
+        args.update_baseline,
     )
 
 

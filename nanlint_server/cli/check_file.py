@@ -20,6 +20,7 @@ from nanlint_server.settings.files import SettingsFile, nearest_file
 from nanlint_server.settings.model import Settings
 
 if TYPE_CHECKING:
+    from nanlint_server.lint.baseline import Baseline, FileMatch
     from nanlint_server.lint.relinter import Relinter
 
 
@@ -32,11 +33,21 @@ class CheckRequest:
     fixing: Fixing
     unsafe: bool
     stdin_name: str | None
+    baseline_file: str | None = None
+    updates_baseline: bool = False
 
     @property
     def stream(self) -> TextIO:
         """Where the report goes: standard output, unless a patch or the fixed text is there."""
         return sys.stderr if self.fixing == "diff" or (self.fixing and "-" in self.paths) else sys.stdout
+
+    def baseline(self) -> "Baseline | None":
+        """As its file now is. Raises NanlintError."""
+        if self.baseline_file is None:
+            return None
+        from nanlint_server.lint.baseline import read_baseline
+
+        return read_baseline(self.baseline_file, self.updates_baseline)
 
     def name_of(self, file: str) -> str:
         return (self.stdin_name or file) if file == "-" else file
@@ -53,6 +64,7 @@ class FileOutcome:
     patterns: set[str] = field(default_factory=set)  # of `keep`, that match something here
     settings_file: SettingsFile | None = None
     weights: list[Path] = field(default_factory=list)  # the files that were looked for
+    match: "FileMatch | None" = None
 
 
 def failed(name: str, message: str) -> FileOutcome:
@@ -92,6 +104,9 @@ def _check(request: CheckRequest, source: SourceFile, file: str, linter: "Relint
         return replace(failed(source.name, f"--target: {error}"), settings_file=outcome.settings_file)
     source, report = _fix(request, source, file, settings, outcome) if request.fixing else (source, None)
     report = report or (linter.lint(source, settings) if linter else lint_source(source, settings))
+    if baseline := request.baseline():
+        report, outcome.match = baseline.applied(report, source.path or "<stdin>")
+        outcome.tally.counts.update(accepted=outcome.match.hidden)
     if source.binary:
         add_text_fixes(report, source, settings)
     outcome.tally.add(tally_of(source.name, report))

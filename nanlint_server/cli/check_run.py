@@ -5,16 +5,21 @@ from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from nanlint_server.cli.check_file import CheckRequest, FileOutcome, check_file, failed
 from nanlint_server.cli.fixed_text import write_output
 from nanlint_server.cli.messages import complain
 from nanlint_server.cli.workers import in_order
+from nanlint_server.errors import NanlintError
 from nanlint_server.lint.files import unmatched_patterns, unmatched_ranges
 from nanlint_server.lint.folders import FoundGraphs, find_graphs
 from nanlint_server.reports.check_result import CheckResult
 from nanlint_server.reports.registry import result_writer
 from nanlint_server.reports.tally import Tally
+
+if TYPE_CHECKING:
+    from nanlint_server.lint.baseline import BaselineSummary
 
 
 def check_once(request: CheckRequest, workers: int) -> int:
@@ -61,11 +66,23 @@ def show(request: CheckRequest, outcomes: Iterable[FileOutcome], found: FoundGra
         tally.counts.update(failures=1)
     files = [outcome.rendered for outcome in seen if outcome.rendered]
     failures = [(outcome.name, outcome.failure) for outcome in seen if outcome.failure]
-    result = CheckResult(files, failures, tally, request.fixing, request.unsafe, request.settings)
+    summary = _settled(request, seen, tally)
+    result = CheckResult(files, failures, tally, request.fixing, request.unsafe, request.settings, summary)
     result_writer("check", request.format)(result, stream)
     if not tally.finished:
         return 2
     return int(bool(tally.counts["error"] or (request.fail_on == "warning" and tally.counts["warning"])))
+
+
+def _settled(request: CheckRequest, outcomes: list[FileOutcome], tally: Tally) -> "BaselineSummary | None":
+    """Writes the baseline, if that was asked for."""
+    try:
+        baseline = request.baseline()
+        return baseline.settle(each.match for each in outcomes if each.match) if baseline else None
+    except NanlintError as error:
+        complain(str(error))
+        tally.counts.update(failures=1)
+        return None
 
 
 def _ranges_match(request: CheckRequest, outcomes: list[FileOutcome], tally: Tally) -> bool:

@@ -11,7 +11,7 @@ from nanlint_server.cli.check_file import CheckRequest, FileOutcome, check_file,
 from nanlint_server.cli.check_run import show
 from nanlint_server.cli.failures import INTERRUPTED
 from nanlint_server.formats.weights import version_of
-from nanlint_server.lint.folders import find_graphs
+from nanlint_server.lint.folders import FoundGraphs, find_graphs
 from nanlint_server.lint.relinter import Relinter
 from nanlint_server.reports.terminal import Paint, is_live
 from nanlint_server.settings.files import nearest_file
@@ -33,18 +33,18 @@ class _Watched:
 class _Session:
     request: CheckRequest
     files: dict[str, _Watched] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)
+    found: FoundGraphs = field(default_factory=FoundGraphs)
     linters: dict[str, Relinter] = field(default_factory=dict)  # of the files that changed last
 
     def stale(self) -> dict[str, object] | None:
         """The files to check again, with their versions, or None if the last report still stands."""
         found = find_graphs(self.request.paths)
-        gone = self.files.keys() - found.files
-        versions = {file: (_versions([file]), nearest_file(file)) for file in found.files}
+        baseline = [self.request.baseline_file] if self.request.baseline_file else []
+        versions = {file: (_versions([file, *baseline]), nearest_file(file)) for file in found.files}
         changed = any(self._is_stale(file, version) for file, version in versions.items())
-        if not (changed or gone or found.failures != self.failures):
+        if not changed and found == self.found:
             return None
-        self.failures = found.failures
+        self.found = found
         return dict(versions)
 
     def refresh(self, versions: dict[str, object]) -> list[FileOutcome]:
@@ -52,7 +52,7 @@ class _Session:
             file: self._check(file, version) if self._is_stale(file, version) else self.files[file]
             for file, version in versions.items()
         }
-        failures = [failed(name, message) for name, message in self.failures.items()]
+        failures = [failed(name, message) for name, message in self.found.failures.items()]
         return [*failures, *(watched.outcome for watched in self.files.values())]
 
     def _is_stale(self, file: str, version: object) -> bool:
@@ -75,19 +75,20 @@ def watch(request: CheckRequest) -> int:
             versions = session.stale()
             rest = max(_PAUSE, _IDLE_SHARE * (time.monotonic() - started))
             if versions is not None:
-                _report(request, session.refresh(versions), len(versions))
+                _report(request, session.refresh(versions), session.found)
                 gc.collect()
             time.sleep(rest)
     except KeyboardInterrupt:  # the usual way out, so not worth a message
         return INTERRUPTED
 
 
-def _report(request: CheckRequest, outcomes: list[FileOutcome], files: int) -> None:
+def _report(request: CheckRequest, outcomes: list[FileOutcome], found: FoundGraphs) -> None:
     if is_live(sys.stdout):
         print("\x1b[H\x1b[2J", end="", flush=True)
-    show(request, outcomes)
+    show(request, outcomes, found)
     sys.stdout.flush()
-    note = f"[{time.strftime('%H:%M:%S')}] Watching {counted(files, 'file')} for changes. Ctrl-C stops."
+    files = counted(len(found.files), "file")
+    note = f"[{time.strftime('%H:%M:%S')}] Watching {files} for changes. Ctrl-C stops."
     print(Paint(sys.stderr)(note, "dim"), file=sys.stderr, flush=True)
 
 

@@ -116,10 +116,14 @@ def _keys() -> Iterator[Callable[[Identity], object]]:
     yield lambda each: each.code
     yield lambda each: (each.stem, each.before, each.after)
     # Another Python line in another place is another fault.
+    yield lambda each: not each.code and (each.stem, each.weights, each.before)
+    yield lambda each: not each.code and (each.stem, each.weights, each.after)
     yield lambda each: not each.code and each.weights and (each.stem, each.weights)
-    yield lambda each: not each.code and (each.stem, each.before)
-    yield lambda each: not each.code and (each.stem, each.after)
-    yield lambda each: not each.code and each.stem == each.value != each.op.lower() and each.value
+    yield (
+        lambda each: (
+            not each.code and each.stem == each.value != each.op.lower() and (each.value, each.weights)
+        )
+    )
 
 
 def pairs(old: Sequence[Identity], new: Sequence[Identity]) -> dict[int, int]:

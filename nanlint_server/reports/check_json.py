@@ -75,6 +75,8 @@ def merged_json(result: CheckResult) -> Json:
             "unproven_ops": counts["unproven ops"],
             "unproven_outputs": counts["unproven outputs"],
         }
+    if excluded := result.tally.counts["excluded"]:
+        document["excluded"] = excluded
     if result.baseline:
         document["baseline"] = baseline_json(result.baseline)
     if result.failures:

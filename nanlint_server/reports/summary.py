@@ -3,6 +3,7 @@
 from typing import TextIO
 
 from nanlint_server.advice import advice
+from nanlint_server.reports.baseline_text import baseline_line, gone_lines
 from nanlint_server.reports.check_result import CheckResult
 from nanlint_server.reports.ordering import SEVERITIES
 from nanlint_server.reports.tally import Tally
@@ -17,7 +18,7 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
     tally, fixing, unsafe = result.tally, result.fixing, result.unsafe
     counts, paint = tally.counts, Paint(stream)
     if not counts["files"]:
-        return ""
+        return "".join(f"{line}\n" for line in _baseline(result, stream))
     lines = []
     if counts["fixes"]:
         fixes = f"{counted(counts['fixes'], 'finding')} in {counted(counts['fixed files'], 'file')}"
@@ -26,6 +27,7 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
         is_clean = not (counts["error"] or counts["warning"])
         lines.append("Nothing to fix." if is_clean else f"No finding has a {'' if unsafe else 'safe '}fix.")
     lines.append(verdict_text(tally, paint))
+    lines += _baseline(result, stream)
     if fixing and unsafe and (counts["unsafe fixes"] or not counts["failures"]):
         lines += still_unproven(tally, paint, would=fixing == "diff")
     if not fixing and "safe" in tally.offers:
@@ -48,15 +50,28 @@ def summary_text(result: CheckResult, stream: TextIO) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def _baseline(result: CheckResult, stream: TextIO) -> list[str]:
+    if not result.baseline:
+        return []
+    gone = gone_lines(result.baseline)
+    lines = [baseline_line(result.baseline), *gone[:1], *(f"  {row}" for row in gone[1:])]
+    return [printable(line, stream) for line in lines]
+
+
 def verdict_text(tally: Tally, paint: Paint) -> str:
     counts = tally.counts
     scope = f"{counted(counts['files'], 'file')} ({counted(counts['nodes'], 'node')})"
+    omitted = ((counts["silenced"], "finding", "ignored"), (counts["excluded"], "file", "excluded"))
+    rest = "".join(f"; {counted(count, noun)} {verb}" for count, noun, verb in omitted if count)
     found = [paint(counted(counts[each], each), each) for each in SEVERITIES if counts[each]]
     if counts["error"] or counts["warning"]:
-        return f"Found {' and '.join(filter(None, [', '.join(found[:-1]), found[-1]]))} in {scope}."
-    clean = paint("No errors or warnings", *["green"] * (tally.finished and not tally.unproven))
+        return f"Found {' and '.join(filter(None, [', '.join(found[:-1]), found[-1]]))} in {scope}{rest}."
+    clean = paint(
+        f"No {'new ' * bool(counts['accepted'])}errors or warnings",
+        *["green"] * (tally.finished and not tally.unproven),
+    )
     doubt = f", {paint('but an overflow is not ruled out', 'yellow')}" * bool(tally.unproven)
-    return f"{clean} in {scope}{doubt}{f'; {found[0]}' if found else ''}."
+    return f"{clean} in {scope}{doubt}{f'; {found[0]}' if found else ''}{rest}."
 
 
 def target_lines(tally: Tally) -> list[str]:

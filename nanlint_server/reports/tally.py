@@ -52,6 +52,7 @@ def tally_of(name: str, report: Report) -> Tally:
     counts: Counter[str] = Counter(finding.severity for finding in report.findings) + report.unlisted
     counts.update(
         files=1,
+        silenced=report.silenced,
         nodes=report.nodes,
         undecided=report.undecided_broadcasts,
         missing=report.missing_weights,

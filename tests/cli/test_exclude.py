@@ -82,3 +82,10 @@ def test_a_list_with_a_mistake_excludes_nothing(rest):
     ran = nanlint("check")
     assert ran.status == 1
     assert ran.err.count("nanlint.toml: in `exclude`: ") == 1
+
+
+def test_the_report_counts_them():
+    assert "No errors or warnings in 1 file (1 node); 1 file excluded." in nanlint("check").out
+    assert nanlint("check", "--format", "json").json["excluded"] == check(".")["excluded"] == 1
+    with pytest.warns(UserWarning, match=f"leaves {BAD} unchecked"):
+        assert check(BAD, ranges={"x": (0, 1)}) == {"findings": [], "files": [], "excluded": 1}

@@ -172,3 +172,19 @@ def test_the_editor_keeps_those_of_the_file_and_has_none_of_its_own():
         "log_0",
         "log_1",
     ]
+
+
+def test_the_summary_counts_them():
+    export("m.onnx", is_traced=True)
+    ignore("modules = ['enc']")
+    assert "Found 1 error in 1 file (6 nodes); 2 findings ignored." in nanlint("check", "m.onnx").out
+
+
+def test_probe_hides_them_too():
+    write_graph("g.onnxtxt", '["/head/Log"] y = Log(x)')
+    ignore("modules = ['other']", rule="reachable-non-finite")
+    assert nanlint("probe", "g.onnxtxt").status == 1
+    ignore("modules = ['head']", rule="reachable-non-finite")
+    ran = nanlint("probe", "g.onnxtxt")
+    assert ran.status == 0
+    assert "hidden by an ignore in the settings file" in ran.out

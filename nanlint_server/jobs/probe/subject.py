@@ -12,7 +12,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Site
+from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span, TextEdit
 from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
@@ -23,6 +23,7 @@ from nanlint_server.jobs.probe.risks import Risk, ScopePath, risks_of, scopes_by
 from nanlint_server.jobs.stated import as_settings
 from nanlint_server.lint.comments import read_comments
 from nanlint_server.lint.half_sums import half_sums_of
+from nanlint_server.lint.ignores import is_ignored
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.reachable_non_finite import RULE
@@ -138,6 +139,9 @@ class Subject:
         """The setting or comment that turns the finding on a statement off, if any does."""
         if self.severity:
             finding = Finding(RULE.name, RULE.severity, self.statement(site), site.item.value, "")
+            nodes = (site.item,) if isinstance(site.item, Node) else ()
+            if is_ignored(finding._replace(nodes=nodes), self.checked, self.settings):
+                return "an ignore in the settings file"
             return "an `ignore` comment" * self.comments.silences(finding)
         if RULE.name in self.comments.settings.ignore:
             return "an `ignore-file` comment"

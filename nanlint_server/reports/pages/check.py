@@ -7,6 +7,7 @@ import htpy as h
 from markupsafe import Markup
 
 from nanlint_server.lint.report import Report
+from nanlint_server.reports.baseline_text import baseline_line, gone_lines
 from nanlint_server.reports.check_result import CheckResult, RenderedFile
 from nanlint_server.reports.half_summary import proven_text, unproven_text
 from nanlint_server.reports.ordering import SEVERITIES
@@ -75,6 +76,7 @@ def page(result: CheckResult) -> str:
         titled("Fixed", bullets(_fixed(result))),
         [Markup(part.html) for part in parts] if len(names) == 1 else _files(parts),
         titled("Not shown", bullets(_of_files(parts, lambda part: "; ".join(part.hidden)))),
+        titled("Baseline", bullets(_baseline(result))),
         titled("Half precision", bullets(half or ())),
         titled("Not analysed", bullets(gaps_of(tally))),
         titled("What this rests on", bullets(_basis(parts))),
@@ -89,7 +91,7 @@ def _label(result: CheckResult, parts: list[_FilePart]) -> tuple[Tone, str]:
         return "bad", "Incomplete"
     if tally.counts["warning"]:
         return "doubt", "Warning"
-    if any(part.may_hide_a_fault for part in parts):
+    if tally.counts["accepted"] or any(part.may_hide_a_fault for part in parts):
         return "doubt", "Hidden"
     return ("doubt", "Unproven") if tally.unproven else ("good", "Nothing found")
 
@@ -126,6 +128,12 @@ def _fixed(result: CheckResult) -> Iterator[str]:
         yield from (f"not proven: {doubt.strip()}" for doubt in doubts)
 
 
+def _baseline(result: CheckResult) -> Iterator[str]:
+    if result.baseline:
+        yield baseline_line(result.baseline)
+        yield from gone_lines(result.baseline)
+
+
 def _assumptions(report: Report) -> Iterator[str]:
     for analysis in report.analyses[:1]:
         inputs = {value.public_name for value in analysis.model.graph.inputs}
@@ -151,7 +159,7 @@ def _basis(parts: list[_FilePart]) -> Iterator[str]:
 
 def _hidden(report: Report) -> Iterator[str]:
     if report.silenced:
-        yield f"{counted(report.silenced, 'finding is', 'findings are')} under an `ignore` comment"
+        yield f"{counted(report.silenced, 'finding is', 'findings are')} ignored by a comment or the settings"
     if report.rules_off:
         yield f"turned off: {listed([f'`{rule}`' for rule in report.rules_off], 6)}"
 

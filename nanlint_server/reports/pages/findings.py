@@ -74,9 +74,9 @@ class FindingList:
         repeats = [[link(self._spot(each), self._place(each)), " "] for each in others]
         return h.details(class_=f"finding {first.severity}", open=is_open)[
             summary,
+            self._python(first),
             picture,
             place,
-            self._python(first),
             h.p[h.b["Help: "], prose(first.hint)] if first.hint else None,
             list(self._fix(first)),
             more,

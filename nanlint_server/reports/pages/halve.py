@@ -9,7 +9,6 @@ import htpy as h
 from nanlint_server.advice import advice, option
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
-from nanlint_server.ir.stack_traces import StackFrame
 from nanlint_server.jobs.halve.ranges import MARGIN
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.halve.result import HalveResult, TensorSize
@@ -233,32 +232,29 @@ class _PlanView:
             if items:
                 yield titled(title, [h.p(".dim")[prose(words)], self.table([each.value for each in items])])
 
-    def groups(self, values: Sequence[str]) -> Iterator[tuple[StackFrame | None, str, list[str]]]:
-        for frame, alike in by_frame(self.result.sources, values, str).items():
-            yield from ((frame, *each) for each in by_pattern(alike, lambda value: value).items())
-
     def table(self, values: Sequence[str]) -> h.Node:
-        """A row for each pattern of layers, with a link to each of its values."""
-        rows = []
-        for frame, pattern, group in self.groups(values):
-            tensors = [self.tensors[value] for value in group if value in self.tensors]
-            links = [[link(self.spot(value), cut(value, 200)), " "] for value in group]
-            summary = h.summary[h.code[cut(pattern, 200)], f" ({len(group):,})"]
-            peaks = [each.peak for each in tensors if each.peak is not None]
-            powers = sorted({each.power for each in tensors if each.power})
-            rows.append(
-                h.tr[
-                    h.td(".wide")[
-                        h.details[summary, h.p(".places")[links]] if len(group) > 1 else links,
-                        self.spots.python_line(frame, self.result.source) if frame else None,
-                    ],
-                    h.td[_size(max(each.bound for each in tensors)) if tensors else ""],
-                    h.td[_size(max(peaks, default=None)) if tensors else ""],
-                    h.td[" to ".join(f"2^{power}" for power in dict.fromkeys(powers[:1] + powers[-1:]))],
-                ]
-            )
+        """Under each Python line, a row for each pattern of layers."""
+        rows: list[h.Node] = []
+        groups = by_frame(self.result.sources, values, str)
+        for frame in sorted(groups, key=bool):
+            if frame:
+                rows.append(h.tr[h.td(colspan=4)[self.spots.python_line(frame, self.result.source)]])
+            rows += (self.row(*each) for each in by_pattern(groups[frame], str).items())
         is_scaled = any(self.tensors[value].power for value in values if value in self.tensors)
         return table(["Value", "Bound", "Peak", "Divided by" * is_scaled], rows)
+
+    def row(self, pattern: str, group: list[str]) -> h.Node:
+        tensors = [self.tensors[value] for value in group if value in self.tensors]
+        links = [[link(self.spot(value), cut(value, 200)), " "] for value in group]
+        summary = h.summary[h.code[cut(pattern, 200)], f" ({len(group):,})"]
+        peaks = [each.peak for each in tensors if each.peak is not None]
+        powers = sorted({each.power for each in tensors if each.power})
+        return h.tr[
+            h.td(".wide")[h.details[summary, h.p(".places")[links]] if len(group) > 1 else links],
+            h.td[_size(max(each.bound for each in tensors)) if tensors else ""],
+            h.td[_size(max(peaks, default=None)) if tensors else ""],
+            h.td[" to ".join(f"2^{power}" for power in dict.fromkeys(powers[:1] + powers[-1:]))],
+        ]
 
 
 def _held_bound(tensor: TensorSize) -> float:
