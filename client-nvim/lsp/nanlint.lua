@@ -7,7 +7,7 @@ local function picture(_, context)
 end
 
 return {
-  cmd = { 'nanlint', '--stdio' },
+  cmd = { require('nanlint.program').default(), '--stdio' },
   filetypes = { 'onnxtxt', 'rlx', 'rlxmodel' },
   root_markers = { 'nanlint.toml', 'pyproject.toml', '.git' },
   -- Code lenses name these commands. Handling them here shows the report.

@@ -2,7 +2,9 @@
 
 local M = {}
 
-vim.lsp.config('nanlint', { cmd = { vim.env.NANLINT_PROGRAM, '--stdio' } })
+if vim.env.NANLINT_PROGRAM then
+  vim.lsp.config('nanlint', { cmd = { vim.env.NANLINT_PROGRAM, '--stdio' } })
+end
 vim.lsp.enable('nanlint')
 
 --- Every message, in order.

@@ -21,7 +21,10 @@ function firstIn(folders: string[], name: string): string | undefined {
   return folders.map((folder) => path.resolve(folder, file)).find(isProgram);
 }
 
-/** By the setting, then in a workspace's virtual environment, then on PATH. Throws what to tell the user. */
+/**
+ * By the setting, then in a workspace's virtual environment, then on PATH, then where uv and pipx install.
+ * Throws what to tell the user.
+ */
 export function locate(setting: string, workspaces: string[], searchPath: string): string {
   const onPath = searchPath.split(path.delimiter).filter((folder) => path.isAbsolute(folder));
   if (setting) {
@@ -36,11 +39,13 @@ export function locate(setting: string, workspaces: string[], searchPath: string
   const environments = workspaces.flatMap((folder) =>
     [".venv", "venv", "env"].map((name) => path.join(folder, name, SCRIPTS)),
   );
-  const found = firstIn([...environments, ...onPath], "nanlint");
+  // An editor that was not started from a shell often lacks this on its PATH.
+  const tools = path.join(homedir(), ".local", "bin");
+  const found = firstIn([...environments, ...onPath, tools], "nanlint");
   if (!found) {
     throw new Error(
-      'The nanlint program was not found. Install it with "pip install ." in a clone of its repository, ' +
-        "into this workspace's .venv or onto PATH, or set nanlint.path.",
+      'The nanlint program was not found. Run "uv tool install ." or "pipx install ." in a clone of its ' +
+        "repository, or set nanlint.path.",
     );
   }
   return found;

@@ -115,6 +115,12 @@ def test_texts_in_neovim(editors, tmp_path):
     run_neovim("texts.lua", editors, shutil.copytree(CASES, tmp_path / "cases"))
 
 
+def test_neovim_finds_a_tool_that_is_not_on_path(editors, tmp_path):
+    (tmp_path / ".local/bin").mkdir(parents=True)
+    (tmp_path / ".local/bin/nanlint").symlink_to(editors.pop("NANLINT_PROGRAM"))
+    run_neovim("locate.lua", editors, shutil.copytree(CASES, tmp_path / "cases"))
+
+
 def test_colours_in_neovim(editors, tmp_path):
     (tmp_path / "empty").mkdir()
     run_neovim("colours.lua", editors, tmp_path / "empty")

@@ -1,4 +1,5 @@
 local models = require('nanlint.model')
+local program = require('nanlint.program')
 local report = require('nanlint.report')
 
 local M = {}
@@ -23,7 +24,7 @@ end
 local function execute(command, buffer, options, handler)
   local client = vim.lsp.get_clients({ bufnr = buffer, name = 'nanlint' })[1]
   if not client then
-    return handler({ message = 'nanlint is not attached to this buffer: see :checkhealth vim.lsp' })
+    return handler({ message = program.missing() or 'nanlint is not attached to this buffer: see :checkhealth vim.lsp' })
   end
   local timer = assert(vim.uv.new_timer())
   local function answer(err, result)

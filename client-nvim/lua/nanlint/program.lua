@@ -2,14 +2,30 @@
 
 local M = {}
 
+--- On PATH, or where uv and pipx install: an editor that was not started from a shell often lacks that folder.
+function M.default()
+  local tool = vim.fs.normalize('~/.local/bin/nanlint')
+  return vim.fn.executable('nanlint') == 0 and vim.fn.executable(tool) == 1 and tool or 'nanlint'
+end
+
 --- @return string[] command, table options for vim.system
 local function configured()
   local config = vim.lsp.config.nanlint or {}
-  local words = type(config.cmd) == 'table' and config.cmd or { 'nanlint' }
+  local words = type(config.cmd) == 'table' and config.cmd or { M.default() }
   local command = vim.tbl_filter(function(word)
     return word ~= '--stdio'
   end, words)
   return command, { cwd = config.cmd_cwd, env = config.cmd_env }
+end
+
+--- @return string? what to tell the user, if the program is not there
+function M.missing()
+  local program = configured()[1]
+  if vim.fn.executable(program) == 0 then
+    return program
+      .. ' is not a program: run `uv tool install .` or `pipx install .` in a clone of nanlint,'
+      .. " or set cmd in vim.lsp.config('nanlint')"
+  end
 end
 
 --- Waits for it, since `:wq` must know whether the write went well. CTRL-C stops it.
@@ -17,10 +33,11 @@ end
 --- @param input? string
 --- @return string? output, string? cause, integer? status
 function M.run(arguments, input)
-  local command, options = configured()
-  if vim.fn.executable(command[1]) == 0 then
-    return nil, ("%s is not a program: install nanlint, or set cmd in vim.lsp.config('nanlint')"):format(command[1])
+  local missing = M.missing()
+  if missing then
+    return nil, missing
   end
+  local command, options = configured()
   local done
   options.stdin = input
   local started, process = pcall(vim.system, vim.list_extend(command, arguments), options, function(result)
