@@ -46,6 +46,8 @@ def _run(node: Node, opsets: Mapping[str, int], operands: Sequence[Any]) -> list
     fed = {f"in{slot}": operand for slot, operand in enumerate(operands) if operand is not None}
     if not all(isinstance(operand, np.ndarray) for operand in fed.values()):
         raise NoKernel("it can only be given tensors")
+    if check_operands := entry_of(node, opsets).check_operands:
+        check_operands(operands)
     types = tuple((name, dtypes.from_numpy(x.dtype), x.shape) for name, x in fed.items())
     try:
         with in_onnxruntime(f"in `{node.spelling}` (`{node.value}`), which the NumPy engines hand to it"):

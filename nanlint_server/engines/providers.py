@@ -2,8 +2,6 @@
 
 from functools import cache
 
-import onnxruntime
-
 from nanlint_server.engines import sessions
 from nanlint_server.engines.worker_main import in_onnxruntime
 from nanlint_server.errors import NanlintError
@@ -11,6 +9,7 @@ from nanlint_server.formats.onnx_binary.proto import to_proto
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Graph, Model, Value
 from nanlint_server.ir.types import Type
+from nanlint_server.ops.installed_runtime import overlaid_builds
 from nanlint_server.ops.writer import copy_node
 
 
@@ -20,7 +19,9 @@ def short_name(provider: str) -> str:
 
 def find_provider(written: str) -> str:
     """onnxruntime's own name for a provider that is installed and loads."""
-    listed: dict[str, str] = {short_name(name): name for name in onnxruntime.get_available_providers()}
+    listed: dict[str, str] = {
+        short_name(name): name for name in sessions.onnxruntime.get_available_providers()
+    }
     provider = listed.pop(short_name(written), None)
     if provider is None:
         problem = (
@@ -31,7 +32,8 @@ def find_provider(written: str) -> str:
     else:
         return provider
     others = ", ".join(f"`{name}`" for name in listed)
-    raise NanlintError(f"{problem}; the {'other ' * bool(provider)}providers here are {others or 'none'}")
+    here = f"the {'other ' * bool(provider)}providers here are {others or 'none'}"
+    raise NanlintError("; ".join(filter(None, (problem, here, overlaid_builds()))))
 
 
 @cache

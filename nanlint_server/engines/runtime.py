@@ -218,6 +218,11 @@ class ProviderEngine(RuntimeEngine):
         return super().run(model, feeds)
 
     def notes(self) -> list[str]:
+        if self.provider != sessions.CPU and not sessions.TELLS_PLACEMENT:
+            return [
+                f"`{self.name}` may have left any node to the CPU: {sessions.RELEASE} does not tell, "
+                "and 1.24 does"
+            ]
         placed = sum(self._placed.values(), Counter[str]())
         left, total = placed[sessions.CPU], counted(placed.total(), "node")
         if not left:
@@ -245,7 +250,7 @@ class ProviderEngine(RuntimeEngine):
         return found
 
     def _note_placement(self, session: Any, part: str) -> None:
-        if self.provider != sessions.CPU:
+        if self.provider != sessions.CPU and sessions.TELLS_PLACEMENT:
             self._placed[part] = sessions.nodes_by_provider(session)
 
 

@@ -8,25 +8,31 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import onnxruntime
-from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from nanlint_server import limits
 from nanlint_server.engines.base import LabelledValues
 from nanlint_server.formats.raw import byte_count, from_raw, to_raw
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ops.installed_runtime import import_runtime
 
+onnxruntime = import_runtime()
+_NATIVE = vars(onnxruntime.capi.onnxruntime_pybind11_state)
+
+RELEASE = f"onnxruntime {onnxruntime.__version__}"
+# It came with 1.24.
+TELLS_PLACEMENT = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
 CPU = "CPUExecutionProvider"
 # What onnxruntime raises. Its own classes share no base.
 ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
     ValueError,
     MemoryError,
-    *(kind for kind in vars(native).values() if isinstance(kind, type) and issubclass(kind, Exception)),
+    *(kind for kind in _NATIVE.values() if isinstance(kind, type) and issubclass(kind, Exception)),
 )
 _LACKING = re.compile(
     "NOT_IMPLEMENTED|not a registered function|No Op registered|official support for domain"
+    "|Unrecognized attribute"
 )
 _PREAMBLE = re.compile(r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : ", re.DOTALL)
 _SOURCE_PLACE = re.compile(r"\S+\.(?:cc|h):\d+ (?:[^(]*::.*?\)(?: const)?(?: \[with .*?\])? (?=\w)|\w+ )")
@@ -62,10 +68,14 @@ def lacks_op(error: Exception) -> bool:
 def cause_of(error: Exception) -> str:
     text = str(error)
     if limit := re.search(r"support for domain (\S+) is till opset (\d+)", text):
-        return f"it supports `{limit[1]}` only up to opset {limit[2]}"
+        return f"{RELEASE} supports `{limit[1]}` only up to opset {limit[2]}"
     if re.search("Available memory of|Failed to allocate|bad_alloc|[Ii]nteger overflow", text):
         return f"its tensors are past the memory limit of {limits.LIVE_BYTES / 2**30:g} GiB"
-    return " ".join(_SOURCE_PLACE.sub("", _PREAMBLE.sub("", text)).split())[:400]
+    cause = " ".join(_SOURCE_PLACE.sub("", _PREAMBLE.sub("", text)).split())[:400]
+    if not lacks_op(error):
+        return cause
+    # For a type that it lacks, it may give no words at all.
+    return f"{cause} ({RELEASE})" if cause else f"{RELEASE} lacks one of its types or ops"
 
 
 @cache

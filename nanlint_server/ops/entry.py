@@ -224,6 +224,10 @@ class Entry:
     wide: bool = False
     keeps_width: bool = False  # it reads the width of a type, so the reference gets half floats as they are
     reference_since: int = 0  # the reference starts at this opset, which only adds types to earlier ones
+    # The first release of `onnx` whose inference, reference and definition are right for this form of the op.
+    onnx_mended_in: Callable[[ResolvedOp], str | None] | None = None
+    # Raises KernelError for operands on which an older onnxruntime hangs, where a newer one refuses them.
+    check_operands: Callable[[Sequence[Any]], None] | None = None
     literal: Callable[[OpContext, Shape | None], Fact] | None = None  # its result is written in the node
     foldable: Callable[[OpContext], bool] | None = None  # False where backends differ on the result
     work: Callable[[OpContext, float], float] | None = None  # multiply-adds, for this many result elements

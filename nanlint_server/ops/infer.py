@@ -112,7 +112,9 @@ def _results(op: OpContext) -> list[Fact]:
         return [entry.literal(op, None)]
     if op.attributes.graphs or op.attributes.has_refs:
         return unknown_results(op) if op.attributes.has_refs else _unmodelled(op)
-    shapes = [_completed(op, index, shape) for index, shape in enumerate(_partial_shapes(op))]
+    if (partial := _partial_shapes(op)) is None:
+        return _unmodelled(op)
+    shapes = [_completed(op, index, shape) for index, shape in enumerate(partial)]
     if entry.literal:
         return [entry.literal(op, shapes[0])]
     for name, choices in entry.unchecked_choices.items():
@@ -150,14 +152,18 @@ def _may_meet_nan(op: OpContext) -> bool:
     return bool(op.operation.domain) or any(not dtype or dtype in dtypes.FLOATS for dtype in types)
 
 
-def _partial_shapes(op: OpContext) -> list[PartialShape]:
+def _partial_shapes(op: OpContext) -> list[PartialShape] | None:
+    """None for an op that is left to ONNX's inference, where the installed `onnx` is too old for it."""
     found: PartialShape | list[PartialShape] = None
     if op.entry.shape:
         with suppress(TooComplex):
             found = op.entry.shape(op)
     elif op.operation.domain != MICROSOFT:
+        from nanlint_server.ops.installed_onnx import onnx_shortfall
         from nanlint_server.ops.reference_shapes import infer_with_onnx
 
+        if onnx_shortfall(op):
+            return None
         found = infer_with_onnx(op)
     count = len(op.dtypes)
     return [*(found if isinstance(found, list) else [found]), *[None] * count][:count]

@@ -13,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 from nanlint_server.formats.onnx_binary.proto import node_to_proto
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Operation
+from nanlint_server.ops.installed_onnx import require_in_onnx, upgrade_hint
 from nanlint_server.ops.kernels import KernelCall, KernelError, NoKernel, widen
 from nanlint_server.ops.schemas import opset_of
 
@@ -29,9 +30,9 @@ def _in_the_reference() -> Iterator[None]:
     except MemoryError:
         raise
     except NotImplementedError as error:
-        raise NoKernel("there is no implementation of this op") from error
+        raise NoKernel(f"there is no implementation of this op{upgrade_hint()}") from error
     except Exception as error:
-        raise KernelError.of(error.__cause__ or error) from error
+        raise KernelError(f"{KernelError.of(error.__cause__ or error)}{upgrade_hint()}") from error
 
 
 @lru_cache(maxsize=256)
@@ -56,6 +57,7 @@ def _evaluator(
 
 
 def by_reference(call: KernelCall, inputs: Sequence[Any]) -> list[Any]:
+    require_in_onnx(call)
     half = inputs[0].dtype if inputs and dtypes.is_half(inputs[0]) and not call.entry.keeps_width else None
     if half is not None and any(isinstance(x, np.ndarray) and x.dtype == np.float32 for x in inputs[1:]):
         half = None  # a float32 result could then be meant as one

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from nanlint_server.ops.installed_runtime import import_runtime
 from nanlint_server.ops.schemas import MICROSOFT
 
 # Their schemas give these no domain of their own, and the optimiser saves them so.
@@ -24,8 +25,7 @@ def onnx_table() -> dict[str, Any]:
 
 
 def runtime_table() -> dict[str, Any]:
-    import onnxruntime
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+    onnxruntime = import_runtime()
 
     def verify(model: onnx.ModelProto) -> None:
         options = onnxruntime.SessionOptions()
@@ -36,7 +36,7 @@ def runtime_table() -> dict[str, Any]:
 
     schemas = [
         schema
-        for schema in get_all_operator_schema()
+        for schema in onnxruntime.capi.onnxruntime_pybind11_state.get_all_operator_schema()
         if schema.domain == MICROSOFT
         or (not schema.domain and schema.name in _SAVED_AS_STANDARD and schema.since_version == 1)
     ]

@@ -6,6 +6,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from nanlint_server.errors import NanlintError
+
 ML = "ai.onnx.ml"
 MICROSOFT = "com.microsoft"
 # By the package whose ops they list. `tools/generate.py` writes them.
@@ -46,11 +48,18 @@ def _stored(package: str) -> Any:
 def _installed(package: str) -> Any:
     from importlib.metadata import distributions
 
-    if any(found.version == _stored(package)["version"] for found in distributions(name=package)):
+    if any(found.version == stored_release(package) for found in distributions(name=package)):
         return _stored(package)
     from nanlint_server.ops.schema_table import BUILDERS
 
-    return BUILDERS[package]()
+    try:
+        return BUILDERS[package]()
+    except NanlintError:  # linting does not need onnxruntime
+        return _stored(package)
+
+
+def stored_release(package: str) -> str:
+    return str(_stored(package)["version"])
 
 
 def _package(domain: str) -> str:

@@ -6,10 +6,12 @@ A half-precision op is computed in float32 and rounded once, as the op itself is
 from collections import Counter
 from collections.abc import Callable
 
+from nanlint_server.errors import NanlintError
 from nanlint_server.facts.fact import Fact
 from nanlint_server.ir.graph import Graph, Model, Node, graphs_of
 from nanlint_server.ir.types import Type
 from nanlint_server.ops.expansion import expand
+from nanlint_server.ops.kernels import NoKernel
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.writer import NodeWriter
 from nanlint_server.transforms.dce import without_unread
@@ -73,7 +75,11 @@ def _by_schema(node: Node, facts: list[Fact], writer: NodeWriter) -> bool:
         Type(fact.dtype, None if fact.shape is None else (None,) * len(fact.shape)) if name else None
         for name, fact in zip(node.inputs, facts, strict=True)
     ]
-    if (function := definition_of(node, writer.version, types)) is None:
+    try:
+        function = definition_of(node, writer.version, types)
+    except NoKernel as error:
+        raise NanlintError(f"cannot decompose `{node.value}`: {error}") from None
+    if function is None:
         return False
     graph = Graph()
     graph.nodes += inline_call(node, function, writer.names)

@@ -21,6 +21,7 @@ from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.entry import ActsOn, KeyCache, Role, Summing
 from nanlint_server.ops.hazards import MaskedRow, Overflow
+from nanlint_server.ops.kernels import KernelError
 from nanlint_server.ops.microsoft.attention_bounds import (
     has_bounds,
     mix_of_values,
@@ -254,6 +255,14 @@ def _positions(op: ResolvedOp, operands: list[Any], slot: int) -> int:
     return int(len(operands[_COS]) - operands[_QUERY].shape[1] + 1) if op.has_operand(_COS) else 1
 
 
+def _check_last_position(operands: Sequence[Any]) -> None:
+    """Given fewer tokens than are new, onnxruntime 1.24 counts a negative past, and never returns."""
+    new, last = operands[_QUERY].shape[1], operands[_LENGTHS]
+    least = 0 if (operands[_TOTAL] == new).all() else new - 1  # only a first prompt may be padded
+    if (last < least).any():
+        raise KernelError(f"`seqlens_k` holds {last.min()}, which is too small for {new} new tokens")
+
+
 def _cache(op: OpContext) -> KeyCache:
     batch, new = size_along(op, _QUERY, 0), size_along(op, _QUERY, 1)
     slots, lengths = (_PAST_KEY, _PAST_VALUE), op[_LENGTHS].shape
@@ -286,6 +295,7 @@ define(
     roles={_POSITIONS: Role.INDEX | Role.POSITION},
     table_rows=_positions,
     cache=_cache,
+    check_operands=_check_last_position,
     hazards=[MaskedRow(_SCORE_BIAS, when=lambda op: op.has_operand(_SCORE_BIAS)), Overflow()],
     examples=[
         _GROUPED("", _PROMPT),

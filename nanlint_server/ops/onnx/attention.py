@@ -27,6 +27,7 @@ from nanlint_server.ops.onnx.attention_shapes import (
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
+from nanlint_server.ops.resolved import ResolvedOp
 
 
 def _attention_flow(flow: Flow) -> Taint | None:
@@ -81,6 +82,12 @@ def _attention_terms(op: OpContext) -> float:
     return max(most_of(by_head(op, QUERY, "q_num_heads")[3]), past + most_of(size_along(op, KEY, -2)))
 
 
+def _attention_mended_in(op: ResolvedOp) -> str:
+    """1.19.0 gives grouped heads the wrong keys. Masks, caches and the cap took longer to come right."""
+    is_plain = not op.get("softcap") and not any(map(op.has_operand, (MASK, PAST_KEY, KEY_COUNTS)))
+    return "1.19.1" if is_plain else "1.23"
+
+
 define(
     "Attention",
     shape=attention_shape,
@@ -91,6 +98,7 @@ define(
     flow=per_taint(_results_flow, every_result=True),
     hazards=[MaskedRow(operand=MASK, when=lambda op: op[MASK].dtype in dtypes.FLOATS), Overflow()],
     expands_by_schema=True,
+    onnx_mended_in=_attention_mended_in,
     examples=[
         "Attention([1,2,3,4], [1,2,5,4], [1,2,5,2])",
         "Attention([1,2,3,4], [1,1,3,4], [1,1,3,4], [3,3])",

@@ -46,6 +46,8 @@ define(
     flow=per_taint(_cross_entropy_flow),
     # ONNX defines it by the loss below, which got the type later.
     lacks_half=lambda op, dtype: dtype == dtypes.BFLOAT16 and op.version < 22,
+    # Before, it took the logarithm of a softmax, which is -Inf for scores that are far apart.
+    onnx_mended_in=lambda op: "1.24",
     examples=[
         "SoftmaxCrossEntropyLoss([3,4], int64[3])",
         'y, logs = SoftmaxCrossEntropyLoss<reduction = "none">(x, int64[2,4], [3])',

@@ -96,7 +96,13 @@ define(
     flow=may_pass,
     examples=["y, i = TopK<k = 2>(x)", "y, i = TopK(x, {2})", "y, i = TopK<axis = 1, largest = 0>(x, {1})"],
 )
-define("Unique", sized_by_data=True, flow=may_pass, examples=["Unique(x)"])
+define(
+    "Unique",
+    sized_by_data=True,
+    flow=may_pass,
+    onnx_mended_in=lambda op: None if op.get("sorted") else "1.24",
+    examples=["Unique(x)"],
+)
 define(
     "NonMaxSuppression",
     sized_by_data=True,

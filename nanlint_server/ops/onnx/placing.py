@@ -182,6 +182,7 @@ define(
     shape=_unpooled_shape,
     bounds=lambda op: hull([op[0].bounds, point(0)]),
     flow=per_taint(_unpooled_flow),
+    onnx_mended_in=lambda op: "1.24" if op.has_operand(2) else None,
     examples=[
         "MaxUnpool<kernel_shape = [2], strides = [2]>([1,1,3], int64[1,1,3] {1, 2, 5})",
         "MaxUnpool<kernel_shape = [2, 2]>([1,1,2,2], int64[1,1,2,2], {1, 1, 3, 3})",

@@ -60,5 +60,11 @@ define(
     flow=per_taint(_stft_flow),
     examples=["STFT([1,8,1], 2, [4])", "STFT<onesided = 0>([2,8,1], 3, , 3)"],
 )
-define("DFT", like=_FOURIER, flow=per_taint(_dft_flow), examples=["DFT([1,4,1])", "DFT([1,5,2], 3)"])
+define(
+    "DFT",
+    like=_FOURIER,
+    flow=per_taint(_dft_flow),
+    onnx_mended_in=lambda op: "1.21" if op.get("inverse") and op.get("onesided") else None,
+    examples=["DFT([1,4,1])", "DFT([1,5,2], 3)"],
+)
 define("MelWeightMatrix", fixed_types=True)
