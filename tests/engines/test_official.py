@@ -14,9 +14,6 @@ from nanlint_server.engines.base import RunError
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.formats.onnx_binary.proto import from_proto
 
-# These pass or fail by whether Pillow, which nanlint does not need, is installed.
-OPTIONAL = "test_image_decoder_*"
-
 
 def agrees(actual, expected, case):
     if isinstance(expected, list):
@@ -67,7 +64,7 @@ def test_the_docs_list_exactly_the_failures(failed):
     }
     assert [name for name in failed if not any(fnmatchcase(name, pattern) for pattern in listed)] == []
     found = {pattern: sum(fnmatchcase(name, pattern) for name in failed) for pattern in listed}
-    assert found | {OPTIONAL: listed[OPTIONAL]} == listed
+    assert found == listed
     total = len(official_cases())
     if f"onnx {onnx.__version__}" in page:
         assert f"{total - sum(listed.values()):,} of the {total:,}" in page
