@@ -14,7 +14,7 @@ from nanlint_server.lint.report import Report
 from nanlint_server.lint.sources import PythonSource
 from nanlint_server.reports.excerpts import changed_lines, excerpt
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
-from nanlint_server.reports.python_lines import line_text, lines_on_path, source_rows
+from nanlint_server.reports.python_lines import found_line, line_text, lines_on_path, place_text, source_rows
 from nanlint_server.reports.terminal import Paint, columns, printable, width_of
 from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
 from nanlint_server.rules.paths import key_steps
@@ -46,7 +46,9 @@ def concise_line(file: str, report: Report, finding: Finding, stream: TextIO) ->
     paint = Paint(stream)
     place = printable(place_of(file, report, finding), stream)
     label = paint(f"{finding.severity}[{finding.rule}]", finding.severity)
-    return f"{paint(place, 'bold')}: {label} {printable(finding.message, stream)}"
+    frame = report.sources.of_finding(finding).frame
+    python = f" (from {place_text(frame, found_line(frame, file))})" if frame else ""
+    return f"{paint(place, 'bold')}: {label} {printable(finding.message + python, stream)}"
 
 
 def place_of(file: str, report: Report, finding: Finding) -> str:

@@ -239,3 +239,17 @@ def test_from_python():
     assert [each["value"] for each in found] == ["div_1"]
     with pytest.raises(NanlintError, match="needs `baseline`"):
         check("m.onnx", update_baseline=True)
+
+
+def test_version_1_stays_as_it_is_written():
+    """Stored baselines hold these digests, so a change to them is a new version."""
+    accept(exported(NEGATED, ("x = x / 0", "div = Div(START, zero)"), ROUNDED, traces=False))
+    named = {
+        "rule": "always-non-finite",
+        "severity": "error",
+        "op": "Div",
+        "value": "div_1",
+        "weights": "zero",
+    }
+    entry = named | {"before": "839a65f8ac808d35", "after": "e8ab608696788031"}
+    assert json.loads(Path(FILE).read_text()) == {"version": 1, "files": {"m.onnx": [entry]}}

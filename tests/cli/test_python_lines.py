@@ -55,6 +55,7 @@ def test_the_culprit_and_its_mask_have_their_lines(convert):
     assert " weights = scores.softmax(-1)\n" in text
     assert f" net.py:{TRIU}: {BAD_TRIU[1][0]}\n" in text
     assert "linear.py" not in text
+    assert f" (from net.py:{SOFTMAX})\n" in nanlint("check", name, "--format", "concise").out
 
 
 def test_a_wrapper_comes_with_the_line_of_the_library_that_it_calls():
