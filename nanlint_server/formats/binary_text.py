@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import count
 
 from nanlint_server import limits
+from nanlint_server.advice import advice
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.embedded import digest_of
 from nanlint_server.formats.external import with_tensors
@@ -88,7 +89,9 @@ class BinaryText(OnnxText):
     def binary(self, text: str) -> SourceFile:
         """Raises NanlintError with the cause, if the binary cannot take this text's changes."""
         if losses := unprintable(self.source):
-            raise NanlintError(f"fixes are made in text, which does not hold all of it ({losses})")
+            raise NanlintError(
+                f"fixes are made in text, which does not hold all of it ({losses}){_copying()}"
+            )
         tickets, changed = Tickets(), self._model(text)
         taken = {node.name for node in _nodes(changed)}
         # Quantisers and converters go by node names, and some refuse a node that has none.
@@ -101,7 +104,7 @@ class BinaryText(OnnxText):
         if not isinstance(syntax := self.source.syntax, SerializedOnnx):
             return self.source.with_changes(binary=parsed, parts=parts)
         if syntax.has_comments(self.source.text):
-            raise NanlintError("it would be printed anew, without its comments")
+            raise NanlintError(f"it would be printed anew, without its comments{_copying()}")
         text = syntax.to_text(joined(parts)).replace("\n", line_end_of(self.source.text))
         return self.source.with_changes(binary=parsed, text=text)
 
@@ -143,6 +146,10 @@ def with_text(source: SourceFile, text: str) -> SourceFile:
         raise NanlintError(f"{source.name} cannot be fixed, and is left as it is: {error}") from None
     fixed.as_text = old.with_text(text)
     return fixed
+
+
+def _copying() -> str:
+    return advice("; `nanlint convert` writes a copy without those, which can be fixed")
 
 
 def _nodes(model: Model) -> Iterator[Node]:

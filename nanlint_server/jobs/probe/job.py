@@ -13,6 +13,7 @@ from nanlint_server.engines.inputs import Inputs, input_sets
 from nanlint_server.engines.specs import Spec
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.atomic import cache_refusal, is_cached
 from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.formats.onnx_text.syntax import OnnxText
 from nanlint_server.ir import dtypes
@@ -287,6 +288,8 @@ class ProbeJob:
         if self.untried:
             untried = counted(self.untried, "finding")
             yield f"no time was left to run fixes for {untried}; raise {option('--budget')}"
+        if found and self.source.path and is_cached(self.source.path):
+            yield f"the model {cache_refusal()}"
         if found and self.suits_halve():
             sums = sums_flag(self.subject.half_sums)
             how = advice(f"run `nanlint halve IN OUT{sums}`", "save the model in half precision")
