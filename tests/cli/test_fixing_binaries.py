@@ -117,6 +117,29 @@ def test_a_large_mask_is_made_finite(place):
     assert np.isfinite(run(MODEL, feeds | {"pad": ~feeds["pad"]})).all()
 
 
+def test_fixes_reach_subgraphs_and_functions_and_leave_what_the_settings_ignore():
+    model = onnx.parser.parse_model(
+        with_header(f"""g (float[2,{SIDE}] x, float[2,1] gate) => (float[2,{SIDE}] y) <bool c = {{1}}> {{
+          [same] p = Mul(x, gate)
+          q = local.Gate(p, gate)
+          y = If(c) <then_branch = a () => (t) {{ [same] t = Mul(q, gate) }}, else_branch = b () => (e) {{
+            e = Neg(q) }}> }}
+        <domain: "local", opset_import: ["" : 20]> Gate (u, v) => (w) {{ [same] w = Mul(u, v) }}""")
+    )
+    model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'head', 'mul']")
+    model.graph.node[2].attribute[0].g.name = "a name/that needs quotes"
+    onnx.save(model, MODEL)
+    Path("nanlint.toml").write_text('[[ignores]]\nrules = ["broadcast-needs-expand"]\nmodules = ["head"]')
+    expected = run(MODEL)
+    assert "Fixed 2 findings" in nanlint("check", MODEL, "--fix").out
+    np.testing.assert_array_equal(run(MODEL), expected)
+    fixed = onnx.load(MODEL)
+    branch = fixed.graph.node[2].attribute[0].g
+    assert (fixed.graph.node[:2], branch.name) == (model.graph.node[:2], "a name/that needs quotes")
+    for nodes in branch.node, fixed.functions[0].node:
+        assert [(node.op_type, node.name) for node in nodes[-2:]] == [("Expand", ""), ("Mul", "same")]
+
+
 def test_nodes_are_sorted_with_all_that_they_hold():
     model = gated()
     model.graph.node.reverse()
