@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.command import environment
+from support.command import environment, write_binary
 from support.files import ROOT
 
 
@@ -27,6 +27,7 @@ def test_try_repo(folder, tmp_path_factory):
     Path("frozen_norm.rlx").rename("frozen norm.RLX")
     bias = "%x = input : f32[2, 3] %b = param : f32[2, 1] %y = Binary(Add) %x, %b : f32[2, 3] return %y"
     Path("bias.rlxmodel").write_text(f"rlxmodel 1 opset 1 graph @g {{ {bias} }}")
+    binary = write_binary("channel_gate.onnxtxt")
     Path("notes.txt").write_text("not a graph")
     commit_all(folder)
 
@@ -43,6 +44,7 @@ def test_try_repo(folder, tmp_path_factory):
     assert "--> frozen norm.RLX:5:" in checked
     assert "bias.rlxmodel:1:" in checked
     assert "Expand{" in Path("bias.rlxmodel").read_text()
+    assert b"Expand" in Path(binary).read_bytes()
     assert "notes.txt" not in done.stdout
     assert "files were modified by this hook" in fixed
     assert "Expand(" in Path("channel_gate.onnxtxt").read_text().replace(" ", "")
