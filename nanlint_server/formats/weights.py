@@ -118,8 +118,7 @@ class Weights:
             path = Path(os.path.realpath(self.folder / location))
         except ValueError:
             raise NanlintError(f"the weights path {location!a} is not a valid file name") from None
-        # A model that is opened may be a link. Its digest gives only a tensor that is known already.
-        if not any(map(path.is_relative_to, (self.folder, self.real_folder))) and DIGEST not in external:
+        if not any(map(path.is_relative_to, (self.folder, self.real_folder))):
             real = ", and that of the file which the model links to," * (self.real_folder != self.folder)
             raise NanlintError(
                 f"the weights path `{location}` leaves the model's folder{real} through a symbolic link; "

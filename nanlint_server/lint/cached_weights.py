@@ -18,10 +18,9 @@ class CachedWeights:
     larger weight is forgotten once it is scanned, and is mapped again for whoever asks.
     """
 
-    def __init__(self, folder: Path, model: Path | None = None) -> None:
-        self._weights = Weights(folder, keeps_maps=False, model=model)
-        self._folder = folder
-        self._real_model = (model, os.path.realpath(model)) if model else None
+    def __init__(self, model: Path) -> None:
+        self._weights = Weights(model.parent, keeps_maps=False, model=model)
+        self._model, self._real_model = model, os.path.realpath(model)
         self._found: dict[object, Array | str | None] = {}
         self._versions: dict[str, tuple[int, ...]] = {}
 
@@ -32,7 +31,7 @@ class CachedWeights:
             try:
                 self._weights.path_of(external)  # refuses one that leads outside
                 # Not the real path: a link may be pointed at another file.
-                path = os.path.join(self._folder, external.get("location", ""))
+                path = os.path.join(self._model.parent, external.get("location", ""))
                 self._versions.setdefault(path, version_of(path))
                 array = self._weights(tensor)
             except NanlintError as error:
@@ -49,7 +48,7 @@ class CachedWeights:
         return found
 
     def changed(self) -> bool:
-        if self._real_model and os.path.realpath(self._real_model[0]) != self._real_model[1]:
+        if os.path.realpath(self._model) != self._real_model:
             return True
         return any(version_of(path) != version for path, version in list(self._versions.items()))
 

@@ -22,7 +22,7 @@ class Relinter:
 
     def lint(self, source: SourceFile, settings: Settings) -> Report:
         if source.path and (self.weights is None or self.weights.changed()):
-            self.weights = CachedWeights(source.path.parent, source.path)
+            self.weights = CachedWeights(source.path)
         if source.binary:
             report = self._linter.lint_parsed(source.binary, settings, self.weights)
         else:

@@ -25,7 +25,7 @@ class Checker:
 
     def _start_afresh(self) -> None:
         self._linter = Linter()
-        self._weights = CachedWeights(self._path.parent) if self._path else None
+        self._weights = CachedWeights(self._path) if self._path else None
 
     def weights_changed(self) -> bool:
         return self._weights is not None and self._weights.changed()

@@ -9,6 +9,7 @@ from typing import TextIO
 from nanlint_server.advice import advice
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.source import Span, TextEdit
+from nanlint_server.lint.binary_fixes import applies_to_binary
 from nanlint_server.lint.line_diff import line_edits
 from nanlint_server.lint.report import Report
 from nanlint_server.lint.sources import PythonSource
@@ -119,6 +120,9 @@ class _FindingLayout:
             block += self.prose("note", repeats)
         if finding.hint:
             block += self.prose("help", finding.hint)
+        if self.report.parsed.syntax.is_binary:
+            made = next(filter(applies_to_binary, finding.fixes), None)
+            return block + (self.fix_title(made) if made else [])
         for fix in finding.fixes:
             if (edits := self.report.edits(fix, self.names)) is not None:
                 return block + self.fix(fix, edits)
@@ -187,8 +191,11 @@ class _FindingLayout:
                 rows.append(self.paint(self.safe(f"    {line_text(frame, self.file)}"), "dim"))
         return rows
 
+    def fix_title(self, fix: Fix) -> list[str]:
+        return self.prose("fix", fix.title + advice(" (--fix)") * (self.fix_flags and fix.safety == "safe"))
+
     def fix(self, fix: Fix, edits: list[TextEdit]) -> list[str]:
-        block = self.prose("fix", fix.title + advice(" (--fix)") * (self.fix_flags and fix.safety == "safe"))
+        block = self.fix_title(fix)
         changes = changed_lines(self.report.parsed.lines, [*trimmed_edits(self.report.parsed.text, edits)])
         for sign, number, text, focus in islice(changes, _FIX_LINES):
             marked = Span(focus, min(focus + _FIX_FOCUS, len(text)))

@@ -13,8 +13,10 @@ from support.command import nanlint
 from support.running import with_header
 
 from nanlint_server.formats.files import read_source
+from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.weights import version_of
 from nanlint_server.lint.relinter import Relinter
+from nanlint_server.lsp.checker import Checker
 from nanlint_server.settings.model import Settings
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -86,6 +88,15 @@ def test_a_watcher_sees_a_link_that_is_pointed_at_new_weights():
     assert versions != {path: version_of(path) for path in versions}
     now = [each.rule for each in linter.lint(read_source(MODEL), Settings()).findings]
     assert set(now) - set(rules) == {"non-finite-literal"}
+
+
+def test_the_server_finds_the_weights_of_the_opened_text():
+    text = nanlint("buffer", "open", MODEL).json["text"]
+    report = Checker(ONNX_TEXT, MODEL.absolute()).check(text, Settings(), lambda: False)
+    assert ([each.rule for each in report.findings], report.missing_weights) == (
+        ["broadcast-needs-expand"],
+        0,
+    )
 
 
 def test_no_blob_is_written_over():

@@ -7,6 +7,7 @@ from itertools import islice
 import htpy as h
 
 from nanlint_server.formats.syntax import Names
+from nanlint_server.lint.binary_fixes import applies_to_binary
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.excerpts import changed_lines
 from nanlint_server.reports.finding_text import trimmed_edits
@@ -128,8 +129,9 @@ class FindingList:
     def _fix(self, finding: Finding) -> Iterator[h.Node]:
         """Only the first few come with their lines, since working one out may take a walk of the graph."""
         parsed = self.report.parsed
-        if finding.fixes and (parsed.syntax.is_binary or self.count > _PICTURES):
-            yield h.p[h.b["Fix: "], prose(finding.fixes[0].title)]
+        if parsed.syntax.is_binary or self.count > _PICTURES:
+            fixes = filter(applies_to_binary if parsed.syntax.is_binary else None, finding.fixes)
+            yield [h.p[h.b["Fix: "], prose(fix.title)] for fix in islice(fixes, 1)]
             return
         for fix in finding.fixes:
             if (edits := self.report.edits(fix, self.names)) is not None:

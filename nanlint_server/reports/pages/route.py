@@ -64,23 +64,10 @@ def route_of(report: Report, finding: Finding) -> Route | None:
         found = next(iter(_back(way[0].at, step, lambda _: True)), None) or _anywhere(step, scopes)
         if found and found.statement not in on_way:
             causes[found.statement] = Stop(found, "cause", step)
-    route = Route(_in_one_line(list(causes.values()), way[0]), way, [])
+    route = Route(list(causes.values()), way, [])
     _add_operands(route)
     _add_branches(route)
     return route
-
-
-def _in_one_line(causes: list[Stop], culprit: Stop) -> list[Stop]:
-    """A mask's fill that would stand between two steps of the mask is drawn beside them, as an operand."""
-
-    def is_in_the_way(index: int, stop: Stop) -> bool:
-        is_fill = stop.step and stop.step.notable and stop.at.fact.taints and not any(_operands(stop.at))
-        reader = [*causes, culprit][index + 1]
-        return (
-            bool(is_fill) and stop.at.fact.shape == () and (index > 0 or stop.at not in _operands(reader.at))
-        )
-
-    return [stop for index, stop in enumerate(causes) if not is_in_the_way(index, stop)]
 
 
 def _way(steps: Sequence[PathStep], scopes: Sequence[Scope]) -> list[Stop]:
