@@ -137,6 +137,17 @@ steps.await_message('exists')
 vim.cmd('NanlintConvert! out/renamed.onnx')
 assert(text(target):find('= Sigmoid') and not vim.bo[target].modified)
 
+-- From a finding to the Python line that was exported.
+vim.cmd.edit('exported.onnx')
+local exported = await_rule('always-non-finite')
+assert(exported.message:find('source: net.py:7: weights = ', 1, true))
+vim.api.nvim_win_set_cursor(0, { exported.lnum + 1, exported.col })
+vim.lsp.buf.declaration()
+await('the Python line', function()
+  return vim.fn.expand('%:t') == 'net.py' and vim.fn.line('.') == 7
+end)
+vim.cmd.bwipeout()
+
 -- A new file.
 vim.cmd.edit('new.onnx')
 assert(vim.bo.filetype == 'onnxtxt' and not vim.uv.fs_stat('new.onnx'))

@@ -96,6 +96,25 @@ test("fixes the fault and saves", async () => {
   await code.command("View: Close All Editor Groups");
 });
 
+test("goes to the Python line from a problem and from the picture", async () => {
+  await code.open("exported.onnx");
+  await code.shows(".squiggly-error");
+  await code.command("Problems: Focus on Problems View");
+  await (await code.shows(".markers-panel .monaco-list-row", /net\.py\[Ln 7.*source: weights/)).click();
+  await code.showing("net.py");
+  await code.shows(".statusbar-item", "Ln 7, Col 9");
+  await code.command("View: Toggle Panel Visibility");
+  await code.command("View: Close All Editor Groups");
+  await code.open("exported.onnx");
+  await code.shows(".squiggly-error");
+  await code.command("nanlint: Show Picture");
+  const page = await code.report(/net\.py:7/);
+  await page.locator("button.source", { hasText: "future = torch.ones" }).first().click();
+  await code.shows(".statusbar-item", "Ln 4, Col 9");
+  await code.showing("net.py");
+  await code.command("View: Close All Editor Groups");
+});
+
 test("opens any letter case from the explorer, and follows the file on disk", async () => {
   await (await code.shows(".explorer-item", "GATE.ONNX")).click();
   await code.showing("GATE.ONNX");

@@ -1,13 +1,15 @@
 """The Python lines that made a node, as PyTorch's exporters record them."""
 
 import re
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from nanlint_server.ir.graph import Node
+from nanlint_server.ir.details import Details
 
 _STACK_TRACE = "pkg.torch.onnx.stack_trace"
 _LONGEST_CODE = 400
+_NEARBY = 8  # lines
 # As Python prints a traceback: the outermost frame first, most with their line of code.
 _FRAME = re.compile(
     r'^[ \t]*File "(.{1,4096}?)", line ([1-9]\d{0,8}), in (.{1,400})$(?:\n(?![ \t]*File ")(.*))?',
@@ -26,6 +28,8 @@ class StackFrame(NamedTuple):
     line: int
     function: str
     code: str = ""
+    # The lines nearby that the same model records, with their code. They tell how far the file has shifted.
+    neighbours: tuple[tuple[int, str], ...] = ()
 
     @property
     def _posix(self) -> str:
@@ -46,9 +50,9 @@ class StackFrame(NamedTuple):
         return self.is_pytorch or _INSTALLED.match(self._posix) is not None
 
 
-def frames_of(node: Node) -> tuple[StackFrame, ...]:
+def frames_of(details: Details | None) -> tuple[StackFrame, ...]:
     """From the outside in."""
-    return _read(node.details.get(_STACK_TRACE) or node.details.doc_string) if node.details else ()
+    return _read(details.get(_STACK_TRACE) or details.doc_string) if details else ()
 
 
 @lru_cache(maxsize=1024)
@@ -60,3 +64,16 @@ def _read(trace: str) -> tuple[StackFrame, ...]:
         for file, line, function, code in found
         if not _MADE_UP.match(file)
     )
+
+
+def with_neighbours(frames: Iterable[StackFrame]) -> dict[StackFrame, StackFrame]:
+    """For each of a model's frames, the same with its `neighbours`."""
+    distinct = set(frames)
+    codes = {(frame.file, frame.line): frame.code for frame in distinct}
+
+    def near(frame: StackFrame) -> Iterator[tuple[int, str]]:
+        for line in range(frame.line - _NEARBY, frame.line + _NEARBY + 1):
+            if line != frame.line and (code := codes.get((frame.file, line))):
+                yield line, code
+
+    return {frame: frame._replace(neighbours=tuple(near(frame))) for frame in distinct}

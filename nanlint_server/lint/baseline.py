@@ -17,6 +17,7 @@ from nanlint_server.lint.files import UNFINISHED_RULES
 from nanlint_server.lint.identities import Identity, identities, pairs
 from nanlint_server.lint.linter import RANK, cap
 from nanlint_server.lint.report import Report
+from nanlint_server.lint.sources import Use, narrowed
 
 VERSION = 1
 # These say that a file was not checked in full, which nobody can accept in advance.
@@ -49,25 +50,31 @@ class Baseline:
     def applied(self, report: Report, graph: Path | str) -> tuple[Report, FileMatch]:
         """The report without what is accepted. A graph that is no file has a name in place of a path."""
         key = self._key(graph) if isinstance(graph, Path) else graph
+        old = self.files.get(key, ())
+        now = [
+            (index, identity, use)
+            for index, finding in enumerate(report.uncapped)
+            if finding.rule not in _NEVER_HIDDEN
+            for identity, use in identities(report, finding)
+        ]
+        entries = [identity for _, identity, _ in now]
+        known = pairs(old, entries)
+        new: dict[int, list[Use]] = {}
+        for at, (index, identity, use) in enumerate(now):
+            # What was accepted as a warning is news as an error.
+            if at not in known or RANK[identity.severity] < RANK[old[known[at]].severity]:
+                new.setdefault(index, []).append(use)
         shown = copy.copy(report)
-        shown.findings = report.uncapped
-        old, now = self.files.get(key, ()), identities(shown)
-        known = pairs(old, now)
-        storable = [at for at, each in enumerate(now) if each.rule not in _NEVER_HIDDEN]
-        # What was accepted as a warning is news as an error.
-        accepted = {
-            at for at in storable if at in known and RANK[now[at].severity] >= RANK[old[known[at]].severity]
-        }
-        hidden = set(storable) if self.is_updated else accepted
-        shown.findings = [each for at, each in enumerate(shown.findings) if at not in hidden]
+        shown.findings = [
+            narrowed(finding, new[index]) if index in new else finding
+            for index, finding in enumerate(report.uncapped)
+            if finding.rule in _NEVER_HIDDEN or (index in new and not self.is_updated)
+        ]
+        hidden = len(report.uncapped) - len(shown.findings)
         cap(shown)
-        is_whole = len(storable) == len(now) and not report.missing_weights
         seen = set(known.values())
-        unseen = [each for at, each in enumerate(old) if at not in seen]
-        gone = [each for each in unseen if is_whole and each.rule not in report.rules_off]
-        not_sought = [each for each in unseen if not is_whole or each.rule in report.rules_off]
-        entries = [now[at] for at in storable] + not_sought
-        return shown, FileMatch(key, len(hidden), len(storable) - len(accepted), gone, entries)
+        gone, not_sought = _unseen([each for at, each in enumerate(old) if at not in seen], report)
+        return shown, FileMatch(key, hidden, len(new), gone, entries + not_sought)
 
     def settle(self, matches: Iterable[FileMatch]) -> BaselineSummary:
         """Graphs that were not checked keep their entries, unless their files are gone."""
@@ -88,6 +95,18 @@ class Baseline:
         return Path(
             os.path.relpath(graph.parent.resolve() / graph.name, self.path.parent.resolve())
         ).as_posix()
+
+
+def _unseen(entries: list[Identity], report: Report) -> tuple[list[Identity], list[Identity]]:
+    """Of the entries with no finding: those that are gone, and those that this run could not have shown."""
+    if report.missing_weights or any(finding.rule in _NEVER_HIDDEN for finding in report.uncapped):
+        return [], entries
+    ignored = (
+        [each for finding in report.ignored for each, _ in identities(report, finding)] if entries else []
+    )
+    off = {*pairs(entries, ignored).values()}
+    off.update(at for at, each in enumerate(entries) if each.rule in report.rules_off)
+    return [each for at, each in enumerate(entries) if at not in off], [entries[at] for at in sorted(off)]
 
 
 def read_baseline(path: str | os.PathLike[str], is_updated: bool = False) -> Baseline:

@@ -16,7 +16,7 @@ from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.comments import read_comments
 from nanlint_server.lint.half_sums import half_sums_of
-from nanlint_server.lint.ignores import is_ignored
+from nanlint_server.lint.ignores import unignored
 from nanlint_server.lint.kept_hints import with_rounding_hints
 from nanlint_server.lint.report import Report
 from nanlint_server.ops.events import Skipped
@@ -76,12 +76,15 @@ class Linter:
         shown: list[Finding] = []
         silenced: list[Finding] = []
         for finding in findings:
-            hides = comments.silences(finding) or (settings.ignores and is_ignored(finding, report, settings))
-            (silenced if hides else shown).append(finding)
+            left = unignored(finding, report, settings) if settings.ignores else finding
+            if left and not comments.silences(finding):
+                shown.append(left)
+            else:
+                silenced.append(finding)
         report.findings = sorted(_chosen(shown, settings), key=lambda f: f.span or (0, 0))
         if report.has_target:
             report.findings = holding_back(report.findings)
-        report.silenced = sum(finding.severity != "hint" for finding in _chosen(silenced, settings))
+        report.ignored = list(_chosen(silenced, settings))
         report.rules_off = tuple(
             name for name, rule in RULES.items() if not settings.severity_of(name, rule.severity)
         )

@@ -32,7 +32,7 @@ class Report:
     missing_weights: int = 0  # external tensors whose file is absent
     unlisted: Counter[str] = field(default_factory=Counter)  # findings past the limit, by severity
     uncapped: list[Finding] = field(default_factory=list)  # `findings`, with those past the limit
-    silenced: int = 0  # errors and warnings under an `ignore` comment
+    ignored: list[Finding] = field(default_factory=list)  # by a comment or the settings
     rules_off: tuple[str, ...] = ()
     unfolded: int = 0  # ops on constants that were past the folding budget
     targets: tuple[Target, ...] = (DEFAULT,)
@@ -42,6 +42,10 @@ class Report:
     @property
     def scopes(self) -> Iterator[Scope]:
         return (scope for analysis in self.analyses for scope in analysis.scopes)
+
+    @property
+    def silenced(self) -> int:
+        return sum(finding.severity != "hint" for finding in self.ignored)
 
     @cached_property
     def sources(self) -> Sources:

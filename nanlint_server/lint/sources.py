@@ -13,13 +13,17 @@ from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.details import Details
 from nanlint_server.ir.graph import Node, Placed, Value, graphs_of
 from nanlint_server.ir.modules import modules_of
-from nanlint_server.ir.stack_traces import StackFrame, frames_of
+from nanlint_server.ir.stack_traces import StackFrame, frames_of, with_neighbours
 from nanlint_server.rules.findings import Finding
 
-_NodeNotes = dict[Place, tuple[str, Details | None]]
+
+class _Unpacked(NamedTuple):
+    notes: dict[Place, tuple[str, Details | None]]  # a node's name and details
+    frames: dict[StackFrame, StackFrame]  # as `with_neighbours` gives
+
 
 # A block outlives the edits to the text above it, and unpacking it takes longer than a keystroke may.
-_unpacked: WeakKeyDictionary[DetailsBlock, _NodeNotes] = WeakKeyDictionary()
+_unpacked: WeakKeyDictionary[DetailsBlock, _Unpacked] = WeakKeyDictionary()
 
 
 class PythonSource(NamedTuple):
@@ -47,6 +51,11 @@ class PythonSource(NamedTuple):
 NO_SOURCE = PythonSource()
 
 
+class Use(NamedTuple):
+    source: PythonSource
+    reader: Node | None = None  # where the source is that of a constant's reader
+
+
 def _last(frames: Iterable[StackFrame]) -> StackFrame | None:
     return next(reversed([*frames]), None)
 
@@ -58,24 +67,36 @@ class Sources:
         self._parsed = parsed
 
     def of_finding(self, finding: Finding) -> PythonSource:
-        """A stored tensor has no line of its own, so it gets that of the op which reads it."""
-        if not finding.node:
-            carriers = (step.value for step in finding.path if step.role in ("carrier", "output"))
-            return self.of_value(finding.value, reader=next(carriers, ""))
-        return best_source([self.of_statement(finding.node), *map(self.of_node, finding.nodes[1:])])
+        return self.uses(finding)[0].source
 
-    def modules(self, finding: Finding) -> list[str]:
-        return list(self.of_finding(finding).modules)
+    def uses(self, finding: Finding) -> list[Use]:
+        """One, but for a constant: exporters merge equal ones, so several lines and modules may share it.
 
-    def of_value(self, name: str, reader: str = "") -> PythonSource:
-        """A value may go by its original name. `reader` is the value to prefer among those that read it."""
-        own = self.of_result(name)
-        node = self._producer(name)
-        if own or (node and node.inputs):
-            return own
-        readers = self._readers.get(self._short_names.get(name, name), [])
-        first = next((each for each in readers if reader in each.outputs), None)
-        return self.of_node(first) if first else best_source(map(self.of_node, readers))
+        The use on the finding's path is the first.
+        """
+        if finding.node and finding.node.inputs:
+            return [Use(best_source(map(self.of_node, finding.nodes)))]
+        on_path = next((step.value for step in finding.path if step.role in ("carrier", "output")), "")
+        readers = finding.readers or self._readers_of(finding.value)
+        found: dict[object, Use] = {}
+        for reader in sorted(readers, key=lambda node: on_path not in node.outputs):
+            if source := self.of_node(reader):
+                found.setdefault((source.model_frame, source.module), Use(source, reader))
+        own = best_source(map(self.of_node, finding.nodes)) or self.of_result(finding.value)
+        if not (finding.node or self._is_stored(finding.value)):
+            return [Use(own or self.of_value(finding.value))]
+        return (
+            [Use(own)]
+            if not found or (own and len(found) == 1 and not finding.readers)
+            else [*found.values()]
+        )
+
+    def of_value(self, name: str) -> PythonSource:
+        """A value may go by its original name. One that no op computes gets the line of one that reads it."""
+        own, node = self.of_result(name), self._producer(name)
+        return (
+            own if own or (node and node.inputs) else best_source(map(self.of_node, self._readers_of(name)))
+        )
 
     def of_statement(self, item: Node | Value) -> PythonSource:
         if isinstance(item, Node) and ((own := self.of_node(item)) or item.inputs):
@@ -88,18 +109,31 @@ class Sources:
 
     def of_node(self, node: Node) -> PythonSource:
         node = self.as_exported(node)
-        return PythonSource(frames_of(node), tuple(modules_of(node) or ()))
+        frames = tuple(self._frames.get(frame, frame) for frame in frames_of(node.details))
+        return PythonSource(frames, tuple(modules_of(node) or ()))
 
     def as_exported(self, node: Node) -> Node:
         """With the names and metadata that a text keeps in its closing comments."""
         if node.details or not (block := self._parsed.details):
             return node
-        name, details = _node_notes(block).get((*self._places.get(node, ()), node.value), ("", None))
+        name, details = _unpack(block).notes.get((*self._places.get(node, ()), node.value), ("", None))
         original = original_names(self._parsed).get(node.value, node.value)
         return Node(node.op, (), (original,), name=node.name or name, details=details)
 
     def _producer(self, name: str) -> Node | None:
         return self._producers.get(self._short_names.get(name, name))
+
+    def _readers_of(self, name: str) -> list[Node]:
+        return self._readers.get(self._short_names.get(name, name), [])
+
+    def _is_stored(self, name: str) -> bool:
+        return any(name in placed.graph.initializers for placed in self._graphs)
+
+    @cached_property
+    def _frames(self) -> dict[StackFrame, StackFrame]:
+        if self._parsed.details:
+            return _unpack(self._parsed.details).frames
+        return with_neighbours(frame for node in self._nodes() for frame in frames_of(node.details))
 
     @cached_property
     def _graphs(self) -> list[Placed]:
@@ -147,12 +181,18 @@ def best_source(sources: Iterable[PythonSource]) -> PythonSource:
     return fallback
 
 
-def _node_notes(block: DetailsBlock) -> _NodeNotes:
-    """A damaged block has none: only a conversion must refuse it."""
+def _unpack(block: DetailsBlock) -> _Unpacked:
+    """A damaged block holds nothing: only a conversion must refuse it."""
     if block not in _unpacked:
-        notes: _NodeNotes = {}
+        notes = {}
         with suppress(NanlintError):
             lines = block.with_details()
             notes = {line.place: (line.name, details) for line, details in lines if line.kind == "node"}
-        _unpacked[block] = notes
+        frames = (frame for _, details in notes.values() for frame in frames_of(details))
+        _unpacked[block] = _Unpacked(notes, with_neighbours(frames))
     return _unpacked[block]
+
+
+def narrowed(finding: Finding, uses: Iterable[Use]) -> Finding:
+    """The finding, for only these of its uses."""
+    return finding._replace(readers=tuple(use.reader for use in uses if use.reader))

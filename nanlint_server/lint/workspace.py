@@ -5,8 +5,10 @@ below the workspace's folders, and nothing that is read from one is shown.
 """
 
 import os
+import re
 import tokenize
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +18,7 @@ from nanlint_server.ir.stack_traces import StackFrame
 
 _PYTHON_BYTES = 2**22
 _DEEPEST = 16  # how many of a path's last parts are tried
+_OPENS_SCOPE = re.compile(r"(?:async +)?def |class ")
 
 
 class PythonLine(NamedTuple):
@@ -34,14 +37,11 @@ class Workspace:
         unconfirmed = None
         for path, is_sure in self._candidates(frame, model):
             lines = _lines_of(path)
-            holding = [at for at, text in enumerate(lines, 1) if frame.code and text.strip() == frame.code]
-            if frame.line in holding or len(holding) == 1:
-                return _at(path, lines, frame.line if frame.line in holding else holding[0])
-            is_likely = bool(holding) or (not frame.code and f"def {frame.function}(" in "".join(lines))
-            if (is_sure or is_likely) and not frame.is_library and frame.line <= len(lines):
-                unconfirmed = unconfirmed or _at(path, lines, frame.line)._replace(
-                    has_changed=bool(frame.code)
-                )
+            line, is_there, has_evidence = _followed(frame, lines)
+            if is_there:
+                return _at(path, lines, line)
+            if (is_sure or has_evidence) and not frame.is_library and 1 <= line <= len(lines):
+                unconfirmed = unconfirmed or _at(path, lines, line)._replace(has_changed=bool(frame.code))
         return unconfirmed
 
     def _candidates(self, frame: StackFrame, model: str | Path | None) -> Iterator[tuple[Path, bool]]:
@@ -64,6 +64,27 @@ class Workspace:
                 # A part may be a drive, and a file may be a link.
                 if path.is_relative_to(folder) and os.path.isfile(path) and _is_inside(path, folder):
                     yield path, start == 0 or len(parts) - start > 1 or path == Path(frame.file)
+
+
+def _followed(frame: StackFrame, written: Sequence[str]) -> tuple[int, bool, bool]:
+    """Where the frame's line now is, whether its code is still there, and whether anything else of it is."""
+    if not frame.code:
+        return frame.line, False, any(f"def {frame.function}(" in text for text in written)
+    if frame.line <= len(written) and written[frame.line - 1].strip() == frame.code:
+        return frame.line, True, True
+    lines = [text.strip() for text in written]
+    recorded = [(frame.line, frame.code), *frame.neighbours]
+    shifts = Counter(at - line for line, code in recorded for at, text in enumerate(lines, 1) if text == code)
+    expected = frame.line + min(shifts, key=lambda shift: (-shifts[shift], abs(shift)), default=0)
+    # The same code in another function is not this line.
+    matches = (
+        at
+        for at, text in enumerate(lines, 1)
+        if text == frame.code
+        and not any(map(_OPENS_SCOPE.match, lines[max(min(at, expected), 0) : max(at, expected)]))
+    )
+    nearest = min(matches, key=lambda at: abs(at - expected), default=None)
+    return nearest or expected, nearest is not None, max(shifts.values(), default=0) > 1
 
 
 def _is_inside(path: Path, folder: Path) -> bool:

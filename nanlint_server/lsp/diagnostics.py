@@ -127,12 +127,12 @@ class DiagnosticWriter:
         if self._fades and finding.rule == unused_value.RULE.name:
             fields["tags"] = [_FADED]
         place = f'"location":{{"uri":{literal(self._uri)},"range":{RANGE}}}'
-        rows = [f'{{{place},"message":{literal(unticked(words))}}}' for _, words in related]
-        rows += (
+        rows = [
             literal({"location": location(link.found), "message": plain(f"{link.label}: {link.code}")})
             for link in links
             if link.found
-        )
+        ]
+        rows += (f'{{{place},"message":{literal(unticked(words))}}}' for _, words in related)
         more = f',"relatedInformation":[{",".join(rows)}]' if rows and self._takes_related else ""
         return f'{{"range":{RANGE},{literal(fields)[1:-1]}{more}}}'
 

@@ -11,7 +11,7 @@ from nanlint_server.lint.identities import identities
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.baseline_text import gone_lines
 from nanlint_server.reports.check_result import CheckResult, RenderedFile
-from nanlint_server.reports.python_lines import found_line, line_text, lines_on_path, shown_frames
+from nanlint_server.reports.python_lines import found_line, line_text, lines_on_path, other_uses, shown_frames
 from nanlint_server.rules.findings import Finding, Severity
 
 
@@ -53,17 +53,14 @@ class Notice(NamedTuple):
 
 
 def render_file(name: str, report: Report, stream: TextIO) -> RenderedFile:
-    marks = (each.fingerprint for each in identities(report))
-    return RenderedFile(
-        data=[_annotation(name, report, *each) for each in zip(report.findings, marks, strict=True)]
-    )
+    return RenderedFile(data=[_annotation(name, report, finding) for finding in report.findings])
 
 
 def annotations(result: CheckResult) -> list[Annotation]:
     return [annotation for file in result.files for annotation in file.data]
 
 
-def _annotation(file: str, report: Report, finding: Finding, fingerprint: str) -> Annotation:
+def _annotation(file: str, report: Report, finding: Finding) -> Annotation:
     def in_graph(value: str, span: Span | None) -> Position:
         ends = [number + 1 for offset in span or () for number in report.parsed.lines.position(offset)]
         return Position(file, LineRange(*ends) if span else None, value)
@@ -86,6 +83,7 @@ def _annotation(file: str, report: Report, finding: Finding, fingerprint: str) -
         f"{', '.join(place)}: " * bool(place) + finding.message,
         *(f"source: {line_text(frame, file)}" for frame in shown_frames(source)),
         *[f"module: {source.module}"] * bool(source.module),
+        *other_uses(sources.uses(finding), file),
         *(f"cause: {line_text(frame, file)}" for frame in causes),
         *[f"help: {finding.hint}"] * bool(finding.hint),
     ]
@@ -93,6 +91,7 @@ def _annotation(file: str, report: Report, finding: Finding, fingerprint: str) -
         in_python(step.value, sources.of_result(step.value).frame) or in_graph(step.value, step.span)
         for step in finding.path
     ]
+    fingerprint = identities(report, finding)[0][0].fingerprint
     return Annotation(finding.rule, finding.severity, paragraphs, own, python, path, fingerprint)
 
 

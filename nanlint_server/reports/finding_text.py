@@ -15,7 +15,14 @@ from nanlint_server.lint.report import Report
 from nanlint_server.lint.sources import PythonSource
 from nanlint_server.reports.excerpts import changed_lines, excerpt
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
-from nanlint_server.reports.python_lines import found_line, line_text, lines_on_path, place_text, source_rows
+from nanlint_server.reports.python_lines import (
+    found_line,
+    line_text,
+    lines_on_path,
+    other_uses,
+    place_text,
+    source_rows,
+)
 from nanlint_server.reports.terminal import Paint, columns, printable, width_of
 from nanlint_server.rules.findings import Finding, Fix, PathStep, Severity
 from nanlint_server.rules.paths import key_steps
@@ -110,8 +117,9 @@ class _FindingLayout:
         ]
         if finding.span:
             block += self.source(finding.span, finding.severity)
-        source = self.report.sources.of_finding(finding)
-        if rows := source_rows(source, self.file):
+        uses = self.report.sources.uses(finding)
+        source = uses[0].source
+        if rows := source_rows(source, self.file) + other_uses(uses, self.file):
             block += self.note("source", [*map(self.safe, rows)])
         if len(finding.path) > 1:
             block += self.note("path", self.path(finding.path, source))

@@ -6,13 +6,14 @@ from typing import TypeVar
 
 from nanlint_server.advice import is_for_editor
 from nanlint_server.ir.stack_traces import StackFrame
-from nanlint_server.lint.sources import PythonSource, Sources
+from nanlint_server.lint.sources import PythonSource, Sources, Use
 from nanlint_server.lint.workspace import PythonLine, present_workspace
 from nanlint_server.reports.json_output import Json
 from nanlint_server.rules.findings import PathStep
-from nanlint_server.words import plain
+from nanlint_server.words import counted, plain
 
 CHANGED = "which has changed since the export"
+_OTHER_USES = 3
 _Item = TypeVar("_Item")
 
 
@@ -67,6 +68,14 @@ def source_rows(source: PythonSource, model: str) -> list[str]:
             *[f"  {frame.code}"] * bool(frame.code),
         ]
     return rows + [f"{'in the ' * bool(rows)}module `{source.module}`"] * bool(source.module)
+
+
+def other_uses(uses: Sequence[Use], model: str) -> list[str]:
+    """The other lines that share a finding's constant."""
+    first, *others = dict.fromkeys(use.source.model_frame for use in uses)
+    frames = [frame for frame in others if frame and first]
+    rows = [f"also read at {line_text(frame, model)}" for frame in frames[:_OTHER_USES]]
+    return rows + [f"and at {counted(len(frames) - len(rows), 'more line')}"] * (len(frames) > len(rows))
 
 
 def source_block(source: PythonSource, model: str) -> list[str]:

@@ -52,6 +52,7 @@ class Finding(NamedTuple):
     where: str = ""  # the node and its subgraph in words, for a file without lines
     statement: Span | None = None  # the whole statement: an `ignore` comment may be on any of its lines
     nodes: tuple[Node, ...] = ()  # the one that it is on, then those that hold or call that one
+    readers: tuple[Node, ...] = ()  # of a constant: those that are not accepted or ignored, if some are
 
     @property
     def node(self) -> Node | None:

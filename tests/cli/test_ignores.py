@@ -188,3 +188,15 @@ def test_probe_hides_them_too():
     ran = nanlint("probe", "g.onnxtxt")
     assert ran.status == 0
     assert "hidden by an ignore in the settings file" in ran.out
+
+
+def test_a_constant_stays_reported_for_a_module_that_is_not_ignored():
+    statements = '["/enc/Add"] a = Add(x, huge)', '["/head/Mul"] y = Mul(a, huge)'
+    write_graph("g.onnxtxt", "huge = Constant <value = float {1e9}> ()", *statements)
+
+    def modules(*ignored):
+        ignore(f"modules = {list(ignored)}", rule="precision-overflow")
+        findings = nanlint("check", "g.onnxtxt", "--precision", "f16", "--format", "json").json["findings"]
+        return [each["module"] for each in findings if each["value"] == "huge"]
+
+    assert (modules("enc"), modules("head"), modules("enc", "head")) == (["head"], ["enc"], [])

@@ -175,7 +175,7 @@ def test_a_line_that_has_moved_is_followed_and_one_that_has_changed_is_said_to()
     assert error_of("m.onnx")["source"] == at(SOFTMAX)
     python.write_bytes(python.read_bytes().replace(b"softmax", b"sigmoid"))
     assert (
-        f"net.py:{SOFTMAX}, in `forward`, which has changed since the export"
+        f"net.py:{SOFTMAX + 2}, in `forward`, which has changed since the export"
         in nanlint("check", "m.onnx").out
     )
 
@@ -289,3 +289,21 @@ def test_halve():
     assert kept["pow_1"] == at(4)
     assert f"      net.py:4: {NORM[1][0]}\n" in nanlint(*args).out
     assert NORM[1][0] in python_on_page(*args)
+
+
+@pytest.mark.parametrize(("above", "is_edited"), [(0, True), (2, False), (9, False), (9, True)])
+def test_the_same_code_in_another_class_is_not_the_line(above, is_edited):
+    export("m.onnx", BAD_TRIU)
+    own = Path("net.py").read_text()
+    twin = f"class Other:\n    def forward(self, scores):\n        {BAD_TRIU[4][0]}\n"
+    Path("net.py").write_text("\n" * above + (own.replace("softmax", "sigmoid") if is_edited else own) + twin)
+    found = annotation_of("m.onnx")
+    assert (found["line"], "changed since" in found["message"]) == (str(SOFTMAX + above), is_edited)
+
+
+def test_each_line_that_shares_a_constant_is_named():
+    steps = [("a = x + 1e9", "add = Add(x, huge)"), ("return a * 1e9", "y = Mul(add, huge)")]
+    export("m.onnx", steps, constants="float huge = {1e9}")
+    for format_name in "text", "github", "sarif", "html":
+        out = nanlint("check", "m.onnx", "--precision", "f16", "--format", format_name).out
+        assert all(code in out for code, _ in steps)

@@ -9,6 +9,7 @@ import onnx.parser
 import onnxruntime
 import pytest
 from onnx import numpy_helper
+from support.exported import BAD_TRIU, export
 from support.files import CASES, ROOT, model_path, real_minilm
 
 TOKENS = {
@@ -42,6 +43,7 @@ def models(editors, tmp_path):
     weight = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
     dense.graph.initializer.append(numpy_helper.from_array(weight, "w"))
     onnx.save(dense, folder / "dense.onnx")
+    export(folder / "exported.onnx", BAD_TRIU, folder / "net.py", recorded="/home/ci/build/net.py")
     return folder
 
 
@@ -81,7 +83,8 @@ def check_minilm(kept):
 def check_folder(folder, copies, others):
     """It holds just these files, and each copy of the dense model computes the same."""
     found = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-    assert found == {"minilm.onnx", "GATE.ONNX", "dense.onnx", "cut.onnx", *copies, *others}
+    given = {"minilm.onnx", "GATE.ONNX", "dense.onnx", "exported.onnx", "net.py"}
+    assert found == {*given, "cut.onnx", *copies, *others}
     feeds = {"x": np.ones((2, 64), np.float32)}
     for copy in copies:
         np.testing.assert_array_equal(

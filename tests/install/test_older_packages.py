@@ -13,7 +13,9 @@ from support.running import model_of
 
 from nanlint_server.engines.base import RunError, Unsupported
 from nanlint_server.engines.registry import get_engine
+from nanlint_server.formats.onnx_binary.proto import from_proto
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.ir import dtypes
 
 ONNX, RUNTIME = Version(onnx.__version__), Version(onnxruntime.__version__)
 RAMP = np.linspace(-1, 1, 8, dtype="f")
@@ -59,6 +61,16 @@ def test_a_new_op_that_nanlint_computes_itself_needs_no_new_onnx():
     text = text_of(29, "g (float[8] x) => (float[8] y) { y = Expm1(x) }")
     assert checked(text) == ([], 0)
     np.testing.assert_allclose(run(text, x=RAMP), np.expm1(RAMP), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stored", "expected"),
+    [("int2", [0b11_10_01_00], [0, 1, -2, -1]), ("float6e2m3", [0, 8, 31, 40], [0, 1, 7.5, -1])],
+)
+def test_a_weight_of_a_type_that_is_newer_than_onnx(dtype, stored, expected):
+    weight = onnx.TensorProto(name="w", data_type=dtypes.BY_NAME[dtype], dims=[4], int32_data=stored)
+    model = from_proto(onnx.ModelProto(graph=onnx.GraphProto(initializer=[weight])))
+    assert model.graph.initializers["w"].array().astype("f").tolist() == expected
 
 
 def test_the_inverse_of_half_a_spectrum_is_no_error():

@@ -10,7 +10,7 @@ const FOCUS_POLL_MILLISECONDS = 250;
 
 export interface Run {
   job: string;
-  /** The graph, then any file that it is compared with. A click leads to no other. */
+  /** The graph, then any file that it is compared with. A click leads to no other graph. */
   files: vscode.Uri[];
 }
 
@@ -20,6 +20,15 @@ function fileNamed(name: unknown, { files }: Run): vscode.Uri | undefined {
     files.find((file) => file.fsPath === name || (name === "untitled" && file.scheme === "untitled")) ??
     files.find((file) => file.path.endsWith(ending))
   );
+}
+
+/** The Python that a model was exported from, if it lies in an open folder or beside the model. */
+function pythonNamed(name: unknown, { files }: Run): vscode.Uri | undefined {
+  const uri = vscode.Uri.joinPath(vscode.Uri.file(String(name)), ".");
+  const folders = vscode.workspace.workspaceFolders?.map((folder) => folder.uri);
+  const around = folders ?? files.map((file) => vscode.Uri.joinPath(file, ".."));
+  const isInside = around.some((folder) => uri.fsPath.startsWith(vscode.Uri.joinPath(folder, "/").fsPath));
+  return isInside && /\.py$/i.test(uri.path) ? uri : undefined;
 }
 
 /**
@@ -89,7 +98,8 @@ export class ReportPanel {
       { ...RIGHTS, enableFindWidget: true, retainContextWhenHidden: true },
     );
     panel.webview.onDidReceiveMessage((message) => {
-      const file = message?.type === "goto" && this.newest && fileNamed(message.file, this.newest);
+      const run = message?.type === "goto" && this.newest;
+      const file = run && (fileNamed(message.file, run) ?? pythonNamed(message.file, run));
       if (file && Number.isInteger(message.line) && message.line > 0) {
         this.goTo(shownAs(file), message.line - 1, panel).catch(showError);
       }

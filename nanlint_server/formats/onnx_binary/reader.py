@@ -148,7 +148,8 @@ def _elements(
         return np.array(stored).astype(dtypes.to_numpy(dtype)).reshape(shape)
     from onnx import helper, numpy_helper
 
-    stored = getattr(proto, helper.tensor_dtype_to_field(dtype))
+    is_narrow = dtypes.BITS.get(dtype, 8) < 8  # an older `onnx` lacks some of these types
+    stored = getattr(proto, "int32_data" if is_narrow else helper.tensor_dtype_to_field(dtype))
     if dtype in (dtypes.COMPLEX64, dtypes.COMPLEX128):
         size *= 2
     elif dtypes.BITS.get(dtype) in (2, 4):
@@ -157,6 +158,11 @@ def _elements(
         raise ValueError(f"holds {len(stored):,} values, but its shape needs {size:,}")
     if dtype == dtypes.STRING:
         return np.array([item.decode(errors="surrogateescape") for item in stored], object).reshape(shape)
+    if is_narrow:
+        codes = np.array(stored, np.int32).astype(np.uint8)
+        if dtypes.BITS[dtype] == 6:  # these are not packed
+            return codes.view(dtypes.to_numpy(dtype)).reshape(shape)
+        return from_raw(codes, dtype, shape)
     return numpy_helper.to_array(proto)
 
 

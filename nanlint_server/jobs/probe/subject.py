@@ -23,7 +23,7 @@ from nanlint_server.jobs.probe.risks import Risk, ScopePath, risks_of, scopes_by
 from nanlint_server.jobs.stated import as_settings
 from nanlint_server.lint.comments import read_comments
 from nanlint_server.lint.half_sums import half_sums_of
-from nanlint_server.lint.ignores import is_ignored
+from nanlint_server.lint.ignores import unignored
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.reachable_non_finite import RULE
@@ -140,7 +140,7 @@ class Subject:
         if self.severity:
             finding = Finding(RULE.name, RULE.severity, self.statement(site), site.item.value, "")
             nodes = (site.item,) if isinstance(site.item, Node) else ()
-            if is_ignored(finding._replace(nodes=nodes), self.checked, self.settings):
+            if not unignored(finding._replace(nodes=nodes), self.checked, self.settings):
                 return "an ignore in the settings file"
             return "an `ignore` comment" * self.comments.silences(finding)
         if RULE.name in self.comments.settings.ignore:

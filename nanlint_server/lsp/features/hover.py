@@ -99,7 +99,7 @@ def _value(view: View, span: Span, owner: Placed, name: str) -> Hover:
     if (original := original_names(view.parsed).get(name, name)) != name:
         source += f" Its name in the binary is {code(original)}."
     exported = view.python.markdown(exported_from(view, owner, name)) if view.python else ()
-    return Hover(span, [*paragraphs, source, *exported], frozenset(rounding for _, rounding in forms))
+    return Hover(span, [*paragraphs, *exported, source], frozenset(rounding for _, rounding in forms))
 
 
 def _source(view: View, owner: Placed, name: str) -> str:

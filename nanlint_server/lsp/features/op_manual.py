@@ -10,7 +10,9 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from typing import Any
 
+from nanlint_server.errors import NanlintError
 from nanlint_server.lsp.markup import code
+from nanlint_server.ops.installed_runtime import import_runtime
 from nanlint_server.ops.schemas import MICROSOFT, lookup
 
 _NATIVE = "onnx.onnx_cpp2py_export"
@@ -40,17 +42,20 @@ def _onnx_schema(name: str, opset: int, domain: str) -> Any:
 
 @cache
 def _runtime_schemas() -> dict[tuple[str, str], Any]:
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
-
-    return {(each.domain, each.name): each for each in get_all_operator_schema() if each.since_version == 1}
+    try:
+        schemas = import_runtime().capi.onnxruntime_pybind11_state.get_all_operator_schema()
+    except NanlintError:  # the hover still has the stored signature
+        return {}
+    return {(each.domain, each.name): each for each in schemas if each.since_version == 1}
 
 
 def op_manual(op: str, opset: int, attribute: str = "") -> str:
     """`op` includes its domain. With `attribute`, only the text on that."""
     domain, _, name = op.rpartition(".")
-    is_onnx = domain != MICROSOFT and lookup(name, opset, domain)
-    schema = _onnx_schema(name, opset, domain) if is_onnx else _runtime_schemas().get((domain, name))
-    if schema is None:
+    stored = None if domain == MICROSOFT else lookup(name, opset, domain)
+    schema = _onnx_schema(name, opset, domain) if stored else _runtime_schemas().get((domain, name))
+    # An older `onnx` answers with an earlier version of the op.
+    if schema is None or (stored and schema.since_version < stored.since):
         return ""
     attributes: dict[str, str] = {name: spec.description for name, spec in schema.attributes.items()}
     if attribute:
@@ -66,7 +71,7 @@ def op_manual(op: str, opset: int, attribute: str = "") -> str:
         "Types": types,
     }
     version = f"Version {schema.since_version} of the op, in opset {opset}."
-    origin = version if is_onnx else "This op is onnxruntime's own, and other runtimes may lack it."
+    origin = version if stored else "This op is onnxruntime's own, and other runtimes may lack it."
     return "\n\n".join([inspect.cleandoc(schema.doc or ""), *_lists(sections), origin])
 
 

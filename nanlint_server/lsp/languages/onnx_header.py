@@ -9,8 +9,8 @@ from nanlint_server.ops.schemas import MICROSOFT, ML
 
 USUAL_IR, USUAL_OPSET = 10, 21
 # What the oldest onnxruntime that nanlint installs can load, which is less than ONNX defines.
-_IR_VERSIONS = range(4, 15)
-_OPSETS = {"": range(7, 29), ML: range(1, 6), MICROSOFT: range(1, 2)}
+_IR_VERSIONS = range(4, 12)
+_OPSETS = {"": range(7, 24), ML: range(1, 6), MICROSOFT: range(1, 2)}
 _DOMAINS = {"": "the standard ops", ML: "classical machine learning", MICROSOFT: "onnxruntime's own ops"}
 
 _OPSET_IMPORT = f'["" : ${{1:{USUAL_OPSET}}}]'

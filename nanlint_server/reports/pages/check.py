@@ -159,7 +159,7 @@ def _basis(parts: list[_FilePart]) -> Iterator[str]:
 
 def _hidden(report: Report) -> Iterator[str]:
     if report.silenced:
-        yield f"{counted(report.silenced, 'finding is', 'findings are')} ignored by a comment or the settings"
+        yield f"{counted(report.silenced, 'finding is', 'findings are')} under an `ignore` comment or setting"
     if report.rules_off:
         yield f"turned off: {listed([f'`{rule}`' for rule in report.rules_off], 6)}"
 

@@ -17,7 +17,7 @@ from nanlint_server.reports.pages.graph import graph_picture
 from nanlint_server.reports.pages.route import route_of
 from nanlint_server.reports.pages.source_map import SourceMap
 from nanlint_server.reports.pages.spots import Spots, cut, link, marked_line, source_line
-from nanlint_server.reports.python_lines import lines_on_path
+from nanlint_server.reports.python_lines import lines_on_path, other_uses
 from nanlint_server.rules.findings import Finding
 from nanlint_server.words import counted, plain
 
@@ -99,10 +99,12 @@ class FindingList:
         return graph_picture(route, self.file, self.source_map, self.spots)
 
     def _python(self, finding: Finding) -> h.Node:
-        source = self.report.sources.of_finding(finding)
+        uses = self.report.sources.uses(finding)
+        source = uses[0].source
         on_path = lines_on_path(self.report.sources, finding.path, source)
         return [
             self.spots.python_source(source, self.file),
+            [h.p(".dim")[capitalised(row)] for row in other_uses(uses, self.file)],
             [
                 self.spots.python_line(
                     frame, self.file, ": ", h.code[plain(cut(step.value, 120))], " ", prose(step.note)
