@@ -5,7 +5,7 @@ and only what differs in it goes back into the binary.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 
@@ -75,7 +75,8 @@ class BinaryText(OnnxText):
     def spell_elements(self, array: Array) -> str:
         if array.size <= limits.SMALL_ELEMENTS:
             return print_elements(array)
-        key = digest_of(array)
+        # Two masks may have the same bytes and differ in shape.
+        key = "-".join([digest_of(array), array.dtype.name, *map(str, array.shape)])
         tensor = self.held.setdefault(key, Tensor.of(array))
         shown = {HELD: key, "from": f"{float(array.min()):g}", "to": f"{float(array.max()):g}"}
         return print_data(Tensor(tensor.dtype, tensor.shape, external=shown))
@@ -103,7 +104,7 @@ class BinaryText(OnnxText):
         parsed = ONNX_BINARY.from_message(proto, tickets.views(parts))
         if not isinstance(syntax := self.source.syntax, SerializedOnnx):
             return self.source.with_changes(binary=parsed, parts=parts)
-        if syntax.has_comments(self.source.text):
+        if syntax.comments(self.source.text):
             raise NanlintError(f"it would be printed anew, without its comments{_copying()}")
         text = syntax.to_text(joined(parts)).replace("\n", line_end_of(self.source.text))
         return self.source.with_changes(binary=parsed, text=text)
@@ -127,7 +128,7 @@ def editable(source: SourceFile) -> SourceFile:
     """The text that the file's fixes are edits to: its own, if it has one."""
     if source.binary and not source.as_text:
         source.parse_whole()
-        with source.naming_errors():
+        with _refusing(source):
             syntax = BinaryText(source)
         source.as_text = source.with_changes(syntax=syntax, text=syntax.text, binary=None, parts=())
     return source.as_text or source
@@ -140,12 +141,18 @@ def with_text(source: SourceFile, text: str) -> SourceFile:
         return source.with_text(text)
     if text == old.text:
         return source
-    try:
+    with _refusing(source):
         fixed = old.syntax.binary(text)
-    except NanlintError as error:
-        raise NanlintError(f"{source.name} cannot be fixed, and is left as it is: {error}") from None
     fixed.as_text = old.with_text(text)
     return fixed
+
+
+@contextmanager
+def _refusing(source: SourceFile) -> Iterator[None]:
+    try:
+        yield
+    except NanlintError as error:
+        raise NanlintError(f"{source.name} cannot be fixed, and is left as it is: {error}") from None
 
 
 def _copying() -> str:

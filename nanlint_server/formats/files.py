@@ -23,6 +23,7 @@ from nanlint_server.formats.onnx_binary.serialized import (
     ONNX_TEXTPROTO,
     SerializedOnnx,
     serialized_for,
+    starts_as_model,
 )
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
@@ -151,6 +152,14 @@ def syntax_for(path: str | PurePath) -> Syntax | None:
     return EXTENSIONS.get(PurePath(path).suffix.lower())
 
 
+def is_graph_file(path: str) -> bool:
+    """For a search. Other programs share the extensions of protobuf text, so there the start decides."""
+    if serialized_for(path) is ONNX_TEXTPROTO and os.path.isfile(path):
+        with suppress(OSError, NanlintError), open(path, "rb") as file:
+            return starts_as_model(decode(file.read(_HEAD))[0])
+    return syntax_for(path) is not None
+
+
 def names_binary(path: Path | None) -> bool:
     return path is not None and syntax_for(path) is ONNX_BINARY
 
@@ -230,7 +239,9 @@ def read_stream(
     if serialized := _serialized(text, name):
         try:
             data = serialized.to_binary(text)
-            return SourceFile(name, path, serialized, text, encoding, serialized.read(data), data)
+            parsed = serialized.read(data)
+            parsed.unread_settings = [each for each in serialized.comments(text) if "nanlint:" in each]
+            return SourceFile(name, path, serialized, text, encoding, parsed, data)
         except NanlintError as error:
             raise NanlintError(f"{name} {error}") from None
     syntax = syntax or sniff(text)

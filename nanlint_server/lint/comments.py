@@ -26,7 +26,7 @@ from nanlint_server.settings.comments import (
 )
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.targets import known_target
-from nanlint_server.settings.values import no_input_for_range
+from nanlint_server.settings.values import no_input_for_range, quoted
 from nanlint_server.targets.target import BUILT_IN
 
 _BLANK_AND_COMMENTS = re.compile(r"(?:\s+|(?:#|//)[^\r\n]*)*+")
@@ -71,7 +71,16 @@ def read_comments(parsed: Parsed, beneath: Settings) -> CommentSettings:
     precision, accumulate, off = "", "", frozenset[str]()
     target: dict[str, None] = {}
     ignored: dict[str, list[Span]] = {}
-    findings = []
+    findings = [
+        Finding(
+            RULE.name,
+            RULE.severity,
+            None,
+            "",
+            f"{quoted(each)} has no effect in this format; use a settings file",
+        )
+        for each in parsed.unread_settings
+    ]
     kept: set[int] = set()
     for directive in parsed.directives:
         try:

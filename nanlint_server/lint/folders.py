@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nanlint_server.formats.files import EXTENSIONS, syntax_for
+from nanlint_server.formats.files import EXTENSIONS, is_graph_file
 from nanlint_server.lint.gitignore import Ignored, ignored_around
 from nanlint_server.settings.exclusion import Exclusion
 from nanlint_server.words import counted
@@ -101,7 +101,7 @@ def _walk(top: str, found: FoundGraphs) -> None:
                     pending.append((shown, folder / entry.name, ignored))
             # Emacs locks `a.rlx` with a dangling link `.#a.rlx`, and macOS keeps attributes in `._a.rlx`.
             elif (
-                syntax_for(entry.name)
+                is_graph_file(entry.path)
                 and not entry.name.startswith((".#", "._"))
                 and not ignored.holds(folder / entry.name, is_folder=False)
             ):

@@ -5,9 +5,11 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from itertools import count
+from pathlib import Path
 
 from nanlint_server import limits
 from nanlint_server.advice import advice, flag, is_for_editor
+from nanlint_server.formats.atomic import is_cached
 from nanlint_server.formats.files import syntax_for
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir import dtypes
@@ -117,6 +119,7 @@ def _free_name(source: str, half: str) -> str:
     """A command that is pasted must not replace a file."""
     stem, extension = os.path.splitext(source) if syntax_for(source) else (source, "")
     extension = extension if syntax_for(source) is ONNX_TEXT else ".onnx"
+    stem = os.path.basename(stem) if is_cached(Path(source)) else stem  # a cache may be cleared
     names = (f"{stem}.{half}{f'-{number}' * (number > 1)}{extension}" for number in count(1))
     return next(name for name in names if not os.path.lexists(name))
 

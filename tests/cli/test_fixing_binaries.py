@@ -238,3 +238,25 @@ def test_each_case_is_fixed_as_its_text_is_and_the_report_said_so():
         assert is_offered <= (MODEL.read_bytes() != before), case
         fixed += is_offered
     assert fixed > 10
+
+
+def test_masks_with_the_same_bytes_keep_their_own_shapes():
+    body = """g (float[300,300] x, float[300,300] p) => (float[300,300] y, float[300,300] z) {
+        a = Mul(p, keys) s = Add(x, a) y = Softmax <axis = 1> (s)
+        b = Mul(p, queries) t = Add(x, b) z = Softmax <axis = 0> (t) }"""
+    model = onnx.parser.parse_model(with_header(body))
+    mask = np.where(np.arange(300) < 200, 0, -np.inf).astype(np.float32)
+    shapes = {"keys": (1, 300), "queries": (300, 1)}
+    model.graph.initializer.extend(
+        numpy_helper.from_array(mask.reshape(s), name) for name, s in shapes.items()
+    )
+    onnx.save(model, MODEL)
+    ran = nanlint("check", MODEL, "--fix", "--unsafe-fixes", "--target", "onnxruntime", "--range", "p=0:1")
+    assert (ran.status, "Fixed 2 findings" in ran.out) == (0, True)
+    assert {each.name: tuple(each.dims) for each in onnx.load(MODEL).graph.initializer} == shapes
+    feeds = dict.fromkeys("xp", np.ones((300, 300), np.float32))
+    before, after = (
+        onnxruntime.InferenceSession(each).run(None, feeds)
+        for each in (model.SerializeToString(), str(MODEL))
+    )
+    np.testing.assert_array_equal(after, before)

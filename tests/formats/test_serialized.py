@@ -138,3 +138,31 @@ def test_onnx_is_imported_only_for_these_formats():
     size = os.path.getsize("m.onnx")
     subprocess.run([sys.executable, "-c", program], env=environment(), check=True)
     assert os.path.getsize("m.onnx") > size
+
+
+def test_a_search_finds_a_model_in_protobuf_text():
+    Path("m.PBTXT").write_text("# exported\n" + spelt(FAULTY, "textproto"), "utf-16")
+    Path("frozen.pbtxt").write_text(OTHERS["frozen.pbtxt"][0])
+    assert [each["file"] for each in nanlint("check", "--format", "json").json["files"]] == ["m.PBTXT"]
+
+
+@pytest.mark.parametrize("name", ["m.onnxjson", "m.textproto"])
+def test_the_largest_float_is_read_and_written(name):
+    largest = float(np.finfo(np.float32).max)
+    statements = f"c = Constant <value_float = {largest!r}> () q = Mul(x, gate) r = Min(q, c) y = Max(r, b)"
+    model = onnx.parser.parse_model(
+        with_header(GATED.replace("0.1", repr(-largest)).partition(" { q")[0] + f"{{ {statements} }}")
+    )
+    onnx.save(model, name)
+    assert "Fixed 1 finding" in nanlint("check", name, "--fix").out
+    fixed = onnx.load(name)
+    assert (fixed.graph.node[0], fixed.graph.initializer[0]) == (
+        model.graph.node[0],
+        model.graph.initializer[0],
+    )
+
+
+def test_a_comment_that_would_be_a_setting_is_not_passed_over_in_silence():
+    Path("m.textproto").write_text("# nanlint: ignore-file always-non-finite\n" + spelt(FAULTY, "textproto"))
+    assert {"bad-setting", "always-non-finite"} <= {each["rule"] for each in findings("m.textproto")}
+    assert "ignore-file always-non-finite" in nanlint("convert", "m.textproto", "m.onnxtxt").err

@@ -12,8 +12,10 @@ from nanlint_server.ir.source import LINE_BREAK
 _NOISE = re.compile(
     r"""(?<=\d : )(['"]).*?(?<!\\)\1: |\s*Available Fields.*|Failed to parse \w+ field: """, re.S
 )
-_STRING_OR_COMMENT = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|(#)""")
+_STRING_OR_COMMENT = re.compile(r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|(#[^\r\n]*)""")
 _CAUSE_LENGTH = 200
+_FLOAT_FIELD = re.compile(r'"(?:f|floats|floatData|float_data)"\s*:\s*(?:\[[^\]]*\]|[-+.\de]+)')
+_ONNX_FIELD = re.compile(r"(?:\s++|#[^\r\n]*+)*+ir_version\s*:")
 
 
 class SerializedOnnx(OnnxBinary):
@@ -37,7 +39,7 @@ class SerializedOnnx(OnnxBinary):
         serializer = onnx.serialization.registry.get(self.name)
         try:
             return serializer.deserialize_proto(
-                LINE_BREAK.sub("\n", text), onnx.ModelProto()
+                _largest_in_full(LINE_BREAK.sub("\n", text)), onnx.ModelProto()
             ).SerializeToString()
         except RecursionError:
             cause = "it nests too deeply"
@@ -50,10 +52,21 @@ class SerializedOnnx(OnnxBinary):
 
         proto = onnx.ModelProto.FromString(data)
         text: bytes = onnx.serialization.registry.get(self.name).serialize_proto(proto)
-        return text.decode()
+        return _largest_in_full(text.decode())
 
-    def has_comments(self, text: str) -> bool:
-        return "#" in text and any(found[1] for found in _STRING_OR_COMMENT.finditer(text))
+    def comments(self, text: str) -> list[str]:
+        return [found[1] for found in _STRING_OR_COMMENT.finditer(text) if found[1]] if "#" in text else []
+
+
+def _largest_in_full(text: str) -> str:
+    """In JSON, protobuf rounds the largest float32 up when it prints it, and then refuses to read it."""
+    short, full = "3.4028235e+38", "3.4028234663852886e+38"
+    return _FLOAT_FIELD.sub(lambda field: field[0].replace(short, full), text) if short in text else text
+
+
+def starts_as_model(text: str) -> bool:
+    """Whether protobuf text opens as `onnx` writes a model, and so is no other program's."""
+    return _ONNX_FIELD.match(text) is not None
 
 
 ONNX_TEXTPROTO = SerializedOnnx("textproto", "protobuf text", limits.PROTOBUF_TEXT_BYTES)

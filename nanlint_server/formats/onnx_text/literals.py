@@ -62,8 +62,11 @@ def read_tensor(cursor: Cursor, dtype: int, shape: tuple[int, ...], name: str) -
     if plain := _PLAIN_PAIRS.match(cursor.text, start):
         cursor.move(plain.end())
         words = plain.group().split('"')
-        if words[1] == HELD and words[3] in cursor.held:
-            return cursor.held[words[3]]
+        if words[1] == HELD and (held := cursor.held.get(words[3])):
+            if (held.dtype, held.shape) != (dtype, shape):
+                message = f"the elements of `{name}` are of another type than it is declared with"
+                cursor.problems.append(Problem("type-mismatch", Span(start, cursor.end), message, value=name))
+            return held
         return Tensor(dtype, shape, external=dict(zip(words[1::4], words[3::4], strict=True)), name=name)
     if cursor.take("["):
         return Tensor(dtype, shape, external=dict(cursor.listed(lambda: string_pair(cursor), "]")), name=name)
