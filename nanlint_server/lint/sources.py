@@ -74,34 +74,28 @@ class Sources:
 
         The use on the finding's path is the first.
         """
-        if finding.node and finding.node.inputs:
-            return [Use(best_source(map(self.of_node, finding.nodes)))]
+        own = best_source(map(self.of_node, finding.nodes))
+        is_constant = not finding.node.inputs if finding.node else self._is_stored(finding.value)
+        if not is_constant:
+            return [Use(own if finding.node else self.of_value(finding.value))]
         on_path = next((step.value for step in finding.path if step.role in ("carrier", "output")), "")
         readers = finding.readers or self._readers_of(finding.value)
         found: dict[object, Use] = {}
         for reader in sorted(readers, key=lambda node: on_path not in node.outputs):
             if source := self.of_node(reader):
                 found.setdefault((source.model_frame, source.module), Use(source, reader))
-        own = best_source(map(self.of_node, finding.nodes)) or self.of_result(finding.value)
-        if not (finding.node or self._is_stored(finding.value)):
-            return [Use(own or self.of_value(finding.value))]
-        return (
-            [Use(own)]
-            if not found or (own and len(found) == 1 and not finding.readers)
-            else [*found.values()]
-        )
+        is_shared = len(found) > 1 or finding.readers
+        return [*found.values()] if found and (is_shared or not own) else [Use(own)]
 
     def of_value(self, name: str) -> PythonSource:
         """A value may go by its original name. One that no op computes gets the line of one that reads it."""
-        own, node = self.of_result(name), self._producer(name)
-        return (
-            own if own or (node and node.inputs) else best_source(map(self.of_node, self._readers_of(name)))
-        )
+        node = self._producer(name)
+        return self.of_statement(node) if node else best_source(map(self.of_node, self._readers_of(name)))
 
     def of_statement(self, item: Node | Value) -> PythonSource:
         if isinstance(item, Node) and ((own := self.of_node(item)) or item.inputs):
             return own
-        return self.of_value(item.value)
+        return best_source(map(self.of_node, self._readers_of(item.value)))
 
     def of_result(self, name: str) -> PythonSource:
         """Nothing for an input or an initializer."""

@@ -20,16 +20,16 @@ _MASK_SEARCH, _MASK_STEPS = 64, 5
 
 
 def causes_of(scope: Scope, node: Node) -> list[Waypoint]:
-    """The furthest first."""
+    """The furthest first, but an Inf before the mask that places it."""
     variance = hazard_in(entry_of(node), StoredVariance)
     places, trails = _constants_and_infs(scope, [node.inputs[variance.operand]] if variance else node.inputs)
     masks = masks_behind([(scope, node), *((p.scope, p.site.item) for steps in trails for p in steps)])
     # Beside a mask, the Inf that it puts in stands out. So does the op that gives a constant Inf its pattern.
-    fills = {steps[-1] for steps in trails if steps and masks}
-    fills |= {made[-1] for steps in trails if (made := [p for p in steps if _varies(p.fact)])}
+    infs = {steps[-1] for steps in trails if steps and masks}
+    fills = infs | {made[-1] for steps in trails if (made := [p for p in steps if _varies(p.fact)])}
     found = {p: Waypoint(p.site, p.site.item.value, _note(p.fact), p in fills) for p in places}
     found |= {place: step for place, step in masks.items() if step.notable or place not in found}
-    order = sorted(found, key=lambda p: (p.scope is scope, p.scope.producers.get(p.name, -1)))
+    order = sorted(found, key=lambda p: (p not in infs, p.scope is scope, p.scope.producers.get(p.name, -1)))
     return [found[place] for place in order if place.is_named]
 
 

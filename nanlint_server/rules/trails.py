@@ -10,6 +10,8 @@ from nanlint_server.ir.graph import Node, Site
 
 
 class Definition(NamedTuple):
+    """A value, and its statement in one walk of its graph."""
+
     scope: Scope
     site: Site
     name: str
@@ -17,6 +19,10 @@ class Definition(NamedTuple):
     @property
     def fact(self) -> Fact:
         return self.scope.fact(self.name)
+
+    @property
+    def statement(self) -> object:
+        return self.scope, self.site.item
 
     @property
     def is_named(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.graph import Node, Site
@@ -128,8 +129,10 @@ def _path(fault: Fault, side: Side, output: str, scope: Scope | None) -> tuple[P
         readers = [birth.site, *(step.site for step in causes.values())]
         masks = masks_behind((scope, site.item) for site in readers)
         steps = {statement_of(step.site): step for place, step in masks.items() if place.is_named}
-        causes = {key: step for key, step in steps.items() if key not in causes} | causes
-        causes |= {key: step for key, step in steps.items() if step.notable}
+        # The Inf comes first, then the mask that places it, then the ops that pass it on.
+        inf = dict(islice(causes.items(), 1))
+        causes = inf | {key: step for key, step in steps.items() if key not in causes} | causes
+        causes |= {key: step for key, step in steps.items() if step.notable and key not in inf}
     born = "its sum overflows" if birth.in_sum else f"{number_text(birth.sample.value)} is born here"
     culprit = Waypoint(birth.site, birth.site.item.value, born)
     passed = {statement_of(site): site for site in fault.trail.sites()}

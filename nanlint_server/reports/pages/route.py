@@ -5,39 +5,23 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from nanlint_server.analysis.result import Scope
-from nanlint_server.facts.fact import Fact
 from nanlint_server.facts.taints import Origin
-from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ir.graph import Node
 from nanlint_server.lint.report import Report
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Finding, PathStep
+from nanlint_server.rules.trails import Definition
 
 _SIDE_OPERANDS = 3  # of one statement
 
 StopRole = Literal["cause", "culprit", "carrier", "output", "operand"]
 
 
-class Located(NamedTuple):
-    """A value, and its statement in one walk of its graph."""
-
-    scope: Scope
-    site: Site
-    name: str
-
-    @property
-    def fact(self) -> Fact:
-        return self.scope.fact(self.name)
-
-    @property
-    def statement(self) -> object:
-        return self.scope, self.site.item
-
-
 @dataclass(eq=False)
 class Stop:
     """A statement in the picture."""
 
-    at: Located
+    at: Definition
     role: StopRole
     step: PathStep | None = None  # None for an operand, and where the finding's path has a gap
     operands: "list[Stop]" = field(default_factory=list)  # those that are drawn
@@ -85,7 +69,7 @@ def _way(steps: Sequence[PathStep], scopes: Sequence[Scope]) -> list[Stop]:
     return way[::-1]
 
 
-def _tests(start: Located, culprit: PathStep) -> Iterator[Callable[[Located], bool]]:
+def _tests(start: Definition, culprit: PathStep) -> Iterator[Callable[[Definition], bool]]:
     """What the values in a gap of the path should be like, the strictest first."""
     origins: list[Origin] = [taint.origin for taint in start.fact.taints]
     own = [origin for origin in origins if origin.name == culprit.value] or origins
@@ -98,9 +82,9 @@ def _reads_sizes(item: object) -> bool:
     return isinstance(item, Node) and entry_of(item).reads_sizes
 
 
-def _back(start: Located, step: PathStep, may_pass: Callable[[Located], bool]) -> list[Located]:
+def _back(start: Definition, step: PathStep, may_pass: Callable[[Definition], bool]) -> list[Definition]:
     """The step's statement, and then the fewest that lead from it to `start`. Empty if none do."""
-    readers: dict[Located, Located] = {start: start}
+    readers: dict[Definition, Definition] = {start: start}
     pending = [start]
     for reader in pending:
         for at in _sources(reader):
@@ -116,23 +100,23 @@ def _back(start: Located, step: PathStep, may_pass: Callable[[Located], bool]) -
     return []
 
 
-def _is_step(at: Located, step: PathStep) -> bool:
+def _is_step(at: Definition, step: PathStep) -> bool:
     return step.value in (at.name, at.site.item.value)
 
 
-def _anywhere(step: PathStep, scopes: Sequence[Scope]) -> Located | None:
+def _anywhere(step: PathStep, scopes: Sequence[Scope]) -> Definition | None:
     """Of the statements with the step's name: the last to start before its span, and a spoiled one."""
     owners = (scope for scope in scopes if step.value in scope.producers or step.value in scope.declarations)
-    found = [Located(*each, step.value) for scope in owners if (each := scope.definition(step.value))]
+    found = [Definition(*each, step.value) for scope in owners if (each := scope.definition(step.value))]
 
-    def fitness(at: Located) -> tuple[bool, int, bool, bool]:
+    def fitness(at: Definition) -> tuple[bool, int, bool, bool]:
         distance = step.span.start - at.site.start if step.span and at.site.start is not None else 0
         return distance >= 0, -abs(distance), bool(at.fact.taints), at.scope.taken
 
     return max(found, key=fitness, default=None)
 
 
-def _defined(scope: Scope, name: str) -> Iterator[Located]:
+def _defined(scope: Scope, name: str) -> Iterator[Definition]:
     """What a name stands for in the file: not a function's parameter, nor a step inside an RLX statement."""
     if not (found := scope.definition(name)):
         return
@@ -146,15 +130,15 @@ def _defined(scope: Scope, name: str) -> Iterator[Located]:
             if parameter is site.item:
                 yield from _defined(owner.parent, argument)
     else:
-        yield Located(owner, site, name)
+        yield Definition(owner, site, name)
 
 
-def _operands(at: Located) -> list[Located]:
+def _operands(at: Definition) -> list[Definition]:
     names = getattr(at.site.item, "inputs", ())
     return list(dict.fromkeys(each for name in names for each in _defined(at.scope, name)))
 
 
-def _sources(at: Located) -> Iterator[Located]:
+def _sources(at: Definition) -> Iterator[Definition]:
     """The operands, and what comes across the edge of a subgraph or a call."""
     scope, item = at.scope, at.site.item
     if isinstance(item, Node):
