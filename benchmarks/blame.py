@@ -15,9 +15,9 @@ import onnx
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.bugs import is_blamed, output_of, plant
+from support.jobs import parity_files
 
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.parity.job import parity_files
 from nanlint_server.reports.parity_json import parity_json
 
 # A, B, the inputs, and the one of A and B that gets the bug.

@@ -86,7 +86,6 @@ def check(
     messages: dict[str, None] = {}
     wanted: dict[str, None] = {}
     matched: set[str] = set()
-    is_broken = False
     if update_baseline and baseline is None:
         raise NanlintError("`update_baseline` needs `baseline`, the file to write")
     accepted = None if baseline is None else read_baseline(_path(baseline), update_baseline)
@@ -101,12 +100,12 @@ def check(
         matched |= matched_patterns(settings.keep, report.parsed)
         messages |= dict.fromkeys(said)
         inputs |= dict.fromkeys(input_names(report))
-        is_broken |= any(finding.rule == "syntax" for finding in report.findings)
         if accepted:
             report, match = accepted.applied(report, source.path or source.name)
             matches.append(match)
         for key, items in check_json([(source.name, report)]).items():
             result[key] += items
+    is_broken = any(finding["rule"] == "syntax" for finding in result["findings"])
     for message in (*messages, *unmatched_patterns(() if is_broken else wanted, matched)):
         warnings.warn(message, stacklevel=2)
     if result["files"] and not is_broken and (unmatched := [*unmatched_ranges(given.ranges, inputs)]):

@@ -41,11 +41,10 @@ def _lost(file: str) -> FileOutcome:
     return failed(file, f"the process that checked {file} was killed, most likely for lack of memory")
 
 
-def show(request: CheckRequest, outcomes: Iterable[FileOutcome], found: FoundGraphs | None = None) -> int:
+def show(request: CheckRequest, outcomes: Iterable[FileOutcome], found: FoundGraphs) -> int:
     """Prints each outcome as it comes, then the end of the report. Returns the exit status."""
     stream, tally = request.stream, Tally()
     seen: list[FileOutcome] = []
-    found = found or FoundGraphs()
     tally.counts.update(excluded=len(found.excluded))
     said = set(found.warnings)
     for message in dict.fromkeys(found.warnings):

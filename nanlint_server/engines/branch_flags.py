@@ -8,7 +8,7 @@ from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.engines.consumers import Consumers
 from nanlint_server.engines.sketch import inputs_among, live_scopes, upstream
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.graph import Model, Node, graphs_of
+from nanlint_server.ir.graph import Model, Node, nodes_of
 from nanlint_server.ops.common.checks import may_be_single
 from nanlint_server.ops.resolved import entry_of
 
@@ -20,7 +20,7 @@ Outcome = dict[object, bool]  # the answer of each test that is decided
 
 
 def has_branches(model: Model) -> bool:
-    return any(_branches(node) for placed in graphs_of(model) for node in placed.graph.nodes)
+    return any(_branches(node) for node in nodes_of(model))
 
 
 def _branches(node: Node) -> bool:

@@ -17,7 +17,7 @@ from nanlint_server.engines.sketch import Shapes, Sketch, dead_nodes, inputs_amo
 from nanlint_server.engines.specs import holds_positions, spec_of, tensor_type
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim
-from nanlint_server.ir.graph import Model, Node, Value, graphs_of
+from nanlint_server.ir.graph import Model, Node, Value, nodes_of
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.resolved import entry_of
 
@@ -154,7 +154,7 @@ class Demands:
     def _may_have_relations(self) -> bool:
         """False for most encoders and image models, whose inputs all have the same open dims."""
         names = open_dims(self.needed).keys()
-        nodes = (node for model in self.models for placed in graphs_of(model) for node in placed.graph.nodes)
+        nodes = (node for model in self.models for node in nodes_of(model))
         return (
             not all(names <= set(dims_of(value)) for value in self.needed if dims_of(value))
             or any(holds_positions(value, self.all_uses(value)) for value in self.needed)

@@ -33,7 +33,7 @@ from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.details import Details
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Model, Node, graphs_of
+from nanlint_server.ir.graph import Model, nodes_of
 from nanlint_server.ir.source import line_end_of
 from nanlint_server.ir.types import Tensor
 
@@ -49,10 +49,10 @@ class BinaryText(OnnxText):
         self._details: dict[str, Details] = {}  # by the node's name, since a fix may rename its result
         model = source.parse().models[0]
         check_printable(model)
-        self._names_nodes = all(node.name for node in _nodes(model))
+        self._names_nodes = all(node.name for node in nodes_of(model))
         shown = with_tensors(model, self._referred)  # a copy, whose nodes may be changed
-        taken, seen = {node.name for node in _nodes(model)}, set()
-        for node in _nodes(shown):
+        taken, seen = {node.name for node in nodes_of(model)}, set()
+        for node in nodes_of(shown):
             if node.name in seen if node.name else node.details:
                 node.name = _unused(node.name or "node", taken)
             seen.add(node.name)
@@ -83,7 +83,7 @@ class BinaryText(OnnxText):
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         parsed = super().parse(text, previous)
-        for node in _nodes(parsed.models[0]) if self._details else ():
+        for node in nodes_of(parsed.models[0]) if self._details else ():
             node.details = self._details.get(node.name)
         return parsed
 
@@ -94,9 +94,9 @@ class BinaryText(OnnxText):
                 f"fixes are made in text, which does not hold all of it ({losses}){_copying()}"
             )
         tickets, changed = Tickets(), self._model(text)
-        taken = {node.name for node in _nodes(changed)}
+        taken = {node.name for node in nodes_of(changed)}
         # Quantisers and converters go by node names, and some refuse a node that has none.
-        for node in _nodes(changed) if self._names_nodes else ():
+        for node in nodes_of(changed) if self._names_nodes else ():
             node.name = node.name or _unused(node.value, taken)
         proto, _ = decode_model(self.source.content, tickets)
         merge(proto, self._proto(self._model(self.text), tickets), self._proto(changed, tickets))
@@ -157,10 +157,6 @@ def _refusing(source: SourceFile) -> Iterator[None]:
 
 def _copying() -> str:
     return advice("; `nanlint convert` writes a copy without those, which can be fixed")
-
-
-def _nodes(model: Model) -> Iterator[Node]:
-    return (node for placed in graphs_of(model) for node in placed.graph.nodes)
 
 
 def _unused(wish: str, taken: set[str]) -> str:

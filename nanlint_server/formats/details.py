@@ -80,7 +80,7 @@ def named_as(other: Parsed | None, model: Model, parsed: Parsed) -> Model:
     """The same, but each value is called what `other` calls it, so that the two graphs can be paired."""
     if other is parsed:
         return _with_details(model, parsed)
-    short_names = {name: short for short, name in original_names(other).items()} if other else {}
+    short_names = short_names_in(other) if other else {}
     return _renamed_apart(restored(model, parsed), short_names)
 
 
@@ -101,6 +101,11 @@ def original_names(parsed: Parsed) -> Mapping[str, str]:
     with suppress(NanlintError):
         return parsed.details.original_names if parsed.details else {}
     return {}
+
+
+def short_names_in(parsed: Parsed) -> Mapping[str, str]:
+    """By original name."""
+    return {original: short for short, original in original_names(parsed).items()}
 
 
 def moved_details(parsed: Parsed, old: Place, new: Place) -> list[TextEdit]:

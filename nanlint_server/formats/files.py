@@ -52,9 +52,7 @@ class SourceFile:
     syntax: Syntax
     text: str = ""  # without a byte-order mark; empty for a binary
     encoding: Encoding = field(default_factory=Encoding)
-    binary: Parsed | None = (
-        None  # also of protobuf text and JSON, which are read as the binary that they spell
-    )
+    binary: Parsed | None = None  # also of protobuf text and JSON, which spell one
     content: Content = field(default=b"", repr=False)  # of a binary, whose large tensors are views of it
     status: os.stat_result | None = None  # of the file when it was mapped
     parts: Sequence[Piece] = field(default=(), repr=False)  # of a binary, as it is to be written

@@ -13,7 +13,7 @@ from nanlint_server.formats.onnx_text.short_names import short_names
 from nanlint_server.formats.sparse import densified
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attribute, Model, graphs_of
+from nanlint_server.ir.graph import Attribute, Model, graphs_of, nodes_of
 
 _DECIMAL_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.COMPLEX64, dtypes.COMPLEX128)
 
@@ -63,6 +63,6 @@ def _attributes(model: Model) -> Iterator[tuple[Attribute, str, bool]]:
     """Each attribute that has a value, its owner, and whether that is a Constant."""
     for function in model.functions:
         yield from ((item, function.graph.name, False) for item in function.defaults.items)
-    for node in (node for placed in graphs_of(model) for node in placed.graph.nodes):
+    for node in nodes_of(model):
         is_constant = (node.domain, node.op) == ("", "Constant")
         yield from ((item, node.value, is_constant) for item in node.attributes.items if not item.ref)

@@ -67,9 +67,8 @@ class Parsed:
     # Text that was skipped after an error. A name in it may have been defined there.
     unread: list[str] = field(default_factory=list)
     details: DetailsBlock | None = None  # the end of the text, where it holds original names and metadata
-    unread_settings: list[str] = field(
-        default_factory=list
-    )  # comments, in a format where they have no effect
+    # `nanlint:` comments, in a format where they have no effect.
+    unread_settings: list[str] = field(default_factory=list)
     has_misreads: bool = False  # some node's `Lowering` has one. Without it, no node is searched for them
 
     @property

@@ -352,6 +352,11 @@ def graphs_of(model: Model) -> Iterator[Placed]:
         ][::-1]
 
 
+def nodes_of(model: Model) -> Iterator[Node]:
+    """Of every graph, in the order of `graphs_of`."""
+    return (node for placed in graphs_of(model) for node in placed.graph.nodes)
+
+
 def with_subgraphs(node: Node, change: Callable[[Graph], Graph]) -> Node:
     if not node.attributes.graphs:
         return node

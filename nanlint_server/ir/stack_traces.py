@@ -42,6 +42,10 @@ class StackFrame(NamedTuple):
         return [part for part in self._posix[installed.end() if installed else 0 :].split("/") if part]
 
     @property
+    def brief_file(self) -> str:
+        return "/".join(self.parts) if self.is_library else self.file
+
+    @property
     def is_pytorch(self) -> bool:
         return _PYTORCH.search(self._posix) is not None
 

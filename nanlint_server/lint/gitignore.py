@@ -48,7 +48,7 @@ Ignored = InCheckout | OutsideCheckouts
 def ignored_around(folder: Path, warnings: list[str]) -> Ignored:
     """What the folders above say. They do not count against a folder that they ignore, since it was named."""
     chain = [folder, *folder.parents]
-    checkout = next(filter(_is_checkout, chain), None)
+    checkout = checkout_around(folder)
     if checkout and checkout != folder:
         return _from_git(checkout, folder, warnings)
     ignored: Ignored = OutsideCheckouts()
@@ -58,6 +58,10 @@ def ignored_around(folder: Path, warnings: list[str]) -> Ignored:
             if ignored.holds(chain[depth - 1], is_folder=True):
                 ignored = OutsideCheckouts()
     return ignored
+
+
+def checkout_around(folder: Path) -> Path | None:
+    return next(filter(_is_checkout, (folder, *folder.parents)), None)
 
 
 def _is_checkout(folder: Path) -> bool:

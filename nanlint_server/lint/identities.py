@@ -96,8 +96,7 @@ def _feeding(scope: Scope, name: str, reach: int) -> object:
     if not known.is_constant or _weight_name(scope, name):
         return _stem(name)
     # Weights are trained on, but a scalar is written in the code.
-    is_scalar = known.value is not None and known.value.size == 1
-    return str(known.value.item()) if is_scalar and known.value is not None else str(known.shape)
+    return str(known.value.item() if known.value is not None and known.value.size == 1 else known.shape)
 
 
 def _reading(scope: Scope, name: str, reach: int, only: Node | None = None) -> list[object]:

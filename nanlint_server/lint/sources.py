@@ -1,13 +1,13 @@
 """Where a finding or a value comes from in the program that was exported: its Python line and its module."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.details import original_names, place_of
+from nanlint_server.formats.details import original_names, place_of, short_names_in
 from nanlint_server.formats.onnx_text.details_block import DetailsBlock, Place
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.details import Details
@@ -140,9 +140,8 @@ class Sources:
         return {node: place for place, nodes in inner for node in nodes}
 
     @cached_property
-    def _short_names(self) -> dict[str, str]:
-        block = self._parsed.details
-        return {original: short for short, original in original_names(self._parsed).items()} if block else {}
+    def _short_names(self) -> Mapping[str, str]:
+        return short_names_in(self._parsed)
 
     @cached_property
     def _producers(self) -> dict[str, Node | None]:

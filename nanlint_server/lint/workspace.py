@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nanlint_server.ir.stack_traces import StackFrame
+from nanlint_server.lint.gitignore import checkout_around
 
 _PYTHON_BYTES = 2**22
 _DEEPEST = 16  # how many of a path's last parts are tried
@@ -130,4 +131,4 @@ def present_workspace() -> Workspace:
     if _editors:
         return _editors
     here = Path.cwd()
-    return Workspace([next((each for each in (here, *here.parents) if os.path.exists(each / ".git")), here)])
+    return Workspace([checkout_around(here) or here])

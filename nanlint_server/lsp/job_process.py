@@ -100,8 +100,7 @@ def _probe(job: Job, progress: Progress) -> JobOutcome:
 
     result = probe_source(job.source(), job.options, job.settings, progress)
     findings = [
-        each._replace(fixes=tuple(_fixes_as_edits(result.report, each)), nodes=(), readers=())
-        for each in result.findings
+        each._replace(fixes=tuple(_fixes_as_edits(result.report, each)), nodes=()) for each in result.findings
     ]
     shown = _shown(job, probe_report(result), lambda: pages.probe_page(result))
     passed = not (findings or result.hidden)

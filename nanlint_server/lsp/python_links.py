@@ -9,7 +9,7 @@ from nanlint_server.lint.sources import PythonSource, Sources
 from nanlint_server.lint.workspace import PythonLine, Workspace
 from nanlint_server.lsp.markup import block, code, escape, prose
 from nanlint_server.lsp.text import Json
-from nanlint_server.reports.python_lines import frame_words, lines_on_path, shown_frames
+from nanlint_server.reports.python_lines import cause_frames, frame_words, shown_frames
 from nanlint_server.rules.findings import Finding
 
 
@@ -22,7 +22,7 @@ class PythonLink(NamedTuple):
     def place(self) -> str:
         if self.found:
             return f"{self.found.path.name}:{self.found.line}"
-        return f"{'/'.join(self.frame.parts) if self.frame.is_library else self.frame.file}:{self.frame.line}"
+        return f"{self.frame.brief_file}:{self.frame.line}"
 
     @property
     def code(self) -> str:
@@ -39,8 +39,7 @@ class PythonLinks:
 
     def of_finding(self, finding: Finding) -> tuple[PythonLink, ...]:
         source = self._sources.of_finding(finding)
-        on_path = lines_on_path(self._sources, finding.path, source)
-        causes = (self._link("cause", frame) for step, frame in on_path if step.role == "cause")
+        causes = (self._link("cause", frame) for frame in cause_frames(self._sources, finding.path, source))
         return (*self.of_source(source), *causes)
 
     def of_source(self, source: PythonSource) -> list[PythonLink]:

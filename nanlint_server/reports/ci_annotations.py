@@ -3,15 +3,14 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.stack_traces import StackFrame
-from nanlint_server.lint.identities import identities
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.baseline_text import gone_lines
-from nanlint_server.reports.check_result import CheckResult, RenderedFile
-from nanlint_server.reports.python_lines import found_line, line_text, lines_on_path, other_uses, shown_frames
+from nanlint_server.reports.check_result import CheckResult
+from nanlint_server.reports.python_lines import cause_frames, found_line, line_text, other_uses, shown_frames
 from nanlint_server.rules.findings import Finding, Severity
 
 
@@ -37,7 +36,6 @@ class Annotation(NamedTuple):
     in_graph: Position
     in_python: Position | None  # if that file is in the checkout
     path: list[Position]
-    fingerprint: str
 
     @property
     def position(self) -> Position:
@@ -52,15 +50,7 @@ class Notice(NamedTuple):
     paragraphs: list[str]
 
 
-def render_file(name: str, report: Report, stream: TextIO) -> RenderedFile:
-    return RenderedFile(data=[_annotation(name, report, finding) for finding in report.findings])
-
-
-def annotations(result: CheckResult) -> list[Annotation]:
-    return [annotation for file in result.files for annotation in file.data]
-
-
-def _annotation(file: str, report: Report, finding: Finding) -> Annotation:
+def annotation_of(file: str, report: Report, finding: Finding) -> Annotation:
     def in_graph(value: str, span: Span | None) -> Position:
         ends = [number + 1 for offset in span or () for number in report.parsed.lines.position(offset)]
         return Position(file, LineRange(*ends) if span else None, value)
@@ -72,18 +62,19 @@ def _annotation(file: str, report: Report, finding: Finding) -> Annotation:
         return Position(str(found.path), LineRange(found.line, start, found.line, end), value)
 
     sources = report.sources
-    source = sources.of_finding(finding)
+    uses = sources.uses(finding)
+    source = uses[0].source
     own, python = in_graph(finding.value, finding.span), in_python(finding.value, source.frame)
     graph = relative_path(file) + (f":{own.region.line}" if own.region else "")
     place = [f"in {graph}"] * bool(python) + [f"at `{finding.value}`"] * bool(
         finding.value and not own.region
     )
-    causes = (frame for step, frame in lines_on_path(sources, finding.path, source) if step.role == "cause")
+    causes = cause_frames(sources, finding.path, source)
     paragraphs = [
         f"{', '.join(place)}: " * bool(place) + finding.message,
         *(f"source: {line_text(frame, file)}" for frame in shown_frames(source)),
         *[f"module: {source.module}"] * bool(source.module),
-        *other_uses(sources.uses(finding), file),
+        *other_uses(uses, file),
         *(f"cause: {line_text(frame, file)}" for frame in causes),
         *[f"help: {finding.hint}"] * bool(finding.hint),
     ]
@@ -91,8 +82,7 @@ def _annotation(file: str, report: Report, finding: Finding) -> Annotation:
         in_python(step.value, sources.of_result(step.value).frame) or in_graph(step.value, step.span)
         for step in finding.path
     ]
-    fingerprint = identities(report, finding)[0][0].fingerprint
-    return Annotation(finding.rule, finding.severity, paragraphs, own, python, path, fingerprint)
+    return Annotation(finding.rule, finding.severity, paragraphs, own, python, path)
 
 
 def notices(result: CheckResult) -> Iterator[Notice]:

@@ -3,14 +3,18 @@
 import re
 from typing import TextIO
 
-from nanlint_server.reports.check_result import CheckResult
-from nanlint_server.reports.ci_annotations import Annotation, annotations, notices, relative_path
-from nanlint_server.reports.ci_annotations import render_file as render_file
+from nanlint_server.lint.report import Report
+from nanlint_server.reports.check_result import CheckResult, RenderedFile
+from nanlint_server.reports.ci_annotations import Annotation, annotation_of, notices, relative_path
 from nanlint_server.reports.json_output import Json
 from nanlint_server.reports.ordering import BROADCAST_RULE, SEVERITIES
 from nanlint_server.words import counted, plain
 
 _LEVELS = {"error": "error", "warning": "warning", "hint": "notice"}
+
+
+def render_file(name: str, report: Report, stream: TextIO) -> RenderedFile:
+    return RenderedFile(data=[annotation_of(name, report, finding) for finding in report.findings])
 
 
 def write_check_github(result: CheckResult, stream: TextIO) -> None:
@@ -23,7 +27,8 @@ def write_check_github(result: CheckResult, stream: TextIO) -> None:
         _command("notice", {"title": f"nanlint ({topic})", "file": relative_path(file)}, paragraphs)
         for topic, file, paragraphs in notices(result)
     ]
-    for first, *others in _by_python_line(sorted(annotations(result), key=_urgency)):
+    annotations = sorted((each for file in result.files for each in file.data), key=_urgency)
+    for first, *others in _by_python_line(annotations):
         if first.severity == "hint":
             lines += notes
             notes = []

@@ -32,17 +32,19 @@ def found_line(frame: StackFrame, model: str) -> PythonLine | None:
     return present_workspace().find(frame, model)
 
 
+def shown_path(found: PythonLine) -> str:
+    return str(found.path) if is_for_editor() else os.path.relpath(found.path)
+
+
 def place_text(frame: StackFrame, found: PythonLine | None) -> str:
     """`file:line`, which terminals and editors make a link of."""
-    if found is None:
-        return f"{frame.file}:{frame.line}"
-    return f"{found.path if is_for_editor() else os.path.relpath(found.path)}:{found.line}"
+    return f"{shown_path(found)}:{found.line}" if found else f"{frame.file}:{frame.line}"
 
 
 def line_text(frame: StackFrame, model: str) -> str:
     """In one line, so a library's file goes by its package."""
     found = found_line(frame, model)
-    brief = frame._replace(file="/".join(frame.parts)) if frame.is_library else frame
+    brief = frame._replace(file=frame.brief_file)
     changed = " (changed since)" * bool(found and found.has_changed)
     return f"{place_text(brief, found)}{changed}" + f": {frame.code}" * bool(frame.code)
 
@@ -79,7 +81,7 @@ def other_uses(uses: Sequence[Use], model: str) -> list[str]:
 
 
 def source_block(source: PythonSource, model: str) -> list[str]:
-    """The same under a label, for the report of a job. Code is never wrapped."""
+    """`source_rows` under a label, for the report of a job. Code is never wrapped."""
     rows = enumerate(source_rows(source, model))
     return [plain(f"  {'' if index else 'source:':<7} {row}") for index, row in rows]
 
@@ -93,6 +95,10 @@ def lines_on_path(
         if (frame := sources.of_result(step.value).model_frame) not in seen and frame:
             seen.add(frame)
             yield step, frame
+
+
+def cause_frames(sources: Sources, path: Sequence[PathStep], own: PythonSource) -> Iterator[StackFrame]:
+    return (frame for step, frame in lines_on_path(sources, path, own) if step.role == "cause")
 
 
 def by_frame(

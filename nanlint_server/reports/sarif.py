@@ -3,23 +3,23 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 from urllib.parse import quote
 
 from nanlint_server import __version__
-from nanlint_server.lint.identities import digest
-from nanlint_server.reports.check_result import CheckResult
+from nanlint_server.lint.identities import digest, identities
+from nanlint_server.lint.report import Report
+from nanlint_server.reports.check_result import CheckResult, RenderedFile
 from nanlint_server.reports.ci_annotations import (
     Annotation,
     LineRange,
     Position,
-    annotations,
+    annotation_of,
     notices,
     relative_path,
 )
-from nanlint_server.reports.ci_annotations import render_file as render_file
 from nanlint_server.reports.json_output import Json, write_json
 from nanlint_server.rules.registry import RULES
 from nanlint_server.words import plain
@@ -28,6 +28,17 @@ _LEVELS = {"error": "error", "warning": "warning", "hint": "note"}
 # GitHub refuses a result without a region, and a binary has no lines.
 _WHOLE_FILE = LineRange(1, 1, 1, 1)
 _REGION_KEYS = ("startLine", "startColumn", "endLine", "endColumn")
+
+
+def render_file(name: str, report: Report, stream: TextIO) -> RenderedFile:
+    """Each finding's annotation and fingerprint."""
+    found = []
+    for finding in report.findings:
+        identity, _ = identities(report, finding)[0]
+        found.append(
+            (annotation_of(name, report, finding), digest(relative_path(name), identity.fingerprint))
+        )
+    return RenderedFile(data=found)
 
 
 def write_check_sarif(result: CheckResult, stream: TextIO) -> None:
@@ -59,15 +70,14 @@ def _log(result: CheckResult) -> Json:
             {"executionSuccessful": result.tally.finished, "toolExecutionNotifications": notifications}
         ],
         "columnKind": "unicodeCodePoints",
-        "results": list(_results(annotations(result))),
+        "results": list(_results(each for file in result.files for each in file.data)),
     }
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
 
 
-def _results(found: list[Annotation]) -> Iterator[Json]:
+def _results(found: Iterable[tuple[Annotation, str]]) -> Iterator[Json]:
     seen: Counter[str] = Counter()
-    for each in found:
-        mark = digest(relative_path(each.in_graph.file), each.fingerprint)
+    for each, mark in found:
         seen[mark] += 1
         result = {
             "ruleId": each.rule,

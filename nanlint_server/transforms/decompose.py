@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.facts.fact import Fact
-from nanlint_server.ir.graph import Graph, Model, Node, graphs_of
+from nanlint_server.ir.graph import Graph, Model, Node, nodes_of
 from nanlint_server.ir.types import Type
 from nanlint_server.ops.expansion import expand
 from nanlint_server.ops.kernels import NoKernel
@@ -31,7 +31,7 @@ def decompose(model: Model) -> Transformed:
     newer = raised(inline_all(model), _OPSET)
     before = _composites(newer.model)
     # A body from ONNX may hold ops that have expansions of their own, so those go first.
-    nodes = (node for placed in graphs_of(newer.model) for node in placed.graph.nodes)
+    nodes = nodes_of(newer.model)
     has_bodies = any(entry_of(node).expands_by_schema for node in nodes)
     result = _expand(newer.model, _by_schema) if has_bodies else newer.model
     result = _expand(result, expand)
@@ -48,7 +48,7 @@ def _is_composite(node: Node) -> bool:
 
 
 def _composites(model: Model) -> Counter[str]:
-    nodes = (node for placed in graphs_of(model) for node in placed.graph.nodes)
+    nodes = nodes_of(model)
     return Counter(node.op for node in nodes if _is_composite(node))
 
 

@@ -5,7 +5,16 @@ from dataclasses import replace
 
 from nanlint_server.analysis.keep import Keep
 from nanlint_server.ir.calls import Functions
-from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, Value, graphs_of, with_subgraphs
+from nanlint_server.ir.graph import (
+    Block,
+    Function,
+    Graph,
+    Model,
+    Node,
+    Value,
+    nodes_of,
+    with_subgraphs,
+)
 
 _Asks = Callable[[Node | Value, int | None], bool]
 
@@ -48,5 +57,5 @@ def _always(item: Node | Value, start: int | None) -> bool:
 
 def marked_names(model: Model) -> frozenset[str]:
     """The results of the marked nodes, for a rewrite that keeps only names."""
-    nodes = (node for placed in graphs_of(model) for node in placed.graph.nodes)
+    nodes = nodes_of(model)
     return frozenset(name for node in nodes if node.kept for name in node.outputs if name)

@@ -5,7 +5,7 @@ from typing import Any
 
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.syntax import Names
-from nanlint_server.ir.graph import Block, Graph, Model, Value, graphs_of
+from nanlint_server.ir.graph import Block, Graph, Model, Value, nodes_of
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.schemas import imports_standard, opset_of
@@ -32,7 +32,7 @@ def raised(model: Model, version: int) -> Transformed:
     flat = inline_all(model)
     graph = flat.graph
     refusal = f"this transform needs opset {version}, and ONNX cannot convert the model from {old}"
-    for node in (node for placed in graphs_of(flat) for node in placed.graph.nodes if node.attributes.graphs):
+    for node in (node for node in nodes_of(flat) if node.attributes.graphs):
         if entry_of(node, flat.opsets) is not entry_of(node, {"": version}):
             raise NanlintError(f"{refusal}: it would drop the batch axis of `{node.op}`")
     proto = to_proto(replace(flat, graph=_without_weights(graph), ir_version=max(flat.ir_version, 4)))

@@ -9,14 +9,13 @@ from pathlib import Path
 import onnx
 import pytest
 from support.command import write_binary
+from support.jobs import parity_files, probe_file
 from support.pages import having, html_of, layered, text_of, tree_of
 
 from nanlint_server.advice import for_editor
 from nanlint_server.formats.files import read_source
 from nanlint_server.jobs.halve.job import halve_source
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.parity.job import parity_files
-from nanlint_server.jobs.probe.job import probe_file
 from nanlint_server.lint.files import lint_source
 from nanlint_server.reports import pages
 from nanlint_server.settings.model import Settings

@@ -9,10 +9,9 @@ import pytest
 from support.command import assert_snapshot, nanlint, write_binary, write_graph
 from support.comparing import compared, edited, pair_of, pairs_in, row
 from support.files import CASES, shared
-from support.jobs import parity_text
+from support.jobs import parity_files, parity_text
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
-from nanlint_server.jobs.parity.job import parity_files
 
 GATE = CASES / "gate_over_middle_axis.onnxtxt"
 CHAIN = ["a = Tanh(x)", "b = Mul(a, a)", "c = Add(b, x)", "y = Exp(c)"]

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 from support.command import nanlint, write_graph
 from support.files import ROOT
-from support.jobs import probe_text
+from support.jobs import probe_file, probe_text
 from support.running import by_reference, with_header
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.probe.job import probe_file
 
 WEIGHTS = [(-1) ** (k * k // 3) * (1 + k % 3) / 16 for k in range(24)]
 LINEAR = f"<float[24,1] w = {{{', '.join(map(str, WEIGHTS))}}}> {{ z = MatMul(x, w) y = Exp(z) }}"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from onnx.reference import ReferenceEvaluator
 from support.files import ROOT
-from support.jobs import probe_text
+from support.jobs import probe_file, probe_text
 from support.random_graphs import samples, seeded
 from support.running import with_header
 
@@ -16,7 +16,6 @@ from nanlint_server.analysis.walk import analyze
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.probe.births import outlooks
-from nanlint_server.jobs.probe.job import probe_file
 
 
 def verdicts(body, **options):

@@ -8,14 +8,13 @@ import onnx
 import pytest
 from hypothesis import given
 from support.files import CASES, model_path
-from support.jobs import probe_text
+from support.jobs import probe_file, probe_text
 from support.random_graphs import samples, seeded
 from support.running import by_reference, with_header
 
 from nanlint_server.engines.registry import get_engine
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.probe.job import probe_file
 from nanlint_server.reports.probe_json import probe_json
 
 _, *PARTS = re.split(r"^== (\w+)\n", Path(__file__).with_name("graphs.txt").read_text(), flags=re.MULTILINE)

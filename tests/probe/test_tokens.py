@@ -5,10 +5,10 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from support.examples import runtime_for
+from support.jobs import probe_file
 from support.running import with_header
 
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.jobs.probe.job import probe_file
 
 ROWS, WIDTH, RARE = 30_000, 16, 17_321
 

@@ -87,7 +87,7 @@ def halve_source(
     candidate = job.accurate(candidates)
     result = job.result(candidates, candidate, target)
     result.warnings[:0] = warnings
-    if target and result.passed:
+    if result.passed and (destination := target or scratch):
         job.tell("writing")
         # `check` can then prove the text again by itself.
         inputs = {value.name for value in candidate.done.model.graph.inputs if value.name.isprintable()}
@@ -96,14 +96,11 @@ def halve_source(
         if names := job.subject.stated.target:
             stated.append(f"nanlint: target {' '.join(names)}")
         saved = save_model(
-            candidate.done.model, source, target, [KeptComment(f"# {each}") for each in stated]
+            candidate.done.model, source, destination, [KeptComment(f"# {each}") for each in stated]
         )
         result.warnings += broadcasts_to_mend(candidate.done.model, job.subject.stated, target)
-        result.written += filter(None, (target, saved.weights))
-        result.warnings += sentences(job.subject.lost | saved.notes)
-    elif scratch and result.passed:
-        saved = save_model(candidate.done.model, source, scratch)
-        result.warnings += broadcasts_to_mend(candidate.done.model, job.subject.stated, None)
+        if target:
+            result.written += filter(None, (target, saved.weights))
         result.warnings += sentences(job.subject.lost | saved.notes)
     return result
 

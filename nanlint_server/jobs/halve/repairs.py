@@ -5,7 +5,7 @@ from collections.abc import Callable
 from nanlint_server.facts.bounds import has_inf, negated, point
 from nanlint_server.facts.envelopes import Envelope
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Graph, Model, Node, graphs_of
+from nanlint_server.ir.graph import Graph, Model, Node, nodes_of
 from nanlint_server.jobs.halve.dataflow import Dataflow, FloatOp
 from nanlint_server.jobs.halve.masks import masks_of, with_finite_masks
 from nanlint_server.jobs.halve.tidying import with_literals
@@ -94,7 +94,7 @@ def _clamps_to_float16(op: FloatOp) -> bool:
 
 def cast_pairs(model: Model) -> int:
     """How many casts to float32 read a value that a cast has just narrowed."""
-    nodes = [node for placed in graphs_of(model) for node in placed.graph.nodes if entry_of(node).casts]
+    nodes = [node for node in nodes_of(model) if entry_of(node).casts]
     narrowed = {
         node.value for node in nodes if node.attributes.values.get("to") in dtypes.PRECISIONS.values()
     }

@@ -45,17 +45,6 @@ def read_second(path: str | Path) -> SourceFile | Dump:
     return Dump(Path(path)) if is_dump(path) else read_source(path)
 
 
-def parity_files(
-    first: Path,
-    second: Path | None = None,
-    options: JobOptions | None = None,
-    progress: Progress | None = None,
-) -> ParityResult:
-    return parity_sources(
-        read_source(first), read_second(second) if second else None, options, None, progress
-    )
-
-
 def parity_sources(
     source: SourceFile,
     other: SourceFile | Dump | None = None,

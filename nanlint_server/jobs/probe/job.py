@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle, islice
-from pathlib import Path
 
 from nanlint_server.advice import advice, option
 from nanlint_server.analysis.keep import NOTHING_KEPT
@@ -14,7 +13,7 @@ from nanlint_server.engines.specs import Spec
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.atomic import cache_refusal, is_cached
-from nanlint_server.formats.files import SourceFile, read_source
+from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.onnx_text.syntax import OnnxText
 from nanlint_server.ir import dtypes
 from nanlint_server.jobs.options import JobOptions
@@ -42,12 +41,6 @@ _FINE_WHEN_SLOW = 2
 _MADE_UP = 8
 _MANY_OVERFLOWS = 3
 _LEAST_FOR_FIXES = 5.0  # seconds
-
-
-def probe_file(
-    path: Path, options: JobOptions | None = None, progress: Progress | None = None
-) -> ProbeResult:
-    return probe_source(read_source(path), options, None, progress)
 
 
 def probe_source(

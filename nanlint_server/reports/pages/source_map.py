@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from nanlint_server.formats.details import original_names
+from nanlint_server.formats.details import original_names, short_names_in
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Node, Site, graphs_of
 from nanlint_server.ir.modules import module_of
@@ -19,6 +19,7 @@ class SourceMap:
         self.parsed = parsed
         self.originals = original_names(parsed)
         self.sources = Sources(parsed)
+        self._short_names = short_names_in(parsed)
 
     def module(self, node: Node) -> Module | None:
         """None where nothing tells."""
@@ -28,10 +29,6 @@ class SourceMap:
     def site(self, name: str) -> Site | None:
         """The statement that defines a value, which may go by its original name."""
         return self._sites.get(self._short_names.get(name, name))
-
-    @cached_property
-    def _short_names(self) -> dict[str, str]:
-        return {original: short for short, original in self.originals.items()}
 
     @cached_property
     def _sites(self) -> dict[str, Site]:

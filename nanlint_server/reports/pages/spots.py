@@ -14,7 +14,14 @@ from nanlint_server.ir.source import Span
 from nanlint_server.ir.stack_traces import StackFrame
 from nanlint_server.lint.sources import NO_SOURCE, PythonSource, Sources
 from nanlint_server.reports.pages.document import prose
-from nanlint_server.reports.python_lines import found_line, frame_words, line_text, place_text, shown_frames
+from nanlint_server.reports.python_lines import (
+    found_line,
+    frame_words,
+    line_text,
+    place_text,
+    shown_frames,
+    shown_path,
+)
 from nanlint_server.words import plain
 
 _LONGEST_CODE = 400
@@ -62,7 +69,7 @@ class Spots:
         """A line of the exported program. An editor can open it, if it is in the workspace."""
         found = found_line(frame, model)
         place = place_text(frame, found)
-        file = place.rpartition(":")[0] if found else ""
+        file = shown_path(found) if found else ""
         spot = self.add(f"In {frame.function}", [place] * (not found), file, found and found.line, frame.code)
         return h.div(".python")[
             h.p[h.code[plain(cut(place, _LONGEST_WORDS))], prose(frame_words(frame, found)), more],
