@@ -19,7 +19,8 @@ INTRODUCTION = """\
 <!-- Made by tools/generate.py from the docstrings in nanlint_server/rules. -->
 
 `nanlint explain RULE` prints a rule's section. [Settings](settings.md) says how to turn a rule off or
-change its severity.
+change its severity. Each example is a whole file of [ONNX text](formats.md), and `# <-` marks the line
+that is reported.
 
 ## Severity of a NaN or Inf
 

@@ -1,15 +1,48 @@
 """An op with a runtime operand gives NaN or Inf for every input.
 
-Typical cases are `x / 0`, a mask built as `(1 - mask) * -inf`, a softmax row that a constant mask hides
-entirely, the `Log` of an element that a constant mask makes 0, a quantisation scale of 0, and a stored
-variance below 0. So is the `Log` of position 0 of a `Range`, at any length. Declared ranges count: with
-`range x -2 -1`, `Sqrt(x)` is one. A division by a runtime value is silent; `nanlint probe` looks for an input
-that breaks it. Under `accumulate f16`, so is a sum inside an op that overflows float16 in every order.
+The classic case is an attention mask built as `(1 - mask) * -inf`. Where the mask is 1, that is 0 times Inf,
+which is NaN.
+
+Faulty:
+
+    # nanlint: range mask 0 1
+    <ir_version: 10, opset_import: ["" : 21]>
+    attention (float[4,4] scores, float[4,4] mask) => (float[4,4] weights)
+    <float one = {1}, float hidden = {-inf}>
+    {
+      padding = Sub(one, mask)
+      bias = Mul(padding, hidden)  # <- NaN or -Inf in every element
+      masked = Add(scores, bias)
+      weights = Softmax(masked)
+    }
+
+Mended:
+
+    # nanlint: range mask 0 1
+    <ir_version: 10, opset_import: ["" : 21]>
+    attention (float[4,4] scores, float[4,4] mask) => (float[4,4] weights)
+    <float one = {1}, float hidden = {-1e30}>
+    {
+      padding = Sub(one, mask)
+      bias = Mul(padding, hidden)
+      masked = Add(scores, bias)
+      weights = Softmax(masked)
+    }
+
+Other cases:
+
+- `x / 0`, a quantisation scale of 0, or a stored variance below 0.
+- A softmax row that a constant mask hides entirely.
+- The `Log` of an element that a constant mask makes 0, or of position 0 of a `Range`, at any length.
+- An operand whose declared range lies outside the op's domain: `Sqrt(x)` with `# nanlint: range x -2 -1`.
+- Under `accumulate f16`, a sum inside an op that overflows float16 in every order.
+
+A division by a runtime value is silent; `nanlint probe` looks for an input that breaks it.
 
 It is an error where the result is proven to reach an output, a warning where it may or where a later op
-swallows it, and a hint where it is proven dropped. The fix depends on the op: a stable form, keeping the
-region in float32, a finite mask value, or a floor on the operand. An overflow is never clamped, and no scale
-is made up.
+makes it finite and wrong, and a hint where it is proven dropped. The fix depends on the op: a stable form,
+keeping the region in float32, a finite mask value, or a floor on the operand. An overflow is never clamped,
+and no scale is made up.
 """
 
 from collections.abc import Iterator

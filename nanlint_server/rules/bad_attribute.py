@@ -3,6 +3,22 @@
 ONNX text takes an attribute's type from its literal, so `alpha = 1` is an integer even where the op
 wants a float. The fix writes `alpha = 1.0`. For an unknown attribute, it offers the nearest name.
 
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    activation (float[4] x) => (float[4] y)
+    {
+      y = Elu <alpha = 1> (x)  # <- an integer, where a float is wanted
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    activation (float[4] x) => (float[4] y)
+    {
+      y = Elu <alpha = 1.0> (x)
+    }
+
 A misspelt mode that onnxruntime runs all the same, such as the `reduction` of `ScatterND`, is a warning.
 """
 

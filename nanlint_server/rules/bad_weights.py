@@ -1,8 +1,28 @@
 """A weights file is there but cannot be used.
 
 It is shorter than the tensor, or its path is absolute, leaves the model's folder or goes through a link.
-Nothing outside the folder is opened. The tensor is treated as unknown and finite, and `nanlint check`
-exits with status 2. A weights file that is simply absent is no error.
+Nothing outside the folder is opened, so put the weights beside the model, or in a folder below it.
+
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    biased (float[4] x) => (float[4] y)
+    <float[4] bias = ["location": "../weights.bin"]>  # <- outside the model's folder
+    {
+      y = Add(x, bias)
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    biased (float[4] x) => (float[4] y)
+    <float[4] bias = ["location": "weights.bin"]>
+    {
+      y = Add(x, bias)
+    }
+
+The tensor is treated as unknown and finite, and `nanlint check` exits with status 2. A weights file that is
+simply absent is no error.
 """
 
 from collections.abc import Iterator

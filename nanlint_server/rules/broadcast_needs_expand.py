@@ -1,18 +1,36 @@
 """The target will misread a broadcast operand, or does not take it.
 
-The default target, `modulo`, runs an elementwise op as `out[i] = a[i % len(a)] op b[i % len(b)]`. That is
-right when an operand has the result's shape, has one element, or equals the result's last axes. Any other
-operand needs an `Expand` first. `[N,C,H,W] + [1,C,1,1]` is the classic case. An operand that differs only by
-leading 1s, such as `[1,8]` against `[4,8]`, is read correctly and gets a hint.
+The target is the backend that the graph will run on. The default one, `modulo`, runs an elementwise op as
+`out[i] = a[i % len(a)] op b[i % len(b)]`. That is right when an operand has the result's shape, has one
+element, or equals the result's last axes. Any other operand needs an `Expand` first.
+
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    channel_bias (float[1,3,8,8] x, float[1,3,1,1] bias) => (float[1,3,8,8] y)
+    {
+      y = Add(x, bias)  # <- read as one bias for each pixel in turn, not for each channel
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    channel_bias (float[1,3,8,8] x, float[1,3,1,1] bias) => (float[1,3,8,8] y)
+    {
+      shape = Shape(x)
+      expanded = Expand(bias, shape)
+      y = Add(x, expanded)
+    }
+
+The fix inserts the `Expand`, which changes no result.
 
 Few backends have such a kernel, so name yours: `target = "onnxruntime"` in `nanlint.toml`, which an editor's
 quick fix writes. `onnxruntime`, `ncnn` and `qnn` never need an `Expand`. `tflite-gpu` needs one where every
 operand is stretched, as in `[N,1] * [8]`.
 
-A named size is never assumed to be 1, so `[batch,1]` is no scalar. Shapes that cannot be decided are silent,
-and the report counts them.
-
-The fix inserts the `Expand`, which changes no result.
+An operand that differs only by leading 1s, such as `[1,8]` against `[4,8]`, is read correctly and gets a
+hint. A named size is never assumed to be 1, so `[batch,1]` is no scalar. Shapes that cannot be decided are
+silent, and the report counts them.
 
 An RLX `ElementwiseRegion` carries its own modulus. One that misreads an operand is reported for every target,
 and its fix does change the result.
@@ -37,15 +55,9 @@ from nanlint_server.rules.stretches import (
     outer_size,
     result_shape,
 )
-from nanlint_server.targets.broadcasts import stretched_axes
+from nanlint_server.targets.broadcasts import BROADCASTS, stretched_axes
 from nanlint_server.targets.judging import Judgement
 from nanlint_server.targets.target import DEFAULT, Target
-
-_COMPLAINTS = {
-    "modulo": "has a modulo kernel, which misreads this broadcast",
-    "one-sided": "needs one operand of the result's shape",
-    "none": "does not broadcast",
-}
 
 
 def depends_on_target(finding: Finding) -> bool:
@@ -119,7 +131,7 @@ def _finding(review: Review, scope: Scope, site: Site, index: int, judgement: Ju
 def _complaint(target: Target) -> str:
     if (target.name, target.broadcast) == (DEFAULT.name, DEFAULT.broadcast):
         return "a modulo kernel misreads this broadcast"
-    return f"`{target.name}` {_COMPLAINTS[target.broadcast]}"
+    return f"`{target.name}` {BROADCASTS[target.broadcast].complaint}"
 
 
 def _own_axes(shape: Shape, result: Shape) -> list[int]:

@@ -1,10 +1,32 @@
 """Two operands of different rank are both stretched along the same size.
 
 `[N,1]` against `[N]` gives `[N,N]`: every pair instead of every row. A loss computed so still runs, and
-is wrong. Comparing positions from a `Range` this way is how masks are built, and is left to
-`broadcast-needs-expand`. The rule is the same for every target.
+is wrong.
+
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    loss (float[N,1] predicted, float[N] wanted) => (float y)
+    {
+      error = Sub(predicted, wanted)  # <- [N,N]
+      y = ReduceSumSquare <keepdims = 0> (error)
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    loss (float[N,1] predicted, float[N] wanted) => (float y)
+    <int64[1] column = {1}>
+    {
+      flat = Squeeze(predicted, column)
+      error = Sub(flat, wanted)
+      y = ReduceSumSquare <keepdims = 0> (error)
+    }
 
 The fix squeezes the column. If every pair is meant, a second fix says so with `Expand`.
+
+Comparing positions from a `Range` this way is how masks are built, and is left to `broadcast-needs-expand`.
+The rule is the same for every target.
 """
 
 from collections.abc import Iterator

@@ -3,6 +3,27 @@
 Most mobile backends stop at rank 4 or 5. Past that they refuse the op, or hand it to the CPU. The rule
 fires only for a target that has a `max-rank`, such as `ncnn`, `tflite-gpu` or `qnn`.
 
+Faulty:
+
+    # nanlint: target tflite-gpu
+    <ir_version: 10, opset_import: ["" : 21]>
+    boxes (float[1,3,20,20,2] offsets, float[2] stride) => (float[1,3,20,20,2] y)
+    {
+      y = Mul(offsets, stride)  # <- rank 5, and the target takes 4
+    }
+
+Mended:
+
+    # nanlint: target tflite-gpu
+    <ir_version: 10, opset_import: ["" : 21]>
+    boxes (float[1,3,20,20,2] offsets, float[2] stride) => (float[1,3,20,20,2] y)
+    <int64[4] merged = {1, 3, 400, 2}, int64[5] whole = {1, 3, 20, 20, 2}>
+    {
+      flat = Reshape(offsets, merged)
+      scaled = Mul(flat, stride)
+      y = Reshape(scaled, whole)
+    }
+
 The fix merges neighbouring axes with `Reshape`, runs the op at the lower rank, and reshapes its result
 back. It changes no result, and works with dynamic sizes: under `qnn`, `[B,Q,8,4,4,2] / [4,1,2]` becomes
 `[B,Q*8,4,4,2] / [4,1,2]`. Where the operands take turns to repeat, so that no two axes can merge, one axis

@@ -1,5 +1,29 @@
 """A quantiser erases values that differ, and the output stays finite.
 
+The model runs and gives no NaN, but a tensor, or a part of one, no longer depends on its input.
+
+Faulty:
+
+    # nanlint: range scores 0 1
+    <ir_version: 10, opset_import: ["" : 21]>
+    quantized (float[8] scores) => (float[8] y)
+    <float scale = {2.5}, uint8 zero = {0}>
+    {
+      codes = QuantizeLinear(scores, scale, zero)  # <- steps of 2.5, so every score becomes 0
+      y = DequantizeLinear(codes, scale, zero)
+    }
+
+Mended:
+
+    # nanlint: range scores 0 1
+    <ir_version: 10, opset_import: ["" : 21]>
+    quantized (float[8] scores) => (float[8] y)
+    <float scale = {0.004}, uint8 zero = {0}>
+    {
+      codes = QuantizeLinear(scores, scale, zero)
+      y = DequantizeLinear(codes, scale, zero)
+    }
+
 Three faults are found, in `QuantizeLinear`, `DequantizeLinear` and the ops that take quantised operands:
 
 - A scale is 0 or Inf, for a whole tensor, a channel or a block. A scale of 0 over stored numbers that are

@@ -4,6 +4,24 @@ An Inf is usually meant: a mask, a bound of `Clip`, padding before a pool. It is
 is proven to reach an output, and a hint otherwise. A NaN is an error where it is proven to reach an
 output, a warning where it may or where a later op swallows it, and a hint where it is dropped.
 
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    biased (float[batch,3] x) => (float[batch,3] y)
+    <float[3] bias = {0.1, nan, -0.2}>  # <- saved after training diverged
+    {
+      y = Add(x, bias)
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    biased (float[batch,3] x) => (float[batch,3] y)
+    <float[3] bias = {0.1, 0.3, -0.2}>
+    {
+      y = Add(x, bias)
+    }
+
 Weights in other files are scanned when they are present. An Inf that is used as a mask or a fill has a fix:
 a finite value, with room for what is added to it. No value is made up for a NaN, or for any other Inf.
 

@@ -1,6 +1,24 @@
 """Part of the file was not checked, because it is past a limit or met a bug in nanlint.
 
-The rest is still checked. `nanlint check` exits with status 2, so the file never reads as clean.
+The message names the limit, or the op or rule that failed. The rest is still checked, and `nanlint check`
+exits with status 2, so the file never reads as clean.
+
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    zeros_like (int64[128] ids) => (float[] y)
+    {
+      y = ConstantOfShape(ids)  # <- the ids are read as a shape, of more axes than nanlint follows
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    zeros_like (int64[128] ids) => (float[128] y)
+    {
+      shape = Shape(ids)
+      y = ConstantOfShape(shape)
+    }
 """
 
 from collections.abc import Iterator

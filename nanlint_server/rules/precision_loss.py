@@ -1,5 +1,28 @@
 """A cast loses digits that the value has.
 
+The result stays finite, so nothing fails: the model is only less accurate.
+
+Faulty:
+
+    # nanlint: range positions 0 8191
+    <ir_version: 10, opset_import: ["" : 21]>
+    rotary (int64[seq] positions) => (float16[seq] y)
+    {
+      angles = Cast <to = 10> (positions)  # <- in float16, 4096 and 4097 are one number
+      y = Sin(angles)
+    }
+
+Mended:
+
+    # nanlint: range positions 0 8191
+    <ir_version: 10, opset_import: ["" : 21]>
+    rotary (int64[seq] positions) => (float16[seq] y)
+    {
+      angles = Cast <to = 1> (positions)
+      sines = Sin(angles)
+      y = Cast <to = 10> (sines)
+    }
+
 Two faults are found:
 
 - Integers are cast to a float type that does not hold them all. float16 holds every integer only up to

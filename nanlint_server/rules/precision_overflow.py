@@ -5,6 +5,28 @@ so a mask value of `-3.4e38` or a large stored variance becomes Inf. It is a war
 output stays finite, since `x / Inf` is a wrong 0. A bound of `Clip`, or a constant that no output
 depends on, is a hint.
 
+Faulty:
+
+    # nanlint: precision f16
+    <ir_version: 10, opset_import: ["" : 21]>
+    masked (float[4,4] scores, bool[4,4] visible) => (float[4,4] weights)
+    <float hidden = {-1e9}>  # <- -Inf in float16, so a row that is all hidden gives NaN
+    {
+      kept = Where(visible, scores, hidden)
+      weights = Softmax(kept)
+    }
+
+Mended:
+
+    # nanlint: precision f16
+    <ir_version: 10, opset_import: ["" : 21]>
+    masked (float[4,4] scores, bool[4,4] visible) => (float[4,4] weights)
+    <float hidden = {-1e4}>
+    {
+      kept = Where(visible, scores, hidden)
+      weights = Softmax(kept)
+    }
+
 The fix keeps the ops from the constant to where values fit again in float32, with `keep` comments. For a
 mask there is a second one: a value that is finite in the type, with room for what is added to it.
 

@@ -2,6 +2,26 @@
 
 Every value has one definition, and the nodes of a subgraph may not reuse a name from around it.
 Give the second one a new name.
+
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    residual (float[4] x) => (float[4] y)
+    {
+      hidden = Relu(x)
+      hidden = Add(x, hidden)  # <- a name cannot be assigned again
+      y = Tanh(hidden)
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    residual (float[4] x) => (float[4] y)
+    {
+      hidden = Relu(x)
+      summed = Add(x, hidden)
+      y = Tanh(summed)
+    }
 """
 
 from collections.abc import Iterator

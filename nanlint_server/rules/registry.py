@@ -1,62 +1,39 @@
-"""Every rule, in the order of the manual."""
+"""Every rule, in the order of the manual. `my-rule` is the `RULE` of `rules/my_rule.py`."""
 
-from nanlint_server.rules import (
-    always_non_finite,
-    bad_attribute,
-    bad_operands,
-    bad_setting,
-    bad_weights,
-    broadcast_needs_expand,
-    broadcast_outer,
-    broadcast_rank,
-    degenerate_quantizer,
-    non_finite_fold,
-    non_finite_literal,
-    not_analysed,
-    parity,
-    precision_loss,
-    precision_overflow,
-    reachable_non_finite,
-    redefined_value,
-    shape_mismatch,
-    softmax_spans_axes,
-    syntax,
-    type_mismatch,
-    undefined_value,
-    unknown_op,
-    unsorted_nodes,
-    unused_value,
-    vanishing_epsilon,
-)
+from importlib import import_module
+
+from nanlint_server.rules import parity
 from nanlint_server.rules.rule import Rule
 
-_MODULES = (
-    syntax,
-    undefined_value,
-    unsorted_nodes,
-    redefined_value,
-    unknown_op,
-    bad_operands,
-    bad_attribute,
-    type_mismatch,
-    shape_mismatch,
-    unused_value,
-    non_finite_literal,
-    non_finite_fold,
-    always_non_finite,
-    vanishing_epsilon,
-    precision_overflow,
-    precision_loss,
-    degenerate_quantizer,
-    softmax_spans_axes,
-    reachable_non_finite,
-    broadcast_needs_expand,
-    broadcast_rank,
-    broadcast_outer,
-    bad_setting,
-    bad_weights,
-    not_analysed,
+_NAMES = (
+    "syntax",
+    "undefined-value",
+    "unsorted-nodes",
+    "redefined-value",
+    "unknown-op",
+    "bad-operands",
+    "bad-attribute",
+    "type-mismatch",
+    "shape-mismatch",
+    "unused-value",
+    "non-finite-literal",
+    "non-finite-fold",
+    "always-non-finite",
+    "vanishing-epsilon",
+    "precision-overflow",
+    "precision-loss",
+    "degenerate-quantizer",
+    "softmax-spans-axes",
+    "reachable-non-finite",
+    "broadcast-needs-expand",
+    "broadcast-rank",
+    "broadcast-outer",
+    "bad-setting",
+    "bad-weights",
+    "not-analysed",
 )
-RULES: dict[str, Rule] = {module.RULE.name: module.RULE for module in _MODULES}
+RULES: dict[str, Rule] = {
+    name: import_module(f"nanlint_server.rules.{name.replace('-', '_')}").RULE for name in _NAMES
+}
 # Every code that has a page: the rules, and what only a command reports and no setting names.
 CODES: dict[str, Rule] = {**RULES, parity.RULE.name: parity.RULE}

@@ -1,21 +1,43 @@
 """Shapes do not fit the op, or a value does not have the shape declared for it.
 
-The error covers what onnxruntime refuses for every input: recurrent weights, attention heads and masks,
-groups, the length of a quantiser's scales, and a constant index that is out of range.
-
 Only fixed sizes are compared. `[batch,3]` against `[4,3]` is silent, since a batch of 1 or 4 would run.
-A branch that is proven never to run is not held to the shapes around it.
 
-A stale declaration is a warning where onnxruntime runs the model: a wrong shape, and also a wrong element
-type on a `Constant` or in a function. The inferred type is used from there on, and later declarations that
-repeat the mistake share the warning. The fix rewrites them. onnxruntime refuses a wrong rank on an output
-of a `Scan`'s body, and any wrong declaration in a subgraph of a function, so those are errors. So is a
-wrong declaration on an output of the model, which callers rely on. Its fix is only offered, since the graph
-may be what is wrong. So is one that could change a shape at run time: onnxruntime may believe a stale
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    linear (float[batch,8] x, float[4,8] weight) => (float[batch,4] y)
+    {
+      y = MatMul(x, weight)  # <- 8 columns against 4 rows
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    linear (float[batch,8] x, float[4,8] weight) => (float[batch,4] y)
+    {
+      turned = Transpose(weight)
+      y = MatMul(x, turned)
+    }
+
+The error covers what onnxruntime refuses for every input, also in recurrent weights, attention heads and
+masks, groups, the length of a quantiser's scales, and a constant index that is out of range. A branch that is
+proven never to run is not held to the shapes around it.
+
+A declaration is stale when the shape that it states is no longer the one that the ops give, as after an
+edit. That is a warning where onnxruntime runs the model all the same. So is a wrong element type on a
+`Constant` or in a function. The inferred type is used from there on, later declarations that repeat the
+mistake share the warning, and the fix rewrites them.
+
+A wrong declaration is an error in these places:
+
+- On an output of the model, which callers rely on. Its fix is only offered, since the graph may be what is
+  wrong.
+- In a subgraph of a function, or as a wrong rank on an output of a `Scan`'s body. onnxruntime refuses those.
+- In RLX, where the declared type is the one that runs. Its fix is only offered. A plain `RmsNorm` may
+  declare its leading axes as one; no other norm may.
+
+The fix is also only offered where it could change a shape at run time. onnxruntime may believe a stale
 declaration when it folds a `Shape` or drops an `Expand` behind it, or when a loop runs no round.
-
-In RLX the declared type is the one that runs, so a wrong one is an error, and its fix is only offered.
-A plain `RmsNorm` may declare its leading axes as one; no other norm may.
 """
 
 from collections.abc import Iterator

@@ -2,11 +2,31 @@
 
 Up to opset 12, `Softmax`, `LogSoftmax` and `Hardmax` take `axis` and all the axes behind it as one row, and
 `axis` is 1 unless it is given. On `[batch,classes,height,width]` a whole image then sums to 1, not the
-classes of each pixel as in PyTorch, TensorFlow and opset 13. The rule is silent where the named axis, or
-every axis behind it, has size 1. A size with a name counts as larger than 1.
+classes of each pixel as in PyTorch, TensorFlow and opset 13.
+
+Faulty:
+
+    <ir_version: 7, opset_import: ["" : 11]>
+    segment (float[1,3,8,8] logits) => (float[1,3,8,8] y)
+    {
+      y = Softmax <axis = 1> (logits)  # <- over 3 x 8 x 8 values, not 3
+    }
+
+Mended:
+
+    <ir_version: 7, opset_import: ["" : 11]>
+    segment (float[1,3,8,8] logits) => (float[1,3,8,8] y)
+    {
+      last = Transpose <perm = [0, 2, 3, 1]> (logits)
+      classes = Softmax <axis = 3> (last)
+      y = Transpose <perm = [0, 3, 1, 2]> (classes)
+    }
 
 The fix moves the axis last, and back again after the op. If the wide row is meant, as in a softmax over
 all the pixels of a heat map, reshape those axes into one.
+
+The rule is silent where the named axis, or every axis behind it, has size 1. A size with a name counts as
+larger than 1.
 """
 
 from collections.abc import Iterator

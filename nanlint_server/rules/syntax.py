@@ -3,6 +3,24 @@
 A broken statement costs that statement alone: the rest of the file is still checked, and the values
 that it was to define raise no further errors.
 
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    scaled (float[4] x) => (float[4] y)
+    <float scale = {0.5}>
+    {
+      y = Mul(x scale)  # <- a comma is missing
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    scaled (float[4] x) => (float[4] y)
+    <float scale = {0.5}>
+    {
+      y = Mul(x, scale)
+    }
+
 Half floats are written as integer bit patterns, so `float16 {1.0}` is an error. The fix writes
 `float16 {15360}`.
 """

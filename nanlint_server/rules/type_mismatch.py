@@ -1,6 +1,23 @@
 """An operand has a type that its op does not take, or a value is not of the type declared for it.
 
 ONNX converts nothing by itself: adding a `float` to a `float16` needs a `Cast`.
+
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    biased (float[4] x, float16[4] bias) => (float[4] y)
+    {
+      y = Add(x, bias)  # <- float and float16
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    biased (float[4] x, float16[4] bias) => (float[4] y)
+    {
+      wide = CastLike(bias, x)
+      y = Add(x, wide)
+    }
 """
 
 from collections.abc import Iterator

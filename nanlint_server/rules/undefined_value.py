@@ -1,10 +1,30 @@
 """A name is read that nothing above it defines.
 
-A subgraph sees the names of the graphs around it, and a function sees only its own. The fix offers the
-nearest defined name.
+It is usually a misspelling, or a name that was changed in one place only. The fix offers the nearest
+defined name.
+
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    residual (float[4] x) => (float[4] y)
+    {
+      hidden = Relu(x)
+      y = Add(x, hiden)  # <- misspelt
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    residual (float[4] x) => (float[4] y)
+    {
+      hidden = Relu(x)
+      y = Add(x, hidden)
+    }
+
+A subgraph sees the names of the graphs around it, and a function sees only its own.
 
 Inside a subgraph or a function, a value must be defined before its first use, and the fix sorts the nodes. In
-the main graph that is only `unsorted-nodes`, unless the nodes form a cycle.
+the main graph, nodes that are out of order get only the warning `unsorted-nodes`, unless they form a cycle.
 """
 
 import re

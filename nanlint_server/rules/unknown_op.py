@@ -2,11 +2,28 @@
 
 The op may be misspelt, newer than the opset or removed from it. The fix offers the nearest name.
 
-In RLX the error is for a near miss of an op or a variant, such as `Matmul` or `Activation(Rleu)`, and for a
-variant that stands alone, such as `Relu`.
+Faulty:
 
-An op that nanlint does not know is no error if it is of another imported domain. Nor is any other name in
-RLX, which keeps adding ops. Its result is an unknown value, and the report counts it.
+    <ir_version: 10, opset_import: ["" : 18]>
+    activation (float[4] x) => (float[4] y)
+    {
+      y = Gelu(x)  # <- `Gelu` came with opset 20
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 20]>
+    activation (float[4] x) => (float[4] y)
+    {
+      y = Gelu(x)
+    }
+
+An op that nanlint does not know is no error if it is of another imported domain. Its result is an unknown
+value, and the report counts it.
+
+RLX keeps adding ops, so an unknown name there is treated in the same way. The error is only for a near miss
+of an op or a variant, such as `Matmul` or `Activation(Rleu)`, and for a variant that stands alone,
+such as `Relu`.
 """
 
 from collections.abc import Iterator

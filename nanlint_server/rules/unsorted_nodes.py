@@ -1,11 +1,31 @@
 """Nodes are out of order: one reads a value that a later one defines.
 
 onnxruntime sorts the main graph as it loads it, and its own half-precision converter writes such files.
-ONNX's checker and many other runtimes refuse them. nanlint analyses and runs the graph in sorted order.
+ONNX's checker and many other runtimes refuse them.
+
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    residual (float[4] x) => (float[4] y)
+    {
+      y = Add(x, hidden)  # <- `hidden` is defined below
+      hidden = Relu(x)
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    residual (float[4] x) => (float[4] y)
+    {
+      hidden = Relu(x)
+      y = Add(x, hidden)
+    }
+
+The fix moves few statements, each with its comments. Until then, nanlint analyses and runs the graph in
+sorted order.
+
 The same fault inside a subgraph, or in a function that is called, is an `undefined-value` error, since
 onnxruntime refuses it too. So is a cycle.
-
-The fix moves few statements, each with its comments.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,27 @@
 """No output depends on a node.
 
-Editors show it faded. The fix, on the last node of a dead chain, removes it with the nodes that only
-it reads. The rule is silent while the file has a syntax error or an undefined name.
+The node is left over, or a later one reads the wrong value. Editors show it faded.
+
+Faulty:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    head (float[batch,10] logits) => (float[batch,10] y)
+    {
+      probabilities = Softmax(logits)  # <- nothing reads it
+      y = Identity(logits)
+    }
+
+Mended:
+
+    <ir_version: 10, opset_import: ["" : 21]>
+    head (float[batch,10] logits) => (float[batch,10] y)
+    {
+      probabilities = Softmax(logits)
+      y = Identity(probabilities)
+    }
+
+The fix, on the last node of a dead chain, removes it with the nodes that only it reads. The rule is silent
+while the file has a syntax error or an undefined name.
 """
 
 from collections import Counter

@@ -1,10 +1,36 @@
 """A guard constant is 0 in the type that it is used in.
 
-A guard is a small number that is added to, is a floor on, or is selected in place of something that is
-then a divisor, a quantisation scale or the operand of `Log`. float16 holds nothing below 6e-8, so an
-epsilon of `1e-12` guards nothing once it, or the value that it guards, is cast to half or linted with
-`precision f16`. A half-float guard that a converter has already written as 0 is reported too. The rule
-is silent where the guarded value is proven not to be 0.
+A guard is a small number that keeps a divisor, a quantisation scale or the operand of `Log` away from 0. It
+is added to the value, is a floor on it, or is selected in its place. float16 holds nothing below 6e-8, so an
+epsilon of `1e-12` guards nothing in half precision.
+
+Faulty:
+
+    # nanlint: precision f16
+    <ir_version: 10, opset_import: ["" : 21]>
+    normalize (float[1,8] x) => (float[1,8] y)
+    <float epsilon = {1e-12}>  # <- 0 in float16, so a row of zeros gives 0 / 0
+    {
+      length = ReduceL2(x)
+      guarded = Max(length, epsilon)
+      y = Div(x, guarded)
+    }
+
+Mended:
+
+    # nanlint: precision f16
+    <ir_version: 10, opset_import: ["" : 21]>
+    normalize (float[1,8] x) => (float[1,8] y)
+    <float epsilon = {1e-4}>
+    {
+      length = ReduceL2(x)
+      guarded = Max(length, epsilon)
+      y = Div(x, guarded)
+    }
+
+The rule fires once the guard, or the value that it guards, is cast to half or linted with `precision f16`. A
+half-float guard that a converter has already written as 0 is reported too. The rule is silent where the
+guarded value is proven not to be 0.
 
 The `epsilon` attribute of a norm is reported if it is 0 in the norm's `stash_type`. That is float32
 unless the node says otherwise, so `1e-12` is fine on a half-float `LayerNormalization`.

@@ -6,7 +6,8 @@ from typing import Any
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
 from nanlint_server.settings.values import one_of, quoted, words
-from nanlint_server.targets.target import ACCUMULATORS, BROADCASTS, BUILT_IN, Target
+from nanlint_server.targets.broadcasts import BROADCASTS
+from nanlint_server.targets.target import ACCUMULATORS, BUILT_IN, Target
 
 TWO_KEYS = "`target` chooses targets by their names, and a table `[targets.NAME]` defines one"
 

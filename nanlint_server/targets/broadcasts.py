@@ -1,7 +1,7 @@
 """How each kind of backend reads the operands of a broadcast."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Dim, Shape, Source
@@ -94,12 +94,19 @@ def _by_equal_shapes(operands: Shapes, result: Shape | None) -> list[Verdict]:
     ]
 
 
-# By `Target.broadcast`. Each gives a verdict for every operand.
-READERS: dict[str, Callable[[Shapes, Shape | None], list[Verdict]]] = {
-    "numpy": _by_numpy,
-    "one-sided": _by_one_side,
-    "modulo": _by_modulo,
-    "none": _by_equal_shapes,
+class BroadcastKind(NamedTuple):
+    read: Callable[
+        [Shapes, Shape | None], list[Verdict]
+    ]  # from the operands and the result, one for each operand
+    complaint: str  # follows the target's name in a finding
+
+
+# By `Target.broadcast`.
+BROADCASTS = {
+    "numpy": BroadcastKind(_by_numpy, ""),
+    "one-sided": BroadcastKind(_by_one_side, "needs one operand of the result's shape"),
+    "modulo": BroadcastKind(_by_modulo, "has a modulo kernel, which misreads this broadcast"),
+    "none": BroadcastKind(_by_equal_shapes, "does not broadcast"),
 }
 
 

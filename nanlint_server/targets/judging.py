@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ops.events import Broadcast
-from nanlint_server.targets.broadcasts import READERS, Verdict, outer_size
+from nanlint_server.targets.broadcasts import BROADCASTS, Verdict, outer_size
 from nanlint_server.targets.target import Target
 
 Slots = tuple[int, ...]
@@ -34,7 +34,7 @@ NO_OBJECTION = Judgement()
 def judge(broadcast: Broadcast, targets: tuple[Target, ...]) -> Judgement:
     """Gives `NO_OBJECTION` itself where there is none."""
     operands, result = broadcast
-    read = {target: READERS[target.broadcast](operands, result) for target in targets}
+    read = {target: BROADCASTS[target.broadcast].read(operands, result) for target in targets}
     limited = [(target, target.max_rank) for target in targets if target.max_rank]
     misread = _slots(read, "wrong")
     is_undecided = not misread and bool(_slots(read, "undecided") or (limited and result is None))

@@ -6,13 +6,12 @@ The command line imports this to define its flags, so it must not import NumPy.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-BROADCASTS = ("numpy", "one-sided", "modulo", "none")
 ACCUMULATORS = ("f16", "f32")
 
 
 class Target(NamedTuple):
     name: str
-    broadcast: str = "numpy"  # one of `BROADCASTS`
+    broadcast: str = "numpy"  # a key of `BROADCASTS` in broadcasts.py
     max_rank: int | None = None  # of a broadcast's result
     accumulate: str = "f32"  # the type of the sums inside a half op
     batch_axis: bool = False  # `max_rank` does not count the first axis, where that is known to be a batch
