@@ -8,7 +8,6 @@ from pathlib import Path
 from nanlint_server.advice import for_editor
 from nanlint_server.cli.messages import complain
 from nanlint_server.formats.buffers import ChangedOnDisk, open_buffer, save_buffer, stamp_of
-from nanlint_server.formats.encoding import decode
 
 _VERSION = 1
 _CHANGED_ON_DISK = 3
@@ -28,7 +27,7 @@ def run(args: Namespace) -> int:
     if args.action == "open":
         answer = open_buffer(args.file)._asdict()
     else:
-        text, _ = decode(sys.stdin.buffer.read())
+        text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
         try:
             warnings = save_buffer(text, args.file, args.origin or args.file, args.stamp)
         except ChangedOnDisk as error:

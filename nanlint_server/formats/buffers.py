@@ -94,8 +94,9 @@ def _saved(path: Path) -> SourceFile | None:
     with suppress(OSError, NanlintError):
         if path.is_file():
             with path.open("rb") as file:
-                if detection.is_onnx_text(decode(file.read(_HEAD))[0]):
-                    return read_source(path, name=f"{path.name}txt")
+                head = file.read(_HEAD)
+            if not detection.is_onnx_binary(head) and detection.is_onnx_text(decode(head)[0]):
+                return read_source(path, name=f"{path.name}txt")
     source = read_source(path, name=path.name)
     source.parse_whole()
     return source

@@ -19,7 +19,7 @@ def patch(name: str, old: str, new: str, encoding: Encoding) -> bytes:
     if len(Encoding(encoding.name).encode("\n")) > 1:
         body = "".join(_hunks(old, new)).encode(errors="backslashreplace")
     else:
-        mark = "\ufeff" * encoding.bom
+        mark = encoding.mark
         body = Encoding(encoding.name).encode("".join(_hunks(mark + old, mark + new)))
     return b"--- %b\n+++ %b\n" % (_header_name(name), _header_name(name)) + body
 

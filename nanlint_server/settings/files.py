@@ -6,6 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from nanlint_server.errors import NanlintError
+from nanlint_server.formats.encoding import decode
 from nanlint_server.settings.file_patterns import matches_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.tables import from_mapping
@@ -63,14 +65,14 @@ def _read(path: str) -> SettingsFile | None:
 @lru_cache(maxsize=64)
 def _parse(path: str, data: bytes) -> SettingsFile | None:
     is_shared = os.path.basename(path) == "pyproject.toml"
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-        if is_shared and "nanlint" not in text:
-            return None
-        import tomllib
+    # Most projects have one that says nothing to us. UTF-16 puts zeros between the letters.
+    if is_shared and b"nanlint" not in data.replace(b"\0", b""):
+        return None
+    import tomllib
 
-        table: object = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
+    try:
+        table: object = tomllib.loads(decode(data)[0])
+    except (ValueError, RecursionError, NanlintError) as error:
         return _unusable(path, f"is not valid TOML: {error}")
     for key in ("tool", "nanlint") if is_shared else ():
         if not isinstance(table, dict) or key not in table:

@@ -31,7 +31,7 @@ def test_the_underline_is_under_the_span_and_the_line_fits():
 @pytest.mark.parametrize("name", ["plain.rlx", "a café.rlx", 'odd\n"\x1b.rlx'])
 def test_patch_applies_the_diff(name):
     chance = random.Random(name)
-    for encoding in [Encoding(), Encoding(bom=True), Encoding("windows-1252")] * 10:
+    for encoding in [Encoding(), Encoding(mark="\ufeff"), Encoding("windows-1252")] * 10:
         end = chance.choice(["\n", "\r\n"])
         lines = [chance.choice(["}", "", "é\x0c", str(index)]) for index in range(chance.randrange(2, 40))]
         old = end.join([*lines, "x"]) + chance.choice(["", end])

@@ -16,7 +16,7 @@ from support.rlxmodel import twin
 
 from nanlint_server import limits
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.encoding import decode
+from nanlint_server.formats.encoding import Encoding, decode
 from nanlint_server.formats.files import read_source, read_stream
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -32,6 +32,7 @@ SAVED = {
     "cp1252": lambda text: text.encode("cp1252", "ignore"),
     "shift-jis": lambda text: text.encode("shift-jis", "ignore"),
     "mixed": lambda text: text.encode().replace("ö".encode(), b"\xf6"),
+    "mixed-bom": lambda text: text.encode("utf-8-sig").replace("ö".encode(), b"\xf6"),
     **{name: lambda text, name=name: text.encode(name) for name in WIDE},
     **{f"{name}-bom": lambda text, name=name: ("\ufeff" + text).encode(name) for name in WIDE},
 }
@@ -64,17 +65,43 @@ def test_a_saved_form_gets_the_same_findings_and_is_fixed_in_that_form(form, ext
 
 
 def test_any_bytes_that_decode_are_written_back_unchanged():
-    rng = random.Random(1)
+    rng, refusals = random.Random(1), []
     for _ in range(2000):
         data = rng.choice([b"", b"\xef\xbb\xbf", b"g\0", b"\0g", "é".encode()]) + rng.randbytes(
             rng.randrange(9)
         )
-        text, encoding = decode(data)
-        assert encoding.encode(text) == data
+        try:
+            text, encoding = decode(data)
+        except NanlintError as error:
+            refusals.append(str(error))
+        else:
+            assert encoding.encode(text) == data
+    assert len(refusals) < 10
+    assert all("UTF-16" in each and "cut short" in each for each in refusals)
 
 
 def test_a_legacy_name_reads_as_its_letters():
     assert decode('"größe €"'.encode("cp1252"))[0] == '"größe €"'
+
+
+@pytest.mark.parametrize("name", ["é", "µ", "a表b", "÷±", "\u200b µ", "“a” \u200b", "─" * 30, "\x1b[0m😀"])
+@pytest.mark.parametrize("around", ["%", 'keep = ["%"]', "# coding: cp1252\n%", "y = Neg(x)\n" * 9 + "# %"])
+def test_valid_utf8_is_taken_for_nothing_else(name, around):
+    text = around.replace("%", name)
+    assert decode(text.encode()) == (text, Encoding())
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "cp1252"])
+def test_the_last_letter_of_a_long_file_decides(codec):
+    text = "y = Neg(x)\n" * 1_000_000 + "# é"
+    assert decode(text.encode(codec) + b"\n") == (text + "\n", Encoding(codec))
+
+
+def test_one_stray_byte_makes_a_file_windows_1252():
+    """A known limit: a file has one encoding, so a name beside that byte is misspelt, though it is kept."""
+    data = '"größe" '.encode() + b"# caf\xe9\n"
+    text, encoding = decode(data)
+    assert (text, encoding.encode(text)) == ('"grÃ¶ÃŸe" # café\n', data)
 
 
 def serialised(format):
