@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -10,6 +11,7 @@ from nanlint_server.cli.fixed_text import Output, deliver
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import SourceFile, read_source, read_stream
 from nanlint_server.formats.mapping import CAN_REPLACE_MAPPED
+from nanlint_server.formats.weights import version_of
 from nanlint_server.lint.binary_fixes import add_text_fixes
 from nanlint_server.lint.files import input_names, lint_source, matched_patterns
 from nanlint_server.lint.report import Report
@@ -45,12 +47,18 @@ class CheckRequest:
         """As its file now is. Raises NanlintError."""
         if self.baseline_file is None:
             return None
-        from nanlint_server.lint.baseline import read_baseline
-
-        return read_baseline(self.baseline_file, self.updates_baseline)
+        return _baseline(self.baseline_file, self.updates_baseline, version_of(self.baseline_file))
 
     def name_of(self, file: str) -> str:
         return (self.stdin_name or file) if file == "-" else file
+
+
+@lru_cache(maxsize=1)
+def _baseline(file: str, is_updated: bool, version: object) -> "Baseline":
+    """Each process reads it once for all its graphs."""
+    from nanlint_server.lint.baseline import read_baseline
+
+    return read_baseline(file, is_updated)
 
 
 @dataclass
@@ -103,11 +111,12 @@ def _check(request: CheckRequest, source: SourceFile, file: str, linter: "Relint
         # Without the file's name, so that it is said once. The settings file may show why.
         return replace(failed(source.name, f"--target: {error}"), settings_file=outcome.settings_file)
     source, report = _fix(request, source, file, settings, outcome) if request.fixing else (source, None)
+    lacks_text_fixes = source.binary and report is None
     report = report or (linter.lint(source, settings) if linter else lint_source(source, settings))
     if baseline := request.baseline():
         report, outcome.match = baseline.applied(report, source.path or "<stdin>")
         outcome.tally.counts.update(accepted=outcome.match.hidden)
-    if source.binary:
+    if lacks_text_fixes:
         add_text_fixes(report, source, settings)
     outcome.tally.add(tally_of(source.name, report))
     outcome.inputs = input_names(report)
@@ -141,4 +150,8 @@ def _fix(
         outcome.tally.counts.update(
             {"unsafe fixes": fixed.unsafe, "unproven ops": ops, "unproven outputs": outputs}
         )
-    return (later, fixed.report) if request.fixing == "fix" or later is source else (source, None)
+    if request.fixing == "diff" and later is not source:
+        return source, None
+    if later.binary and fixed.text:  # it went through text, and was linted afresh
+        add_text_fixes(fixed.report, later, settings)
+    return later, fixed.report

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -96,6 +97,8 @@ def _dispatch(argv: list[str]) -> int:
         return 2
     if os.path.exists(argv[0]):
         raise NanlintError(f"`{argv[0]}` is not a command; to lint it, run `nanlint check {argv[0]}`")
+    if not argv[0].startswith("-"):
+        parser.chosen("command", list(COMMANDS), argv[0])
     if not parser.parse_args(argv).stdio:
         parser.error("expected a command")
     from nanlint_server.lsp.server import serve
@@ -123,8 +126,16 @@ class _Parser(argparse.ArgumentParser):
     """Refuses in one line, with the nearest valid flag or value."""
 
     def __init__(self, **options: Any) -> None:
+        self._flags: list[str] = []
         # An abbreviation that works today would break when a flag is added.
         super().__init__(allow_abbrev=False, **options)
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        self._flags += [name for name in names if name.startswith("-")]
+        if "choices" in options:
+            what = f"{names[0]} value" if names[0].startswith("-") else names[0]
+            options["type"] = partial(self.chosen, what, list(options["choices"]))
+        return super().add_argument(*names, **options)
 
     def read(self, argv: list[str]) -> argparse.Namespace:
         # The intermixed parser forgets `--`, after which a file's name may start with a dash.
@@ -134,14 +145,13 @@ class _Parser(argparse.ArgumentParser):
             if not word.startswith("-"):
                 self.error(f"unexpected argument `{word}`")
             flag = word.partition("=")[0]
-            self.error(f"unknown flag `{flag}`{_suggestion(flag, list(self._option_string_actions))}")
+            self.error(f"unknown flag `{flag}`{_suggestion(flag, self._flags)}")
         return args
 
-    def _check_value(self, action: argparse.Action, value: Any) -> None:
-        if action.choices is not None and value not in action.choices:
-            choices = [str(choice) for choice in action.choices]
-            what = f"{action.option_strings[0]} value" if action.option_strings else "command"
-            self.error(f"unknown {what} `{value}`{_suggestion(str(value), choices)}")
+    def chosen(self, what: str, choices: list[str], word: str) -> str:
+        if word not in choices:
+            self.error(f"unknown {what} `{word}`{_suggestion(word, choices)}")
+        return word
 
     def error(self, message: str) -> NoReturn:
         raise NanlintError(f"{message} (see `{self.prog} --help`)")

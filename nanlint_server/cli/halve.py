@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nanlint_server.cli import flags
 from nanlint_server.cli.messages import complain
-from nanlint_server.cli.progress import ProgressBar
+from nanlint_server.cli.progress import progress_bar
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.halve.job import halve_source
 from nanlint_server.jobs.options import HALVE_OPTIONS
@@ -48,7 +48,7 @@ def run(args: Namespace) -> int:
     source, target = flags.source(args.source), None if args.output is None else Path(args.output)
     if args.source == "-" and target and _is_standard_input(target):
         raise NanlintError(f"{target} is the input; give the output another name")
-    with ProgressBar() as progress:
+    with progress_bar() as progress:
         result = halve_source(source, target, options, progress=progress)
     for warning in result.warnings:
         complain(warning, "warning")

@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from nanlint_server.cli import flags
-from nanlint_server.cli.progress import ProgressBar
+from nanlint_server.cli.progress import progress_bar
 from nanlint_server.engines.registry import ENGINE_FORMS
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.options import PARITY_OPTIONS
@@ -49,7 +49,7 @@ def run(args: Namespace) -> int:
     second = (
         None if args.second is None else (flags.source if args.second == "-" else read_second)(args.second)
     )
-    with ProgressBar() as progress:
+    with progress_bar() as progress:
         result = parity_sources(first, second, options, progress=progress)
     result_writer("parity", args.format)(result, sys.stdout)
     return 0 if result.passed else 1

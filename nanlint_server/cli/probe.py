@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from nanlint_server.cli import flags
 from nanlint_server.cli.failures import INTERRUPTED
 from nanlint_server.cli.messages import complain
-from nanlint_server.cli.progress import ProgressBar
+from nanlint_server.cli.progress import progress_bar
 from nanlint_server.errors import NanlintError
 from nanlint_server.jobs.probe.budget import DEFAULT_SECONDS
 from nanlint_server.reports.registry import result_writer
@@ -53,7 +53,7 @@ def run(args: Namespace) -> int:
         result = _fix(source, options, "diff" if args.diff else "fix")
         stream = sys.stderr if args.diff or source.path is None else stream
     else:
-        with ProgressBar() as progress:
+        with progress_bar() as progress:
             result = probe_source(source, options, progress=progress, survive_interrupt=True)
     for warning in result.warnings:
         complain(warning, "warning")
@@ -67,7 +67,7 @@ def _fix(source: "SourceFile", options: "JobOptions", fixing: Literal["fix", "di
     from nanlint_server.cli.fixed_text import deliver, write_output
     from nanlint_server.jobs.probe.mending import mend
 
-    with ProgressBar() as progress:
+    with progress_bar() as progress:
         fixed, result = mend(source, options, progress)
     write_output(deliver(source, fixed, fixing, is_stdin=source.path is None))
     result.fixing = fixing

@@ -2,49 +2,44 @@
 
 import shutil
 import sys
-import time
-from types import TracebackType
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from nanlint_server.reports.terminal import is_live, printable, width_of
+from nanlint_server.reports.terminal import is_live, printable
 
 
 def erase_bar() -> None:
+    """After the death of the process that drew it."""
     if is_live(sys.stderr):
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-class ProgressBar:
-    """`with ProgressBar() as progress: progress(done, total, label)`.
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
+    """`with progress_bar() as progress: progress(done, total, label)`.
 
     It draws on standard error, only on a terminal and only once a job has proven slow, and leaves no trace.
     """
+    if not is_live(sys.stderr):
+        yield lambda done, total, label: None
+        return
+    from tqdm import tqdm
 
-    _CELLS = 24
-    _PAUSE = 0.1
+    tqdm.set_lock(threading.RLock())  # its own holds a semaphore, which a crash would leak
+    columns, lines = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that states no size
+    with tqdm(
+        bar_format="[{bar:24}] {n}/{total} {desc}",
+        ncols=columns - 1,
+        nrows=lines,
+        delay=0.3,
+        miniters=0,
+        leave=False,
+    ) as bar:
 
-    def __init__(self) -> None:
-        self._live = is_live(sys.stderr)
-        self._next = time.monotonic() + 3 * self._PAUSE
-        self._drawn = False
+        def progress(done: int, total: int, label: str) -> None:
+            bar.total = max(total, done, 1)
+            bar.set_description_str(printable(label, sys.stderr), refresh=False)
+            bar.update(done - bar.n)
 
-    def __enter__(self) -> "ProgressBar":
-        return self
-
-    def __call__(self, done: int, total: int, label: str) -> None:
-        if not self._live or time.monotonic() < self._next:
-            return
-        self._next = time.monotonic() + self._PAUSE
-        filled = min(self._CELLS * done // max(total, 1), self._CELLS)
-        line = f"[{'#' * filled:<{self._CELLS}}] {done}/{total} {printable(label, sys.stderr)}"
-        room = shutil.get_terminal_size().columns - 1
-        line = line[:room]
-        while width_of(line) > room:
-            line = line[:-1]
-        self._drawn = True
-        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        if self._drawn:
-            erase_bar()
+        yield progress

@@ -1,4 +1,8 @@
-"""`check --watch`. It polls, which works on every file system and needs no library."""
+"""`check --watch`.
+
+It polls the files that a report depends on. watchfiles listens to folders, and so misses a change to a file
+that a link in them leads to, which is how caches hold models and weights.
+"""
 
 import gc
 import sys

@@ -1,4 +1,8 @@
-"""Runs one job on many files, on several cores when that pays, and gives the results in order."""
+"""Runs one job on many files, on several cores when that pays, and gives the results in order.
+
+The rest is what `ProcessPoolExecutor` leaves undone: its workers outlive a parent that is killed, it waits
+for a running job after Ctrl-C, and one dead worker fails every file.
+"""
 
 import os
 import signal

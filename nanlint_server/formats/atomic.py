@@ -1,4 +1,8 @@
-"""Replaces files so that a full disk, an error or a kill leaves each one whole: the old or the new."""
+"""Replaces files so that a full disk, an error or a kill leaves each one whole: the old or the new.
+
+With a named draft, as `tempfile` and boltons' `atomic_save` make, a kill leaves gigabytes of weights behind.
+The latter also puts a file in the place of a link.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""Says what a file is, when it is not what its extension claims."""
+"""Says what a file is, when it is not what its extension claims.
+
+puremagic knows none of ONNX, GGUF, safetensors, TensorFlow Lite and Git LFS pointers.
+"""
 
 import re
 

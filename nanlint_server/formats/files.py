@@ -21,6 +21,7 @@ from nanlint_server.formats.mapping import Content, map_of
 from nanlint_server.formats.onnx_binary.serialized import (
     ONNX_JSON,
     ONNX_TEXTPROTO,
+    SERIALIZED_EXTENSIONS,
     SerializedOnnx,
     serialized_for,
     starts_as_model,
@@ -152,10 +153,11 @@ def syntax_for(path: str | PurePath) -> Syntax | None:
 
 def is_graph_file(path: str) -> bool:
     """For a search. Other programs share the extensions of protobuf text, so there the start decides."""
-    if serialized_for(path) is ONNX_TEXTPROTO and os.path.isfile(path):
+    extension = os.path.splitext(path)[1].lower()
+    if SERIALIZED_EXTENSIONS.get(extension) is ONNX_TEXTPROTO and os.path.isfile(path):
         with suppress(OSError, NanlintError), open(path, "rb") as file:
             return starts_as_model(decode(file.read(_HEAD))[0])
-    return syntax_for(path) is not None
+    return extension in EXTENSIONS
 
 
 def names_binary(path: Path | None) -> bool:

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -130,7 +129,6 @@ def read_baseline(path: str | os.PathLike[str], is_updated: bool = False) -> Bas
         raise NanlintError(f"the baseline {file} {error}") from None
 
 
-@lru_cache(maxsize=1)
 def _parsed(data: bytes) -> dict[str, list[Identity]]:
     try:
         document = json.loads(data)

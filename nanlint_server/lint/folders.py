@@ -79,6 +79,7 @@ def _identity(file: str) -> tuple[str, str]:
 
 
 def _walk(top: str, found: FoundGraphs) -> None:
+    """Python 3.11's `os.walk` is recursive, and fails in a tree that is 1,000 folders deep."""
     root = Path(os.path.realpath(top))
     # Each entry: the name to show, and for a folder its real path and what is ignored around it.
     pending: list[tuple[str, Path | None, Ignored]] = [(top, root, ignored_around(root, found.warnings))]

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import onnx
 import pytest
@@ -11,6 +12,7 @@ from support.exported import export
 
 from nanlint_server import check, limits
 from nanlint_server.errors import NanlintError
+from nanlint_server.lint import baseline
 
 FILE = "accepted.json"
 WEIGHTS = "float zero = {0}, float two = {2}, float[4] std = {1,1,0,1}, float[4] var = {0,1,1,1}"
@@ -277,3 +279,11 @@ def test_what_is_only_ignored_is_not_gone():
     accept(exported(OLD))
     Path("nanlint.toml").write_text("per-file-ignores = { 'm.onnx' = ['always-non-finite'] }")
     assert against("m.onnx") == ([], [])
+
+
+def test_it_is_read_once_for_all_the_graphs():
+    names = [exported(OLD, name=f"{letter}.onnx") for letter in "abc"]
+    accept(*names)
+    with mock.patch.object(baseline, "read_baseline", wraps=baseline.read_baseline) as reading:
+        assert nanlint("check", *names, "--baseline", FILE).status == 0
+    assert reading.call_count == 1

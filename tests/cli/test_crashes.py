@@ -125,7 +125,9 @@ def test_an_interrupted_probe_shows_its_bar_and_then_what_it_found(send):
             shown += piece
     os.close(screen)
     assert (ran.status, [finding["value"] for finding in ran.json["findings"]]) == (130, ["y"])
-    assert shown.endswith(b"\r\x1b[K")
+    *_, last_bar, blanks, after = shown.decode().split("\r")
+    assert (blanks, after) == (" " * len(blanks), "")
+    assert len(blanks) >= len(last_bar.rstrip()) > 0
 
 
 def test_an_interrupted_call_ends_its_worker():

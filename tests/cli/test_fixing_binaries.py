@@ -4,6 +4,7 @@ import os
 import subprocess
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -14,7 +15,7 @@ from support.command import nanlint, write_binary, write_graph
 from support.files import CASES
 from support.running import with_header
 
-from nanlint_server.formats import files
+from nanlint_server.formats import binary_text, files
 
 MODEL = Path("m.onnx")
 TRACE = "pkg.torch.onnx.stack_trace"
@@ -260,3 +261,10 @@ def test_masks_with_the_same_bytes_keep_their_own_shapes():
         for each in (model.SerializeToString(), str(MODEL))
     )
     np.testing.assert_array_equal(after, before)
+
+
+def test_a_binary_with_nothing_to_fix_is_printed_once():
+    name = write_binary(write_graph("g.onnxtxt", "y = Add(x, absent)"))
+    with mock.patch.object(binary_text, "editable", wraps=binary_text.editable) as printing:
+        assert nanlint("check", name, "--fix", "--format", "json").rules == ["undefined-value"]
+    assert printing.call_count == 1

@@ -71,7 +71,7 @@ def starts_as_model(text: str) -> bool:
 
 ONNX_TEXTPROTO = SerializedOnnx("textproto", "protobuf text", limits.PROTOBUF_TEXT_BYTES)
 ONNX_JSON = SerializedOnnx("json", "JSON", limits.TEXT_BYTES)
-_EXTENSIONS = {
+SERIALIZED_EXTENSIONS = {
     **dict.fromkeys((".textproto", ".txtpb", ".pbtxt", ".prototxt"), ONNX_TEXTPROTO),
     **dict.fromkeys((".json", ".onnxjson"), ONNX_JSON),
 }
@@ -79,4 +79,4 @@ _EXTENSIONS = {
 
 def serialized_for(path: str | PurePath) -> SerializedOnnx | None:
     """The format that `onnx` gives this extension. Most files that have one are no models."""
-    return _EXTENSIONS.get(PurePath(path).suffix.lower())
+    return SERIALIZED_EXTENSIONS.get(PurePath(path).suffix.lower())
