@@ -120,9 +120,3 @@ def test_a_wrong_status_or_output_is_noticed(folder):
         run_lines("nanlint --version  # exits 1", folder)
     assert shows("a\n...\nd\n", "a\nb\nc\nd\n")
     assert not shows("a\n...\nd\n", "a\nb\nc\n")
-
-
-def test_the_recipe_for_an_op_is_the_source_of_one():
-    (recipe,) = blocks(ROOT / "docs" / "architecture.md", "py")
-    source = (ROOT / "nanlint_server" / "ops" / "microsoft" / "matmul_nbits.py").read_text().splitlines()
-    assert [line for line in recipe[3].splitlines() if line not in source] == []

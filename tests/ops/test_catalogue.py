@@ -7,6 +7,7 @@ from threading import Barrier
 
 import numpy as np
 import pytest
+from support.files import ROOT
 from support.linting import check, lint, refused_by_onnx
 from support.running import model_of
 
@@ -31,6 +32,12 @@ def test_each_entry_has_a_schema_and_opsets_of_its_own():
     for a, b in combinations(entries, 2):
         if (a.domain, a.name) == (b.domain, b.name):
             assert (a.until or b.since) < b.since or (b.until or a.since) < a.since, a.name
+
+
+def test_the_manual_names_each_of_onnxruntimes_ops():
+    page = (ROOT / "docs" / "ops.md").read_text("utf-8")
+    names = {e.name for e in all_entries() if e.domain == MICROSOFT and not e.name.startswith("QLinear")}
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_an_op_of_another_domain_is_not_the_standard_one():

@@ -57,7 +57,7 @@ def test_an_entry_that_computes_or_proves_anything_has_examples():
 @entries()
 def test_each_example_and_each_version_is_tried(entry):
     examples = examples_of(entry)
-    assert {example.source for example in examples} == set(entry.examples)
+    assert {example.source for example in examples} == set(entry.examples), "no oracle runs an example"
     assert {example.opset for example in examples} == set(opsets_of(entry))
 
 

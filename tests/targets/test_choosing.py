@@ -6,10 +6,13 @@ import numpy as np
 import onnx
 import pytest
 from support.command import nanlint
+from support.files import ROOT
 from support.linting import complete
 
 from nanlint_server import check, parity
 from nanlint_server.errors import NanlintError
+from nanlint_server.targets.broadcasts import BROADCASTS
+from nanlint_server.targets.target import BUILT_IN
 
 GRAPH = complete("""
     g (float[2,3,4,5,6] x, float[3,1,1,1] gain, float[4,1] column, float[8] row)
@@ -180,3 +183,12 @@ def test_probe_finds_a_softmax_that_a_targets_sums_turn_into_zeros():
         [],
         ["reachable-non-finite"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("path", "names"),
+    [("docs/targets.md", [*BUILT_IN, *BROADCASTS]), ("client-vscode/package.json", BUILT_IN)],
+)
+def test_users_are_told_of_every_target(path, names):
+    text = (ROOT / path).read_text("utf-8")
+    assert [name for name in names if f"`{name}`" not in text] == []

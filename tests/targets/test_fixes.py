@@ -22,6 +22,7 @@ OWN = {
     for each in (Target("flat", "none"), Target("three", max_rank=3), Target("small", "modulo", max_rank=4))
 }
 TARGETS = BUILT_IN | OWN
+STRICT = [name for name, target in TARGETS.items() if not target.takes_any_broadcast]
 ARITIES = {"Sub": 2, "Div": 2, "Less": 2, "Where": 3, "Max": 3}
 
 
@@ -76,9 +77,7 @@ def assert_same(before, after, feeds):
 
 
 @pytest.mark.parametrize("rewrite", [by_fix, by_legalize])
-@pytest.mark.parametrize(
-    "names", [("ncnn",), ("qnn",), ("tflite-gpu",), *((name,) for name in OWN), ("qnn", "modulo")]
-)
+@pytest.mark.parametrize("names", [*((name,) for name in STRICT), ("qnn", "modulo")], ids="+".join)
 def test_random_broadcasts_are_judged_rightly_and_keep_their_bits(rewrite, names):
     chooser, changed = random.Random(" ".join(names)), 0
     for _ in range(40):
