@@ -1,10 +1,11 @@
 """Times `nanlint check` on a model with large external weights, beside a plain read of the same file.
 
-    python benchmarks/weights.py [--gigabytes 2.5] [--dtype float|float16|bfloat16]
+    python benchmarks/weights.py [--gigabytes 2.5] [--dtype float|float16|bfloat16] [--embedded]
 
 The last weight holds one NaN, and the run fails unless that is found. The file is in the page cache for
 both sides, which is the harder comparison: from a slow disk, both wait for the same reads.
-Times are CPU seconds, so that other work on the machine matters less.
+Times are CPU seconds, so that other work on the machine matters less. Half weights are read twice: by the
+scan, and by the proof that no op overflows.
 """
 
 import argparse
@@ -77,11 +78,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gigabytes", type=float, default=2.5)
     parser.add_argument("--dtype", choices=("float", "float16", "bfloat16"), default="float")
+    parser.add_argument("--embedded", action="store_true", help="inside the .onnx, which holds under 2.1 GB")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         planted = write_model(folder, args.gigabytes * 1e9, getattr(onnx.TensorProto, args.dtype.upper()))
         data, check = folder / "weights.data", ("check", folder / "model.onnx", "--format", "json")
+        if args.embedded:
+            data = folder / "model.onnx"
+            onnx.save(onnx.load(data), data)
         _, traced = run("-c", TRACED, *check)
         if [found["value"] for found in json.loads(traced.stdout)["findings"]] != [planted]:
             sys.exit(f"the NaN in {planted} was not the one finding:\n{traced.stdout}")

@@ -14,6 +14,7 @@ from nanlint_server.formats.mapping import CAN_REPLACE_MAPPED
 from nanlint_server.formats.weights import version_of
 from nanlint_server.lint.binary_fixes import add_text_fixes
 from nanlint_server.lint.files import input_names, lint_source, matched_patterns
+from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
 from nanlint_server.reports.check_result import Fixing, RenderedFile
 from nanlint_server.reports.registry import file_renderer
@@ -112,12 +113,13 @@ def _check(request: CheckRequest, source: SourceFile, file: str, linter: "Relint
         return replace(failed(source.name, f"--target: {error}"), settings_file=outcome.settings_file)
     source, report = _fix(request, source, file, settings, outcome) if request.fixing else (source, None)
     lacks_text_fixes = source.binary and report is None
-    report = report or (linter.lint(source, settings) if linter else lint_source(source, settings))
+    fresh = Linter()
+    report = report or (linter.lint(source, settings) if linter else lint_source(source, settings, fresh))
     if baseline := request.baseline():
         report, outcome.match = baseline.applied(report, source.path or "<stdin>")
         outcome.tally.counts.update(accepted=outcome.match.hidden)
     if lacks_text_fixes:
-        add_text_fixes(report, source, settings)
+        add_text_fixes(report, source, settings, fresh)
     outcome.tally.add(tally_of(source.name, report))
     outcome.inputs = input_names(report)
     outcome.patterns = matched_patterns(settings.keep, report.parsed)

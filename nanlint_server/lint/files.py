@@ -14,8 +14,8 @@ from nanlint_server.settings.values import no_input_for_range, quoted
 UNFINISHED_RULES = frozenset(name for name, rule in RULES.items() if rule.unfinished)
 
 
-def lint_source(source: SourceFile, settings: Settings) -> Report:
-    linter = Linter()
+def lint_source(source: SourceFile, settings: Settings, linter: Linter | None = None) -> Report:
+    linter = linter or Linter()
     if source.binary:
         return linter.lint_parsed(source.binary, settings, source.weights)
     return linter.lint(source.text, source.syntax, settings, source.weights)

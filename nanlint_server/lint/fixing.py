@@ -113,9 +113,10 @@ def fix_source(source: SourceFile, settings: Settings, unsafe: bool) -> tuple[So
         return source.with_text(fixed.text), fixed
     from nanlint_server.formats.binary_text import editable, with_text
 
-    lint = partial(Linter().lint_parsed, settings=settings, weights=source.weights)
+    linter = Linter()
+    lint = partial(linter.lint_parsed, settings=settings, weights=source.weights)
     fixed = FixedText("", 0, lint(source.binary))
-    add_text_fixes(fixed.report, source, settings)
+    add_text_fixes(fixed.report, source, settings, linter)
     # A binary that text cannot hold is no error as long as there is nothing to fix in it.
     if not any(applies_to_binary(fix) for each in fixed.report.findings for fix in _allowed(each, unsafe)):
         return source, fixed
