@@ -12,6 +12,7 @@ from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.halves import as_float32, half_extremes
 from nanlint_server.ir.mapped import map_behind, pieces
 
 # The most elements of an integer tensor that are followed one by one.
@@ -20,16 +21,14 @@ MOST_ITEMS = 128
 
 def comparable(piece: Array) -> Array:
     """The same values in a type that NumPy compares quickly."""
-    return piece if piece.dtype.kind in "iub" or piece.itemsize >= 4 else piece.astype(np.float32)
+    return piece if piece.dtype.kind in "iub" or piece.itemsize >= 4 else as_float32(piece)
 
 
 def _extremes(piece: Array) -> Array:
-    """Values with the same bounds as a piece's. Converting every half float takes nine times as long."""
+    """Values with the same bounds as a piece's. Half floats are not all converted, unless one is NaN."""
     if not dtypes.is_half(piece):
         return comparable(piece)
-    unsigned, signed = piece.view(np.uint16), piece.view(np.int16)
-    patterns = np.array([unsigned.min(), unsigned.max(), signed.min(), signed.max()]).astype(np.uint16)
-    ends = comparable(patterns.view(piece.dtype))
+    ends = comparable(half_extremes(piece))
     return comparable(piece) if np.isnan(ends).any() else ends
 
 

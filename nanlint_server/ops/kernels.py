@@ -12,6 +12,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node, Operation
+from nanlint_server.ir.halves import as_float32
 from nanlint_server.ir.mapped import aligned
 from nanlint_server.ops.adders import WIDE_ADDER, Adder
 from nanlint_server.ops.resolved import Opsets, ResolvedOp
@@ -110,7 +111,7 @@ def _contiguous(result: Any) -> Any:
 
 
 def widen(value: Any) -> Any:
-    return value.astype(np.float32) if dtypes.is_half(value) else value
+    return as_float32(value) if dtypes.is_half(value) else value
 
 
 def reserve(shape: Iterable[int], itemsize: int) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nanlint_server.facts.cells import aligned
+from nanlint_server.facts.constants import comparable
 from nanlint_server.facts.envelopes import (
     Ball,
     Envelope,
@@ -24,6 +25,8 @@ from nanlint_server.ir.mapped import release
 from nanlint_server.ops.proof_step import ProofStep, most_along
 
 _PIECE = 2**17
+# A mapped weight's pages are given back after this many pieces.
+_PIECES_HELD = 16
 
 
 class Sums(NamedTuple):
@@ -68,9 +71,15 @@ def _pieces(matrices: Array) -> Iterator[tuple[slice, slice, Array]]:
     for start in range(0, length, count):
         part, whole = slice(start, start + count), slice(None)
         at = (part, whole) if by_rows else (whole, part)
-        piece = matrices[:, at[0], at[1]]
+        piece = comparable(matrices[:, at[0], at[1]])
         yield at[0], at[1], piece.astype(np.float64, order="K" if len(matrices) == 1 else "C")
-        release(piece)
+        if (start + count) % (count * _PIECES_HELD) == 0 or start + count >= length:
+            release(matrices)
+
+
+def _times(vectors: Array, piece: Array) -> Array:
+    """[groups, V, K] times [groups, K, N]. For so few vectors, BLAS is quicker with each by itself."""
+    return np.asarray(vectors[:, :, None] @ piece[:, None])[:, :, 0]
 
 
 def through_weights(x: Intervals, ball: Ball | None, matrices: Array, weights: Stored) -> Sums:
@@ -91,9 +100,9 @@ def through_weights(x: Intervals, ball: Ball | None, matrices: Array, weights: S
     middle, spread = np.zeros((groups, len(usable), columns)), np.zeros((groups, 2 * len(usable), columns))
     lengths = np.zeros((groups, columns))
     for rows, part, piece in _pieces(matrices):
-        middle[..., part] += centres[..., rows] @ piece
+        middle[..., part] += _times(centres[..., rows], piece)
         np.abs(piece, out=piece)
-        spread[..., part] += reaches[..., rows] @ piece
+        spread[..., part] += _times(reaches[..., rows], piece)
         if ball and ball.order == 2:
             lengths[:, part] += (np.square(ball.gain[:, None, rows]) @ np.square(piece, out=piece))[:, 0]
         elif ball:

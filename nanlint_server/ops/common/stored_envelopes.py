@@ -68,8 +68,9 @@ def by_rows(x: Envelope) -> Envelope:
     count = max(_PIECE // rows.shape[1], 1)
     ends, longest = [], 0.0
     for start in range(0, len(rows), count):
-        piece = rows[start : start + count].astype(np.float64)
+        piece = comparable(rows[start : start + count])
         ends.append(Intervals.of(piece.min(0), piece.max(0)))
+        piece = piece.astype(np.float64)
         ends = [reduce(Intervals.either, ends)]
         longest = float(np.maximum(longest, np.einsum("ij,ij->i", piece, piece).max()))
         release(rows[start : start + count])
