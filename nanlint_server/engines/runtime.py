@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from onnx.helper import make_attribute
-
 from nanlint_server.engines import sessions
 from nanlint_server.engines.base import (
     Engine,
@@ -32,7 +30,8 @@ from nanlint_server.engines.noise import for_round, holds_noise
 from nanlint_server.engines.providers import find_provider, short_name
 from nanlint_server.engines.schedule import Task, schedule
 from nanlint_server.engines.worker_main import in_onnxruntime
-from nanlint_server.formats.onnx_binary.proto import to_proto
+from nanlint_server.formats.onnx_binary.messages import AttributeProto
+from nanlint_server.formats.onnx_binary.writer import to_proto
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
@@ -317,7 +316,7 @@ def _seed_random_ops(nodes: Any) -> None:
             _seed_random_ops(attribute.g.node)
         named = Node(node.op_type, (), tuple(node.output), domain=node.domain)
         if entry_of(named).random and all(attribute.name != "seed" for attribute in node.attribute):
-            node.attribute.append(make_attribute("seed", float(seed_of(named.value))))
+            node.attribute.add(name="seed", type=AttributeProto.FLOAT, f=seed_of(named.value))
 
 
 def _type_of(value: Any, declared: Type | None, as_declared: bool) -> Type:

@@ -36,6 +36,8 @@ def main() -> None:
     global _parent
     _parent, lifeline = (_connection(int(handle)) for handle in sys.argv[1:3])
     _end_with(lifeline)
+    # After a product OpenBLAS's threads spin for 2**this cycles. Its own 26 takes a core from the next ops.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if sys.platform != "win32":
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGUSR1, signal.default_int_handler)

@@ -25,6 +25,7 @@ from nanlint_server.formats.saving import save_model
 from nanlint_server.ir.graph import Block, Graph, Model, Value
 from nanlint_server.ir.mapped import map_behind, release
 from nanlint_server.ir.types import Tensor
+from nanlint_server.ops import literals
 
 pytestmark = pytest.mark.usefixtures("folder")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -235,3 +236,25 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
     weights = 32 * 4 * 1000**2
     assert peak(1000) - peak(32) < weights / 4
+
+
+def test_onnxruntime_is_run_without_importing_onnx():
+    onnx.save(chain(2, 8), "m.onnx")
+    program = """
+import sys
+from nanlint_server.cli.dispatch import _dispatch
+assert not _dispatch(["parity", "m.onnx"]) and "onnxruntime" in sys.modules and "onnx" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_fix_that_only_text_shows_costs_no_second_scan(external, monkeypatch):
+    model, scanned = chain(2, 1100), []
+    model.graph.node.reverse()
+    onnx.save(model, "m.onnx", save_as_external_data=external)
+    scan = literals.bounds_of_values
+    monkeypatch.setattr(literals, "bounds_of_values", lambda *given: scanned.append(1) or scan(*given))
+    report = nanlint("check", "m.onnx").out
+    assert "[unsorted-nodes]" in report and "= fix:" in report
+    assert len(scanned) == 2

@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nanlint_server.facts.constants import comparable
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.halves import as_float32
 from nanlint_server.ir.mapped import pieces
 
 # Tensors are widened to float64 a piece at a time, so that comparing costs no memory to speak of.
 _PIECE = 2**14
+# The first few elements settle most questions about all of them.
+_GLANCE = 2**8
 _RELATIVE_FLOOR = 1e-6
 # A score this low is masked. Masks come as -1e4, -65504, -3e38 and -Inf, and all mean the same.
 MASKED = -1e4
@@ -54,15 +58,15 @@ def measure(a: Array, b: Array) -> Metrics:
     found = Metrics(is_blank=True)
     with np.errstate(all="ignore"):
         if _have_equal_bits(a, b):
-            for _, x, _ in _pieces(a, b):
-                x = x if x.dtype.kind != "V" and x.dtype != np.float16 else x.astype(np.float32)
+            for _, x in pieces(a):
+                x = comparable(x)
                 found.shared_non_finite += x.size - int(np.count_nonzero(np.isfinite(x)))
                 found.is_blank = found.is_blank and _is_blank(x)
             return found
         scales = _scale(a), _scale(b)
         sums, ordinary = np.zeros(3), _GapSums()
         for start, x, y in _pieces(a, b):
-            p, q = x.astype(np.float64), y.astype(np.float64)
+            p, q = _wide(x), _wide(y)
             plain = _products(p, q)
             ordinary.add(p, q, plain)
             is_finite = bool(np.isfinite(plain).all())
@@ -86,7 +90,7 @@ def gap_between(a: Array, b: Array) -> Gap:
     sums, differs = _GapSums(), False
     with np.errstate(all="ignore"):
         for _, x, y in _pieces(a, b):
-            p, q = x.astype(np.float64), y.astype(np.float64)
+            p, q = _wide(x), _wide(y)
             sums.add(p, q, _products(p, q))
             differs = differs or not np.array_equal(p, q, equal_nan=True)
     return sums.gap(a.size) if differs else Gap()
@@ -95,7 +99,7 @@ def gap_between(a: Array, b: Array) -> Gap:
 def fills_of(a: Array, b: Array) -> Array | None:
     """Flags the elements that are huge on both sides and dwarf all others, as a banned token's score does."""
     with np.errstate(all="ignore"):
-        sizes = np.minimum(*(abs(x if x.itemsize >= 4 else x.astype(np.float32)) for x in (a, b)))
+        sizes = np.minimum(*(abs(x if x.itemsize >= 4 else as_float32(x)) for x in (a, b)))
         # In bfloat16, 1e4 is rounded down.
         fills: Array = (sizes >= -0.99 * MASKED) & np.isfinite(sizes)
         rest = sizes.max(initial=0, where=sizes < -0.99 * MASKED)
@@ -113,7 +117,7 @@ def lone_non_finite(p: Array, q: Array) -> Array:
 
 def peak(x: Array) -> float:
     """The largest finite magnitude in a flat array."""
-    wide = (p.astype(np.float64) for _, p, _ in _pieces(x, x))
+    wide = (_wide(p) for _, p, _ in _pieces(x, x))
     return max((float(abs(p).max(initial=0, where=np.isfinite(p))) for p in wide), default=0.0)
 
 
@@ -154,16 +158,22 @@ def _pieces(a: Array, b: Array) -> Iterator[tuple[int, Array, Array]]:
             yield offset + start, x[start : start + _PIECE], y[start : start + _PIECE]
 
 
+def _wide(x: Array) -> Array:
+    return comparable(x).astype(np.float64)
+
+
 def _bits(x: Array) -> Array:
     return x.view(f"u{x.itemsize}")
 
 
 def _have_equal_bits(a: Array, b: Array) -> bool:
-    return a.dtype == b.dtype and all((x == y).all() for _, x, y in _pieces(_bits(a), _bits(b)))
+    if a.dtype != b.dtype or not np.array_equal(_bits(a[:_GLANCE]), _bits(b[:_GLANCE])):
+        return False
+    return all((x == y).all() for (_, x), (_, y) in zip(pieces(_bits(a)), pieces(_bits(b)), strict=True))
 
 
 def _is_blank(x: Array) -> bool:
-    return bool(((x == 0) | np.isnan(x)).all())
+    return all(((part == 0) | np.isnan(part)).all() for part in (x[:_GLANCE], x))
 
 
 def _scale(x: Array) -> float:

@@ -32,6 +32,8 @@ from nanlint_server.ops.registry import define
 # With knots this close, a straight line between them is within float32 rounding of erf, which is 1 from 4 on.
 _ERF_KNOTS_PER_UNIT = 4096
 _ERF_END = 4
+# So many elements and their temporaries stay in the cache.
+_ERF_PIECE = 2**15
 
 
 @cache
@@ -44,12 +46,15 @@ def erf(x: Array) -> Any:
     if x.dtype != np.float32:
         return np.fromiter(map(math.erf, x.reshape(-1).tolist()), np.float64, x.size).reshape(x.shape)
     values, slopes = _erf_table()
-    position = np.minimum(abs(x), _ERF_END) * _ERF_KNOTS_PER_UNIT
-    whole = np.floor(position)
-    knot = whole.astype(np.intp)
-    return np.copysign(
-        values.take(knot, mode="clip") + (position - whole) * slopes.take(knot, mode="clip"), x
-    )
+    flat, found = x.reshape(-1), np.empty(x.size, np.float32)
+    for start in range(0, x.size, _ERF_PIECE):
+        part = slice(start, start + _ERF_PIECE)
+        position = abs(flat[part]).clip(0, _ERF_END) * _ERF_KNOTS_PER_UNIT
+        whole = np.floor(position)
+        knot = whole.astype(np.int32).astype(np.intp)  # quicker than in one step
+        size = values.take(knot, mode="clip") + (position - whole) * slopes.take(knot, mode="clip")
+        np.copysign(size, flat[part], out=found[part])
+    return found.reshape(x.shape)
 
 
 def sigmoid(x: Array) -> Any:
