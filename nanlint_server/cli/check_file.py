@@ -155,5 +155,5 @@ def _fix(
     if request.fixing == "diff" and later is not source:
         return source, None
     if later.binary and fixed.text:  # it went through text, and was linted afresh
-        add_text_fixes(fixed.report, later, settings)
+        add_text_fixes(fixed.report, later, settings, Linter())
     return later, fixed.report
