@@ -27,12 +27,18 @@ def lettered(equation: str, ranks: Sequence[int]) -> tuple[list[Term], Term]:
     return terms, [*head, *(batch if dots else ()), *tail]
 
 
-def contracted(adder: Adder, equation: str, operands: Sequence[Array]) -> Array:
-    """From the left, two operands at a time. An axis is summed once no later operand has it."""
-    terms, result = lettered(equation, [x.ndim for x in operands])
+def letter_sizes(terms: Sequence[Term], operands: Sequence[Array]) -> dict[str, int]:
+    """An axis of size 1 is stretched to the others of its letter."""
     sizes: dict[str, int] = {}
     for term, x in zip(terms, operands, strict=True):
         sizes |= {at: size for at, size in zip(term, x.shape, strict=True) if sizes.get(at, 1) == 1}
+    return sizes
+
+
+def contracted(adder: Adder, equation: str, operands: Sequence[Array]) -> Array:
+    """From the left, two operands at a time. An axis is summed once no later operand has it."""
+    terms, result = lettered(equation, [x.ndim for x in operands])
+    sizes = letter_sizes(terms, operands)
 
     def arranged(x: Array, term: Term, *groups: Term) -> Array:
         """With one axis for each group of letters."""

@@ -10,11 +10,12 @@ from operator import attrgetter
 import numpy as np
 
 from nanlint_server.facts.bounds import Bounds
-from nanlint_server.facts.fact import ABSENT, Fact
+from nanlint_server.facts.fact import Fact
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape, Sym
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.moves import moved_operands
+from nanlint_server.ops.common.sizes import moved_items
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.kernels import KernelError
 from nanlint_server.ops.op_context import OpContext
@@ -60,12 +61,7 @@ def _element(op: OpContext, row: tuple[Dim | float | None, ...], bounds: Bounds)
 
 def _items(op: OpContext, sizes: tuple[int, ...], bounds: Bounds) -> list[Dim | None]:
     if data := moved_operands(op):
-        inputs = [_array(known) if i in data else known.value for i, known in enumerate(op.operands)]
-        if any(
-            array is None and known is not ABSENT for array, known in zip(inputs, op.operands, strict=True)
-        ):
-            return []
-        return list(map(_whole, op.run(inputs)[0].ravel().tolist()))
+        return list(map(_whole, moved_items(op, data, _array, 0) or ()))
     operands = op.value_operands
     arrays = [array for array in map(_array, operands) if array is not None]
     if op.entry.move or len(arrays) < len(operands):

@@ -10,7 +10,7 @@ from nanlint_server.facts.shapes import stretches_to
 from nanlint_server.ir import dtypes
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.elementwise_envelopes import multiplied, raised_to, shifted
-from nanlint_server.ops.common.norms import underflow_gain
+from nanlint_server.ops.common.norms import has_guard, underflow_gain
 from nanlint_server.ops.common.row_envelopes import shares_total
 from nanlint_server.ops.proof_step import ProofStep, most_along
 
@@ -18,16 +18,11 @@ from nanlint_server.ops.proof_step import ProofStep, most_along
 VECTOR_WIDTH = 8
 
 
-def _has_guard(step: ProofStep) -> bool:
-    op = step.op
-    return bool(1e-30 < op.get("epsilon") < math.inf and op.get("stash_type", dtypes.FLOAT) == dtypes.FLOAT)
-
-
 def normalised(
     step: ProofStep, rows: Envelope, axes: Axes, width: float, centred: bool, gain: Intervals, bias: Intervals
 ) -> Envelope | None:
     op = step.op
-    if not _has_guard(step):
+    if not has_guard(step.op):
         return None
     radius = math.sqrt(width * shares_total(step, width))
     if centred and width < VECTOR_WIDTH:
@@ -48,7 +43,7 @@ def statistics(step: ProofStep, rows: Envelope, width: float) -> tuple[Envelope,
     """The mean of each row, which is 0 if it is not centred, and the inverse of its spread."""
     size = rows.peak * (1 + step.sum_error(width))
     mean = Envelope(ZEROS.widened(0, size if step.held(size * width) < math.inf else math.inf))
-    if not _has_guard(step):
+    if not has_guard(step.op):
         return mean, None
     return mean, Envelope(Intervals.of(0, step.op.get("epsilon") ** -0.5).widened(slack(step.op)))
 
@@ -76,7 +71,7 @@ def _for_each_channel(step: ProofStep, slot: int) -> Intervals:
 def group_norm_envelope(step: ProofStep) -> Envelope | None:
     """Without `num_groups`, each channel is a group."""
     op, rows = step.op, Envelope(step.operands[0].intervals)
-    if len(shape := op[0].shape or ()) < 2 or not _has_guard(step):
+    if len(shape := op[0].shape or ()) < 2 or not has_guard(step.op):
         return None
     width = most_along(shape[1:]) / groups if (groups := op.get("num_groups")) else most_along(shape[2:])
     # Runtimes fold the mean into the bias, which costs the last bits of the largest element.

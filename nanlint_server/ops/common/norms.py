@@ -26,6 +26,11 @@ def has_wide_stash(op: ResolvedOp) -> bool:
     return bool(op.get("stash_type", dtypes.FLOAT16) != dtypes.FLOAT16)
 
 
+def has_guard(op: ResolvedOp) -> bool:
+    """Whether `epsilon` keeps the spread of every row above 0."""
+    return bool(1e-30 < op.get("epsilon") < inf and op.get("stash_type", dtypes.FLOAT) == dtypes.FLOAT)
+
+
 def underflow_gain(op: OpContext) -> float:
     """How much larger a row comes out, since small squares vanish in a half sum and leave the epsilon."""
     if not op.sums_in_half:
@@ -48,7 +53,7 @@ def standardised(call: KernelCall, x: Array, axes: tuple[int, ...]) -> tuple[Arr
 
 def standardised_bounds(op: OpContext, x: Bounds, most: float, gain: Bounds, bias: Bounds) -> Bounds | None:
     """For rows of at most `most` elements. No element lies more than their root from the mean."""
-    if not 1e-30 < op.get("epsilon") < inf or op.get("stash_type", dtypes.FLOAT) != dtypes.FLOAT:
+    if not has_guard(op):
         return None
     safe = x.finite and 8 * most * magnitude(x) * magnitude(x) < dtypes.FLOATS[accumulator(op)].largest
     reach = 2 * math.sqrt(most) * underflow_gain(op)

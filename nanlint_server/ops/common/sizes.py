@@ -70,7 +70,14 @@ def moved_sizes(op: OpContext, index: int, shape: tuple[int, ...]) -> list[Size]
         return None
     if op.entry.move and op.entry.move.in_order:
         return items_of(op[0])
-    inputs = [_array(known) if i in data else known.value for i, known in enumerate(op.operands)]
+    return moved_items(op, data, _array, index)
+
+
+def moved_items(
+    op: OpContext, data: list[int], as_objects: Callable[[Fact], Array | None], index: int
+) -> list[Size] | None:
+    """A result's elements. The op's kernel moves those of the `data` operands, as Python objects."""
+    inputs = [as_objects(known) if i in data else known.value for i, known in enumerate(op.operands)]
     if any(array is None and known is not ABSENT for array, known in zip(inputs, op.operands, strict=True)):
         return None
     try:

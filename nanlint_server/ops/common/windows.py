@@ -92,7 +92,7 @@ def is_even(flow: Flow) -> bool:
     return not flow.cells.ndim or (flow.op[0].shape is not None and set(flow.full_cells.shape[2:]) == {1})
 
 
-def _is_dense(op: OpContext) -> bool:
+def is_dense(op: OpContext) -> bool:
     return set(op.get("dilations", ())) <= {1}
 
 
@@ -109,7 +109,7 @@ def _reaches_all(size: Dim, window: Window, rounds_up: bool) -> bool:
 def covers_input(op: OpContext) -> bool:
     """Whether the windows leave no element of the data out."""
     shape = op[0].shape
-    if shape is None or not _is_dense(op):
+    if shape is None or not is_dense(op):
         return False
     moves = zip(shape[2:], windows(op, len(shape) - 2, op[1].shape), strict=True)
     rounds_up = op.get("ceil_mode") and op.get("auto_pad") != "VALID"
@@ -120,7 +120,7 @@ def pads_fit(op: OpContext) -> bool:
     """Whether every window holds some of the data."""
     kernel = op.get("kernel_shape") or dims.static((op[1].shape or ())[2:])
     widest = max(op.get("pads") or [0])
-    return not widest or (widest < min(kernel or [0]) and _is_dense(op))
+    return not widest or (widest < min(kernel or [0]) and is_dense(op))
 
 
 def proven_in_windows(flow: Flow, covers: bool) -> int:

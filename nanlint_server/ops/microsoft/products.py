@@ -22,7 +22,15 @@ from nanlint_server.ops.enveloping import through_part
 from nanlint_server.ops.folding import element_count
 from nanlint_server.ops.kernels import KernelCall
 from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on
-from nanlint_server.ops.onnx.products import GEMM, MATMUL, product_flow, weighted_terms
+from nanlint_server.ops.onnx.products import (
+    GEMM,
+    MATMUL,
+    gemm_kernel,
+    matmul_kernel,
+    product_flow,
+    product_gradient,
+    weighted_terms,
+)
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
@@ -56,9 +64,8 @@ def _shape(op: OpContext) -> PartialShape:
 
 
 def _kernel(call: KernelCall, *operands: Array) -> Any:
-    assert MATMUL.kernel
     turned = (np.transpose(x, _order(call, slot, x.ndim)) for slot, x in enumerate(operands))
-    return MATMUL.kernel(call, *turned) * call.get("alpha")
+    return matmul_kernel(call, *turned) * call.get("alpha")
 
 
 def _bounds(op: OpContext) -> Bounds:
@@ -79,9 +86,8 @@ def _flow(flow: Flow) -> Taint | None:
 
 
 def _gradient(back: Backward) -> Any:
-    assert MATMUL.gradient
     is_plain = not _moves_batches(back.call) and all(x.ndim > 1 for x in back.operands)
-    return MATMUL.gradient(back) if is_plain else nudged_gradient(back)
+    return product_gradient(back) if is_plain else nudged_gradient(back)
 
 
 _FUSED_MATMUL = define(
@@ -142,8 +148,7 @@ def _activation(op: OpContext, product: Fact) -> Part:
 
 
 def _gemm_kernel(call: KernelCall, *operands: Array) -> Any:
-    assert GEMM.kernel
-    return activation(call.get("activation"), _parameters(call))(GEMM.kernel(call, *operands))
+    return activation(call.get("activation"), _parameters(call))(gemm_kernel(call, *operands))
 
 
 def _gemm_bounds(op: OpContext) -> Bounds:

@@ -104,7 +104,7 @@ def conv_bounds(op: OpContext, transposed: bool = False) -> Bounds | None:
     return biased(op, hull([product, point(0)]) if transposed else product, zero_if_absent(op, 2), most)
 
 
-def conv_flow(flow: Flow) -> Taint | None:
+def _conv_flow(flow: Flow) -> Taint | None:
     op, kinds = flow.op, flow.mixed_kinds
     if flow.operand:
         return per_channel(flow)
@@ -149,7 +149,7 @@ CONV = define(
     bounds=conv_bounds,
     envelope=convolved,
     bilinear=True,
-    flow=per_taint(conv_flow),
+    flow=per_taint(_conv_flow),
     roles={1: Role.WEIGHT},
     hazards=[Overflow()],
     gradient=_conv_gradient,

@@ -34,10 +34,6 @@ def _check_along(op: OpContext, axis: int, indices: Array | None) -> None:
         raise op.mismatch(f"index {index} is outside axis {axis} of {op.shaped(0)}", 1)
 
 
-def check_indices(op: OpContext, axis: int) -> None:
-    _check_along(op, axis, known_elements(op, 1))
-
-
 def _check_tuples(op: OpContext, first: int, count: int) -> None:
     """For indices whose last axis runs over `count` axes of the data, from `first` on."""
     data = op[0].shape or ()
@@ -49,12 +45,12 @@ def _check_tuples(op: OpContext, first: int, count: int) -> None:
             _check_along(op, first + i, indices[..., i] if indices.ndim else indices)
 
 
-def gather_shape(op: OpContext) -> PartialShape:
+def _gather_shape(op: OpContext) -> PartialShape:
     data, indices = op.ranked(0, 1), op[1].shape
     if data is None:
         return None
     axis = op.axis(op.get("axis"), len(data))
-    check_indices(op, axis)
+    _check_along(op, axis, known_elements(op, 1))
     return None if indices is None else data[:axis] + indices + data[axis + 1 :]
 
 
@@ -63,7 +59,7 @@ def _by_element(op: OpContext, result_like: int) -> PartialShape:
     if data is not None:
         op.ranked(1, len(data), len(data))
         axis = op.axis(op.get("axis"), len(data))
-        check_indices(op, axis)
+        _check_along(op, axis, known_elements(op, 1))
         for other, (size, count) in enumerate(zip(data, indices or (), strict=False)):
             if other != axis and isinstance(count, int) and count > dims.high(size):
                 raise op.mismatch(f"{op.shaped(1)} is larger than {op.shaped(0)} along axis {other}", 1)
@@ -95,10 +91,8 @@ def _scatter_nd_shape(op: OpContext) -> PartialShape:
 
 
 def _checked(indices: Array, size: int) -> Array:
-    if indices.size:
-        for end in (indices.max(), indices.min()):
-            if not -size <= end < size:
-                raise KernelError(f"index {end} is outside an axis of {size} elements")
+    if (index := outside(indices, -size, size - 1)) is not None:
+        raise KernelError(f"index {index} is outside an axis of {size} elements")
     return indices
 
 
@@ -185,7 +179,7 @@ define(
     like=_GATHERING,
     move=Move(axes=along_axis, picks=True),
     roles={0: Role.COPIED | Role.TABLE, 1: Role.INDEX},
-    shape=gather_shape,
+    shape=_gather_shape,
     kernel=_gather,
     examples=["Gather(x, 1)", "Gather<axis = 1>(x, {2, 0})", "Gather<axis = 2>(x, int64[2,2])"],
 )

@@ -30,6 +30,7 @@ from nanlint_server.ops.common.windows import (
     AUTO_PAD,
     covers_input,
     has_plain_peaks,
+    is_dense,
     is_even,
     pads_fit,
     pooled_peak_bounds,
@@ -45,26 +46,18 @@ from nanlint_server.ops.proof_step import ProofStep
 from nanlint_server.ops.registry import define
 
 
-def pool_shape(op: OpContext) -> list[PartialShape]:
+def _shape(op: OpContext) -> list[PartialShape]:
     data = op.ranked(0, 3)
     if data is None:
         return [None, None]
     moves = windows(op, len(data) - 2)
-    return [
-        (
-            *data[:2],
-            *(
-                slid(op, size, window, may_overhang=True)
-                for size, window in zip(data[2:], moves, strict=True)
-            ),
-        )
-    ] * 2
+    sizes = (slid(op, size, window, may_overhang=True) for size, window in zip(data[2:], moves, strict=True))
+    return [(*data[:2], *sizes)] * 2
 
 
 def _windows_hold_data(op: OpContext) -> bool:
     """False for a pool whose window may fall wholly in the padding, as a dilated one can."""
-    dense = max(op.get("dilations") or [1]) == 1
-    return dense and bool(max(op.get("pads") or [0]) < min(op.get("kernel_shape")))
+    return is_dense(op) and pads_fit(op)
 
 
 def _max_bounds(op: OpContext) -> Bounds | None:
@@ -205,7 +198,7 @@ def _examples(name: str) -> list[str]:
 _POOL = define(
     batch_first=True,
     choices=AUTO_PAD,
-    shape=pool_shape,
+    shape=_shape,
     wide=True,
     # Each tap is a pass over the result, which costs far more than a multiply-add.
     work=lambda op, results: results * math.prod(op.get("kernel_shape", ())) * 64,

@@ -24,7 +24,7 @@ from nanlint_server.ops.common.bounds import (
     zero_if_absent,
 )
 from nanlint_server.ops.common.einsum_envelopes import einsum_envelope
-from nanlint_server.ops.common.einsums import contracted, lettered
+from nanlint_server.ops.common.einsums import contracted, letter_sizes, lettered
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.gradients import Backward, summed_to
 from nanlint_server.ops.common.product_envelopes import matrix_product_envelope
@@ -40,7 +40,7 @@ _TERM = r"[A-Za-z]*(?:\.\.\.)?[A-Za-z]*"
 _EQUATION = re.compile(rf"((?>{_TERM})(?:,(?>{_TERM}))*)(?:->({_TERM}))?")
 
 
-def check_inner(op: OpContext, left: Dim, right: Dim, second: int = 1) -> None:
+def _check_inner(op: OpContext, left: Dim, right: Dim, second: int = 1) -> None:
     if differ(left, right):
         message = f"{op.shaped(0)} and {op.shaped(second)} cannot be multiplied"
         raise op.mismatch(f"{message}: the inner sizes are {left} and {right}", second)
@@ -50,7 +50,7 @@ def matmul_shape(op: OpContext, second: int = 1) -> PartialShape:
     a, b = op.ranked(0, 1), op.ranked(second, 1)
     if a is None or b is None:
         return None
-    check_inner(op, a[-1], b[-min(len(b), 2)], second)
+    _check_inner(op, a[-1], b[-min(len(b), 2)], second)
     batch = joint_shape([a[:-2], b[:-2]])
     if batch is None:
         raise op.mismatch(
@@ -94,7 +94,7 @@ def product_flow(flow: Flow) -> Taint | None:
     return flow.placed(spread(cells, (-1 - operand,), flow.mixed_kinds))
 
 
-def _gradient(back: Backward) -> Any:
+def product_gradient(back: Backward) -> Any:
     call, operands, slot, slope = back[:4]
     if slot == 2:
         return slope * call.get("beta", 1.0)
@@ -141,7 +141,7 @@ MATMUL = define(
     flow=per_taint(product_flow),
     roles={1: Role.WEIGHT},
     hazards=[Overflow()],
-    gradient=_gradient,
+    gradient=product_gradient,
     fan_in=product_fan_in,
     examples=["MatMul(x, [4,2])", "MatMul([3,2], [2,2,4])", "MatMul(x, [4])", "MatMul([3], x)"],
 )
@@ -153,14 +153,14 @@ def _gemm_shape(op: OpContext) -> PartialShape:
     a, b, bias = op.ranked(0, 2, 2), op.ranked(1, 2, 2), op[2].shape
     a, b = (a[::-1] if a and op.get("transA") else a), (b[::-1] if b and op.get("transB") else b)
     if a and b:
-        check_inner(op, a[1], b[0])
+        _check_inner(op, a[1], b[0])
     shape = (a[0] if a else None, b[1] if b else None)
     if bias is not None and not stretches_to(bias, shape):
         raise op.mismatch(f"{op.shaped(2)} does not broadcast to the product {dims.shape_text(shape)}", 2)
     return shape
 
 
-def _gemm(call: KernelCall, a: Array, b: Array, c: Array | None = None) -> Any:
+def gemm_kernel(call: KernelCall, a: Array, b: Array, c: Array | None = None) -> Any:
     if (a.ndim != 2 and call.version < 29) or b.ndim != 2:
         raise KernelError(f"it needs two matrices, not {shape_text(a.shape)} and {shape_text(b.shape)}")
     result = matmul_kernel(
@@ -190,7 +190,7 @@ GEMM = define(
     "Gemm",
     like=MATMUL,
     shape=_gemm_shape,
-    kernel=_gemm,
+    kernel=gemm_kernel,
     work=pairwise_work,
     bounds=_gemm_bounds,
     envelope=matrix_product_envelope,
@@ -237,20 +237,9 @@ def _einsum_shape(op: OpContext) -> PartialShape:
 
 def _einsum(call: KernelCall, *operands: Array) -> Any:
     equation = call.get("equation").replace(" ", "")
-    terms, arrow, output = equation.partition("->")
-    sizes: dict[str, int] = {}
-    rest: list[tuple[int, ...]] = [()]
-    for term, x in zip(terms.split(","), operands, strict=True):
-        head, _, tail = term.partition("...")
-        rest.append(x.shape[len(head) : x.ndim - len(tail)])
-        named = x.shape[: len(head)] + x.shape[x.ndim - len(tail) :]
-        sizes |= {
-            letter: max(size, sizes.get(letter, 0)) for letter, size in zip(head + tail, named, strict=True)
-        }
-    kept = [
-        size for letter, size in sizes.items() if (letter in output if arrow else terms.count(letter) == 1)
-    ]
-    reserve([*broadcast_sizes(*rest), *kept], operands[0].itemsize)
+    terms, result = lettered(equation, [x.ndim for x in operands])
+    sizes = letter_sizes(terms, operands)
+    reserve([sizes.get(letter, 1) for letter in result], operands[0].itemsize)
     if call.adder is not WIDE_ADDER:
         return contracted(call.adder, equation, operands)
     return np.einsum(equation, *operands, optimize=len(operands) > 1)
