@@ -8,7 +8,9 @@ from support.parses import outline
 from support.rlxmodel import HEADER, SEEDS, TOUR, layers, model, mutated, reflowed
 
 from nanlint_server import limits
+from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlxmodel import graphs, pieces
+from nanlint_server.formats.rlxmodel.look_alikes import LookAlikes
 from nanlint_server.formats.rlxmodel.syntax import RLXMODEL
 from nanlint_server.ir.source import apply_edits
 from nanlint_server.lint.linter import Linter
@@ -246,3 +248,30 @@ def test_a_misread_is_still_found_after_an_edit_far_from_it():
     for version in (text, text.replace("%p299", "%last")):
         report = linter.lint(version, RLXMODEL, Settings(select=("broadcast-needs-expand",)))
         assert [finding.value for finding in report.findings] == ["%y"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{0} = Binary(Add) {1}, {2} : f32[2, seq]  // and more\n",
+        '{0} = Activation(Neg) {1} : f32[2] name "given"',
+        "{0} = Activation(Neg) {1} : f32[2] name none",
+        "{0} = Activation(Neg) // not {1}\n {2} : f32[2]",
+        '{0} = Custom{{note: "{1}"}} {2} : f32[2]',
+        "{0} = If{{then_branch: graph @b {{ {1} = const 1 : f32[] return {1} }}}} {2} : f32[2]",
+        "{0} = Constant{{data: []}} : f32[2]",
+        "{0} = const [1, 2] : f32[2] var",
+        "{0} = param : f32[2]",
+    ],
+)
+def test_a_statement_that_looks_like_an_earlier_one_reads_as_it_does_alone(form):
+    def read(reader, text):
+        try:
+            return reader.statement(text)
+        except StatementError as fault:
+            return fault.problem
+
+    shared = LookAlikes({})
+    for labels in ("%ab %cd %ef", "%gh %gh %ij", "%12 %00 %07", "%a %bcd %ef", "%07 %00 %a.", "%kl %mn %op"):
+        text = form.format(*labels.split())
+        assert read(shared, text) == read(LookAlikes({}), text)

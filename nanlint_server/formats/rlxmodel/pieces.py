@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nanlint_server import limits
 from nanlint_server.formats.rlx.scanner import StatementError
+from nanlint_server.formats.rlxmodel.look_alikes import LookAlikes
 from nanlint_server.formats.rlxmodel.runs import StatementRun
 from nanlint_server.formats.rlxmodel.statements import Named, Returned, StatementReader, Written
 from nanlint_server.formats.rlxmodel.tokens import (
@@ -74,6 +75,7 @@ class Cutter:
         self.text, self.dims, self.known = text, dims, known
         self.kept = KnownPieces({}, known.statements)
         self.pending: list[tuple[int, Written]] = []
+        self.look_alikes = LookAlikes(dims)
 
     def pieces(self, at: int) -> Iterator[tuple[int, Piece]]:
         text = self.text
@@ -129,7 +131,7 @@ class Cutter:
     def _statement(self, at: int) -> Written | Unparsed:
         end = self._end(at)
         try:
-            return self._reader(self.text[at:end]).statement()
+            return self.look_alikes.statement(self.text[at:end])
         except StatementError as fault:
             piece = _trimmed(self.text[at : self._dedent(at, end)])
             problem = fault.problem

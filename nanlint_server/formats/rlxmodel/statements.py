@@ -182,7 +182,7 @@ class StatementReader(ValueReader):
 
     def _note(self, name: str) -> str:
         """Reads `name` and `origin`, and gives the node's name."""
-        scanner, label = self.scanner, name[1:] if position_of(name) is None else ""
+        scanner, label = self.scanner, node_name(name)
         self.places = {}
         if scanner.match(_NAME):
             start, given = scanner.next, self.value(())
@@ -194,6 +194,11 @@ class StatementReader(ValueReader):
         if scanner.match(_ORIGIN):
             self.value(())
         return label
+
+
+def node_name(label: str) -> str:
+    """Of a statement that has no `name`."""
+    return label[1:] if position_of(label) is None else ""
 
 
 def proper_case(word: str) -> str:
