@@ -1,6 +1,6 @@
 """Collects the ONNX nodes that one RLX statement stands for."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import zip_longest
@@ -19,6 +19,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Lowering, Node
 from nanlint_server.ir.misreads import Misread
 from nanlint_server.ir.source import Span
+from nanlint_server.ir.types import DeclaredDim
 
 OPSET = 23
 # Every arithmetic op of ONNX takes these. Narrower integers are widened first.
@@ -98,6 +99,21 @@ class Builder:
             raise Unmodelled
         return Typed(self.emit("Cast", value.name, to=dtype), dtype, value.dims)
 
+    def size_in(self, sources: Sources, dim: DeclaredDim) -> str:
+        """A dynamic dim as an int64[1], read from a value that has it."""
+        if not isinstance(dim, str) or dim not in sources:
+            raise Unmodelled
+        name, axis = sources[dim]
+        return self.emit("Shape", name, start=axis, end=axis + 1)
+
+    def shape(self, dims: Sequence[DeclaredDim], size: Callable[[DeclaredDim], str]) -> str:
+        """As a tensor. `size` gives an int64[1] for each dim that is no number."""
+        fixed = [dim for dim in dims if isinstance(dim, int)]
+        if len(fixed) == len(dims):
+            return self.constant(fixed)
+        sizes = [self.constant([dim]) if isinstance(dim, int) else size(dim) for dim in dims]
+        return self.emit("Concat", *sizes, axis=0)
+
     def shaped_like(self, name: str, like: Typed) -> str:
         fixed = [size for size in like.dims if isinstance(size, int)]
         shape = self.constant(fixed) if len(fixed) == len(like.dims) else self.emit("Shape", like.name)
@@ -119,6 +135,8 @@ class Builder:
         return self.unified(operands, dtypes.ARITHMETIC_FLOATS)
 
     def broadcast(self, *shapes: Dims) -> Dims:
+        if shapes.count(shapes[0]) == len(shapes):
+            return shapes[0]
         result: list[int | str | None] = []
         for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
             stretched = sorted(

@@ -75,6 +75,10 @@ class Dialect:
     def type_of(self, value: Typed) -> str:
         return self.type_text(value.dtype, value.dims)
 
+    def product_text(self, factor: int, dims: Iterable[str]) -> str | None:
+        """The size that is a number times some dynamic dims, or None where no file can declare it."""
+        return None
+
     def op_text(self, op: OpValue) -> str:
         """As upstream prints it: JSON, unless a field is not finite."""
         try:

@@ -37,22 +37,16 @@ class AxisMerger:
         return tuple(map(self._size, sizes))
 
     def _size(self, size: Extent) -> int | str:
-        number, symbols = size.number, []
+        dynamic = []
         for slot, axis in size.axes:
             dim = None if slot == MERGED_RESULT else self.operands[slot].dims[axis]
             if not isinstance(dim, str):
                 raise Unmodelled
-            if size == Extent(1, ((slot, axis),)):
-                return dim
-            for factor in dim.split("*"):
-                if factor.isdecimal():
-                    number *= int(factor)
-                else:
-                    symbols.append(factor)
-        if not symbols:
-            return number
-        # A formula multiplies two dims at most, and has no brackets for a sum.
-        is_plain = len(symbols) <= 2 and not any(mark in symbol for symbol in symbols for mark in "+-/")
-        if not (self.writer.dialect.has_formulas and is_plain):
+            dynamic.append(dim)
+        if not dynamic:
+            return size.number
+        is_plain = size.number == len(dynamic) == 1
+        product = dynamic[0] if is_plain else self.writer.dialect.product_text(size.number, dynamic)
+        if product is None:
             raise Unmodelled
-        return "*".join(symbols + [str(number)] * (number != 1))
+        return product

@@ -8,6 +8,7 @@ import numpy as np
 from nanlint_server.formats.rlx.dialect import Dialect, OpValue, value_text
 from nanlint_server.formats.rlx.dtypes import dims_text, dtype_text
 from nanlint_server.formats.rlxmodel.constants import can_be_values, values_text
+from nanlint_server.formats.rlxmodel.sizes import formula_of
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.dtypes import Array
 
@@ -22,6 +23,16 @@ class ModelDialect(Dialect):
 
     def type_text(self, dtype: int, dims: Iterable[object] | None) -> str:
         return dtype_text(dtype) + dims_text(dims)
+
+    def product_text(self, factor: int, dims: Iterable[str]) -> str | None:
+        """A formula multiplies two dims at most, and has no brackets for a sum."""
+        symbols: list[str] = []
+        for _, (term, *others), divisor, added in map(formula_of, dims):
+            if others or added or divisor > 1 or term.factor < 0:
+                return None
+            factor *= term.factor
+            symbols += term.symbols
+        return "*".join(symbols + [str(factor)] * (factor != 1)) if len(symbols) <= 2 else None
 
     def op_text(self, op: OpValue) -> str:
         match op:

@@ -30,7 +30,7 @@ class _Sizes:
             return b.constant([size])
         formula = formula_of(size) if isinstance(size, str) else size
         if formula.text in self.holders:
-            return self._held(formula.text)
+            return b.size_in(self.holders, formula.text)
         total = self._sum(formula.divided)
         if formula.divisor > 1:
             # Div rounds towards 0, and RLX rounds down.
@@ -46,14 +46,10 @@ class _Sizes:
         factors += [self.b.constant([term.factor])] if term.factor != 1 or not factors else []
         return reduce(lambda a, b: self.b.emit("Mul", a, b), factors)
 
-    def _held(self, dim: str) -> str:
-        name, axis = self.holders[dim]
-        return self.b.emit("Shape", name, start=axis, end=axis + 1)
-
     def _symbol(self, name: str) -> str:
         """An input may have only a multiple of it, as an image has `h*32`."""
         if name in self.holders:
-            return self._held(name)
+            return self.b.size_in(self.holders, name)
         for dim in self.holders:
             _, (first, *rest), divisor, added = formula_of(dim)
             rest += added
@@ -64,9 +60,8 @@ class _Sizes:
                 and not any(t.symbols for t in rest)
             ):
                 b, offset = self.b, sum(term.factor for term in rest)
-                return b.emit(
-                    "Div", b.emit("Sub", self._held(dim), b.constant([offset])), b.constant([first.factor])
-                )
+                multiple = b.emit("Sub", b.size_in(self.holders, dim), b.constant([offset]))
+                return b.emit("Div", multiple, b.constant([first.factor]))
         raise Unmodelled
 
 
@@ -107,10 +102,7 @@ def _reshape(b: Builder, x: Typed) -> Typed:
                 parts.append(-1)
     if parts.count(-1) > 1:
         raise Unmodelled
-    fixed = [part for part in parts if isinstance(part, int)]
-    pieces = (b.constant([part]) if isinstance(part, int) else part for part in parts)
-    shape = b.constant(fixed) if fixed == parts else b.emit("Concat", *pieces, axis=0)
-    return Typed(b.emit("Reshape", x.name, shape), x.dtype, tuple(wanted))
+    return Typed(b.emit("Reshape", x.name, b.shape(parts, str)), x.dtype, tuple(wanted))
 
 
 def _expand(b: Builder, x: Typed) -> Typed:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from nanlint_server.formats.rlx.builder import Builder, Unmodelled
@@ -160,17 +161,10 @@ def misread_of(b: Builder, reads: Sequence[ModuloRead]) -> Misread | None:
 
 def shape_of(b: Builder, dims: Dims, operands: Sequence[Typed]) -> str:
     """As a tensor. Each dynamic dim of a region's result comes from an operand."""
-    fixed = [size for size in dims if isinstance(size, int)]
-    if len(fixed) == len(dims):
-        return b.constant(fixed)
-    sources = {size: (x.name, axis) for x in operands for axis, size in enumerate(x.dims)}
-    sizes = []
-    for size in dims:
-        name, axis = sources[size]
-        sizes.append(
-            b.constant([size]) if isinstance(size, int) else b.emit("Shape", name, start=axis, end=axis + 1)
-        )
-    return b.emit("Concat", *sizes, axis=0)
+    sources = {
+        dim: (x.name, axis) for x in operands for axis, dim in enumerate(x.dims) if isinstance(dim, str)
+    }
+    return b.shape(dims, partial(b.size_in, sources))
 
 
 def as_read(b: Builder, read: ModuloRead, operands: Sequence[Typed]) -> Typed:

@@ -1,6 +1,7 @@
 """Ops that make or move elements, and compute nothing."""
 
 import math
+from functools import partial
 from typing import Any
 
 from nanlint_server.formats.raw import byte_count
@@ -99,18 +100,7 @@ def _expand(b: Builder, x: Typed) -> Typed:
         message = f"`target_shape` gives {dims_text(asked)}, but the declared shape is {dims_text(dims)}"
         raise StatementError("shape-mismatch", b.fields.span("target_shape"), message)
     sizes = [1 if isinstance(full, str) and size != 1 else full for size, full in zip(own, dims, strict=True)]
-    fixed = [size for size in sizes if isinstance(size, int)]
-    shape = b.constant(fixed) if fixed == sizes else b.emit("Concat", *(_size(b, n) for n in sizes), axis=0)
-    return Typed(b.emit("Expand", x.name, shape), x.dtype, dims)
-
-
-def _size(b: Builder, size: DeclaredDim) -> str:
-    if isinstance(size, int):
-        return b.constant([size])
-    if size is None or size not in b.sources:
-        raise Unmodelled
-    name, axis = b.sources[size]
-    return b.emit("Shape", name, start=axis, end=axis + 1)
+    return Typed(b.emit("Expand", x.name, b.shape(sizes, partial(b.size_in, b.sources))), x.dtype, dims)
 
 
 @op("Concat", "x ...", "The operands joined along one axis", '{"axis":0}')
