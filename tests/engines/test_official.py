@@ -1,4 +1,4 @@
-"""The `numpy` engine on ONNX's own node tests. docs/engines.md lists those that it fails."""
+"""The `numpy` engine on ONNX's own node tests. docs/measurements.md lists those that it fails."""
 
 import re
 from fnmatch import fnmatchcase
@@ -58,7 +58,7 @@ def test_at_least_95_percent_pass(failed):
 
 
 def test_the_docs_list_exactly_the_failures(failed):
-    page = (ROOT / "docs" / "engines.md").read_text()
+    page = (ROOT / "docs" / "measurements.md").read_text()
     listed = {
         name: int(count) for name, count in re.findall(r"^\| `(test_\S+)` \| (\d+) \|", page, re.MULTILINE)
     }
