@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from nanlint_server.cli import flags
 from nanlint_server.cli.messages import complain
 from nanlint_server.errors import NanlintError
-from nanlint_server.reports.registry import formats_of
+from nanlint_server.reports.registry import DIFF_FORMATS
 
 if TYPE_CHECKING:
     from nanlint_server.cli.check_file import CheckRequest
@@ -70,7 +70,7 @@ def _check_combination(args: Namespace) -> None:
         "--format html prints one page, so it cannot --watch": args.watch and args.format == "html",
         "--stdin-filename needs `-` among the paths": args.stdin_filename and not reads_stdin,
         f"--diff prints a patch, so it cannot print --format {args.format}": args.diff
-        and not formats_of("check")[args.format].allows_diff,
+        and args.format not in DIFF_FORMATS,
         "--fix prints the fixed text of stdin, so `-` must be the only path": args.fix
         and not args.diff
         and reads_stdin

@@ -13,10 +13,9 @@ from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.saving import as_onnx, check_target, save_model, sentences
 from nanlint_server.ir.dtypes import PRECISIONS
 from nanlint_server.ir.graph import graphs_of
-from nanlint_server.jobs.keeping import keep_for, needs_half_transform
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked
-from nanlint_server.jobs.stated import for_targets, stated_for
+from nanlint_server.jobs.stated import Stated, for_targets, needs_half_transform
 from nanlint_server.settings.files import for_file
 from nanlint_server.transforms import TRANSFORMS, apply
 from nanlint_server.transforms.keep_marks import marked
@@ -54,11 +53,10 @@ def run(args: Namespace) -> int:
     parsed = report.parsed if report else source.parse_whole()
     notes, summary = left_behind(source, parsed, ("keep",) * halves), ""
     model, changes = redeclared(report.analyses[0]) if report else (parsed.models[0], [])
-    stated = stated_for(parsed, settings, options)
+    stated = Stated(parsed, settings, options)
     warnings = [*bad_settings, *bad_comments] if halves or legalizes else []
     if halves:
-        keep, unmatched = keep_for(parsed, settings, options.keep)
-        model, warnings = marked(model, keep), warnings + unmatched
+        model, warnings = marked(model, stated.keep), warnings + stated.unmatched
     else:
         warnings += needs_half_transform(options.keep)
     if options.target and not legalizes:
@@ -67,11 +65,11 @@ def run(args: Namespace) -> int:
     model, unwritten = as_onnx(model, source, parsed)
     notes |= unwritten
     if args.transform:
-        done = apply(args.transform, model, source.weights, stated.chosen_targets)
+        done = apply(args.transform, model, source.weights, stated.settings.chosen_targets)
         model, summary = done.model, f", {counted(done.changed, 'op')} changed by {args.transform}"
-        summary += for_targets(args.transform, stated)
+        summary += for_targets(args.transform, stated.settings)
         notes |= {note: [] for note in done.notes}
-        if legalizes and done.changed and stated.keep:
+        if legalizes and done.changed and stated.settings.keep:
             notes["`keep` patterns may miss the new nodes; `check --fix` on a text marks them"] = []
     comments: list[KeptComment] = []
     if source.binary and syntax_for(output) is ONNX_TEXT:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.reports.registry import formats_of
+from nanlint_server.reports.registry import FORMATS
 from nanlint_server.settings.targets import target_names
 from nanlint_server.settings.values import PRECISIONS, bounds, patterns
 from nanlint_server.targets.target import ACCUMULATORS, BUILT_IN, DEFAULT
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def add_format(parser: ArgumentParser, job: str, help_text: str | None = None) -> None:
-    parser.add_argument("--format", choices=list(formats_of(job)), default="text", help=help_text)
+    parser.add_argument("--format", choices=list(FORMATS[job]), default="text", help=help_text)
 
 
 def add_inputs(parser: ArgumentParser, help_text: str) -> None:

@@ -156,6 +156,16 @@ def is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and dtypes.from_numpy(value.dtype) in dtypes.FLOATS
 
 
+def is_number(value: Any) -> bool:
+    """Whether it is a tensor of real numbers or booleans."""
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "Oc"
+
+
+def tensors_in(value: Any) -> list[Any]:
+    """The items of a sequence, or else the value itself."""
+    return value if isinstance(value, list) else [value]
+
+
 def converted(array: dtypes.Array, dtype: int) -> dtypes.Array:
     """The array in another type. What does not fit becomes Inf, without a warning."""
     target = dtypes.to_numpy(dtype)

@@ -13,7 +13,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Model
 from nanlint_server.settings.values import one_of
 
-__all__ = ["Inputs", "Ranges", "input_sets", "make_inputs"]
+__all__ = ["Inputs", "Ranges", "input_sets"]
 
 
 def input_sets(
@@ -45,18 +45,6 @@ def input_sets(
     for name in options.dims:
         _choose(name, list(declared_dims(typed)), "dim")
     return GivenSets(demands, options, stand_ins)
-
-
-def make_inputs(
-    models: Sequence[Model],
-    options: InputOptions,
-    stand_ins: StandIns,
-    ranges: Ranges | None = None,
-    on_step: Callable[[], None] = lambda: None,
-    try_sizes: bool = True,
-) -> Inputs:
-    """The first of `input_sets`."""
-    return input_sets(models, options, stand_ins, ranges, on_step, try_sizes)[0]
 
 
 def _choose(name: str, names: list[str], what: str) -> None:

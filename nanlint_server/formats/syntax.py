@@ -91,6 +91,10 @@ class Parsed:
     def lines(self) -> Lines:
         return Lines(self.text)
 
+    def line_number(self, place: Span | Site | None) -> int | None:
+        """Counted from 1, as reports show it."""
+        return None if place is None or place.start is None else self.lines.line_of(place.start) + 1
+
     def layout(self, item: Node | Value, start: int) -> Layout:
         if item.layout is None:
             item.layout = self.syntax.lay_out(self.text, item, start)

@@ -2,7 +2,8 @@
 
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.jobs.options import JobOptions
-from nanlint_server.lint.linter import settings_with_comments
+from nanlint_server.lint.comments import read_comments
+from nanlint_server.lint.files import matched_patterns, unmatched_patterns
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import listed
 
@@ -17,9 +18,20 @@ def as_settings(options: JobOptions) -> Settings:
     )
 
 
-def stated_for(parsed: Parsed, settings: Settings, options: JobOptions) -> Settings:
+class Stated:
     """Raises NanlintError for an option that names an unknown target."""
-    return settings_with_comments(parsed, settings).merged(as_settings(options))
+
+    def __init__(self, parsed: Parsed, settings: Settings, options: JobOptions) -> None:
+        self.comments = read_comments(parsed, settings)
+        self.before_options = settings.merged(self.comments.settings)
+        self.settings = self.before_options.merged(as_settings(options))
+        self.keep = self.comments.keep(self.settings.keep)
+        # Warnings. The patterns in settings get none, since they may serve other graphs.
+        self.unmatched = list(unmatched_patterns(options.keep, matched_patterns(options.keep, parsed)))
+
+
+def needs_half_transform(given: tuple[str, ...]) -> list[str]:
+    return ["`keep` does nothing without the transform `f16` or `bf16`"] if given else []
 
 
 def for_targets(transform: str | None, stated: Settings) -> str:

@@ -110,7 +110,7 @@ class FileProof:
 
     def _first(self, op: Unproven) -> FirstUnproven:
         site = op.scope.site(op.index)
-        line = None if site.start is None else self._report.parsed.lines.line_of(site.start) + 1
+        line = self._report.parsed.line_number(site)
         return FirstUnproven(site.item.value, op.bound, op.dtype, line, op.in_sum)
 
 

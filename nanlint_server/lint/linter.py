@@ -33,10 +33,6 @@ Stop = Callable[[], bool] | None
 RANK = {"error": 0, "warning": 1, "hint": 2}
 
 
-def settings_with_comments(parsed: Parsed, settings: Settings) -> Settings:
-    return settings.merged(read_comments(parsed, settings).settings)
-
-
 class Linter:
     """Remembers the last text and its analysis, so that the next edit costs little."""
 

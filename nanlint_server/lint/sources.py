@@ -64,7 +64,7 @@ class Sources:
     """Works alike on a binary and on text that was converted from one."""
 
     def __init__(self, parsed: Parsed) -> None:
-        self._parsed = parsed
+        self.parsed = parsed
 
     def of_finding(self, finding: Finding) -> PythonSource:
         return self.uses(finding)[0].source
@@ -108,10 +108,10 @@ class Sources:
 
     def as_exported(self, node: Node) -> Node:
         """With the names and metadata that a text keeps in its closing comments."""
-        if node.details or not (block := self._parsed.details):
+        if node.details or not (block := self.parsed.details):
             return node
         name, details = _unpack(block).notes.get((*self._places.get(node, ()), node.value), ("", None))
-        original = original_names(self._parsed).get(node.value, node.value)
+        original = original_names(self.parsed).get(node.value, node.value)
         return Node(node.op, (), (original,), name=node.name or name, details=details)
 
     def _producer(self, name: str) -> Node | None:
@@ -125,13 +125,13 @@ class Sources:
 
     @cached_property
     def _frames(self) -> dict[StackFrame, StackFrame]:
-        if self._parsed.details:
-            return _unpack(self._parsed.details).frames
+        if self.parsed.details:
+            return _unpack(self.parsed.details).frames
         return with_neighbours(frame for node in self._nodes() for frame in frames_of(node.details))
 
     @cached_property
     def _graphs(self) -> list[Placed]:
-        return [placed for model in self._parsed.models[:1] for placed in graphs_of(model)]
+        return [placed for model in self.parsed.models[:1] for placed in graphs_of(model)]
 
     @cached_property
     def _places(self) -> dict[Node, Place]:
@@ -141,7 +141,7 @@ class Sources:
 
     @cached_property
     def _short_names(self) -> Mapping[str, str]:
-        return short_names_in(self._parsed)
+        return short_names_in(self.parsed)
 
     @cached_property
     def _producers(self) -> dict[str, Node | None]:

@@ -28,7 +28,7 @@ def _finding_json(file: str, report: Report, finding: Finding) -> Json:
         "path": [
             {
                 "value": step.value,
-                "line": parsed.lines.line_of(step.span.start) + 1 if step.span else None,
+                "line": parsed.line_number(step.span),
                 "role": step.role,
                 **traced_json(sources.of_result(step.value)),
             }

@@ -51,6 +51,7 @@ def _header_name(name: str) -> bytes:
 
 
 def _hunks(old_text: str, new_text: str) -> Iterator[str]:
+    """Not `difflib.unified_diff`, which takes no other matcher and marks no missing last line end."""
     old, new = LINE.findall(old_text), LINE.findall(new_text)
     for group in InOrderMatcher(old, new).get_grouped_opcodes():
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]

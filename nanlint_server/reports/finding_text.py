@@ -239,7 +239,7 @@ class _FindingLayout:
         return listed + (f" and {len(findings) - len(shown):,} more" if len(findings) > len(shown) else "")
 
     def line_of(self, span: Span | None) -> str:
-        return str(self.report.parsed.lines.line_of(span.start) + 1) if span else ""
+        return str(self.report.parsed.line_number(span) or "")
 
     def cut(self, text: str, room: int) -> str:
         return excerpt(text, Span(0, 0), max(room, 40), self.stream).text

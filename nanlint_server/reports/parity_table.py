@@ -1,4 +1,7 @@
-"""The table of ops in the text report of `parity`."""
+"""The table of ops in the text report of `parity`.
+
+It is laid out here: `tabulate` takes 50 ms to import, and cannot drop or cut columns to fit a width.
+"""
 
 from collections.abc import Iterator
 

@@ -16,7 +16,7 @@ from nanlint_server.reports.probe_groups import FindingGroup, finding_groups, re
 from nanlint_server.reports.python_lines import line_text, source_block
 from nanlint_server.reports.terminal import LOG_COLUMNS, Paint, columns
 from nanlint_server.rules.describe import number_text
-from nanlint_server.rules.findings import CHANGES, Finding
+from nanlint_server.rules.findings import CHANGES
 from nanlint_server.words import counted, listed, plain, wrapped
 
 _FINDINGS_IN_FULL = 10
@@ -68,7 +68,7 @@ def probe_report(result: ProbeResult) -> str:
     lines, width = [], LOG_COLUMNS
     for group in finding_groups(result):
         finding = group.first
-        line = f":{_line_of(result, finding)}" if finding.span else ""
+        line = f":{result.report.parsed.line_number(finding.span)}" if finding.span else ""
         lines += wrapped(f"{result.file}{line}: {finding.message}", width)
         lines += source_block(result.report.sources.of_finding(finding), result.file)
         lines += wrapped(f"help: {finding.hint}", width, 2) if finding.hint else []
@@ -104,14 +104,12 @@ def fix_lines(result: ProbeResult, width: int) -> Iterator[str]:
     )
 
 
-def _line_of(result: ProbeResult, finding: Finding) -> int | None:
-    return result.report.parsed.lines.line_of(finding.span.start) + 1 if finding.span else None
-
-
 def _repeat_lines(result: ProbeResult, group: FindingGroup, width: int) -> list[str]:
     if not group.others:
         return []
-    lines = [str(line) for finding in group.others if (line := _line_of(result, finding))]
+    lines = [
+        str(line) for finding in group.others if (line := result.report.parsed.line_number(finding.span))
+    ]
     places = f", on lines {listed(lines, _LISTED_LINES)}" if lines else ""
     return wrapped(f"the same at {len(group.others):,} more places: `{group.pattern}`{places}", width)
 

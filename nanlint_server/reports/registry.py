@@ -1,13 +1,13 @@
 """The table of report formats. The commands take their `--format` choices and their writers from it.
 
-A row's module defines `write_<job>_<format>(result, stream)` for each of the row's jobs and formats.
+A format's module defines `write_<job>_<format>(result, stream)`.
 `check` lints in worker processes, so a module that serves it also defines
 `render_file(name, report, stream)`, which runs in the worker. A module is imported only when it is chosen.
 """
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from nanlint_server.lint.report import Report
@@ -17,34 +17,22 @@ ResultWriter = Callable[[Any, TextIO], None]
 FileRenderer = Callable[[str, "Report", TextIO], "RenderedFile"]
 
 
-class Renderer(NamedTuple):
-    jobs: tuple[str, ...]
-    formats: tuple[str, ...]
-    module: str  # in this package
-    allows_diff: bool = False  # it can report on `check --diff`, which renders no findings
-
-
-RENDERERS = (
-    Renderer(("check",), ("text",), "check_text", allows_diff=True),
-    Renderer(("check",), ("concise",), "check_concise", allows_diff=True),
-    Renderer(("check",), ("json",), "check_json"),
-    Renderer(("check",), ("sarif",), "sarif"),
-    Renderer(("check",), ("github",), "github"),
-    Renderer(("check",), ("html",), "pages.check"),
-    Renderer(("parity",), ("text",), "parity_text"),
-    Renderer(("parity",), ("json",), "parity_json"),
-    Renderer(("parity",), ("html",), "pages.parity"),
-    Renderer(("probe",), ("text",), "probe_text"),
-    Renderer(("probe",), ("json",), "probe_json"),
-    Renderer(("probe",), ("html",), "pages.probe"),
-    Renderer(("halve",), ("text",), "halve_text"),
-    Renderer(("halve",), ("json",), "halve_json"),
-    Renderer(("halve",), ("html",), "pages.halve"),
-)
-
-
-def formats_of(job: str) -> dict[str, Renderer]:
-    return {name: row for row in RENDERERS if job in row.jobs for name in row.formats}
+# For each job and format, a module of this package.
+FORMATS = {
+    "check": {
+        "text": "check_text",
+        "concise": "check_concise",
+        "json": "check_json",
+        "sarif": "sarif",
+        "github": "github",
+        "html": "pages.check",
+    },
+    "parity": {"text": "parity_text", "json": "parity_json", "html": "pages.parity"},
+    "probe": {"text": "probe_text", "json": "probe_json", "html": "pages.probe"},
+    "halve": {"text": "halve_text", "json": "halve_json", "html": "pages.halve"},
+}
+# Those that can report on `check --diff`, which renders no findings.
+DIFF_FORMATS = ("text", "concise")
 
 
 def result_writer(job: str, format_name: str) -> ResultWriter:
@@ -58,4 +46,4 @@ def file_renderer(format_name: str) -> FileRenderer:
 
 
 def _module(job: str, format_name: str) -> Any:
-    return import_module(f"nanlint_server.reports.{formats_of(job)[format_name].module}")
+    return import_module(f"nanlint_server.reports.{FORMATS[job][format_name]}")

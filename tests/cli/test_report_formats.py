@@ -6,15 +6,15 @@ import sys
 import pytest
 from support.files import ROOT
 
-from nanlint_server.reports.registry import RENDERERS, file_renderer, formats_of, result_writer
+from nanlint_server.reports.registry import FORMATS, file_renderer, result_writer
 
-PAIRS = [(job, name) for row in RENDERERS for job in row.jobs for name in row.formats]
+PAIRS = [(job, name) for job, names in FORMATS.items() for name in names]
 
 
 def test_each_job_and_format_has_one_row_whose_module_serves_it():
     assert len(set(PAIRS)) == len(PAIRS)
     assert all(callable(result_writer(job, name)) for job, name in PAIRS)
-    assert all(callable(file_renderer(name)) for name in formats_of("check"))
+    assert all(callable(file_renderer(name)) for name in FORMATS["check"])
 
 
 def imported_by(*argv):
@@ -23,10 +23,10 @@ def imported_by(*argv):
     return set(ran.stdout.splitlines()[-1].split())
 
 
-@pytest.mark.parametrize("name", formats_of("check"))
+@pytest.mark.parametrize("name", FORMATS["check"])
 def test_check_imports_nothing_that_runs_a_graph(name):
     modules = imported_by("check", ROOT / "examples" / "log_softmax.onnxtxt", "--format", name)
-    assert f"nanlint_server.reports.{formats_of('check')[name].module}" in modules
+    assert f"nanlint_server.reports.{FORMATS['check'][name]}" in modules
     assert not modules & {"onnx", "onnxruntime", "nanlint_server.engines", "nanlint_server.jobs"}
 
 

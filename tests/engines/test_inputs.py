@@ -6,7 +6,7 @@ import pytest
 from support.files import HEALTHY_MODELS, model_path
 from support.running import model_of
 
-from nanlint_server.engines.inputs import make_inputs
+from nanlint_server.engines.inputs import input_sets
 from nanlint_server.engines.npz import load_npz, save_npz
 from nanlint_server.engines.options import InputOptions
 from nanlint_server.engines.registry import get_engine
@@ -21,7 +21,7 @@ X, K = np.zeros((2, 4), np.float32), np.zeros(2, np.int64)
 def prepared(model, **options):
     stand_ins = StandIns(options.get("seed", 0))
     model = stand_ins.supply(model_of(model) if isinstance(model, str) else model)
-    return model, make_inputs([model], InputOptions(**options), stand_ins)
+    return model, input_sets([model], InputOptions(**options), stand_ins)[0]
 
 
 def outputs(model, **options):

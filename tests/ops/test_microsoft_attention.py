@@ -11,7 +11,7 @@ from support.linting import check, lint
 from support.refusals import errors_in, twins
 from support.soundness import contradiction
 
-from nanlint_server.engines.inputs import make_inputs
+from nanlint_server.engines.inputs import input_sets
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.engines.options import InputOptions
 from nanlint_server.engines.stand_ins import StandIns
@@ -347,6 +347,6 @@ def test_made_up_weights_and_positions_suit_the_ops():
     stand_ins = StandIns()
     model = stand_ins.supply(ONNX_TEXT.parse(HEADER + text).models[0])
     assert abs(model.graph.initializers["w"].array()).max() == pytest.approx(400**-0.5, rel=0.01)
-    inputs = make_inputs([model], InputOptions(), stand_ins)
+    inputs = input_sets([model], InputOptions(), stand_ins)[0]
     assert [(spec.low, spec.high) for spec in inputs.specs if spec.name == "first"] == [(0, 3)]
     assert np.isfinite(NumpyEngine().run(model, inputs.feeds)[0]).all()

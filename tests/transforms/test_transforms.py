@@ -5,7 +5,7 @@ import onnx
 import pytest
 from support.transformed import assert_same_bits, check, ops_of, outputs_of, valid_model
 
-from nanlint_server.engines.inputs import make_inputs
+from nanlint_server.engines.inputs import input_sets
 from nanlint_server.engines.options import InputOptions
 from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.errors import NanlintError
@@ -86,7 +86,7 @@ def example(name):
 
 
 def feeds_for(model):
-    return make_inputs([model], InputOptions(), StandIns()).feeds
+    return input_sets([model], InputOptions(), StandIns())[0].feeds
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)

@@ -190,7 +190,7 @@ class HalveJob:
     def parity(self, half: Model) -> ParityResult:
         subject, root = self.subject, self.reference.analysis.root
         shapes = {value.name: root.fact(value.name).shape for value in root.graph.outputs}
-        first = Side(subject.source.name, subject.parsed, self.reference.model, output_shapes=shapes)
+        first = Side(subject.source.name, subject.sources, self.reference.model, output_shapes=shapes)
         second = replace(first, model=half, transform="halve")
         name = f"float32 against {dtypes.NAMES[self.dtype]}, on numpy"
         runner = CheckRunner(

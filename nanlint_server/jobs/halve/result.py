@@ -1,7 +1,6 @@
 """What a halve job planned, proved and wrote."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,9 +75,9 @@ class HalveResult:
     def passed(self) -> bool:
         return self.parity.passed
 
-    @cached_property
+    @property
     def sources(self) -> Sources:
-        return Sources(self.parity.outcomes[0].first.parsed)
+        return self.parity.outcomes[0].first.sources
 
     @property
     def type_name(self) -> str:

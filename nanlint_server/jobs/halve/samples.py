@@ -12,6 +12,7 @@ from nanlint_server.engines.base import Feeds, Step, converted, output_names
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.engines.masks import is_named_mask
 from nanlint_server.errors import NanlintError
+from nanlint_server.facts.constants import comparable
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model
@@ -152,5 +153,5 @@ def _arrays(value: Any) -> Iterator[Array]:
 
 def _peak(values: Array) -> float:
     """NaN if it holds one."""
-    wide = values if values.dtype.kind == "f" and values.itemsize >= 4 else values.astype(np.float32)
+    wide = comparable(values)
     return float(np.maximum(-wide.min(initial=0), wide.max(initial=0)))

@@ -27,10 +27,9 @@ from nanlint_server.jobs.halve.tidying import (
     without_inputs,
 )
 from nanlint_server.jobs.halve.widening import half_types_of, widened
-from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked
-from nanlint_server.jobs.stated import stated_for
+from nanlint_server.jobs.stated import Stated
 from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.ops.events import Refusal
 from nanlint_server.settings.model import Settings
@@ -50,13 +49,13 @@ class HalveSubject:
         was_half = half_types_of(source.parse().models[0]) if source.parse().models else set()
         # A converter leaves wrong types behind. They are judged once the model is float32 again.
         report, self.warnings = read_checked(source, settings, "type-mismatch" if was_half else "")
-        self.parsed, self.was_half = report.parsed, bool(was_half)
-        self.stated = stated_for(self.parsed, settings, options)
+        self.parsed, self.sources, self.was_half = report.parsed, report.sources, bool(was_half)
+        stated = Stated(self.parsed, settings, options)
+        self.stated, keep = stated.settings, stated.keep
         self.ranges, self.half_sums = self.stated.ranges, half_sums_of(self.stated)
         named = dtypes.PRECISIONS.get(self.stated.precision)
         self.dtype = named or min(was_half, default=dtypes.FLOAT16)
-        keep, unmatched = keep_for(self.parsed, settings, options.keep)
-        self.warnings += unmatched
+        self.warnings += stated.unmatched
         self.repairs: list[str] = []
         model, changes = redeclared(report.analyses[0])
         self.refuse_weights_without_values(model)

@@ -6,8 +6,6 @@ a converter left stale.
 
 from dataclasses import replace
 
-import numpy as np
-
 from nanlint_server.formats.external import with_tensors
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import (
@@ -21,6 +19,7 @@ from nanlint_server.ir.graph import (
     graphs_of,
     with_subgraphs,
 )
+from nanlint_server.ir.halves import as_float32
 from nanlint_server.ir.mapped import release
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.transforms.editing import with_graphs
@@ -48,7 +47,7 @@ def _tensor(tensor: Tensor, owner: str) -> Tensor:
     array = tensor.array() if tensor.dtype in dtypes.HALVES else None
     if array is None:
         return tensor
-    wide = Tensor.of(array.astype(np.float32), tensor.name)
+    wide = Tensor.of(as_float32(array), tensor.name)
     release(array)
     return wide
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.engines.base import is_float
+from nanlint_server.facts.constants import comparable
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.jobs.parity.tolerances import PRESETS, Tolerance
 from nanlint_server.ops.kernels import part_of
@@ -20,7 +21,7 @@ def collapsed_slice(a: Any, b: Any, fixed: Iterable[int], tolerance: Tolerance) 
     if not (is_float(a) and is_float(b) and a.shape == b.shape and a.size):
         return ""
     floor = max(tolerance.max_abs or 0, PRESETS["strict"].max_abs or 0)
-    x, y = (side if side.itemsize >= 4 else side.astype(np.float32) for side in (a, b))
+    x, y = comparable(a), comparable(b)
     for axis in (None, *fixed):
         first, second = (side[None] if axis is None else np.moveaxis(side, axis, 0) for side in (x, y))
         # Among many short slices, some are constant by chance once they are rounded.

@@ -136,7 +136,7 @@ class Dump(Engine):
             notes.append(
                 f"no value of the graph pairs with {counted(len(unused), 'tensor')}: {listed(unused)}"
             )
-        side = Side(self.file, first.side.parsed, model, is_dump=True)
+        side = Side(self.file, first.side.sources, model, is_dump=True)
         return RunSetup(side, self, {}), pairing, notes
 
     def _fit_integers(self, keys: Mapping[str, str], likeness: Likeness) -> None:

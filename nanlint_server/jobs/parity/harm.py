@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nanlint_server.engines.base import bytes_of, converted, is_float
+from nanlint_server.engines.base import bytes_of, converted, is_float, is_number
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.jobs.parity.collapse import collapsed_slice
@@ -61,7 +61,7 @@ class HarmMeter:
 
     def _of(self, tried: Any) -> Harm:
         values = self.right, self.wrong, tried
-        if not all(_is_numbers(value) and value.shape == self.right.shape for value in values):
+        if not all(is_number(value) and value.shape == self.right.shape for value in values):
             moved = float(not judge(self.right, tried, self.tolerance))
             return Harm(moved, max(moved / 2, float(judge(tried, self.wrong, self.tolerance).passed)))
         right, wrong, moved_to = (value.ravel() for value in values)
@@ -81,13 +81,9 @@ class HarmMeter:
         return Harm(part / whole, (1 + (part / whole) ** 2 - (rest / whole) ** 2) / 2)
 
 
-def _is_numbers(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind not in "Oc"
-
-
 def _with_error(value: Any, mine: Any, theirs: Any) -> Any:
     """`value`, moved as far as `theirs` lies from `mine`."""
-    if not _is_numbers(value) or value.shape != mine.shape:
+    if not is_number(value) or value.shape != mine.shape:
         return theirs
     if not is_float(value):
         return np.where(mine == theirs, value, theirs)

@@ -1,6 +1,6 @@
 """The parity job, as the command line, the server and the Python API run it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.formats.details import named_as
 from nanlint_server.formats.files import SourceFile, read_source
 from nanlint_server.ir.dtypes import PRECISIONS
-from nanlint_server.jobs.keeping import keep_for, needs_half_transform
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.checks import Check, CheckRunner
 from nanlint_server.jobs.parity.defaults import JUDGES
@@ -25,9 +24,8 @@ from nanlint_server.jobs.parity.sides import Side, read_checked, side_of
 from nanlint_server.jobs.parity.tolerances import tolerance_of
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.jobs.reproducing import reproducing_flags
-from nanlint_server.jobs.stated import for_targets, stated_for
+from nanlint_server.jobs.stated import Stated, for_targets, needs_half_transform
 from nanlint_server.lint.half_sums import half_sums_of
-from nanlint_server.lint.linter import settings_with_comments
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.values import one_of
@@ -62,14 +60,19 @@ def parity_sources(
     stand_ins = StandIns(options.seed)
     sides = _read_sides(source, other, options, settings, stand_ins, notes)
     first, second = sides[0], sides[-1]
-    stated = stated_for(second.parsed, settings, options)
+    of_sides = [Stated(side.parsed, settings, options) for side in sides]
+    stated, keep = of_sides[-1].settings, of_sides[-1].keep
     dump = other if isinstance(other, Dump) else None
     wanted = replace(options, inputs=dump.inputs_for(first, options)) if dump else options
-    sets = _input_sets(sides, wanted, settings, stand_ins, lambda: tell(0, 1, "choosing inputs"))
+    if wanted.inputs is None:
+        wanted = replace(wanted, dims={**fixed_by(first.model, second.model), **wanted.dims})
+    commented = {**of_sides[-1].comments.settings.ranges, **of_sides[0].comments.settings.ranges}
+    ranges = {**settings.ranges, **commented, **options.ranges}
+    models = [side.model for side in sides]
+    sets = input_sets(models, wanted, stand_ins, ranges, lambda: tell(0, 1, "choosing inputs"))
     checks = _checks(options, stated, is_alone=len(sides) == 1 and not dump)
-    keep, unmatched = keep_for(second.parsed, settings, options.keep)
     halves = options.transform in PRECISIONS
-    notes += unmatched if halves else needs_half_transform(options.keep)
+    notes += of_sides[-1].unmatched if halves else needs_half_transform(options.keep)
     mine, theirs = same_noise(first.model, second.model)
     leader, theirs = first.with_model(inline(mine)), marked(theirs, keep) if halves else theirs
     size = len(leader.model.graph.nodes)
@@ -114,22 +117,6 @@ def _remarks(check: Check, done: Transformed | None, stated: Settings, is_alone:
         return [f"{check.transform} changed {changed}{for_targets(check.transform, stated)}", *done.notes]
     is_idle = is_alone and check.engine == check.against
     return ["both sides are one graph on one engine: this only shows that it runs"] * is_idle
-
-
-def _input_sets(
-    sides: list[Side],
-    options: JobOptions,
-    settings: Settings,
-    stand_ins: StandIns,
-    on_step: Callable[[], None],
-) -> Sequence[Inputs]:
-    ranges = dict(options.ranges)
-    for side in sides:
-        ranges = {**settings_with_comments(side.parsed, Settings()).ranges, **ranges}
-    if options.inputs is None:
-        options = replace(options, dims={**fixed_by(sides[0].model, sides[-1].model), **options.dims})
-    models = [side.model for side in sides]
-    return input_sets(models, options, stand_ins, {**settings.ranges, **ranges}, on_step)
 
 
 def _circumstances(label: str, sets: int, first: Check, outcomes: list[ParityOutcome]) -> str:
@@ -179,7 +166,7 @@ def _read_sides(
             shapes = {
                 each.name: report.analyses[index].root.fact(each.name).shape for each in model.graph.outputs
             }
-            sides.append(replace(side_of(file, parsed, index, stand_ins, model), output_shapes=shapes))
+            sides.append(replace(side_of(file, report, index, stand_ins, model), output_shapes=shapes))
             notes += (f"in {file.name}, {change}" for change in changes)
         if parsed.later_graphs and not has_both:
             notes.append(f"{parsed.later_graphs} in {file.name} was not run")

@@ -9,7 +9,6 @@ import numpy as np
 
 from nanlint_server.facts.constants import comparable
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.halves import as_float32
 from nanlint_server.ir.mapped import pieces
 
 # Tensors are widened to float64 a piece at a time, so that comparing costs no memory to speak of.
@@ -99,7 +98,7 @@ def gap_between(a: Array, b: Array) -> Gap:
 def fills_of(a: Array, b: Array) -> Array | None:
     """Flags the elements that are huge on both sides and dwarf all others, as a banned token's score does."""
     with np.errstate(all="ignore"):
-        sizes = np.minimum(*(abs(x if x.itemsize >= 4 else as_float32(x)) for x in (a, b)))
+        sizes = np.minimum(*(abs(comparable(x)) for x in (a, b)))
         # In bfloat16, 1e4 is rounded down.
         fills: Array = (sizes >= -0.99 * MASKED) & np.isfinite(sizes)
         rest = sizes.max(initial=0, where=sizes < -0.99 * MASKED)

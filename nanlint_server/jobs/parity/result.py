@@ -12,7 +12,7 @@ from nanlint_server.jobs.parity.compare import Comparison, badness
 from nanlint_server.jobs.parity.pairs import Slot
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.parity.tolerances import Tolerance
-from nanlint_server.lint.sources import PythonSource, Sources, best_source
+from nanlint_server.lint.sources import PythonSource, best_source
 from nanlint_server.words import counted, listed
 
 
@@ -119,14 +119,10 @@ class ParityOutcome:
     def culprit(self) -> Row | None:
         return self.blame.row if self.blame and self.blame.is_placed else None
 
-    @cached_property
-    def _sources(self) -> tuple[Sources, Sources]:
-        return Sources(self.first.parsed), Sources(self.second.parsed)
-
     def source_of(self, row: Row) -> PythonSource:
         """From the side that records more of it."""
-        sites = zip(self._sources, (row.site, row.other_site), strict=True)
-        return best_source(sources.of_statement(site.item) for sources, site in sites if site)
+        sites = (self.first, row.site), (self.second, row.other_site)
+        return best_source(side.sources.of_statement(site.item) for side, site in sites if site)
 
     @cached_property
     def worst(self) -> Row | None:

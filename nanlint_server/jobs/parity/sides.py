@@ -17,6 +17,7 @@ from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Tensor
 from nanlint_server.lint.files import lint_source
 from nanlint_server.lint.report import Report
+from nanlint_server.lint.sources import Sources
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.model import Settings
 from nanlint_server.words import counted
@@ -27,17 +28,19 @@ class Side:
     """A model that is ready to run, and the file it came from."""
 
     file: str
-    parsed: Parsed
+    sources: Sources
     model: Model
     missing_weights: int = 0
     transform: str = ""  # with one, the nodes have no place in the file
     is_dump: bool = False  # its nodes only stand for tensors that another program saved
     output_shapes: Mapping[str, Shape | None] = field(default_factory=dict)  # as declared or inferred
 
+    @property
+    def parsed(self) -> Parsed:
+        return self.sources.parsed
+
     def line(self, site: Site | None) -> int | None:
-        if site is None or site.start is None or self.transform:
-            return None
-        return self.parsed.lines.line_of(site.start) + 1
+        return None if self.transform else self.parsed.line_number(site)
 
     def where(self, site: Site | None) -> str:
         line = self.line(site)
@@ -69,7 +72,7 @@ def read_checked(source: SourceFile, settings: Settings, tolerated: str = "") ->
     def placed(span: Span | None, where: str) -> str:
         if span is None or not parsed.text:
             return f"{source.name}: {where}" if where else source.name
-        return f"{source.name}:{parsed.lines.line_of(span.start) + 1}"
+        return f"{source.name}:{parsed.line_number(span)}"
 
     # A wrong declaration of an output is an error, but the graph runs.
     stale = {each.site.item.value for analysis in report.analyses for each in stale_declarations(analysis)}
@@ -89,7 +92,7 @@ def read_checked(source: SourceFile, settings: Settings, tolerated: str = "") ->
 
 
 def side_of(
-    source: SourceFile, parsed: Parsed, index: int, stand_ins: StandIns, model: Model | None = None
+    source: SourceFile, report: Report, index: int, stand_ins: StandIns, model: Model | None = None
 ) -> Side:
     """`model` is what to run in place of the file's model of this index."""
     missing = 0
@@ -101,9 +104,9 @@ def side_of(
         return array
 
     try:
-        model = stand_ins.supply(model or sorted_model(parsed.models[index]), load)
+        model = stand_ins.supply(model or sorted_model(report.parsed.models[index]), load)
     except NanlintError as error:
         raise NanlintError(f"{source.name}: {error}") from None
     if not model.graph.outputs:
         raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to compare")
-    return Side(source.name, parsed, model, missing)
+    return Side(source.name, report.sources, model, missing)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nanlint_server.engines.base import converted
+from nanlint_server.engines.base import converted, is_number, tensors_in
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.jobs.probe.judge import Fault, is_number
+from nanlint_server.jobs.probe.judge import Fault
 
 _SHARE = 0.02
 # Rounding leaves an error of about this share of an output's usual size, even in elements that are near 0.
@@ -61,14 +61,10 @@ class _Reshaped(Exception):
     pass
 
 
-def _tensors(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 def _outputs(fixed: list[Any], reference: Reference) -> Iterator[_Output]:
     noise = _NOISE.get(reference.narrow, _FLOAT_NOISE)
     for position, values in enumerate(zip(fixed, *reference[:3], strict=True)):
-        for arrays in zip(*map(_tensors, values), strict=False):
+        for arrays in zip(*map(tensors_in, values), strict=False):
             if not all(map(is_number, arrays)):
                 continue
             new, own, exact, single = (converted(array, dtypes.DOUBLE) for array in arrays)

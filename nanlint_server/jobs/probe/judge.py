@@ -18,6 +18,7 @@ from nanlint_server.engines.base import (
     bytes_of,
     converted,
     is_float,
+    is_number,
     output_names,
 )
 from nanlint_server.engines.interpreter import NumpyEngine
@@ -258,10 +259,6 @@ class _Injection(NumpyEngine):
     def _reads_carrier(self, step: Step) -> bool:
         reads = self._carrier is not None and any(operand is self._carrier for operand in step.operands)
         return reads and not entry_of(step.node).reads_sizes
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind not in "Oc"
 
 
 def _differing(found: Any, right: Any, floor: float) -> Array:

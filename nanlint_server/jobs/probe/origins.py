@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nanlint_server.engines.base import Frame, Place, Step, converted, is_float
+from nanlint_server.engines.base import Frame, Place, Step, converted, is_float, tensors_in
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
@@ -104,10 +104,6 @@ def non_finite(value: Any) -> Array | None:
     return None if finite.all() else np.asarray(~finite)
 
 
-def _tensors(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 class Origins:
     """Give it every step of a nested trace, then the outputs."""
 
@@ -122,7 +118,7 @@ class Origins:
 
     def see(self, step: Step) -> None:
         for slot, result in enumerate(step.results):
-            for array in _tensors(result):
+            for array in tensors_in(result):
                 bad = non_finite(array)
                 if bad is None:
                     continue
@@ -159,7 +155,7 @@ class Origins:
 
     def spoiled(self, frame: Frame, outputs: list[Any]) -> Iterator[Spoiled]:
         for position, (value, output) in enumerate(zip(frame.graph.outputs, outputs, strict=True)):
-            for array in _tensors(output):
+            for array in tensors_in(output):
                 if taint := self._taint_of(frame, value.name, array):
                     for number, trail in taint.trails.items():
                         sample = Sample.of(array, taint.cells == number)
@@ -223,16 +219,12 @@ class Origins:
         if stores and all(non_finite(operand) is None for operand in step.operands):
             return self._literal(step.site, step.place, array, bad)
         taints = [
-            [self._taint_of(step.frame, name, item) for item in _tensors(operand)]
+            [self._taint_of(step.frame, name, item) for item in tensors_in(operand)]
             for name, operand in zip(node.inputs, step.operands, strict=True)
         ]
         trails = {n: trail for each in taints for taint in each if taint for n, trail in taint.trails.items()}
         trails |= self._inner_trails(node, slot)
-        cells = (
-            self._inherited(step, slot, array, bad, taints, trails)
-            if trails
-            else np.zeros(bad.shape, np.int32)
-        )
+        cells = self._inherited(step, slot, bad, taints, trails) if trails else np.zeros(bad.shape, np.int32)
         cause = None
         for number in trails:
             if self.births[number - 1].intended and (turned := (cells == number) & np.isnan(array)).any():
@@ -259,7 +251,6 @@ class Origins:
         self,
         step: Step,
         slot: int,
-        array: Array,
         bad: Array,
         taints: list[list[BadElements | None]],
         trails: dict[int, Trail],

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from nanlint_server.engines.base import Step, converted, is_float
+from nanlint_server.engines.base import Step, converted, is_float, is_number
 from nanlint_server.engines.interpreter import computed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
@@ -50,7 +50,7 @@ def _pull_back(step: Step, position: int, slope: Array, varying: set[int], found
     # A move never looks at its elements, and a whole table in float64 would be costly.
     wide = [converted(x, dtypes.DOUBLE) if is_float(x) and not entry.move else x for x in step.operands]
     for slot, operand in enumerate(step.operands):
-        if id(operand) not in varying or not isinstance(operand, np.ndarray) or operand.dtype.kind in "Oc":
+        if id(operand) not in varying or not is_number(operand):
             continue
         try:
             part = rule(Backward(call, wide, slot, slope, position, compute))

@@ -14,14 +14,12 @@ from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span, TextEdit
-from nanlint_server.jobs.keeping import keep_for
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked, side_of
 from nanlint_server.jobs.probe.births import outlooks
 from nanlint_server.jobs.probe.judge import Judge
 from nanlint_server.jobs.probe.risks import Risk, ScopePath, risks_of, scopes_by_path
-from nanlint_server.jobs.stated import as_settings
-from nanlint_server.lint.comments import read_comments
+from nanlint_server.jobs.stated import Stated
 from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.lint.ignores import unignored
 from nanlint_server.ops.resolved import entry_of
@@ -41,15 +39,14 @@ class Subject:
         parsed = self.checked.parsed
         if not parsed.models[0].graph.outputs:
             raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to probe")
-        self.comments = read_comments(parsed, settings)
-        self.settings = settings.merged(self.comments.settings)
-        stated = self.settings.merged(as_settings(options))
+        stated = Stated(parsed, settings, options)
+        self.comments, self.settings, self.keep = stated.comments, stated.before_options, stated.keep
+        self.warnings += stated.unmatched
         self.severity = self.settings.severity_of(RULE.name, RULE.severity)
-        self.ranges, self.precision, self.half_sums = stated.ranges, stated.precision, half_sums_of(stated)
+        self.ranges, self.precision = stated.settings.ranges, stated.settings.precision
+        self.half_sums = half_sums_of(stated.settings)
         self.half = dtypes.PRECISIONS.get(self.precision, 0)
-        self.side = side_of(source, parsed, 0, stand_ins)
-        self.keep, unmatched = keep_for(parsed, self.settings, options.keep)
-        self.warnings += unmatched
+        self.side = side_of(source, self.checked, 0, stand_ins)
         self.kept = kept_statements(self.checked.analyses[0], self.keep) if self.half else {}
         self._memo = ProofMemo()
         self._assumed: Mapping[str, tuple[float, float]] = {}

@@ -14,7 +14,7 @@ from nanlint_server.reports.pages.document import capitalised
 from nanlint_server.reports.pages.folds import Fold
 from nanlint_server.reports.pages.route import Stop
 from nanlint_server.reports.pages.source_map import Module, SourceMap
-from nanlint_server.reports.pages.spots import Spots, cut, line_of
+from nanlint_server.reports.pages.spots import Spots, cut
 from nanlint_server.rules.describe import bounds_text, describe_fact, kinds_text
 from nanlint_server.words import counted
 
@@ -34,7 +34,7 @@ class Card(NamedTuple):
 
 def stop_card(stop: Stop, file: str, source_map: SourceMap, spots: Spots) -> Card:
     at, parsed = stop.at, source_map.parsed
-    banner, state, line = _banner(stop), state_of(at.fact), line_of(parsed, at.site)
+    banner, state, line = _banner(stop), state_of(at.fact), parsed.line_number(at.site)
     shape, kind = _type(at.fact, parsed.syntax), _kind(stop)
     original = source_map.originals.get(at.name)
     facts = [
@@ -44,7 +44,7 @@ def stop_card(stop: Stop, file: str, source_map: SourceMap, spots: Spots) -> Car
         f"originally `{original}`" if original else "",
         f"{counted(stop.left_out, 'more operand is', 'more operands are')} not drawn" * bool(stop.left_out),
     ]
-    spot = spots.at(file, parsed, at.site, at.name, facts)
+    spot = spots.at(file, source_map.sources, at.site, at.name, facts)
     content = [
         h.span(".banner")[banner] if banner else None,
         h.span(".row")[

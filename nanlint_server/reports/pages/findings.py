@@ -45,7 +45,7 @@ def patterns_of(findings: Iterable[Finding]) -> list[list[Finding]]:
 class FindingList:
     def __init__(self, file: str, report: Report) -> None:
         self.file, self.report = file, report
-        self.spots, self.source_map = Spots(), SourceMap(report.parsed)
+        self.spots, self.source_map = Spots(), SourceMap(report.sources)
         self.count = self.pictures = 0
 
     @cached_property
@@ -57,7 +57,7 @@ class FindingList:
         first, *others = pattern
         is_open = first.severity != "hint" and self.count < _OPEN_FINDINGS and not self.pictures
         self.count += 1
-        spot, line = self._spot(first), self._line(first)
+        spot, line = self._spot(first), self.report.parsed.line_number(first.span)
         summary = h.summary[
             h.span(".message")[prose(capitalised(first.message))],
             h.span(".tags")[
@@ -113,20 +113,21 @@ class FindingList:
             ],
         ]
 
-    def _line(self, finding: Finding) -> int | None:
-        return self.report.parsed.lines.line_of(finding.span.start) + 1 if finding.span else None
-
     def _place(self, finding: Finding) -> str:
-        return f"line {line}" if (line := self._line(finding)) else cut(finding.value, 120)
+        return (
+            f"line {line}"
+            if (line := self.report.parsed.line_number(finding.span))
+            else cut(finding.value, 120)
+        )
 
     def _spot(self, finding: Finding) -> int:
         title, facts = finding.value or finding.rule, [finding.message, finding.where]
         if finding.span is None:
             return self.spots.at(
-                self.file, self.report.parsed, self.source_map.site(finding.value), title, facts
+                self.file, self.report.sources, self.source_map.site(finding.value), title, facts
             )
         code = "".join(marked_line(self.report.parsed, finding.span))
-        return self.spots.add(title, facts, self.file, self._line(finding), code)
+        return self.spots.add(title, facts, self.file, self.report.parsed.line_number(finding.span), code)
 
     def _fix(self, finding: Finding) -> Iterator[h.Node]:
         """Only the first few come with their lines, since working one out may take a walk of the graph."""

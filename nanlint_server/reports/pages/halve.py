@@ -108,7 +108,7 @@ def _size(value: float | None) -> str:
 class _PlanView:
     def __init__(self, result: HalveResult) -> None:
         self.result, self.spots = result, Spots()
-        self.source_map = SourceMap(result.parity.outcomes[0].first.parsed)
+        self.source_map = SourceMap(result.sources)
         self.tensors = {each.value: each for each in result.tensors}
         self.unproven = {each.value for each in result.unproven}
         self.numbers: dict[str, int] = {}
@@ -122,9 +122,7 @@ class _PlanView:
         if value not in self.numbers:
             site, tensor = self.source_map.site(value), self.tensors.get(value)
             facts = self.facts(tensor) if tensor else ()
-            self.numbers[value] = self.spots.at(
-                self.result.source, self.source_map.parsed, site, value, facts
-            )
+            self.numbers[value] = self.spots.at(self.result.source, self.result.sources, site, value, facts)
         return self.numbers[value]
 
     def facts(self, tensor: TensorSize) -> Iterator[str]:

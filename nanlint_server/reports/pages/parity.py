@@ -104,7 +104,7 @@ def outcome_part(outcome: ParityOutcome, is_alone: bool) -> h.Node:
 
 
 def _spot(spots: Spots, side: Side, site: Site | None, title: str, facts: Sequence[str]) -> int:
-    return spots.on_line(side.file, side.parsed, side.line(site), site, title, facts)
+    return spots.on_line(side.file, side.sources, side.line(site), site, title, facts)
 
 
 def _facts(row: Row) -> list[str]:
@@ -173,7 +173,7 @@ def _metrics(tolerance: Tolerance) -> Iterator[_Metric]:
 
 
 def _figure(outcome: ParityOutcome, spots: dict[Row, int], blamed: Row | None) -> h.Node:
-    rows, source_map = _in_order(outcome.rows), SourceMap(outcome.first.parsed)
+    rows, source_map = _in_order(outcome.rows), SourceMap(outcome.first.sources)
     nodes = (row.site.item if row.site else None for row in rows)
     layers = [layer_of(source_map.module(node)) if isinstance(node, Node) else "" for node in nodes]
     role = _role(outcome, blamed) if blamed else ""

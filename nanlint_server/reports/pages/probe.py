@@ -32,7 +32,7 @@ def page(result: ProbeResult) -> str:
 
     def place(value: str, op: str, line: int | None, *facts: str) -> h.Node:
         site = findings.source_map.site(value)
-        spot = findings.spots.on_line(result.file, result.report.parsed, line, site, value, (op, *facts))
+        spot = findings.spots.on_line(result.file, result.report.sources, line, site, value, (op, *facts))
         return link(spot, f"{cut(op, 40)} on line {line}" if line else cut(value, 120))
 
     entries = [

@@ -4,7 +4,6 @@ import re
 from functools import cached_property
 
 from nanlint_server.formats.details import original_names, short_names_in
-from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Node, Site, graphs_of
 from nanlint_server.ir.modules import module_of
 from nanlint_server.lint.sources import Sources
@@ -15,11 +14,10 @@ _LEVEL = re.compile(r"[^.]+(?:\.\d+(?![^.]))*")
 
 
 class SourceMap:
-    def __init__(self, parsed: Parsed) -> None:
-        self.parsed = parsed
-        self.originals = original_names(parsed)
-        self.sources = Sources(parsed)
-        self._short_names = short_names_in(parsed)
+    def __init__(self, sources: Sources) -> None:
+        self.sources, self.parsed = sources, sources.parsed
+        self.originals = original_names(self.parsed)
+        self._short_names = short_names_in(self.parsed)
 
     def module(self, node: Node) -> Module | None:
         """None where nothing tells."""

@@ -12,7 +12,7 @@ from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Attribute, Attributes, Node, Site
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.stack_traces import StackFrame
-from nanlint_server.lint.sources import NO_SOURCE, PythonSource, Sources
+from nanlint_server.lint.sources import PythonSource, Sources
 from nanlint_server.reports.pages.document import prose
 from nanlint_server.reports.python_lines import (
     found_line,
@@ -35,7 +35,6 @@ class Spots:
 
     def __init__(self) -> None:
         self._rows: list[tuple[str, list[str], str, int | None, str]] = []
-        self._sources: dict[Parsed, Sources] = {}
         self._line_text = cache(line_text)
 
     def add(
@@ -45,25 +44,28 @@ class Spots:
         self._rows.append((plain(cut(title, _LONGEST_WORDS)), shown, file, line, plain(code)))
         return len(self._rows) - 1
 
-    def at(self, file: str, parsed: Parsed, site: Site | None, title: str, facts: Iterable[str] = ()) -> int:
-        return self.on_line(file, parsed, line_of(parsed, site), site, title, facts)
+    def at(self, file: str, sources: Sources, site: Site | None, title: str, facts: Iterable[str]) -> int:
+        return self.on_line(file, sources, sources.parsed.line_number(site), site, title, facts)
 
     def on_line(
-        self, file: str, parsed: Parsed, line: int | None, site: Site | None, title: str, facts: Iterable[str]
+        self,
+        file: str,
+        sources: Sources,
+        line: int | None,
+        site: Site | None,
+        title: str,
+        facts: Iterable[str],
     ) -> int:
         """Without a line, the statement is spelt out instead."""
-        if site:
-            facts = [*facts, *self._python_facts(file, parsed, site)]
+        if site and isinstance(site.item, Node):
+            frames = shown_frames(sources.of_node(site.item))
+            facts = [*facts, *(f"from {self._line_text(frame, file)}" for frame in frames)]
         if line is None:
             return self.add(title, facts, file, None, statement_text(site))
-        start = site.start if site and line_of(parsed, site) == line else None
+        parsed = sources.parsed
+        start = site.start if site and parsed.line_number(site) == line else None
         start = parsed.lines.starts[line - 1] if start is None else start
         return self.add(title, facts, file, line, "".join(marked_line(parsed, Span(start, start))))
-
-    def _python_facts(self, file: str, parsed: Parsed, site: Site) -> list[str]:
-        sources = self._sources.get(parsed) or self._sources.setdefault(parsed, Sources(parsed))
-        source = sources.of_node(site.item) if isinstance(site.item, Node) else NO_SOURCE
-        return [f"from {self._line_text(frame, file)}" for frame in shown_frames(source)]
 
     def python_line(self, frame: StackFrame, model: str, *more: h.Node) -> h.Node:
         """A line of the exported program. An editor can open it, if it is in the workspace."""
@@ -93,10 +95,6 @@ class Spots:
 
 def link(spot: int, *content: h.Node) -> h.Node:
     return h.button(".link", data_spot=spot)[content]
-
-
-def line_of(parsed: Parsed, site: Site | None) -> int | None:
-    return None if site is None or site.start is None else parsed.lines.line_of(site.start) + 1
 
 
 def cut(text: str, longest: int) -> str:
