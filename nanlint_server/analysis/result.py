@@ -9,7 +9,7 @@ from nanlint_server.analysis.keep import NOTHING_KEPT, GraphPath, Keep, Kept, Ke
 from nanlint_server.analysis.runs import NodeRun
 from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Function, Graph, Model, Node, Site
+from nanlint_server.ir.graph import Function, Graph, Model, Node, Site, declarations_of
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.events import Broadcast, Event, Inferred, Refusal
 from nanlint_server.ops.op_context import Environment, OpContext
@@ -88,13 +88,7 @@ class Scope:
 
     @cached_property
     def declarations(self) -> dict[str, Site]:
-        """The inputs and initializers."""
-        return {
-            value.name: Site(value, block.start(index, self.base))
-            for block in (self.graph.inputs, self.graph.values)
-            for index, value in enumerate(block)
-            if value.tensor or block is self.graph.inputs
-        }
+        return declarations_of(self.graph, self.base)
 
     @cached_property
     def readers(self) -> dict[str, list[int]]:

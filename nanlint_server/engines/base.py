@@ -10,6 +10,7 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Graph, Model, Node, Site
 from nanlint_server.ir.types import Tensor
+from nanlint_server.ops.kernels import TooLarge
 
 # By public name. A value is an array, a list for a sequence, or None for an empty optional.
 Feeds = Mapping[str, Any]
@@ -21,6 +22,11 @@ class RunError(NanlintError):
     def __init__(self, message: str, site: Site | None = None) -> None:
         super().__init__(message)
         self.site = site
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether the engine lacks an op or the memory for it, and did not just refuse the operands."""
+        return isinstance(self, Unsupported) or isinstance(self.__cause__, TooLarge)
 
 
 class Unsupported(RunError):
@@ -59,6 +65,11 @@ class Frame(NamedTuple):
     base: int | None = 0
     path: tuple[tuple[int, str, int], ...] = ()
     parent: "Frame | None" = None
+
+    def entering(self, graph: Graph, index: int, attribute: str, round_: int) -> "Frame":
+        """That of a subgraph of one of its nodes."""
+        base = self.graph.nodes.start(index, self.base)
+        return Frame(graph, self.opsets, base, (*self.path, (index, attribute, round_)), self)
 
 
 # A node, whichever round it runs in: its frame's path without the rounds, and its index.

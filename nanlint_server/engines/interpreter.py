@@ -381,8 +381,7 @@ class _ModelRun:
             stored = frame.graph.initializers
             values = {name: outer[name] if name in outer else stored[name] for name in graph.free_names}
             values.update(zip((value.name for value in graph.inputs), given, strict=False))
-            base = frame.graph.nodes.start(index, frame.base)
-            inner = Frame(graph, frame.opsets, base, (*frame.path, (index, attribute, round_)), frame)
+            inner = frame.entering(graph, index, attribute, round_)
             return returned((yield from self.inner(inner, values, arguments)))
 
         def returned(results: list[Any]) -> list[Any]:

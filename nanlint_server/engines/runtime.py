@@ -163,8 +163,7 @@ class RuntimeEngine(Engine):
             graph: Graph = node.attributes.values[attribute]
             known = {name: _read(frame.graph, values, name) for name in graph.free_names}
             known.update(zip((value.name for value in graph.inputs), given, strict=False))
-            base = frame.graph.nodes.start(index, frame.base)
-            inner = Frame(graph, frame.opsets, base, (*frame.path, (index, attribute, round_)), frame)
+            inner = frame.entering(graph, index, attribute, round_)
             yield from ()  # a body's run is a generator, but its ops are not shown
             return self._run_graph(model, inner, known, whole)
 

@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from nanlint_server.engines.base import Feeds, RunError, Step, Unsupported
+from nanlint_server.engines.base import Feeds, RunError, Step
 from nanlint_server.engines.input_set import Inputs
 from nanlint_server.engines.sizes import asked_for
-from nanlint_server.ops.kernels import TooLarge
 
 
 class _Failure(NamedTuple):
@@ -55,7 +54,7 @@ class SizeSearch(NamedTuple):
             for _ in self.run(inputs.feeds):
                 done += 1
         except RunError as error:
-            if isinstance(error, Unsupported) or isinstance(error.__cause__, TooLarge):
+            if error.is_fatal:
                 raise
             return _Failure(done, str(error.__cause__ or ""))
         return None

@@ -371,6 +371,16 @@ def with_subgraphs(node: Node, change: Callable[[Graph], Graph]) -> Node:
     return node.replace(attributes=Attributes(items))
 
 
+def declarations_of(graph: Graph, base: int | None) -> "dict[str, Site]":
+    """The inputs and initializers. An initializer stands for the input of its name."""
+    return {
+        value.name: Site(value, block.start(index, base))
+        for block in (graph.inputs, graph.values)
+        for index, value in enumerate(block)
+        if value.tensor or block is graph.inputs
+    }
+
+
 class Site(NamedTuple):
     """A statement, and its offset in the file if it has one."""
 

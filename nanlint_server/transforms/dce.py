@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from nanlint_server.ir.calls import Functions
-from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, graphs_of, with_subgraphs
+from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, graphs_of, nodes_of, with_subgraphs
 from nanlint_server.transforms.editing import Transformed, with_graphs, with_nodes
 
 
@@ -57,4 +57,4 @@ def _called(model: Model) -> set[Function]:
 
 
 def _size(model: Model) -> int:
-    return sum(len(placed.graph.nodes) for placed in graphs_of(model))
+    return sum(1 for _ in nodes_of(model))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from nanlint_server.engines.base import Engine, Feeds, RunError, Step, Unsupported, is_float
+from nanlint_server.engines.base import Engine, Feeds, RunError, Step, is_float
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir.graph import Graph
@@ -14,7 +14,6 @@ from nanlint_server.jobs.parity.pairs import Member, Pair, Path, Slot
 from nanlint_server.jobs.parity.precisions import is_converter, quantizes
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.ops.hazards import Pole
-from nanlint_server.ops.kernels import TooLarge
 from nanlint_server.ops.onnx.integer_kernels import floats_of
 from nanlint_server.ops.resolved import entry_of
 
@@ -50,8 +49,7 @@ def _placing_errors(side: Side) -> Iterator[None]:
     try:
         yield
     except RunError as error:
-        is_fatal = isinstance(error, Unsupported) or isinstance(error.__cause__, TooLarge)
-        raise (NanlintError if is_fatal else Halted)(f"{side.where(error.site)}: {error}") from error
+        raise (NanlintError if error.is_fatal else Halted)(f"{side.where(error.site)}: {error}") from error
 
 
 def rounds_of(step: Step) -> Rounds:

@@ -16,7 +16,7 @@ from nanlint_server.engines.base import Frame, Place, Step, converted, is_float,
 from nanlint_server.engines.interpreter import NumpyEngine
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ir.graph import Node, Site, declarations_of
 from nanlint_server.ops.adders import WIDE_ADDER
 from nanlint_server.ops.kernels import KernelError
 from nanlint_server.ops.resolved import entry_of, is_constant
@@ -206,7 +206,7 @@ class Origins:
                 name = frame.parent.graph.nodes[frame.path[-1][0]].inputs[formal]
             elif found := self._named.get((id(graph), name)):
                 return BadElements(np.where(bad, found[0], 0), dict([found]))
-            elif site := _declaration(frame, name):
+            elif site := declarations_of(frame.graph, frame.base).get(name):
                 return self._keep(array, self._literal(site, None, array, bad))
             if frame.parent is None:
                 return None
@@ -291,14 +291,6 @@ def _without_others(operand: Any, taint: BadElements | None, number: int) -> Any
     harmless = operand.copy()
     harmless[(taint.cells != 0) & (taint.cells != number)] = _HARMLESS
     return harmless
-
-
-def _declaration(frame: Frame, name: str) -> Site | None:
-    for block in (frame.graph.values, frame.graph.inputs):
-        for index, value in enumerate(block):
-            if value.name == name and (value.tensor or block is frame.graph.inputs):
-                return Site(value, block.start(index, frame.base))
-    return None
 
 
 def _operands_at(step: Step, result: Array, sample: Sample) -> tuple[tuple[str, float], ...]:

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 
 from nanlint_server.formats.details import original_names, short_names_in
-from nanlint_server.ir.graph import Node, Site, graphs_of
+from nanlint_server.ir.graph import Node, Site, declarations_of, graphs_of
 from nanlint_server.ir.modules import module_of
 from nanlint_server.lint.sources import Sources
 
@@ -35,12 +35,7 @@ class SourceMap:
         shared: set[str] = set()
         for placed in (each for model in self.parsed.models[:1] for each in graphs_of(model)):
             graph, base = placed.graph, placed.base
-            own = {
-                value.name: Site(value, block.start(index, base))
-                for block in (graph.values, graph.inputs)
-                for index, value in enumerate(block)
-                if value.tensor or block is graph.inputs
-            }
+            own = declarations_of(graph, base)
             for index, node in enumerate(graph.nodes):
                 own |= dict.fromkeys(node.outputs, Site(node, graph.nodes.start(index, base)))
             if not found:
