@@ -1,8 +1,8 @@
-"""Half floats by their bits. NumPy converts and compares float16 one element at a time."""
+"""Half floats by their bits. NumPy converts and compares them one element at a time."""
 
 import numpy as np
 
-from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.dtypes import Array, is_half
 
 _SIGN = 0x8000
 _FLOAT16_INF = 0x7C00
@@ -15,9 +15,13 @@ _REBIAS = np.float32(2.0 ** (127 - 15))
 
 
 def as_float32(values: Array) -> Array:
-    """As `astype`, and four times as quick for finite float16."""
-    if values.dtype != np.float16 or values.size < _FEW:
+    """As `astype`, and several times as quick for bfloat16 and for finite float16."""
+    if values.size < _FEW or not is_half(values):
         return values.astype(np.float32)
+    if values.dtype != np.float16:
+        upper = values.view(np.uint16).astype(np.uint32)
+        upper <<= 16
+        return upper.view(np.float32)
     signed = values.view(np.int16)
     if signed.max() >= _FLOAT16_INF or values.view(np.uint16).max() >= _SIGN | _FLOAT16_INF:
         return values.astype(np.float32)

@@ -15,9 +15,16 @@ FINITE = EVERY[np.isfinite(EVERY)]
 
 @pytest.mark.parametrize(
     "values",
-    [EVERY, EVERY[: 2**15], np.append(FINITE, np.float16("-inf")), FINITE, FINITE.reshape(62, -1).T[::3]],
+    [
+        EVERY,
+        EVERY[: 2**15],
+        np.append(FINITE, np.float16("-inf")),
+        FINITE,
+        FINITE.reshape(62, -1).T[::3],
+        EVERY.view(ml_dtypes.bfloat16),
+    ],
 )
-def test_every_float16_widens_to_the_same_bits_in_the_same_layout(values):
+def test_every_half_float_widens_to_the_same_bits_in_the_same_layout(values):
     found, expected = as_float32(values), values.astype(np.float32)
     assert (found.dtype, found.strides) == (expected.dtype, expected.strides)
     assert found.tobytes() == expected.tobytes()
