@@ -16,6 +16,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Model, graphs_of, nodes_of
 
 _DECIMAL_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.COMPLEX64, dtypes.COMPLEX128)
+_UNPRINTED_LISTS = ("sparse_tensors", "tensors", "graphs", "type_protos")
 
 
 def model_text(model: Model, is_short: bool = False) -> str:
@@ -48,15 +49,15 @@ def stays_out_of_text(array: Array) -> bool:
 
 def check_printable(model: Model) -> dict[str, list[str]]:
     """Notes what text changes without changing a result. Refuses what would."""
-    filled = []
+    notes: dict[str, list[str]] = {}
     for (name, kind, value, *_), owner, is_constant in _attributes(model):
         if kind == "sparse_tensor" and is_constant and densified(value).array() is not None:
-            filled.append(owner)
-        elif kind == "sparse_tensor" or (
-            kind in ("sparse_tensors", "tensors", "graphs", "type_protos") and value
-        ):
+            notes.setdefault("sparse constants are written out in full", []).append(owner)
+        elif kind == "sparse_tensor" or (kind in _UNPRINTED_LISTS and value):
             raise NanlintError(f"ONNX text cannot hold the {kind} attribute `{name}` of `{owner}`")
-    return {"sparse constants are written out in full": filled} if filled else {}
+        elif kind == "sparse_tensors":
+            notes.setdefault("empty lists of sparse tensors are left out", []).append(owner)
+    return notes
 
 
 def _attributes(model: Model) -> Iterator[tuple[Attribute, str, bool]]:

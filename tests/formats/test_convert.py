@@ -201,3 +201,15 @@ def test_a_constant_that_a_transform_overflows_is_named():
     ran = nanlint("convert", source, "half.onnx", "--transform", "f16")
     assert ran.status == 0
     assert "1 constant overflowed float16 to Inf, starting with `big`" in ran.err
+
+
+@pytest.mark.parametrize("kind", ["TENSORS", "GRAPHS", "TYPE_PROTOS", "SPARSE_TENSORS"])
+def test_an_empty_list_survives_text_or_its_loss_is_said(kind):
+    model = onnx.parser.parse_model(Path(write_graph("g.onnxtxt", "y = acme.F(x)")).read_text())
+    model.graph.node[0].attribute.add(name="a", type=kind)
+    onnx.save(model, "m.onnx")
+    said = nanlint("convert", "m.onnx", "m.onnxtxt").err
+    assert nanlint("convert", "m.onnxtxt", "back.onnx").status == 0
+    is_kept = onnx.load("back.onnx").graph.node[0] == model.graph.node[0]
+    assert is_kept == (kind != "SPARSE_TENSORS")
+    assert said == ("" if is_kept else "nanlint: warning: empty lists of sparse tensors are left out: `y`\n")

@@ -5,6 +5,7 @@ import random
 
 import pytest
 from support import rlxmodel
+from support.fuzz_targets import TARGETS
 from support.fuzzing import SEEDS, holds_for, mutated
 
 from nanlint_server.formats.rlxmodel.syntax import RLXMODEL
@@ -66,3 +67,11 @@ def test_an_edited_rlxmodel_lints_as_a_fresh_one_does():
             text = rlxmodel.mutated(generator, generator.choice([text, start]))
             reports = holds_for(text, linter, RLXMODEL), holds_for(text, None, RLXMODEL)
             assert summary(reports[0]) == summary(reports[1]), f"seed {seed}\n{text}"
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_a_changed_file_of_each_kind_is_read_or_refused(kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    target, generator = TARGETS[kind], random.Random(kind)
+    for sample in generator.choices(target.samples(), k=ROUNDS // 40):
+        target.check(target.mutate(generator, sample))

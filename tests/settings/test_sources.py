@@ -91,10 +91,16 @@ def test_the_nearest_file_is_used_alone(tmp_path):
     assert for_file(graph) == (Settings(), [])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
 def test_a_file_as_windows_saves_it(tmp_path, encoding):
     (tmp_path / "nanlint.toml").write_bytes('# café\r\nprecision = "f16"\r\n'.encode(encoding))
     assert for_file(tmp_path / "graph.rlx") == (Settings(precision="f16"), [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_name_in_a_pyproject_keeps_its_letters(tmp_path, encoding):
+    (tmp_path / "pyproject.toml").write_bytes('[tool.nanlint]\r\nkeep = "größe"\r\n'.encode(encoding))
+    assert for_file(tmp_path / "graph.rlx") == (Settings(keep=("größe",)), [])
 
 
 def test_broken_toml_gives_the_defaults_and_one_message(tmp_path):
