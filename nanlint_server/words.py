@@ -10,7 +10,7 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\
 
 def plain(text: str) -> str:
     """A user's text on one line, with whatever a terminal would act on written as an escape."""
-    return _UNSAFE.sub(lambda found: ascii(found.group())[1:-1], text)
+    return text if text.isprintable() else _UNSAFE.sub(lambda found: ascii(found.group())[1:-1], text)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.facts.fact import FIELDS
 from nanlint_server.formats.files import read_source
 from nanlint_server.lint.files import lint_source
 from nanlint_server.lint.folders import find_graphs
@@ -34,7 +35,7 @@ def lines_of(report):
         yield f"{finding._replace(fixes=fixes)}"
     for scope in (scope for analysis in report.analyses for scope in analysis.scopes):
         for name, fact in sorted(scope.facts.items()):
-            known = (getattr(fact, slot) for slot in fact.__slots__[1:])
+            known = (getattr(fact, slot) for slot in FIELDS)
             parts = sorted(spelled(part) for part in known if part is not None)
             yield f"{scope.id!r} {name}: {' '.join(part for part in parts if part != '()')}"
 

@@ -42,9 +42,10 @@ class Memo:
     def add(self, table: Table, key: object, step: Inferred) -> None:
         table[key] = step
         for result in step.results:
-            if result.value is not None or result.taints:
-                arrays = (result.value, *(taint.cells for taint in result.taints))
-                self._elements += sum(array.size for array in arrays if array is not None)
+            if result.value is not None:
+                self._elements += result.value.size
+            for taint in result.taints:
+                self._elements += 0 if taint.cells is None else taint.cells.size
 
     def runs(self, nodes: list[Node]) -> list[NodeRun]:
         runs = list(cut(nodes, self._runs))

@@ -244,7 +244,7 @@ class _ProofWalk:
             step = ProofStep(op, operands, [known.shape for known in facts])
             own = op.entry.random_in_training and (scope.id, node.outputs)
             key = (
-                node.key,
+                node.operation,
                 own,
                 op.version,
                 op.environment.precision,

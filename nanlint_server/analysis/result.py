@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nanlint_server.analysis.keep import NOTHING_KEPT, GraphPath, Keep, Kept, KeptNames
-from nanlint_server.analysis.runs import NodeRun
+from nanlint_server.analysis.runs import Broadcasts, NodeRun
 from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Site, declarations_of
@@ -66,6 +66,7 @@ class Scope:
     steps: list[Inferred] = field(default_factory=list)  # one for each node
     events: list[Noticed] = field(default_factory=list)
     runs: list[NodeRun] = field(default_factory=list)
+    run_broadcasts: list[tuple[int, Broadcasts]] = field(default_factory=list)  # by each run's first index
     children: "list[Scope]" = field(default_factory=list)
     lookups: int = 0  # calls of `readers_of`
 
@@ -76,7 +77,7 @@ class Scope:
     @cached_property
     def broadcasts(self) -> list[tuple[int, Broadcast]]:
         """Each with its node's index."""
-        return [(index, step.broadcast) for index, step in enumerate(self.steps) if step.broadcast]
+        return [(first + at, each) for first, run in self.run_broadcasts for at, each in run.found]
 
     @property
     def is_call(self) -> bool:
@@ -105,7 +106,7 @@ class Scope:
             return self.readers.get(name, [])
         found, first = [], 0
         for run in self.runs:
-            if name in run.defined or name in run.outer:
+            if name in run.defined or name in run.free:
                 found += [index for index, node in enumerate(run.nodes, first) if name in node.reads()]
             first += len(run.nodes)
         return found

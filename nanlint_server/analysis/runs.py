@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from nanlint_server.facts.fact import Fact
@@ -13,6 +14,16 @@ _LONGEST = 64
 _SHORTEST = 16
 # Enough for the rounds of a loop, or for a line that is broken and mended again.
 _REPLAYS = 4
+_INPUTS, _OUTPUTS, _GRAPHS = map(attrgetter, ("inputs", "outputs", "attributes.graphs"))
+
+
+class Broadcasts:
+    """Those of one run, by their nodes' places there. Hashed by identity, to be the key of a judgement."""
+
+    __slots__ = ("found",)
+
+    def __init__(self, steps: list[Inferred]) -> None:
+        self.found = [(at, step.broadcast) for at, step in enumerate(steps) if step.broadcast]
 
 
 class Replay(NamedTuple):
@@ -21,25 +32,23 @@ class Replay(NamedTuple):
     facts: dict[str, Fact]
     steps: list[Inferred]
     events: list[tuple[int, Event]]  # by the node's place in the run
+    broadcasts: Broadcasts
     cost: int
 
 
 class NodeRun:
-    __slots__ = ("defined", "free", "nodes", "outer", "replays", "tails")
+    __slots__ = ("defined", "free", "nodes", "replays", "tails")
 
     def __init__(self, nodes: list[Node]) -> None:
         self.nodes = nodes
-        self.defined = frozenset(chain.from_iterable([node.outputs for node in nodes])) - {""}
-        free: set[str] = set()
-        tails: set[str | None] = set()
-        for node in reversed(nodes):
-            if free.isdisjoint(node.outputs) or "" in node.outputs:
-                tails.update([name or None for name in node.outputs] or [None])
-            free.difference_update(node.outputs)
-            free.update(node.reads() if node.attributes.graphs else node.inputs)
-        self.free = tuple(free)  # the names that it reads before it defines them
-        self.outer = free  # the same, to look one up in
-        self.tails = tails  # every node of the run is in use if these names are
+        outputs = list(map(_OUTPUTS, nodes))
+        self.defined = set(chain.from_iterable(outputs))
+        has_gaps = "" in self.defined or () in outputs
+        self.defined.discard("")
+        read = set(chain.from_iterable(map(Node.reads if any(map(_GRAPHS, nodes)) else _INPUTS, nodes)))
+        self.free = read - self.defined  # the names that it reads and does not define
+        # Every node of the run is in use if these names are. None stands for a result with no name.
+        self.tails = (*(self.defined - read), *[None] * has_gaps)
         self.replays: dict[object, Replay] = {}
 
     def keep(self, key: object, replay: Replay) -> None:

@@ -12,7 +12,7 @@ from nanlint_server.analysis.keep import NOTHING_KEPT, Kept
 from nanlint_server.analysis.kept_statements import kept_statements, may_keep
 from nanlint_server.analysis.memo import Memo, Table
 from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
-from nanlint_server.analysis.runs import NodeRun, Replay
+from nanlint_server.analysis.runs import Broadcasts, NodeRun, Replay
 from nanlint_server.analysis.stale import enforced_in
 from nanlint_server.analysis.subgraphs import outputs_of, through_subgraphs, walked
 from nanlint_server.analysis.undefined import reads_ahead, with_undefined
@@ -153,6 +153,8 @@ class Walk:
             replay = run.replays.get(key) if is_new else None
             if replay and (not replay.cost or self.folded + replay.cost < limits.FOLD_TOTAL):
                 self.replay(scope, replay)
+                if len(run.replays) == 1:
+                    continue
             else:
                 replay = self.visit(scope, run, notes_of(run), arguments)
             if is_new and replay:
@@ -163,7 +165,9 @@ class Walk:
         first = len(scope.steps)
         scope.facts.update(replay.facts)
         scope.steps += replay.steps
-        scope.events += [Noticed(scope.site(first + at), first + at, event) for at, event in replay.events]
+        scope.run_broadcasts.append((first, replay.broadcasts))
+        for at, event in replay.events:
+            scope.events.append(Noticed(scope.site(first + at), first + at, event))
         self.folded += replay.cost
 
     def visit(
@@ -175,7 +179,7 @@ class Walk:
         environment, table = self.context(scope)
         known, remembered, record, noted = facts.get, table.get, steps.append, self.declarations.noted
         for node in run.nodes:
-            key = (node.key, *map(known, node.inputs))
+            key = (node.operation, *map(known, node.inputs))
             step = remembered(key) or self.compute(scope, node, key, environment, table, arguments)
             record(step)
             result = step.only
@@ -189,15 +193,19 @@ class Walk:
             if step.cost and self.folded >= limits.FOLD_TOTAL:
                 environment, table = self.context(scope)
                 remembered = table.get
+        broadcasts = Broadcasts(steps[first:])
+        scope.run_broadcasts.append((first, broadcasts))
         if self.descents > descents or folded < limits.FOLD_TOTAL <= self.folded:
             return None
         noticed = [(index - first, event) for _, index, event in scope.events[events:]]
         defined = dict(zip(run.defined, map(facts.__getitem__, run.defined), strict=True))
-        return Replay(defined, steps[first:], noticed, self.folded - folded)
+        return Replay(defined, steps[first:], noticed, broadcasts, self.folded - folded)
 
     def is_mixed(self, scope: Scope, run: NodeRun) -> bool:
         """Whether a run may define or read a kept value. A call may return one."""
-        if scope.kept.defined.isdisjoint(run.defined) and scope.wide.keys().isdisjoint(run.free):
+        if scope.kept.defined.isdisjoint(run.defined) and all(
+            map(scope.wide.keys().isdisjoint, (run.free, run.defined))
+        ):
             return bool(self.function_keys) and any(map(self.functions.called_by, run.nodes))
         return True
 
@@ -214,7 +222,7 @@ class Walk:
                 # The second operand of a cast only gives its type.
                 for slot, name in enumerate(node.inputs[:1] if entry_of(node).casts else node.inputs):
                     operands[slot] = self.wide.rounded(scope, name)
-            key, (environment, table) = (node.key, *operands), contexts[is_kept]
+            key, (environment, table) = (node.operation, *operands), contexts[is_kept]
             step = table.get(key) or self.compute(scope, node, key, environment, table, arguments)
             scope.steps.append(step)
             self.settle(scope, node, step)
@@ -225,6 +233,8 @@ class Walk:
                 note_wide(scope, node.outputs, len(scope.steps) - 1)
             if step.cost and self.folded >= limits.FOLD_TOTAL:
                 contexts = [self.context(scope, is_kept) for is_kept in (False, True)]
+        first = len(scope.steps) - len(run.nodes)
+        scope.run_broadcasts.append((first, Broadcasts(scope.steps[first:])))
 
     def settle(self, scope: Scope, node: Node, step: Inferred) -> None:
         """Records a step that has more to it than one new value."""
@@ -255,10 +265,10 @@ class Walk:
             return step
         if self.stop and self.stop():
             raise Stopped
-        operands = tuple([known or UNKNOWN for known in key[1:]])
+        operands = tuple([known or UNKNOWN for known in key[1:]]) if None in key else key[1:]
         if node.broken is not None:
             return Inferred(operands, (UNKNOWN,) * len(node.outputs))
-        function = callee(self.functions, scope, node)
+        function = callee(self.functions, scope, node) if self.function_keys else None
         tensor = node.attributes.values.get("value") if len(node.outputs) == 1 else None
         try:
             if function or node.attributes.graphs:

@@ -5,6 +5,7 @@ Ends are computed in float64 and rounded by `fitted`, which keeps their order.
 
 import math
 from collections.abc import Iterable
+from functools import cache, lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -33,10 +34,12 @@ def point(value: float) -> Bounds:
     return NOTHING._replace(nan=True) if math.isnan(value) else Bounds(value, value, False)
 
 
+@cache
 def of_dtype(dtype: int) -> Bounds:
     return Bounds(*dtypes.INTEGERS[dtype], False) if dtype in dtypes.INTEGERS else ANYTHING
 
 
+@cache
 def finite_of(dtype: int) -> Bounds:
     """The bounds of an input or a weight, which is assumed finite."""
     if dtype in dtypes.FLOATS:
@@ -61,6 +64,8 @@ def fitted(bounds: Bounds, dtype: int) -> Bounds:
     if low != low or high != high:  # an end was worked out as Inf - Inf or 0 * Inf
         return of_dtype(dtype)
     if dtype not in dtypes.INTEGERS:
+        if low == -inf and high == inf:
+            return bounds
         return Bounds(nearest(low, dtype), nearest(high, dtype), nan)
     least, most = dtypes.INTEGERS[dtype]
     # An integer that leaves its range wraps around.
@@ -81,7 +86,7 @@ def has_zero(bounds: Bounds) -> bool:
 
 
 def has_inf(bounds: Bounds) -> bool:
-    return magnitude(bounds) == inf
+    return bounds.low == -inf or bounds.high == inf
 
 
 def classes_of(bounds: Bounds) -> int:
@@ -89,9 +94,10 @@ def classes_of(bounds: Bounds) -> int:
     if low > high:
         return NAN * nan
     signs = POSITIVE * (high > 0 and low < inf) | NEGATIVE * (low < 0 and high > -inf)
-    return NAN * nan | POS_INF * (high == inf) | NEG_INF * (low == -inf) | signs | ZERO * has_zero(bounds)
+    return NAN * nan | POS_INF * (high == inf) | NEG_INF * (low == -inf) | signs | ZERO * (low <= 0 <= high)
 
 
+@lru_cache(maxsize=256)
 def restricted(bounds: Bounds, classes: int, dtype: int) -> Bounds:
     """The bounds of the elements that are in `classes`."""
     info = dtypes.FLOATS[dtype]
@@ -108,8 +114,8 @@ def restricted(bounds: Bounds, classes: int, dtype: int) -> Bounds:
 
 def hull(parts: Iterable[Bounds]) -> Bounds:
     low, high, nan = NOTHING
-    for part in parts:
-        low, high, nan = min(low, part.low), max(high, part.high), nan or part.nan
+    for least, most, holds_nan in parts:
+        low, high, nan = least if least < low else low, most if most > high else high, nan or holds_nan
     return Bounds(low, high, nan)
 
 
@@ -152,11 +158,12 @@ def add(a: Bounds, b: Bounds) -> Bounds:
 
 
 def multiply(a: Bounds, b: Bounds) -> Bounds:
-    if is_empty(a) or is_empty(b):
+    (p, q, a_nan), (r, s, b_nan) = a, b
+    if p > q or r > s:
         return _only_nan(a, b)
-    ends = [x * y if x and y else 0 for x in a[:2] for y in b[:2]]
-    undefined = (has_zero(a) and has_inf(b)) or (has_zero(b) and has_inf(a))
-    return Bounds(min(ends), max(ends), a.nan or b.nan or undefined)
+    ends = p * r if p and r else 0, p * s if p and s else 0, q * r if q and r else 0, q * s if q and s else 0
+    undefined = (p <= 0 <= q and has_inf(b)) or (r <= 0 <= s and has_inf(a))
+    return Bounds(min(ends), max(ends), a_nan or b_nan or undefined)
 
 
 def square(a: Bounds) -> Bounds:

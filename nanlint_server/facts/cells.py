@@ -1,5 +1,6 @@
 """Cells are arrays of classes, one for each element, kept at size 1 along axes where they do not vary."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -50,7 +51,7 @@ def spread(cells: Array, axes: Axes, kinds: int) -> Array:
 
 
 def union(cells: Array) -> int:
-    return int(np.bitwise_or.reduce(cells, None))
+    return int(cells.item() if cells.size == 1 else np.bitwise_or.reduce(cells, None))
 
 
 def compressed(cells: Array) -> Array:
@@ -68,10 +69,10 @@ def aligned(cells: Array, rank: int) -> Array:
 
 def fit_together(arrays: Iterable[Array]) -> bool:
     """Whether these broadcast to something small enough to keep."""
+    shapes = {array.shape for array in arrays if array.ndim}
     try:
-        return bool(
-            np.prod(np.broadcast_shapes(*(a.shape for a in arrays)), dtype=float) <= limits.FOLD_ELEMENTS
-        )
+        joint = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+        return math.prod(joint) <= limits.FOLD_ELEMENTS
     except ValueError:
         return False
 

@@ -78,9 +78,7 @@ def items_of(known: Fact) -> list[Dim | None] | None:
     if known.items is not None and known.dtype not in dtypes.FLOATS:
         return list(known.items)
     shape = dims.static(known.shape)
-    if shape is None or known.container or not isinstance(size := dims.product(shape), int):
-        return None
-    if size > MOST_ITEMS:
+    if shape is None or known.container or (size := math.prod(shape)) > MOST_ITEMS:
         return None
     if known.value is not None and known.dtype in dtypes.INTEGERS:
         return list(map(int, known.value.reshape(-1).tolist()))

@@ -1,9 +1,8 @@
 """All that is known about one value. Facts are immutable, interned and compared by identity."""
 
 from collections.abc import Sequence
-from threading import Lock
+from operator import attrgetter
 from typing import Any
-from weakref import WeakValueDictionary
 
 from nanlint_server.facts.bounds import ANYTHING, Bounds, hull, of_dtype
 from nanlint_server.facts.cells import array_key
@@ -14,6 +13,13 @@ from nanlint_server.facts.taints import Origin, Taint, join_taints
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim, Shape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.interning import Interned
+
+FIELDS = (
+    "dtype", "shape", "value", "fill", "items", "bounds", "taints", "relation", "container", "clean", "zeros",
+    "booleans", "mask_rows", "occupied", "saturated",
+)  # fmt: skip
+_fields_of = attrgetter(*FIELDS)
 
 
 class Fact:
@@ -30,10 +36,7 @@ class Fact:
     has become, or else NaN.
     """
 
-    __slots__ = (
-        "__weakref__", "booleans", "bounds", "clean", "container", "dtype", "fill", "items", "mask_rows",
-        "occupied", "relation", "saturated", "shape", "taints", "value", "zeros",
-    )  # fmt: skip
+    __slots__ = ("__weakref__", "is_constant", "may_be_empty", *FIELDS)
 
     dtype: int
     shape: Shape | None
@@ -50,33 +53,33 @@ class Fact:
     mask_rows: tuple[MaskRow, ...]
     occupied: bool
     saturated: Array | None
+    # These follow from the others.
+    is_constant: bool
+    may_be_empty: bool
 
     @property
     def elements(self) -> Array | None:
         """A constant's elements, in an array that broadcasts to it."""
         return self.value if self.fill is None else self.fill
 
-    @property
-    def is_constant(self) -> bool:
-        return self.value is not None or self.fill is not None
-
-    @property
-    def may_be_empty(self) -> bool:
-        return not self.occupied and sizes_allow_empty(self.shape)
-
     def taint_from(self, origin: Origin) -> Taint | None:
-        return next((taint for taint in self.taints if taint.origin == origin), None)
+        for taint in self.taints:
+            if taint.origin == origin:
+                return taint
+        return None
 
     def replace(self, **changes: Any) -> "Fact":
-        return fact(**{name: getattr(self, name) for name in self.__slots__[1:]} | changes)
+        fields = list(_fields_of(self))
+        for name, value in changes.items():
+            fields[FIELDS.index(name)] = value
+        return fact(*fields)
 
     def __repr__(self) -> str:
-        known = {name: getattr(self, name) for name in self.__slots__[1:]}
+        known = {name: getattr(self, name) for name in sorted(FIELDS)}
         return f"Fact({', '.join(f'{name}={value}' for name, value in known.items() if value is not None)})"
 
 
-_interned: WeakValueDictionary[object, Fact] = WeakValueDictionary()
-_interning = Lock()
+_interned: Interned[Fact] = Interned()
 
 
 def fact(
@@ -97,7 +100,7 @@ def fact(
     saturated: Array | None = None,
 ) -> Fact:
     """The one object that stands for this knowledge."""
-    spoiled = tuple(taint.key for taint in taints) if taints else ()
+    spoiled = tuple([taint.key for taint in taints]) if taints else ()
     plain = value is None and fill is None and zeros is None and booleans is None and saturated is None
     arrays = None if plain else tuple(map(array_key, (value, fill, zeros, booleans, saturated)))
     key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean, mask_rows, occupied)
@@ -108,9 +111,9 @@ def fact(
         found.bounds, found.taints, found.relation, found.container = bounds, taints, relation, container
         found.clean, found.zeros, found.booleans, found.mask_rows = clean, zeros, booleans, mask_rows
         found.occupied, found.saturated = occupied, saturated
-        # Another thread may have made the same fact meanwhile, and must never see a half-filled one.
-        with _interning:
-            found = _interned.setdefault(key, found)
+        found.is_constant = value is not None or fill is not None
+        found.may_be_empty = not occupied and sizes_allow_empty(shape)
+        found = _interned.add(key, found)
     return found
 
 

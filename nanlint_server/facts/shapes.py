@@ -44,7 +44,10 @@ def stretches_to(shape: Shape, target: Sequence[Dim | None]) -> bool:
 
 def sizes_allow_empty(shape: Shape | None) -> bool:
     """Only the sizes of the graph's inputs are taken to be at least 1."""
-    return shape is None or any((size if isinstance(size, int) else size.low) < 1 for size in shape)
+    for size in shape or ():
+        if (size if isinstance(size, int) else size.low) < 1:
+            return True
+    return shape is None
 
 
 def join_shapes(a: Shape | None, b: Shape | None, differing: Differing) -> Shape | None:

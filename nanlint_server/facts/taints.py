@@ -49,6 +49,11 @@ def from_cells(origin: Origin, cells: Array, proven: int = 0) -> Taint | None:
     kinds = union(cells) & NON_FINITE
     if not kinds:
         return None
+    if cells.size == 1:
+        is_sure = not cells.item() & FINITE
+        return Taint(
+            origin, kinds, kinds if is_sure else proven & kinds, cells.reshape(()) if is_sure else None
+        )
     cells = compressed(cells)
     sure = cells[certain(cells)]
     if sure.size:

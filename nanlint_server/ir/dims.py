@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 from enum import IntEnum
-from functools import lru_cache, reduce
-from threading import Lock
-from typing import NamedTuple
-from weakref import WeakValueDictionary
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from nanlint_server.ir.interning import Interned
 
 # Longer expressions say nothing more, and a chain of ops could grow them without end.
 _LONGEST = 400
@@ -82,22 +82,10 @@ class Sym:
         return None
 
     def __add__(self, other: "Dim") -> "Dim":
-        if other == 0:
-            return self
-        terms = dict(self.terms)
-        for atoms, factor in _terms(other).items():
-            terms[atoms] = terms.get(atoms, 0) + factor
-        return _dim(terms)
+        return self if other == 0 else _sum(self, other)
 
     def __mul__(self, other: "Dim") -> "Dim":
-        if other == 1:
-            return self
-        terms: Terms = {}
-        for left, a in self.terms.items():
-            for right, b in _terms(other).items():
-                atoms = tuple(sorted(left + right, key=lambda atom: atom.key))
-                terms[atoms] = terms.get(atoms, 0) + a * b
-        return _dim(terms)
+        return self if other == 1 else _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -116,19 +104,32 @@ Dim = int | Sym
 Shape = tuple[Dim, ...]
 
 
-_interned: WeakValueDictionary[str, Sym] = WeakValueDictionary()
-_interning = Lock()
+_interned: Interned[Sym] = Interned()
+# Layers repeat their arithmetic on sizes.
+_remembered = lru_cache(maxsize=1024, typed=True)
 
 
 def _sym(terms: Terms) -> Sym:
     key = "+".join(sorted([f"{n}*{'*'.join([a.key for a in atoms])}" for atoms, n in terms.items()]))
-    found = _interned.get(key)
-    if found is None:
-        made = Sym(terms, key)
-        # Another thread may have made the same expression meanwhile.
-        with _interning:
-            found = _interned.setdefault(key, made)
-    return found
+    return _interned.get(key) or _interned.add(key, Sym(terms, key))
+
+
+@_remembered
+def _sum(a: Sym, b: Dim) -> Dim:
+    terms = dict(a.terms)
+    for atoms, factor in _terms(b).items():
+        terms[atoms] = terms.get(atoms, 0) + factor
+    return _dim(terms)
+
+
+@_remembered
+def _product(a: Sym, b: Dim) -> Dim:
+    terms: Terms = {}
+    for left, x in a.terms.items():
+        for right, y in _terms(b).items():
+            atoms = tuple(sorted(left + right, key=lambda atom: atom.key))
+            terms[atoms] = terms.get(atoms, 0) + x * y
+    return _dim(terms)
 
 
 def _terms(dim: Dim) -> Terms:
@@ -203,10 +204,10 @@ def derived(recipe: str, parts: Iterable[Dim | float | None], least: float, most
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    one: Dim = 1
-    return reduce(lambda a, b: a * b, dims, one)
+    return math.prod(dims)
 
 
+@_remembered
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     """`a / b` where it provably leaves no remainder."""
     if b == 0:
@@ -236,6 +237,7 @@ def _long_quotient(a: Dim, b: Dim) -> Dim | None:
     return next((guess for guess in guesses if guess is not None and guess * b == a), None)
 
 
+@_remembered
 def floor_div(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a // b
@@ -271,6 +273,7 @@ def at_most(a: Dim, b: Dim) -> bool:
     return high(a) <= low(b) or low(b - a) >= 0 or _among(a, "min", b) or _among(b, "max", a)
 
 
+@_remembered
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_most(a, b):
         return a
@@ -279,6 +282,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
     return _applied("min", tuple(sorted((a, b), key=_key)), min(low(a), low(b)), min(high(a), high(b)))
 
 
+@_remembered
 def maximum(a: Dim, b: Dim) -> Dim:
     if at_most(a, b):
         return b
@@ -320,19 +324,18 @@ def is_static(shape: Iterable[Dim | None] | None) -> bool:
     return static(shape) is not None
 
 
-def static(shape: Iterable[Dim | None] | None) -> tuple[int, ...] | None:
+def static(shape: Iterable[Dim | str | None] | None) -> tuple[int, ...] | None:
     """The shape as plain integers, if that is all it holds."""
     if shape is None:
         return None
-    known = []
-    for dim in shape:
+    known: tuple[Any, ...] = tuple(shape)
+    for dim in known:
         if not isinstance(dim, int):
             return None
-        known.append(dim)
-    return tuple(known)
+    return known
 
 
 def shape_text(shape: Iterable[Dim | str | None] | None) -> str:
     if shape is None:
         return "[...]"
-    return "[" + ",".join("?" if dim is None else str(dim) for dim in shape) + "]"
+    return "[" + ",".join(["?" if dim is None else str(dim) for dim in shape]) + "]"

@@ -39,14 +39,18 @@ class Attributes:
 
     def __init__(self, items: Iterable[Attribute] = ()) -> None:
         self.items = tuple(items)
-        self.values: Mapping[str, Any] = {item.name: item.value for item in self.items if not item.ref}
-        self.has_refs = any(item.ref for item in self.items)
-        self.graphs: tuple[tuple[str, Graph], ...] = tuple(
-            (item.name, graph)
-            for item in self.items
-            if item.kind in ("graph", "graphs") and not item.ref
-            for graph in (item.value if item.kind == "graphs" else (item.value,))
-        )
+        values: dict[str, Any] = {}
+        self.values: Mapping[str, Any] = values
+        self.has_refs = False
+        self.graphs: tuple[tuple[str, Graph], ...] = ()
+        for item in self.items:
+            if item.ref:
+                self.has_refs = True
+                continue
+            values[item.name] = item.value
+            if item.kind in ("graph", "graphs"):
+                held = item.value if item.kind == "graphs" else (item.value,)
+                self.graphs += tuple((item.name, graph) for graph in held)
 
     @classmethod
     def of(cls, **values: Any) -> "Attributes":
@@ -120,8 +124,8 @@ class Node:
     """
 
     __slots__ = (
-        "attributes", "broken", "details", "domain", "inputs", "kept", "key", "layout", "lowering", "name",
-        "op", "outputs", "overload",
+        "attributes", "broken", "details", "domain", "inputs", "kept", "layout", "lowering", "name", "op",
+        "operation", "outputs", "overload",
     )  # fmt: skip
 
     def __init__(
@@ -152,8 +156,7 @@ class Node:
         self.kept = kept
         self.details = details
         count = len(inputs)
-        # The fields of `operation`. A plain tuple is quicker to make, and a model has thousands of nodes.
-        self.key = (
+        self.operation = Operation(
             op,
             "" if domain == "ai.onnx" else domain,
             overload,
@@ -166,12 +169,22 @@ class Node:
             lowering.fused if lowering else False,
         )
 
-    @property
-    def operation(self) -> Operation:
-        return tuple.__new__(Operation, self.key)
+    def twin(self, inputs: tuple[str, ...], outputs: tuple[str, ...], name: str) -> "Node":
+        """This plain node under other names that give the same `operation`. It costs a third of a new one."""
+        node = object.__new__(Node)
+        node.inputs = inputs
+        node.outputs = outputs
+        node.name = name
+        node.op = self.op
+        node.attributes = self.attributes
+        node.operation = self.operation
+        node.domain = node.overload = ""
+        node.layout = node.lowering = node.broken = node.details = None
+        node.kept = False
+        return node
 
     def replace(self, **changes: Any) -> "Node":
-        fields = {name: getattr(self, name) for name in self.__slots__ if name != "key"}
+        fields = {name: getattr(self, name) for name in self.__slots__ if name != "operation"}
         return Node(**fields | changes)
 
     @property

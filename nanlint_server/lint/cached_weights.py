@@ -23,17 +23,24 @@ class CachedWeights:
         self._model, self._real_model = model, os.path.realpath(model)
         self._found: dict[object, Array | str | None] = {}
         self._versions: dict[str, tuple[int, ...]] = {}
+        self._absent: set[str] = set()  # locations; `changed` tells when such a file comes
 
     def __call__(self, tensor: Tensor) -> Array | None:
         external = tensor.external or {}
+        location = external.get("location", "")
+        if location in self._absent:
+            return None
         key = tensor.dtype, tensor.shape, *external.items()
         if key not in self._found:
             try:
-                self._weights.path_of(external)  # refuses one that leads outside
                 # Not the real path: a link may be pointed at another file.
-                path = os.path.join(self._model.parent, external.get("location", ""))
-                self._versions.setdefault(path, version_of(path))
+                path = os.path.join(self._model.parent, location)
+                if path not in self._versions:
+                    self._weights.path_of(external)  # refuses one that leads outside
+                    self._versions[path] = version_of(path)
                 array = self._weights(tensor)
+                if array is None and not self._versions[path]:
+                    self._absent.add(location)
             except NanlintError as error:
                 self._found[key] = str(error)
             else:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from nanlint_server import limits
 from nanlint_server.analysis.memo import Memo
@@ -39,7 +40,7 @@ class Linter:
     def __init__(self) -> None:
         self._parsed: Parsed | None = None
         self._memo = Memo()
-        self._findings: dict[object, Finding] = {}
+        self._kept: dict[object, Any] = {}
 
     def lint(
         self, text: str, syntax: Syntax, settings: Settings, weights: Weights = None, stop: Stop = None
@@ -62,12 +63,12 @@ class Linter:
         )
         report.targets, report.has_target = settings.chosen_targets, bool(settings.target)
         findings = [*from_reader(parsed), *comments.findings]
-        earlier, self._findings = self._findings, {}
+        earlier, self._kept = self._kept, {}
         for analysis in report.analyses:
             review = Review(parsed, analysis, earlier, report.targets)
             found = _run_rules(review, settings)
             findings += with_rounding_hints(found, review) if analysis.kept else found
-            self._findings |= review.kept
+            self._kept |= review.kept
             _count(report, review)
         shown: list[Finding] = []
         silenced: list[Finding] = []

@@ -47,7 +47,9 @@ class Repeats(NamedTuple):
 class DiagnosticWriter:
     def __init__(self, uri: str, abilities: Abilities) -> None:
         self._uri = uri
+        self._place = f'"location":{{"uri":{literal(uri)},"range":{RANGE}}}'
         self._templates: dict[object, str] = {}
+        self._shared: dict[tuple[str, str], str] = {}
 
         def takes(name: str) -> bool:
             return bool(abilities.supports(f"text_document.publish_diagnostics.{name}"))
@@ -116,25 +118,27 @@ class DiagnosticWriter:
         lines += [f"help: {finding.hint}"] * bool(finding.hint) + [_REPEAT] * is_repeat
         lines += [f"- {words}" for _, words in related if not self._takes_related]
         python_lines = [f"{link.label}: {link.place}: {link.code}" for link in links]
-        fields: dict[str, object] = {
-            "severity": _SEVERITIES["hint" if is_repeat else finding.severity],
-            "code": finding.rule,
-            "source": "nanlint",
-            "message": "\n".join([*map(unticked, lines), *map(plain, python_lines)]),
-        }
-        if self._takes_link:
-            fields["codeDescription"] = {"href": (RULE_PAGES / f"{finding.rule}.md").as_uri()}
-        if self._fades and finding.rule == unused_value.RULE.name:
-            fields["tags"] = [_FADED]
-        place = f'"location":{{"uri":{literal(self._uri)},"range":{RANGE}}}'
+        message = literal("\n".join([*map(unticked, lines), *map(plain, python_lines)]))
+        fields = self._fields(finding.rule, "hint" if is_repeat else finding.severity)
         rows = [
             literal({"location": location(link.found), "message": plain(f"{link.label}: {link.code}")})
             for link in links
             if link.found
         ]
-        rows += (f'{{{place},"message":{literal(unticked(words))}}}' for _, words in related)
+        rows += [f'{{{self._place},"message":{literal(unticked(words))}}}' for _, words in related]
         more = f',"relatedInformation":[{",".join(rows)}]' if rows and self._takes_related else ""
-        return f'{{"range":{RANGE},{literal(fields)[1:-1]}{more}}}'
+        return f'{{"range":{RANGE},{fields},"message":{message}{more}}}'
+
+    def _fields(self, rule: str, severity: str) -> str:
+        """Those that all such findings share."""
+        if (rule, severity) not in self._shared:
+            fields: dict[str, object] = {"severity": _SEVERITIES[severity], "code": rule, "source": "nanlint"}
+            if self._takes_link:
+                fields["codeDescription"] = {"href": (RULE_PAGES / f"{rule}.md").as_uri()}
+            if self._fades and rule == unused_value.RULE.name:
+                fields["tags"] = [_FADED]
+            self._shared[rule, severity] = literal(fields)[1:-1]
+        return self._shared[rule, severity]
 
 
 def _headline(finding: Finding) -> str:

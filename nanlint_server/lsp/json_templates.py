@@ -3,6 +3,7 @@
 import json
 
 RANGE = '{"start":{"line":%d,"character":%d},"end":{"line":%d,"character":%d}}'
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class JsonText(str):
@@ -10,4 +11,4 @@ class JsonText(str):
 
 
 def literal(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("%", "%%")
+    return _encode(value).replace("%", "%%")

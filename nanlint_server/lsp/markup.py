@@ -10,7 +10,7 @@ _TICKS = re.compile("`+")
 _SPECIAL = re.compile(r"[\\`*_{}\[\]<>()#!|~&$@]|[-+](?!\w)|:(?! )|(?<=www)\.|(?<=\d)\.(?= )")
 _QUOTED = re.compile(r"`([^`]+)`")
 # A backtick that is part of a name has no gap or punctuation on its outer side.
-_QUOTED_WORDS = re.compile(r"(?<![^\s(\[])`(.*?)`(?![^\s,.;:?)\]'])")
+_QUOTED_WORDS = re.compile(r"`(?<![^\s(\[]`)(.*?)`(?![^\s,.;:?)\]'])")
 _MARKDOWN = re.compile(
     r"^(?P<fence>`{3,})\w*\n(?P<block>.*?)\n(?P=fence)$"
     r"|\\(?P<escaped>[!-/:-@\[-`{-~])"
@@ -50,7 +50,7 @@ def prose(message: str) -> str:
 
 def unticked(message: str) -> str:
     """One of our messages, for a place that shows text as it is."""
-    return _QUOTED_WORDS.sub(r"'\1'", plain(message))
+    return "'".join(_QUOTED_WORDS.split(plain(message)))
 
 
 def content(markdown: str, formats: Sequence[str]) -> dict[str, str]:

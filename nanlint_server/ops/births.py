@@ -25,7 +25,7 @@ from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import bounds_of
 from nanlint_server.ops.common.class_tables import class_table
-from nanlint_server.ops.common.mask_rows import elementwise_rows, row_bounds
+from nanlint_server.ops.common.mask_rows import elementwise_rows, has_mask_rows, row_bounds
 from nanlint_server.ops.events import Birth
 from nanlint_server.ops.folding import fold
 from nanlint_server.ops.hazards import Hazard, LimitedDomain, StoredVariance, failing_at_zero, hazards_of
@@ -195,7 +195,7 @@ def _by_bounds(op: OpContext, bounds: Bounds) -> Array | None:
 
 def _by_row(op: OpContext, shape: Shape | None) -> list[Taint]:
     """The fault of a first or last row whose number is known at every size, such as position 0."""
-    if not op.entry.elementwise or op.entry.copies or not any(known.mask_rows for known in op.operands):
+    if not op.entry.elementwise or not has_mask_rows(op) or op.entry.copies:
         return []
     for row in elementwise_rows(op, shape) if op.entry.mask_rows else ():
         operands = [row_bounds(known, row) for known in op.value_operands]
@@ -216,16 +216,17 @@ def from_bounds(op: OpContext, taints: list[Taint], bounds: Bounds, shape: Shape
     """The taints of a result that depends on the inputs, with what it is proven to hold for all of them."""
     taints = reassigned(op, taints, shape, folded=False) if taints else taints
     hazards = hazards_of(op)
-    cells = next((found for each in hazards if (found := _doomed_by(each, op, shape)) is not None), None)
-    in_sum = False
-    if cells is None and not any(taint.proven for taint in taints):
+    cells, in_sum = None, False
+    for hazard in hazards:
+        cells = _doomed_by(hazard, op, shape) if cells is None else cells
+    if cells is None and not (taints and any(taint.proven for taint in taints)):
         cells = _by_bounds(op, bounds)
         if cells is not None and op.sums_in_half:
             in_sum = bool(classes_of(bounds_of(op.with_wide_sums(), 0)) & FINITE)
     if 0 in (shape or ()):
         return taints
     taint = None if cells is None else from_cells(op.origin(), np.where(certain(cells), cells, FINITE))
-    if any(isinstance(event, Birth) for event in op.events):
+    if op.events and any(isinstance(event, Birth) for event in op.events):
         return _with_more(op, taints, taint, shape)
     if taint is None:
         return taints + _by_row(op, shape)

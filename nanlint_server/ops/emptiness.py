@@ -3,7 +3,6 @@
 from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.facts.shapes import sizes_allow_empty
 from nanlint_server.facts.taints import Taint, unproven
-from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.moves import keeps_operand
 from nanlint_server.ops.common.shapes import same_shape
@@ -14,11 +13,14 @@ from nanlint_server.ops.op_context import OpContext
 
 def has_empty_data(op: OpContext) -> bool:
     """Exporters leave a list such as `axes` or `roi` out by giving it no elements."""
-    return any(
-        known.may_be_empty and not (slot and known.is_constant and known.shape == (0,))
-        for slot, known in enumerate(op.operands)
-        if known is not ABSENT
-    )
+    for slot, known in enumerate(op.operands):
+        if (
+            known.may_be_empty
+            and known is not ABSENT
+            and not (slot and known.is_constant and known.shape == (0,))
+        ):
+            return True
+    return False
 
 
 def _stays_occupied(op: OpContext, index: int) -> bool:
@@ -41,20 +43,24 @@ def _stays_occupied(op: OpContext, index: int) -> bool:
     return bool(entry.fan_in or entry.shape is same_shape or entry.role(1) & (Role.QUANTIZED | Role.INDEX))
 
 
-def result_may_be_empty(op: OpContext, index: int, shape: Shape | None) -> bool:
-    if not sizes_allow_empty(shape):
-        return False
+def is_occupied(op: OpContext, index: int, shape: Shape | None) -> bool:
+    """Whether a result has elements although its shape does not show that."""
     if shape is None:
-        return not _stays_occupied(op, index)
-    positive = {size for known in op.operands if not known.may_be_empty for size in known.shape or ()}
-    if all(dims.low(size) >= 1 or size in positive for size in shape):
+        return _stays_occupied(op, index)
+    doubtful = [size for size in shape if (size if isinstance(size, int) else size.low) < 1]
+    if not doubtful:
         return False
-    return 0 in shape or not _stays_occupied(op, index)
+    positive = [size for known in op.operands if not known.may_be_empty for size in known.shape or ()]
+    return set(doubtful).issubset(positive) or (0 not in shape and _stays_occupied(op, index))
+
+
+def result_may_be_empty(op: OpContext, index: int, shape: Shape | None) -> bool:
+    return sizes_allow_empty(shape) and not is_occupied(op, index, shape)
 
 
 def with_occupancy(op: OpContext, index: int, known: Fact) -> Fact:
     """A result's fact, marked if it has elements although its shape does not show that."""
-    if known.may_be_empty and not known.container and not result_may_be_empty(op, index, known.shape):
+    if known.may_be_empty and not known.container and is_occupied(op, index, known.shape):
         return known.replace(occupied=True)
     return known
 

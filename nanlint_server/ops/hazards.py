@@ -94,7 +94,10 @@ def hazards_of(op: OpContext) -> list[Hazard]:
 
 
 def hazard_in(entry: Entry, kind: type[_Found]) -> _Found | None:
-    return next((hazard for hazard in entry.hazards if isinstance(hazard, kind)), None)
+    for hazard in entry.hazards:
+        if isinstance(hazard, kind):
+            return hazard
+    return None
 
 
 def failing_at_zero(hazard: Hazard) -> int | None:

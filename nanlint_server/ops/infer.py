@@ -1,6 +1,7 @@
 """The facts of one op's results, from those of its operands and from its entry."""
 
-from contextlib import suppress
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from nanlint_server.ops.common.zeros import zeros_of
 from nanlint_server.ops.contacts import contacts
 from nanlint_server.ops.emptiness import (
     has_empty_data,
+    is_occupied,
     result_may_be_empty,
     unproven_by_empty_operand,
     with_occupancy,
@@ -49,7 +51,9 @@ from nanlint_server.ops.literals import at_precision, vanished
 from nanlint_server.ops.op_context import Environment, OpContext
 from nanlint_server.ops.overlaps import unproven_beside_nan
 from nanlint_server.ops.schemas import MICROSOFT, Schema, as_installed, is_known_opset, lookup, versions_of
-from nanlint_server.ops.signature import check_signature
+from nanlint_server.ops.signature import check_signature, signature_of
+
+_SHAPE = attrgetter("shape")
 
 
 def infer(node: Node, operands: tuple[Fact, ...], environment: Environment, scope: str) -> Inferred:
@@ -76,6 +80,10 @@ def check_domain(op: OpContext) -> None:
 
 def fits_schema(op: OpContext) -> bool:
     """False for an op whose signature is not known. Raises Refused for a node that does not fit it."""
+    accepted, signature = op.environment.accepted, signature_of(op)
+    if accepted and (types := accepted.get(signature)) is not None:
+        op.dtypes = types.copy()
+        return True
     check_domain(op)
     domain, schema = op.operation.domain, op.schema
     if not is_known_opset(op.version, domain) or (schema is None and domain):
@@ -88,6 +96,8 @@ def fits_schema(op: OpContext) -> bool:
         if domain == MICROSOFT and as_installed(op.name) != schema:
             return False
         raise
+    if accepted is not None:
+        accepted[signature] = op.dtypes.copy()
     return True
 
 
@@ -120,23 +130,24 @@ def _results(op: OpContext) -> list[Fact]:
     for name, choices in entry.unchecked_choices.items():
         if (word := op.attributes.values.get(name)) and word not in choices:
             op.events.append(Tolerated(not_a_choice(op, name, word, choices)))
-    if entry.broadcast == "numpy" and not op.operation.fused and not op.same_operands:
-        sides = tuple([operand.shape for operand in op.operands])
+    if entry.broadcast == "numpy" and not op.operation.fused and not op.operation.same_operands:
+        sides = tuple(map(_SHAPE, op.operands))
         if len(sides) > 1 and (None in sides or sides.count(shapes[0]) < len(sides)):
             op.broadcast = Broadcast(sides, shapes[0])
     folded = None if op.containers and any(op.containers.values()) else fold(op, shapes)
     if not folded and entry.flow is None and _may_meet_nan(op):
         op.count_as_unmodelled()
     births, results = read_attributes(op), [UNKNOWN] * len(shapes)
-    if spoiled := any(operand.taints for operand in op.operands):
+    if spoiled := op.is_spoiled:
         follow_fewer(op)
     for index, shape in enumerate(shapes):
         if op.results[index]:
             own = unfollowed(op, births, index, shape) if births else []
-            found = (
-                _folded(op, index, shape, own, folded[index]) if folded else _computed(op, index, shape, own)
+            results[index] = (
+                with_occupancy(op, index, _folded(op, index, shape, own, folded[index]))
+                if folded
+                else _computed(op, index, shape, own)
             )
-            results[index] = with_occupancy(op, index, found)
     if spoiled or results[0].taints:
         op.events += list(contacts(op, results))
     # They come last, since a node that has a birth is not searched for another.
@@ -156,8 +167,10 @@ def _partial_shapes(op: OpContext) -> list[PartialShape] | None:
     """None for an op that is left to ONNX's inference, where the installed `onnx` is too old for it."""
     found: PartialShape | list[PartialShape] = None
     if op.entry.shape:
-        with suppress(TooComplex):
+        try:
             found = op.entry.shape(op)
+        except TooComplex:
+            found = None
     elif op.operation.domain != MICROSOFT:
         from nanlint_server.ops.installed_onnx import onnx_shortfall
         from nanlint_server.ops.reference_shapes import infer_with_onnx
@@ -165,8 +178,9 @@ def _partial_shapes(op: OpContext) -> list[PartialShape] | None:
         if onnx_shortfall(op):
             return None
         found = infer_with_onnx(op)
-    count = len(op.dtypes)
-    return [*(found if isinstance(found, list) else [found]), *[None] * count][:count]
+    each = found if isinstance(found, list) else [found]
+    missing = len(op.dtypes) - len(each)
+    return [*each, *[None] * missing][: len(op.dtypes)] if missing else each
 
 
 def _completed(op: OpContext, index: int, partial_shape: PartialShape) -> Shape | None:
@@ -181,10 +195,11 @@ def _completed(op: OpContext, index: int, partial_shape: PartialShape) -> Shape 
         message = f"the result has rank {len(partial_shape)}, past the limit of {limits.RANK}"
         op.events.append(Failure("not-analysed", message))
         return None
-    return tuple(
-        op.fresh((index, axis)) if size is None or (isinstance(size, int) and not 0 <= size < 2**63) else size
-        for axis, size in enumerate(partial_shape)
-    )
+    sizes: list[Any] = list(partial_shape)
+    for axis, size in enumerate(sizes):
+        if size is None or (isinstance(size, int) and not 0 <= size < 2**63):
+            sizes[axis] = op.fresh((index, axis))
+    return tuple(sizes)
 
 
 def _followed(op: OpContext, index: int, taints: list[Taint], shape: Shape | None) -> tuple[Taint, ...]:
@@ -207,7 +222,7 @@ def _folded(op: OpContext, index: int, shape: Shape | None, own: list[Taint], ex
 
 
 def _inherited(op: OpContext, index: int, shape: Shape | None) -> list[Taint]:
-    if not any(operand.taints for operand in op.operands):
+    if not op.is_spoiled:
         return []
     if op.entry.flow is None:
         return undecided(op)
@@ -229,10 +244,10 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
         )
     if own and any(taint.proven or not taint.origin.intended for taint in own):
         # The other rules take an attribute for a number, and cannot be trusted with such a fault.
-        return fact(dtype, shape, bounds=of_dtype(dtype), taints=_followed(op, index, taints, shape))
-    with suppress(TooComplex):
-        if entry.sizes and not taints and (found := symbolic_fact(op, index, shape)):
-            return found
+        followed = _followed(op, index, taints, shape)
+        return with_occupancy(op, index, fact(dtype, shape, bounds=of_dtype(dtype), taints=followed))
+    if entry.sizes and not taints and (found := symbolic_fact(op, index, shape)):
+        return with_occupancy(op, index, found)
     bounds, is_float = bounds_of(op, index), dtype in dtypes.FLOATS
     if index == 0 and dtype not in dtypes.ARITHMETIC_FLOATS and (slot := divided_scale(entry)) is not None:
         taints += quantised_by_zero(op, slot)
@@ -242,15 +257,17 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
     elif taints and is_float and op.dtypes[0] not in dtypes.FLOATS:
         taints = reassigned(op, taints, shape, folded=False)
     followed, clean = _followed(op, index, taints, shape), None
-    spoiled = any(operand.taints for operand in op.operands)
-    if spoiled and not any(isinstance(event, Birth | LostOrigins) for event in op.events):
+    if op.is_spoiled and not any(isinstance(event, Birth | LostOrigins) for event in op.events):
         clean = _clean_bounds(op, index, bool(followed))
     if clean and not followed:
         bounds, clean = clean, None
     if dtype in dtypes.INTEGERS and bounds.low == bounds.high and not followed:
-        return known_fact(dtype, shape, np.array(bounds.low, dtypes.to_numpy(dtype)))
+        return with_occupancy(
+            op, index, known_fact(dtype, shape, np.array(bounds.low, dtypes.to_numpy(dtype)))
+        )
+    occupied = is_occupied(op, index, shape)
     if index:
-        return fact(dtype, shape, bounds=bounds, taints=followed, clean=clean)
+        return fact(dtype, shape, bounds=bounds, taints=followed, clean=clean, occupied=occupied)
     saturated = zeros = None
     if is_float and not (followed and any(taint.proven for taint in followed)):
         saturated, zeros = saturated_and_zeros(op)
@@ -264,6 +281,7 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
         clean=clean,
         relation=entry.relation(op) if entry.relation else None,
         zeros=zeros,
+        occupied=occupied,
         saturated=saturated,
         booleans=booleans_of(op, shape) if dtype == dtypes.BOOL else None,
         mask_rows=mask_rows_of(op, shape, bounds),

@@ -49,7 +49,7 @@ def literal(
     rounded = at_precision(values, dtype, environment)
     found, events = known_fact(dtype, shape, rounded), vanished(values, rounded, environment.precision)
     release(values)
-    if dtype in dtypes.FLOATS and values.size == 1 and not values.any():
+    if dtype in dtypes.FLOATS and values.size == 1 and not values.item():
         return found, [Vanished(0.0, dtype)]
     if found.bounds.finite or dtype not in dtypes.FLOATS:
         return found, events

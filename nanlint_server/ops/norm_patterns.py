@@ -58,7 +58,7 @@ def _identity(name: str, around: Surroundings) -> object:
         if node is None or not node.inputs:
             break
         if not entry_of(node).casts:
-            return node.key, node.inputs, node.outputs.index(name)
+            return node.operation, node.inputs, node.outputs.index(name)
         name = node.inputs[0]
     return name
 

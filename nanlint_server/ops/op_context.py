@@ -6,6 +6,7 @@ those alone. The node's names are behind `NodeNames`, and reading them adds them
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from nanlint_server.facts.bounds import Bounds
@@ -20,6 +21,8 @@ from nanlint_server.ops.any_order import AnyOrderAdder
 from nanlint_server.ops.events import Broadcast, Event, Refusal, Refused, Skipped
 from nanlint_server.ops.kernels import KernelCall, run_kernel
 from nanlint_server.ops.resolved import ResolvedOp
+
+_TAINTS = attrgetter("taints")
 
 
 class Environment(NamedTuple):
@@ -68,6 +71,17 @@ class OpContext(ResolvedOp):
     def __getitem__(self, index: int) -> Fact:
         return self.operands[index] if index < len(self.operands) else ABSENT
 
+    def __copy__(self) -> "OpContext":
+        """A tenth of the time that `copy` takes by itself."""
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self))
+        return copied
+
+    @property
+    def is_spoiled(self) -> bool:
+        """Whether some operand may hold a NaN or Inf that is followed."""
+        return any(map(_TAINTS, self.operands))
+
     @property
     def same_operands(self) -> bool:
         """Whether the op has two operands that are one value."""
@@ -111,10 +125,11 @@ class OpContext(ResolvedOp):
     def with_bounds(self, bounds: Mapping[int, Bounds]) -> "OpContext":
         """This context, with other bounds on some operands."""
         changed = copy(self)
-        changed.operands = tuple(
-            known.replace(bounds=bounds[index]) if index in bounds else known
-            for index, known in enumerate(self.operands)
-        )
+        operands = list(self.operands)
+        for index, narrowed in bounds.items():
+            if index < len(operands) and operands[index].bounds != narrowed:
+                operands[index] = operands[index].replace(bounds=narrowed)
+        changed.operands = tuple(operands)
         return changed
 
     def given(self, index: int, attribute: str = "") -> bool:

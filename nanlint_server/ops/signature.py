@@ -1,6 +1,7 @@
 """Checks a node against its op's schema, as ONNX's checker does, and finds its result types."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.ir import dtypes
@@ -11,14 +12,19 @@ from nanlint_server.ops.events import Refusal, Refused, SpellDtype
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.schemas import Parameter, Schema, versions_of
 
+_TYPE = attrgetter("dtype", "container")
+
+
+def signature_of(op: OpContext) -> object:
+    """All that `check_signature` looks at. Constants differ only in their elements, which it does not."""
+    operation, items = op.operation, op.attributes.items
+    is_literal = len(items) == 1 and items[0].kind == "tensor" and not items[0].ref
+    form = (*operation[:3], items[0].name, *operation[4:]) if is_literal else operation
+    return form, *map(_TYPE, op.operands)
+
 
 def check_signature(op: OpContext, schema: Schema) -> None:
     """Raises Refused with every fault found. Sets the result types that the schema decides."""
-    accepted = op.environment.accepted
-    key = (op.operation, *[(known.dtype, known.container) for known in op.operands])
-    if accepted and key in accepted:
-        op.dtypes = accepted[key].copy()
-        return
     given = [op.has_operand(slot) for slot in range(len(op.operands))]
     refusals = [
         *_slots(op, given, schema.inputs, "operand"),
@@ -37,8 +43,6 @@ def check_signature(op: OpContext, schema: Schema) -> None:
             op.dtypes[index] = op[bound[name]].dtype
         elif len(allowed) == 1:
             op.dtypes[index] = dtypes.BY_NAME.get(allowed[0][len("tensor(") : -1], dtypes.UNDEFINED)
-    if accepted is not None:
-        accepted[key] = op.dtypes.copy()
 
 
 def _parameter(parameters: Sequence[Parameter], index: int) -> Parameter:
@@ -48,6 +52,12 @@ def _parameter(parameters: Sequence[Parameter], index: int) -> Parameter:
 def _slots(
     op: OpContext, given: Sequence[bool], parameters: Sequence[Parameter], noun: str
 ) -> Iterator[Refusal]:
+    if (
+        len(given) == len(parameters)
+        and all(given)
+        and not (parameters and parameters[-1].option == "variadic")
+    ):
+        return
     variadic = bool(parameters) and parameters[-1].option == "variadic"
     least = max((i + 1 for i, parameter in enumerate(parameters) if parameter.option == "single"), default=0)
     if variadic:

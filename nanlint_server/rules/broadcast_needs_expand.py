@@ -37,6 +37,8 @@ and its fix does change the result.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.dims import Dim, Shape, shape_text
@@ -79,13 +81,12 @@ def holding_back(findings: list[Finding]) -> list[Finding]:
 
 def check(review: Review) -> Iterator[Finding]:
     yield from misread_operands(review, RULE.name)
+    is_default = review.targets == (DEFAULT,)
     for scope, site, index, judgement in review.broadcasts:
         # A broadcast at too high a rank is not "read correctly".
         is_hint = judgement.leading_ones and not judgement.above_rank_of
         # For the default target, `broadcast-outer` speaks for both.
-        if (judgement.misread or is_hint) and (
-            review.targets != (DEFAULT,) or outer_size(scope, index, judgement) is None
-        ):
+        if (judgement.misread or is_hint) and (not is_default or outer_size(scope, index, judgement) is None):
             kept = is_kept(review, scope, index)
             basis = site.item, scope.steps[index], is_fixed(scope), judgement.misread_by, kept
             yield review.recalled(basis, site) or review.keep(
@@ -94,38 +95,54 @@ def check(review: Review) -> Iterator[Finding]:
 
 
 def _finding(review: Review, scope: Scope, site: Site, index: int, judgement: Judgement) -> Finding:
-    operands, result, wrong = operands_of(scope, index), result_shape(scope, index), bool(judgement.misread)
+    operands, wrong = operands_of(scope, index), bool(judgement.misread)
     slots = judgement.misread or judgement.leading_ones
-    rest = f", like {len(slots) - LISTED:,} more" * (len(slots) > LISTED)
     names = {slot: shown(scope, operands[slot].name) for slot in slots[:LISTED]}
-    shapes = [operands[slot].shape or () for slot in names]
-    parts = (
-        f"{n} {shape_text(s)} is {_stretched(s, result)}" for n, s in zip(names.values(), shapes, strict=True)
-    )
-    message = f"{' and '.join(parts)} to {shape_text(result)}{rest}"
-    if wrong:
-        complaints = ", and ".join(map(_complaint, judgement.misread_by))
-        message = f"{complaints}: {message}{_condition(judgement.misread_by, shapes, result)}"
-        hint = "insert an `Expand`, so that the operand has the result's shape"
-    else:
-        message = f"a broadcast of leading 1s, which a modulo kernel reads correctly: {message}"
-        hint = "a backend that wants equal shapes needs an `Expand`"
+    shapes = tuple([operands[slot].shape or () for slot in names])
+    words = _wording(shapes, result_shape(scope, index), judgement)
+    sides = " and ".join(map("{} {}".format, names.values(), words.sides))
     expanded = judgement.to_expand or slots
     title = (
-        " and ".join(names[slot] for slot in expanded) if names.keys() >= {*expanded} else "these operands"
+        " and ".join(map(names.__getitem__, expanded)) if names.keys() >= {*expanded} else "these operands"
     )
-    repair = expansion(review, scope, index, [operands[slot] for slot in expanded])
+    repair = expansion(review, scope, index, operands, expanded)
     return review.finding(
         RULE.name,
         "warning" if wrong else "hint",
         scope,
         site,
         review.operand_span(site, expanded[0]),
-        message,
-        hint=hint,
+        f"{words.opening}: {sides} {words.ending}",
+        hint=words.hint,
         fixes=(Fix(f"Expand {title}", "safe" if wrong else "guess", site, repair, scope.opsets),),
-        group=f"{' and '.join(map(shape_text, shapes))} against {shape_text(result)}",
+        group=words.group,
     )
+
+
+class _Wording(NamedTuple):
+    """All of a finding's words but the operands' names. Layers that are alike share them."""
+
+    opening: str
+    sides: list[str]  # what follows each name
+    ending: str
+    hint: str
+    group: str
+
+
+@lru_cache(maxsize=256)
+def _wording(shapes: tuple[Shape, ...], result: Shape, judgement: Judgement) -> _Wording:
+    unlisted = len(judgement.misread or judgement.leading_ones) - LISTED
+    ending = f"to {shape_text(result)}" + f", like {unlisted:,} more" * (unlisted > 0)
+    if judgement.misread:
+        opening = ", and ".join(map(_complaint, judgement.misread_by))
+        ending += _condition(judgement.misread_by, shapes, result)
+        hint = "insert an `Expand`, so that the operand has the result's shape"
+    else:
+        opening = "a broadcast of leading 1s, which a modulo kernel reads correctly"
+        hint = "a backend that wants equal shapes needs an `Expand`"
+    sides = [f"{shape_text(shape)} is {_stretched(shape, result)}" for shape in shapes]
+    group = f"{' and '.join(map(shape_text, shapes))} against {shape_text(result)}"
+    return _Wording(opening, sides, ending, hint, group)
 
 
 def _complaint(target: Target) -> str:
@@ -146,7 +163,7 @@ def _stretched(shape: Shape, result: Shape) -> str:
     return f"stretched along {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
 
 
-def _condition(targets: Sequence[Target], shapes: list[Shape], result: Shape) -> str:
+def _condition(targets: Sequence[Target], shapes: Sequence[Shape], result: Shape) -> str:
     """The named sizes that must be above 1 for the fault to show. Each side needs one of its sizes to be."""
     sides: list[list[Dim]] = []
     kinds = {target.broadcast for target in targets}

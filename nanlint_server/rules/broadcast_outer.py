@@ -58,13 +58,15 @@ def check(review: Review) -> Iterator[Finding]:
                 scope.opsets,
             )
         ]
-        stretched = [operand for operand in operands if read_by_modulo(operand.shape, result) == "wrong"]
+        stretched = [
+            slot for slot, operand in enumerate(operands) if read_by_modulo(operand.shape, result) == "wrong"
+        ]
         fixes.append(
             Fix(
                 "Keep every pair, with `Expand`",
                 "guess",
                 site,
-                expansion(review, scope, index, stretched),
+                expansion(review, scope, index, operands, stretched),
                 scope.opsets,
             )
         )

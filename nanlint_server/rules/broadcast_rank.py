@@ -53,6 +53,8 @@ from nanlint_server.targets.target import Target
 
 
 def check(review: Review) -> Iterator[Finding]:
+    if not any(target.max_rank or target.batch_axis for target in review.targets):
+        return
     limits = RankLimits(review.targets)
     for scope, site, index, judgement in review.broadcasts:
         node = scope.graph.nodes[index]

@@ -28,12 +28,14 @@ class Review:
         self,
         parsed: Parsed,
         analysis: Analysis,
-        earlier: Mapping[object, Finding],
+        earlier: Mapping[object, Any],
         targets: tuple[Target, ...],
     ) -> None:
         self.targets = targets
         self.earlier = earlier
-        self.kept: dict[object, Finding] = {}  # to be `earlier` for the next version of the text
+        self.kept: dict[
+            object, Any
+        ] = {}  # findings and judgements, to be `earlier` for the next version of the text
         self.parsed = parsed
         self.syntax = parsed.syntax
         self.analysis = analysis
@@ -54,14 +56,14 @@ class Review:
         """As `events`: those that can run, and that there is something to say of."""
         found = []
         for scope in (scope for scope in self.analysis.scopes if scope.taken):
-            # Layers that are alike share one, and its identity is far quicker to hash than its shapes.
-            distinct = {id(broadcast): broadcast for _, broadcast in scope.broadcasts}
-            judged = {key: judge(broadcast, self.targets) for key, broadcast in distinct.items()}
-            found += [
-                (scope, scope.site(index), index, judgement)
-                for index, broadcast in scope.broadcasts
-                if (judgement := judged[id(broadcast)]) is not NO_OBJECTION
-            ]
+            for first, run in scope.run_broadcasts:
+                objections = self.earlier.get(basis := (run, self.targets))
+                if objections is None:
+                    judged = ((at, judge(broadcast, self.targets)) for at, broadcast in run.found)
+                    objections = [pair for pair in judged if pair[1] is not NO_OBJECTION]
+                self.kept[basis] = objections
+                for at, judgement in objections:
+                    found.append((scope, scope.site(first + at), first + at, judgement))
         return found
 
     @cached_property
@@ -78,6 +80,8 @@ class Review:
         if site.start is None:
             return None
         layout = self.parsed.layout(site.item, site.start)
+        if part == "statement":
+            return Span(site.start, site.start + layout.length)
         item, found = site.item, Span(0, layout.length)
         if part == "value":
             if layout.data and layout.data.end - layout.data.start <= _SHORT_LITERAL:
@@ -85,7 +89,7 @@ class Review:
             part = "call" if isinstance(item, Node) and item.inputs else "name"
         if part == "name":
             found = next((span for span in layout.outputs if span.end > span.start), found)
-        elif part != "statement" and layout.op and layout.op.end > layout.op.start:
+        elif layout.op and layout.op.end > layout.op.start:
             plain = part == "call" and isinstance(item, Node) and not item.attributes.graphs
             found = Span(layout.op.start, layout.operands.end) if plain and layout.operands else layout.op
         return found.shifted(site.start)
@@ -109,7 +113,7 @@ class Review:
 
     def recalled(self, basis: object, site: Site) -> Finding | None:
         """A finding that was kept, moved to where its statement is now."""
-        old = self.earlier.get(basis)
+        old: Finding | None = self.earlier.get(basis)
         if old is None or old.span is None or old.statement is None or site.start is None:
             return None
         if by := site.start - old.statement.start:
@@ -130,8 +134,18 @@ class Review:
         **more: Any,
     ) -> Finding:
         where = _in_words(scope, site) if site.start is None else ""
-        more.update(where=where, statement=self.span(site), nodes=nodes_around(scope, site))
-        return Finding(rule, severity, span, site.item.value, message, **more)
+        statement, nodes = self.span(site), nodes_around(scope, site)
+        return Finding(
+            rule,
+            severity,
+            span,
+            site.item.value,
+            message,
+            where=where,
+            statement=statement,
+            nodes=nodes,
+            **more,
+        )
 
 
 def nodes_around(scope: Scope, site: Site) -> tuple[Node, ...]:

@@ -1,5 +1,7 @@
 """What the broadcast rules share."""
 
+from collections.abc import Iterable
+
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
@@ -16,7 +18,10 @@ LISTED = 4
 def operands_of(scope: Scope, index: int) -> tuple[Operand, ...]:
     facts = scope.steps[index].operands
     return tuple(
-        Operand(n, f.dtype, f.shape) for n, f in zip(scope.graph.nodes[index].inputs, facts, strict=True)
+        [
+            Operand(name, facts[slot].dtype, facts[slot].shape)
+            for slot, name in enumerate(scope.graph.nodes[index].inputs)
+        ]
     )
 
 
@@ -39,10 +44,14 @@ def is_kept(review: Review, scope: Scope, index: int) -> bool:
     )
 
 
-def expansion(review: Review, scope: Scope, index: int, stretched: list[Operand]) -> ExpandOperands:
+def expansion(
+    review: Review, scope: Scope, index: int, operands: tuple[Operand, ...], slots: Iterable[int]
+) -> ExpandOperands:
     shape, kept = result_shape(scope, index), is_kept(review, scope, index)
     fixed = dims.is_static(shape) and is_fixed(scope)
-    return ExpandOperands(tuple(dict.fromkeys(stretched)), operands_of(scope, index), shape, fixed, kept)
+    return ExpandOperands(
+        tuple(dict.fromkeys(map(operands.__getitem__, slots))), operands, shape, fixed, kept
+    )
 
 
 def _counts_positions(scope: Scope, name: str) -> bool:

@@ -40,7 +40,7 @@ def _dead_nodes(scope: Scope) -> list[int]:
     end = len(scope.steps)
     for run in reversed(scope.runs):
         end -= len(run.nodes)
-        if run.tails <= live:
+        if live.issuperset(run.tails):
             live.update(run.free)
             continue
         for index, node in reversed(list(enumerate(run.nodes, end))):

@@ -94,8 +94,14 @@ def _underflowed(review: Review, site: Site) -> bool:
     """Whether a literal that is 0 was written as a small number."""
     if site.start is None or not review.syntax.has_decimal_literals:
         return False
-    data = review.parsed.layout(site.item, site.start).data
-    return bool(data and _NOT_ZERO.match(review.parsed.text[slice(*data.shifted(site.start))][:80]))
+    # Nodes with the same text share their attributes, and laying one out means reading it again.
+    basis = _underflowed, site.item.attributes if isinstance(site.item, Node) else site.item
+    found = review.kept.get(basis, review.earlier.get(basis))
+    if found is None:
+        data = review.parsed.layout(site.item, site.start).data
+        found = data and _NOT_ZERO.match(review.parsed.text[slice(*data.shifted(site.start))][:80])
+    review.kept[basis] = bool(found)
+    return bool(found)
 
 
 def _loss(review: Review, event: Vanished) -> str:

@@ -3,7 +3,8 @@
 from nanlint_server import limits
 from nanlint_server.formats.onnx_text import recovery
 from nanlint_server.formats.onnx_text.cursor import Cursor, ParseError, unclosed_string
-from nanlint_server.formats.onnx_text.nodes import SharedAttributes, read_node, read_plain_node
+from nanlint_server.formats.onnx_text.nodes import SharedAttributes, read_node
+from nanlint_server.formats.onnx_text.plain_nodes import PlainNodes
 from nanlint_server.formats.onnx_text.reuse import Reuse
 from nanlint_server.formats.onnx_text.values import read_value
 from nanlint_server.formats.syntax import Problem
@@ -15,6 +16,7 @@ class GraphReader:
     def __init__(self, cursor: Cursor, attributes: SharedAttributes, reuse: Reuse | None = None) -> None:
         self.cursor = cursor
         self.attributes = attributes
+        self.plain_nodes = PlainNodes(cursor, attributes)
         self.reuse = reuse
         self.base = 0  # what the current graph's starts count from
         self.depth = 0
@@ -118,10 +120,15 @@ class GraphReader:
         opening = cursor.pos
         cursor.expect("{")
         while cursor.pos < len(text) and text[cursor.pos] != "}":
+            until = len(text)
             if self.reuse:
-                cursor.pos = self.reuse.extend(nodes, "nodes", cursor.pos, self.base)
-            nodes.starts.append(cursor.pos - self.base)
-            nodes.append(read_plain_node(cursor, self.attributes) or self.node())
+                cursor.pos, until = (
+                    self.reuse.extend(nodes, "nodes", cursor.pos, self.base),
+                    self.reuse.change_end,
+                )
+            if not self.plain_nodes.read(nodes, self.base, until):
+                nodes.starts.append(cursor.pos - self.base)
+                nodes.append(self.node())
         if not cursor.take("}") and len(cursor.problems) < limits.SYNTAX_ERRORS:
             cursor.problems.append(Problem("syntax", Span(opening, opening + 1), "this `{` is never closed"))
         graph.span = Span(graph_start, cursor.end).shifted(-self.base)

@@ -23,7 +23,9 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.source import Span, TextEdit
 from nanlint_server.ir.types import Tensor
 
-_PLAIN_NUMBERS = re.compile(rf"\{{\s*+({NUMBER}(?:,\s*+{NUMBER})*+)\s*+\}}", re.ASCII)
+# The first choice is for speed: it is most numbers, with few groups.
+_NUMBER = rf"(?:-?+[0-9]++\.?+[0-9]*+(?![eE])|{NUMBER})"
+_PLAIN_NUMBERS = re.compile(rf"\{{\s*+({_NUMBER}(?:,\s*+{_NUMBER})*+)\s*+\}}", re.ASCII)
 EXTERNAL_DATA = re.compile(rf"\[{SPACE}{STRING}{SPACE}:")
 # The key by which a binary's text points at a tensor in memory.
 HELD = "tensor"
@@ -52,6 +54,8 @@ def decimals(tokens: list[str], width: str = "f4") -> Array:
 
 def overflows(tokens: list[str], values: Array) -> str | None:
     """The first number that is written as finite and does not fit."""
+    if math.isfinite(sum(values.tolist())):
+        return None
     spoiled = (tokens[i].strip() for i in np.flatnonzero(np.isinf(values)))
     return next((token for token in spoiled if "n" not in token.lower()), None)
 
@@ -108,14 +112,14 @@ def _decode(tokens: list[str], dtype: int, shape: tuple[int, ...], span: Span) -
     bits = dtypes.BITS.get(dtype, 8)
     wanted = math.prod(shape) * (2 if dtype in (dtypes.COMPLEX64, dtypes.COMPLEX128) else 1)
     stored = -(-wanted * bits // 8) if bits in (2, 4) else wanted
-    if any(dim < 0 for dim in shape):
+    if shape and min(shape) < 0:
         return Problem("shape-mismatch", span, "a tensor with data cannot have a negative size")
     if len(tokens) != stored:
         unit = "packed byte" if bits in (2, 4) else "value"
         message = f"this shape holds {stored} {unit}{'s' * (stored != 1)}, but the literal has {len(tokens)}"
         hint = "one value does not fill a tensor: use `ConstantOfShape`" if len(tokens) == 1 else ""
         return Problem("shape-mismatch", span, message, hint)
-    if len(shape) > limits.RANK or math.prod(dim or 1 for dim in shape) >= 2**56:
+    if len(shape) > limits.RANK or math.prod(filter(None, shape)) >= 2**56:
         return None
     if dtype in _DECIMAL:
         return flat.view(dtypes.to_numpy(dtype)).reshape(shape)

@@ -1,46 +1,15 @@
 """One node statement."""
 
-import re
 from collections.abc import Callable
 
 from nanlint_server.formats.onnx_text.attributes import AttributeReader
-from nanlint_server.formats.onnx_text.cursor import SPACE, WORD, Cursor
+from nanlint_server.formats.onnx_text.cursor import Cursor
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Graph, Node
 from nanlint_server.ir.source import Layout, Span
 
 # Attribute lists by their text. Sharing them is what lets equal nodes share their facts.
 SharedAttributes = dict[str, Attributes]
-
-_NAME = rf'(?:"[^"\\\n, ]*+"|{WORD})'
-_NAMES = re.compile(_NAME)
-_PLAIN_NODE = re.compile(
-    rf"(?:\[({_NAME})\] *+)?({_NAME}) *+= *+({WORD}) *+(<[^<>\n]*+>)? *+"
-    rf"\(((?:{_NAME}(?:, *+{_NAME})*+)?)\)(){SPACE}(?!<)"
-)
-
-
-def read_plain_node(cursor: Cursor, shared: SharedAttributes) -> Node | None:
-    """Reads in one match the form that nearly every node has, if its attributes were seen before."""
-    found = _PLAIN_NODE.match(cursor.text, cursor.pos)
-    if not found:
-        return None
-    name, output, op, attribute_text, operands, _ = found.groups()
-    attributes = shared.get(attribute_text) if attribute_text else NO_ATTRIBUTES
-    if attributes is None:
-        return None
-    cursor.end, cursor.pos = found.end(6), found.end()
-    inputs = tuple(operands.replace('"', "").replace(" ", "").split(",")) if operands else ()
-    return Node(op, inputs, (output.strip('"'),), attributes, name.strip('"') if name else "")
-
-
-def plain_layout(text: str, start: int) -> Layout | None:
-    """The layout of a plain node that has no attributes."""
-    found = _PLAIN_NODE.match(text, start)
-    if not found or found[4]:
-        return None
-    output, op, operands = (Span(*found.span(group)).shifted(-start) for group in (2, 3, 5))
-    inputs = tuple(Span(*name.span()).shifted(-start) for name in _NAMES.finditer(text, *found.span(5)))
-    return Layout(operands.end + 1, (output,), op, inputs, Span(operands.start - 1, operands.end + 1))
+LONGEST_SHARED = 4096
 
 
 def read_node(cursor: Cursor, shared: SharedAttributes, read_graph: Callable[[], Graph]) -> Node:
@@ -105,6 +74,6 @@ def _attributes(reader: AttributeReader, shared: SharedAttributes) -> Attributes
     if not cursor.take("<"):
         return NO_ATTRIBUTES
     attributes = Attributes(cursor.listed(reader.attribute, ">"))
-    if attributes.graphs or len(cursor.problems) > problems or cursor.end - start > 4096:
+    if attributes.graphs or len(cursor.problems) > problems or cursor.end - start > LONGEST_SHARED:
         return attributes
     return shared.setdefault(cursor.text[start : cursor.end], attributes)

@@ -9,7 +9,7 @@ from nanlint_server.formats.onnx_text.edits import write_repair
 from nanlint_server.formats.onnx_text.graphs import GraphReader
 from nanlint_server.formats.onnx_text.headings import find_headings
 from nanlint_server.formats.onnx_text.models import read_model
-from nanlint_server.formats.onnx_text.nodes import plain_layout
+from nanlint_server.formats.onnx_text.plain_nodes import plain_layout
 from nanlint_server.formats.onnx_text.printer import print_elements, print_name, print_type
 from nanlint_server.formats.onnx_text.reordering import reordering
 from nanlint_server.formats.onnx_text.reuse import OnnxParseCache, Reuse
@@ -64,12 +64,13 @@ class OnnxText(Syntax):
         details = DetailsBlock.found_in(readable, previous.details if previous else None)
         if details and details.is_alone:
             readable = readable[: -len(details.text)]
-        reader = GraphReader(Cursor(readable, held=self.held), {})
+        attributes, reuse = {}, None
         if previous and isinstance(old := previous.cache, OnnxParseCache):
-            reader.reuse = Reuse(old, readable)
+            reuse = Reuse(old, readable)
             # Each keystroke inside an attribute list adds an entry.
             if len(old.attributes) < len(old.model.graph.nodes) + 1024:
-                reader.attributes = old.attributes
+                attributes = old.attributes
+        reader = GraphReader(Cursor(readable, held=self.held), attributes, reuse)
         model = read_model(reader)
         cache = OnnxParseCache(readable, model, sorted(reader.faulty), reader.attributes)
         # The header's doc string may quote the block's first line.

@@ -16,6 +16,9 @@ TYPE_WORDS = {*dtypes.NAMES, "seq", "optional", "map", "sparse_tensor", "opaque"
 
 _DIM = rf"(?:[0-9]{{1,18}}|{WORD}|\?)"
 _PLAIN_DIMS = re.compile(rf"\[({_DIM}(?:,{_DIM})*+)\]")
+# As printers write a tensor's type. Its two groups are for `plain_type`.
+PLAIN_TYPE = rf"({WORD})(?:{_PLAIN_DIMS.pattern})?"
+_PLAIN_VALUE = re.compile(rf'{PLAIN_TYPE} ({WORD}|"[^"\\\n]*+")')
 _OTHER_SPELLINGS = {
     "float32": "float", "f32": "float", "fp32": "float", "float64": "double", "f64": "double",
     "half": "float16", "f16": "float16", "fp16": "float16", "bf16": "bfloat16", "int": "int32",
@@ -60,15 +63,21 @@ def _element_type(cursor: Cursor) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _plain_dims(text: str) -> tuple[DeclaredDim, ...]:
-    return tuple(None if dim == "?" else int(dim) if dim.isdigit() else dim for dim in text.split(","))
+def plain_type(word: str, dims: str | None) -> Type | None:
+    sizes = (
+        None if dim == "?" else int(dim) if dim.isdigit() else dim
+        for dim in (dims.split(",") if dims else ())
+    )
+    return Type(dtypes.BY_NAME[word], tuple(sizes)) if word in dtypes.BY_NAME else None
 
 
 def _tensor_type(cursor: Cursor) -> Type:
     dtype = _element_type(cursor)
-    if plain := _PLAIN_DIMS.match(cursor.text, cursor.pos):
+    if (plain := _PLAIN_DIMS.match(cursor.text, cursor.pos)) and (
+        found := plain_type(dtypes.NAMES[dtype], plain[1])
+    ):
         cursor.move(plain.end())
-        return Type(dtype, _plain_dims(plain.group(1)))
+        return found
     if EXTERNAL_DATA.match(cursor.text, cursor.pos) or not cursor.take("["):
         return Type(dtype, ())
     return Type(dtype, tuple(cursor.listed(lambda: _dim(cursor), "]", may_be_empty=True)) or None)
@@ -85,9 +94,7 @@ def tensor_shape(declared: Type | None, span: Span) -> tuple[int, tuple[int, ...
     """The dtype and shape of a type that is followed by data."""
     if declared is None or declared.kind != "tensor":
         raise ParseError(span, "data needs a tensor type before it, such as `float[2]`")
-    shape = (
-        None if declared.dims is None else static(d if isinstance(d, int) else None for d in declared.dims)
-    )
+    shape = static(declared.dims)
     if shape is None:
         raise ParseError(span, "a tensor with data needs a number for each size")
     return declared.dtype, shape
@@ -104,8 +111,18 @@ def misspelt_type(word: str, start: int) -> ParseError | None:
     return ParseError(span, message, f"write `{right}`", fix, is_respelling=word != "int")
 
 
-def read_value(cursor: Cursor, with_data: bool) -> Value:
+def _type_and_name(cursor: Cursor) -> tuple[Type | None, Span | None, str, Span]:
+    """Each with its span, counted from the start of the entry."""
     start = cursor.pos
+    if (plain := _PLAIN_VALUE.match(cursor.text, start)) and (declared := plain_type(plain[1], plain[2])):
+        name_start, end = plain.span(3)
+        cursor.move(end)
+        return (
+            declared,
+            Span(0, name_start - 1 - start),
+            plain[3].strip('"'),
+            Span(name_start - start, end - start),
+        )
     word = cursor.peek_word()
     declared = read_type(cursor) if word in TYPE_WORDS else None
     type_span = Span(0, cursor.end - start) if declared else None
@@ -115,6 +132,12 @@ def read_value(cursor: Cursor, with_data: bool) -> Value:
     if word and not declared and (cursor.peek() == "[" or (cursor.peek_word() and word in _OTHER_SPELLINGS)):
         unknown = ParseError(name_span.shifted(start), f"ONNX text has no type `{word[:60]}`")
         raise misspelt_type(word, start) or unknown
+    return declared, type_span, name, name_span
+
+
+def read_value(cursor: Cursor, with_data: bool) -> Value:
+    start = cursor.pos
+    declared, type_span, name, name_span = _type_and_name(cursor)
     tensor = data_span = None
     if with_data and cursor.take("="):
         dtype, shape = tensor_shape(declared, Span(start, start + name_span.end))

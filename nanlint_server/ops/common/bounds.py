@@ -22,7 +22,7 @@ from nanlint_server.facts.bounds import (
     widened,
 )
 from nanlint_server.facts.fact import ABSENT
-from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Dim
 from nanlint_server.ops.any_order import surely_overflows
 from nanlint_server.ops.op_context import OpContext
@@ -34,8 +34,11 @@ MOST_ELEMENTS = 2**40
 def bounds_of(op: OpContext, index: int) -> Bounds:
     dtype, rule = op.environment.effective(op.dtypes[index]), op.entry.bounds
     numeric = dtype in dtypes.ARITHMETIC_FLOATS or dtype in dtypes.INTEGERS
-    if not rule or not numeric or any(operand.container for operand in op.operands if operand is not ABSENT):
+    if not rule or not numeric:
         return of_dtype(dtype)
+    for operand in op.operands:
+        if operand.container and operand is not ABSENT:
+            return of_dtype(dtype)
     found = rule(op)
     each = found if isinstance(found, list) else [found]
     own = each[index] if index < len(each) else None
@@ -68,9 +71,13 @@ def count_range(sizes: Iterable[Dim] | None) -> tuple[float, float]:
     """The fewest and the most elements along these axes."""
     if sizes is None:
         return 0, MOST_ELEMENTS
-    sizes = list(sizes)
-    most = math.prod(min(max(dims.high(size), 0), MOST_ELEMENTS) for size in sizes)
-    return min(math.prod(max(dims.low(size), 0) for size in sizes), most), min(most, 2.0**100)
+    fewest: float = 1
+    most: float = 1
+    for size in sizes:
+        low, high = (size, size) if isinstance(size, int) else (size.low, size.high)
+        fewest *= low if low >= 0 else 0
+        most *= 0 if high < 0 else high if high <= MOST_ELEMENTS else MOST_ELEMENTS
+    return min(fewest, most), min(most, 2.0**100)
 
 
 def most_of(size: Dim | None) -> float:

@@ -72,7 +72,8 @@ def outside(numbers: Array | None, low: float, high: float) -> int | None:
     """One of these whole numbers that is not from `low` to `high`, if there is one."""
     if numbers is None or not numbers.size:
         return None
-    return next((end for end in (int(np.max(numbers)), int(np.min(numbers))) if not low <= end <= high), None)
+    ends = [numbers.item()] if numbers.size == 1 else [numbers.max(), numbers.min()]
+    return next((end for end in map(int, ends) if not low <= end <= high), None)
 
 
 def check_up_to(op: OpContext, slot: int, most: Dim | None, noun: str, reason: str) -> None:

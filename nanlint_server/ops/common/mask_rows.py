@@ -24,8 +24,12 @@ def mask_rows_of(op: OpContext, shape: Shape | None, bounds: Bounds) -> tuple[Ma
     )
 
 
+def has_mask_rows(op: OpContext) -> bool:
+    return any(map(_MASK_ROWS, op.operands))
+
+
 def elementwise_rows(op: OpContext, shape: Shape | None) -> list[MaskRow]:
-    if not any(map(_MASK_ROWS, op.operands)):
+    if not has_mask_rows(op):
         return []
     places = sorted({row[:2] for operand in op.operands for row in operand.mask_rows})
     return [_computed(op, *place) for place in places]

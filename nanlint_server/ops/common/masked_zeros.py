@@ -16,7 +16,7 @@ from nanlint_server.ops.op_context import OpContext
 def zeros_by_classes(op: OpContext) -> Array | None:
     """As in `Sigmoid(-Inf)`, `x / Inf` and `Tanh(0)`. A table says nothing sure of other numbers."""
     entry, is_unary = op.entry, len(op.operands) == 1
-    if not any(operand.taints or (is_unary and operand.zeros is not None) for operand in op.operands):
+    if not (op.is_spoiled or (is_unary and op.operands[0].zeros is not None)):
         return None
     has_table = entry.elementwise and entry.wide and len(op.operands) == 1 + (entry.broadcast == "numpy")
     if not has_table or any(operand.dtype not in dtypes.FLOATS for operand in op.operands):

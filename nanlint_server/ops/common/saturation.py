@@ -49,7 +49,10 @@ def _exact_elements(op: OpContext) -> Array | None:
 
 def saturated_and_zeros(op: OpContext) -> tuple[Array | None, Array | None]:
     """The elements of an op's first result that are known to be another number, and those that are 0."""
-    if not any(known.taints or known.saturated is not None for known in op.operands):
+    for known in op.operands:
+        if known.taints or known.saturated is not None:
+            break
+    else:
         return None, None
     if (elements := _exact_elements(op)) is None:
         return None, None

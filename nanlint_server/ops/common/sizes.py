@@ -93,15 +93,20 @@ def symbolic_fact(op: OpContext, index: int, shape: Shape | None) -> Fact | None
     sizes = dims.static(shape) if dtype in SIZE_TYPES or dtype == dtypes.BOOL else None
     if sizes is None or math.prod(sizes) > MOST_ITEMS:
         return None
-    items = op.entry.sizes(op, index, sizes) if op.entry.sizes else None
-    if items is None or len(items) != dims.product(sizes) or (items and all(item is None for item in items)):
+    try:
+        items = op.entry.sizes(op, index, sizes) if op.entry.sizes else None
+    except dims.TooComplex:
         return None
-    whole = of_dtype(dtype)
-    if any(isinstance(item, int) and not whole.low <= item <= whole.high for item in items):
+    if items is None or len(items) != math.prod(sizes) or (items and items.count(None) == len(items)):
         return None
+    least, most, _ = of_dtype(dtype)
+    low, high = math.inf, -math.inf
+    for item in items:
+        if isinstance(item, int) and not least <= item <= most:
+            return None
+        # Sizes are taken not to overflow.
+        low = min(low, least if item is None else max(dims.low(item), least // 2))
+        high = max(high, most if item is None else min(dims.high(item), -(-most // 2)))
     if (numbers := dims.static(items)) is not None:
         return known_fact(dtype, sizes, np.array(numbers, dtypes.to_numpy(dtype)).reshape(sizes))
-    # Sizes are taken not to overflow.
-    low = min(whole.low if item is None else max(dims.low(item), whole.low // 2) for item in items)
-    high = max(whole.high if item is None else min(dims.high(item), -(-whole.high // 2)) for item in items)
     return fact(dtype, sizes, items=tuple(items), bounds=Bounds(int(low), int(high), False))

@@ -50,7 +50,7 @@ def given_zeros(rule: ZerosRule) -> ZerosRule:
 
     def zeros(op: OpContext, shape: Shape | None) -> Array | None:
         if any(map(_holds_zeros, op.operands)) or adds_zeros(op):
-            return None if any(operand.taints for operand in op.operands) else rule(op, shape)
+            return None if op.is_spoiled else rule(op, shape)
         return None
 
     return zeros

@@ -66,7 +66,8 @@ def _selected(op: OpContext, origin: Origin) -> Taint | None:
     either = sides[0] & passing[0] | sides[1] & passing[1]
     if passing != [ANY_CLASS] * 2:
         either = either | UNSPOILED
-    return from_cells(origin, np.select([condition == POSITIVE, condition == ZERO], sides, either))
+    chosen = np.where(condition == ZERO, sides[1], either)
+    return from_cells(origin, np.where(condition == POSITIVE, sides[0], chosen))
 
 
 @given_zeros

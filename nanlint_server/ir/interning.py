@@ -1,0 +1,28 @@
+"""One object for each key, for as long as something uses it."""
+
+from functools import partial
+from threading import Lock
+from typing import Generic, TypeVar
+from weakref import ref
+
+T = TypeVar("T")
+
+
+class Interned(Generic[T]):
+    """`WeakValueDictionary` is three times slower, and a Ctrl-C that lands in its Python callback is lost."""
+
+    def __init__(self) -> None:
+        self._objects: dict[object, ref[T]] = {}
+        self._lock = Lock()
+
+    def get(self, key: object) -> T | None:
+        found = self._objects.get(key)
+        return found() if found else None
+
+    def add(self, key: object, made: T) -> T:
+        """Gives the object that stands for the key: another thread may have added one meanwhile."""
+        new = ref(made, partial(self._objects.pop, key))
+        with self._lock:
+            if (found := self._objects.setdefault(key, new)()) is None:
+                self._objects[key], found = new, made
+        return found
