@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from nanlint_server.analysis.patching import LastWalk
 from nanlint_server.analysis.runs import NodeRun, cut
 from nanlint_server.ir.graph import Node
 from nanlint_server.ops.events import Inferred
@@ -31,6 +32,7 @@ class Memo:
         # The main graph's declarations as `Declarations` last found them, without and with kept statements.
         self.declared: dict[bool, Any] = {}
         self.listed: Any = None  # and what it last found in that graph's lists of values
+        self.last_walk: LastWalk | None = None
         self.traits: dict[object, Any] = {}  # what `kept_statements` last found in each run
 
     def table(self, context: object) -> Table:

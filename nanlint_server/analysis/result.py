@@ -71,8 +71,9 @@ class Scope:
     lookups: int = 0  # calls of `readers_of`
 
     def site(self, index: int) -> Site:
-        nodes = self.graph.nodes
-        return Site(nodes[index], nodes.start(index, self.base))
+        nodes, base = self.graph.nodes, self.base
+        start = base + nodes.starts[index] if nodes.starts and base is not None else None
+        return tuple.__new__(Site, (nodes[index], start))  # half the time of `Site(...)`
 
     @cached_property
     def broadcasts(self) -> list[tuple[int, Broadcast]]:

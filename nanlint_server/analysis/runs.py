@@ -1,7 +1,7 @@
 """Runs of consecutive nodes. One that an edit does not reach is replayed whole, not node by node."""
 
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from itertools import chain, filterfalse
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -37,18 +37,19 @@ class Replay(NamedTuple):
 
 
 class NodeRun:
-    __slots__ = ("defined", "free", "nodes", "replays", "tails")
+    __slots__ = ("defined", "free", "holds_graphs", "nodes", "replays", "tails")
 
     def __init__(self, nodes: list[Node]) -> None:
         self.nodes = nodes
         outputs = list(map(_OUTPUTS, nodes))
-        self.defined = set(chain.from_iterable(outputs))
-        has_gaps = "" in self.defined or () in outputs
-        self.defined.discard("")
-        read = set(chain.from_iterable(map(Node.reads if any(map(_GRAPHS, nodes)) else _INPUTS, nodes)))
-        self.free = read - self.defined  # the names that it reads and does not define
+        defined = dict.fromkeys(chain.from_iterable(outputs))
+        has_gaps = defined.pop("", False) is None or () in outputs
+        self.holds_graphs = any(map(_GRAPHS, nodes))
+        read = set(chain.from_iterable(map(Node.reads if self.holds_graphs else _INPUTS, nodes)))
+        self.defined = defined.keys()  # in order
+        self.free = tuple(read.difference(defined))  # the names that it reads and does not define
         # Every node of the run is in use if these names are. None stands for a result with no name.
-        self.tails = (*(self.defined - read), *[None] * has_gaps)
+        self.tails = (*filterfalse(read.__contains__, defined), *[None] * has_gaps)
         self.replays: dict[object, Replay] = {}
 
     def keep(self, key: object, replay: Replay) -> None:

@@ -11,6 +11,7 @@ from nanlint_server.analysis.declarations import Declarations, own_notes
 from nanlint_server.analysis.keep import NOTHING_KEPT, Kept
 from nanlint_server.analysis.kept_statements import kept_statements, may_keep
 from nanlint_server.analysis.memo import Memo, Table
+from nanlint_server.analysis.patching import LastWalk, Patch
 from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
 from nanlint_server.analysis.runs import Broadcasts, NodeRun, Replay
 from nanlint_server.analysis.stale import enforced_in
@@ -96,6 +97,7 @@ class Walk:
         self.depth = 0
         self.descents = 0
         self.loops = LoopNest()
+        self.contexts: dict[object, tuple[Environment, Table]] = {}
 
     def run(self) -> Analysis:
         root = Scope(self.model.graph, 0, opsets_of(self.model.opsets, {}))
@@ -113,11 +115,15 @@ class Walk:
 
     def context(self, scope: Scope, is_kept: bool = False) -> tuple[Environment, Table]:
         precision, may_fold = 0 if is_kept else self.assumptions.precision, self.folded < limits.FOLD_TOTAL
-        half_sums = bool(self.assumptions.half_sums)
-        table = self.memo.table(
-            (tuple(scope.opsets.items()), precision, may_fold, half_sums, self.function_keys)
-        )
-        return Environment(scope.opsets, precision, may_fold, table.accepted, half_sums), table
+        key = tuple(scope.opsets.items()), precision, may_fold
+        if key not in self.contexts:
+            half_sums = bool(self.assumptions.half_sums)
+            table = self.memo.table((*key, half_sums, self.function_keys))
+            self.contexts[key] = (
+                Environment(scope.opsets, precision, may_fold, table.accepted, half_sums),
+                table,
+            )
+        return self.contexts[key]
 
     def walk(self, scope: Scope, inputs: Sequence[Fact] | None, arguments: Arguments | None) -> None:
         """Fills in a scope. `inputs` is None for the main graph, which declares its own."""
@@ -127,43 +133,75 @@ class Walk:
         self.walked.append(scope.steps)
         scope.facts[""], scope.precision = ABSENT, self.assumptions.precision
         scope.half_sums = self.assumptions.half_sums
-        environment, table = self.context(scope)
         scope.kept = self.kept.get(scope.path, NOTHING_KEPT)
-        notes = self.declarations.declare(scope, inputs, environment)
+        notes = self.declarations.declare(scope, inputs, self.context(scope)[0])
         if scope.kept.defined:
             note_wide(scope, tuple(scope.declarations), -1)
         scope.runs = self.memo.runs(
             graph.nodes if arguments is None else [bound(node, arguments) for node in graph.nodes]
         )
-        known, declared = scope.facts.get, notes.get
         around = scope.id, self.declarations.tensors, self.declarations.notes, enforced_in(scope)
-
-        def notes_of(run: NodeRun) -> Mapping[str, Value]:
-            return own_notes(scope, len(run.nodes)) if graph.nodes_own_notes else notes
-
-        for run in scope.runs:
-            if self.kept and self.is_mixed(scope, run):
-                self.visit_mixed(scope, run, notes_of(run), arguments)
-                continue
-            if environment.may_fold and self.folded >= limits.FOLD_TOTAL:
-                environment, table = self.context(scope)
-            noted = () if notes.keys().isdisjoint(run.defined) else map(declared, run.defined)
-            key = (table, around, *map(known, run.free), *noted)
-            is_new = scope.facts.keys().isdisjoint(run.defined)
-            replay = run.replays.get(key) if is_new else None
-            if replay and (not replay.cost or self.folded + replay.cost < limits.FOLD_TOTAL):
-                self.replay(scope, replay)
-                if len(run.replays) == 1:
-                    continue
-            else:
-                replay = self.visit(scope, run, notes_of(run), arguments)
-            if is_new and replay:
-                run.keep(key, replay)
+        if inputs is None and not (self.kept or self.function_keys):
+            self.walk_patching(scope, notes, around)
+        else:
+            for run in scope.runs:
+                self.walk_run(scope, run, notes, around, arguments)
         self.declarations.finish(scope)
 
+    def walk_patching(self, scope: Scope, notes: Mapping[str, Value], around: object) -> None:
+        last, declared, patch = self.memo.last_walk, scope.facts.copy(), None
+        basis = self.context(scope)[1], around, notes
+        if last and last.can_patch(basis, declared, scope.runs):
+            patch = Patch(last, declared, scope.runs)
+            scope.facts = patch.facts
+        replays: dict[NodeRun, Replay] = {}
+        for run in scope.runs:
+            if patch and (replay := patch.unreached(run, limits.FOLD_TOTAL - self.folded)):
+                self.replay(scope, replay)
+            else:
+                replay = self.walk_run(scope, run, notes, around, None)
+                if patch:
+                    patch.note(run)
+            if replay:
+                replays[run] = replay
+        is_whole = len(replays) == len(scope.runs) and self.folded < limits.FOLD_TOTAL
+        self.memo.last_walk = (
+            LastWalk(basis, declared, replays, scope.facts) if is_whole and not reads_ahead(scope) else None
+        )
+
+    def walk_run(
+        self,
+        scope: Scope,
+        run: NodeRun,
+        notes: Mapping[str, Value],
+        around: object,
+        arguments: Arguments | None,
+    ) -> Replay | None:
+        """Replays a run or visits it. `around` is all else in the scope that its results depend on."""
+        facts = scope.facts
+
+        def own() -> Mapping[str, Value]:
+            return own_notes(scope, len(run.nodes)) if scope.graph.nodes_own_notes else notes
+
+        if self.kept and self.is_mixed(scope, run):
+            self.visit_mixed(scope, run, own(), arguments)
+            return None
+        noted = () if notes.keys().isdisjoint(run.defined) else map(notes.get, run.defined)
+        key = (self.context(scope)[1], around, *map(facts.get, run.free), *noted)
+        is_new = facts.keys().isdisjoint(run.defined)
+        replay = run.replays.get(key) if is_new else None
+        if replay and (not replay.cost or self.folded + replay.cost < limits.FOLD_TOTAL):
+            facts.update(replay.facts)
+            self.replay(scope, replay)
+        else:
+            replay = self.visit(scope, run, own(), arguments)
+        if is_new and replay:
+            run.keep(key, replay)
+        return replay if is_new else None
+
     def replay(self, scope: Scope, replay: Replay) -> None:
+        """Adds all but the facts."""
         first = len(scope.steps)
-        scope.facts.update(replay.facts)
         scope.steps += replay.steps
         scope.run_broadcasts.append((first, replay.broadcasts))
         for at, event in replay.events:

@@ -21,8 +21,7 @@ class Interned(Generic[T]):
 
     def add(self, key: object, made: T) -> T:
         """Gives the object that stands for the key: another thread may have added one meanwhile."""
-        new = ref(made, partial(self._objects.pop, key))
         with self._lock:
-            if (found := self._objects.setdefault(key, new)()) is None:
-                self._objects[key], found = new, made
+            if (found := self.get(key)) is None:
+                self._objects[key], found = ref(made, partial(self._objects.pop, key)), made
         return found

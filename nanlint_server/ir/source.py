@@ -15,7 +15,7 @@ class Span(NamedTuple):
     end: int
 
     def shifted(self, by: int) -> "Span":
-        return Span(self.start + by, self.end + by)
+        return tuple.__new__(Span, (self[0] + by, self[1] + by))  # half the time of `Span(...)`
 
 
 class TextEdit(NamedTuple):

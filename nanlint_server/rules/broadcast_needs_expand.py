@@ -52,7 +52,6 @@ from nanlint_server.rules.stretches import (
     LISTED,
     expansion,
     is_fixed,
-    is_kept,
     operands_of,
     outer_size,
     result_shape,
@@ -81,14 +80,16 @@ def holding_back(findings: list[Finding]) -> list[Finding]:
 
 def check(review: Review) -> Iterator[Finding]:
     yield from misread_operands(review, RULE.name)
-    is_default = review.targets == (DEFAULT,)
+    is_default, keep = review.targets == (DEFAULT,), review.analysis.assumptions.keep
+    # A finding follows from its node, its step and these.
+    around = review.token(RULE.name, review.targets, keep.patterns, keep.results)
     for scope, site, index, judgement in review.broadcasts:
         # A broadcast at too high a rank is not "read correctly".
-        is_hint = judgement.leading_ones and not judgement.above_rank_of
+        if not (judgement.misread or (judgement.leading_ones and not judgement.above_rank_of)):
+            continue
         # For the default target, `broadcast-outer` speaks for both.
-        if (judgement.misread or is_hint) and (not is_default or outer_size(scope, index, judgement) is None):
-            kept = is_kept(review, scope, index)
-            basis = site.item, scope.steps[index], is_fixed(scope), judgement.misread_by, kept
+        if judgement.outer is None or not is_default or outer_size(scope, index, judgement) is None:
+            basis = around, site.item, scope.steps[index], is_fixed(scope)
             yield review.recalled(basis, site) or review.keep(
                 basis, _finding(review, scope, site, index, judgement)
             )

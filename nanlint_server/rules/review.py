@@ -1,11 +1,12 @@
 """What a rule looks at: one analysed graph, and where its statements are."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from nanlint_server.analysis.result import Analysis, Scope
+from nanlint_server.analysis.runs import Broadcasts
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Node, Site
 from nanlint_server.ir.source import Span
@@ -54,15 +55,10 @@ class Review:
     @cached_property
     def broadcasts(self) -> list[tuple[Scope, Site, int, Judgement]]:
         """As `events`: those that can run, and that there is something to say of."""
-        found = []
+        found, targets = [], self.token(self.targets)
         for scope in (scope for scope in self.analysis.scopes if scope.taken):
             for first, run in scope.run_broadcasts:
-                objections = self.earlier.get(basis := (run, self.targets))
-                if objections is None:
-                    judged = ((at, judge(broadcast, self.targets)) for at, broadcast in run.found)
-                    objections = [pair for pair in judged if pair[1] is not NO_OBJECTION]
-                self.kept[basis] = objections
-                for at, judgement in objections:
+                for at, judgement in self.remembered((run, targets), _objections, run, self.targets):
                     found.append((scope, scope.site(first + at), first + at, judgement))
         return found
 
@@ -106,6 +102,18 @@ class Review:
             return spans[index].shifted(site.start)
         return self.span(site, "op")
 
+    def remembered(self, basis: object, work: Callable[..., E], *arguments: object) -> E:
+        """What `work` gives, which must depend on `basis` alone. It is kept from edit to edit."""
+        found: E | None = self.earlier.get(basis)
+        if found is None and (found := self.kept.get(basis)) is None:
+            found = work(*arguments)
+        self.kept[basis] = found
+        return found
+
+    def token(self, *basis: object) -> object:
+        """Stands for `basis` in another one, and is far quicker to hash."""
+        return self.remembered(basis, object)
+
     def keep(self, basis: object, finding: Finding) -> Finding:
         """For a finding that has no path, lies within one statement and depends on `basis` alone."""
         self.kept[basis] = finding
@@ -121,7 +129,8 @@ class Review:
             words = old.value, old.message, old.hint, (), fixes, old.group, old.where
             statement = old.statement.shifted(by)
             old = Finding(old.rule, old.severity, old.span.shifted(by), *words, statement, old.nodes)
-        return self.keep(basis, old)
+        self.kept[basis] = old
+        return old
 
     def finding(
         self,
@@ -146,6 +155,11 @@ class Review:
             nodes=nodes,
             **more,
         )
+
+
+def _objections(run: Broadcasts, targets: tuple[Target, ...]) -> list[tuple[int, Judgement]]:
+    judged = ((at, judge(broadcast, targets)) for at, broadcast in run.found)
+    return [pair for pair in judged if pair[1] is not NO_OBJECTION]
 
 
 def nodes_around(scope: Scope, site: Site) -> tuple[Node, ...]:

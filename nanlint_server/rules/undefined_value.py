@@ -47,9 +47,13 @@ _SUGGESTIONS = 12
 
 def _visible(scope: Scope, index: int) -> list[str]:
     """The names defined above a node, or anywhere in its graph for an index of -1."""
-    names = list(scope.facts)
-    own = next(filter(None, scope.graph.nodes[index].outputs), "") if index >= 0 else ""
-    names = names[: names.index(own)] if own else names
+    names, left = list(scope.declarations), index if index >= 0 else len(scope.steps)
+    for run in scope.runs:
+        if left < len(run.nodes):
+            names += [name for node in run.nodes[:left] for name in node.outputs]
+            break
+        names += run.defined
+        left -= len(run.nodes)
     return _visible(scope.parent, scope.holder) + names if scope.parent and not scope.is_call else names
 
 

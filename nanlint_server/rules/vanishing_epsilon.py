@@ -47,8 +47,9 @@ from functools import partial
 import numpy as np
 
 from nanlint_server.analysis.result import Scope
+from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Attributes, Node, Site
+from nanlint_server.ir.graph import Attributes, Node, Site, Value
 from nanlint_server.ir.repairs import ClampOperand, Operand, Rewrite
 from nanlint_server.ops.events import Vanished
 from nanlint_server.ops.hazards import Epsilon, hazard_in
@@ -95,13 +96,13 @@ def _underflowed(review: Review, site: Site) -> bool:
     if site.start is None or not review.syntax.has_decimal_literals:
         return False
     # Nodes with the same text share their attributes, and laying one out means reading it again.
-    basis = _underflowed, site.item.attributes if isinstance(site.item, Node) else site.item
-    found = review.kept.get(basis, review.earlier.get(basis))
-    if found is None:
-        data = review.parsed.layout(site.item, site.start).data
-        found = data and _NOT_ZERO.match(review.parsed.text[slice(*data.shifted(site.start))][:80])
-    review.kept[basis] = bool(found)
-    return bool(found)
+    basis = RULE.name, site.item.attributes if isinstance(site.item, Node) else site.item
+    return review.remembered(basis, _has_digits, review.parsed, site.item, site.start)
+
+
+def _has_digits(parsed: Parsed, item: Node | Value, start: int) -> bool:
+    data = parsed.layout(item, start).data
+    return bool(data and _NOT_ZERO.match(parsed.text[slice(*data.shifted(start))][:80]))
 
 
 def _loss(review: Review, event: Vanished) -> str:

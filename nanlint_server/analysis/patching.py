@@ -1,0 +1,59 @@
+"""After an edit, the main graph starts from its last facts. A run that is not reached is then skipped."""
+
+from typing import NamedTuple
+
+from nanlint_server.analysis.runs import NodeRun, Replay
+from nanlint_server.facts.fact import Fact
+
+
+class LastWalk(NamedTuple):
+    """One in which every run had a replay, and no name was defined twice or read ahead."""
+
+    basis: object  # all that the replays depend on besides the facts
+    declared: dict[str, Fact]
+    replays: dict[NodeRun, Replay]  # in the graph's order
+    facts: dict[str, Fact]
+
+    def can_patch(self, basis: object, declared: dict[str, Fact], runs: list[NodeRun]) -> bool:
+        """The facts will already hold the names of later runs, so no new run may be able to see one."""
+        kept = [run for run in runs if run in self.replays]
+        if basis != self.basis or declared.keys() != self.declared.keys() or 2 * len(kept) < len(runs):
+            return False
+        gone = self.replays.keys() - runs
+        forgotten, named = set[str]().union(*(run.defined for run in gone)), set[str]()
+        for run in runs:
+            if run not in self.replays:
+                named |= {*run.free, *run.defined} - forgotten
+                if run.holds_graphs:
+                    return False
+            elif named and not run.defined.isdisjoint(named):
+                return False
+        return kept == [run for run in self.replays if run not in gone]
+
+
+class Patch:
+    def __init__(self, last: LastWalk, declared: dict[str, Fact], runs: list[NodeRun]) -> None:
+        self._last = last
+        self.facts = last.facts | declared
+        # The names whose facts are not, at the place that the walk has reached, what they were last time.
+        self._changed = {name for name, known in declared.items() if known is not last.declared[name]}
+        for run in last.replays.keys() - runs:
+            self._forget(run)
+
+    def unreached(self, run: NodeRun, budget: int) -> Replay | None:
+        """A run's last replay, if it holds and folds less than `budget`. Else walk the run, and `note` it."""
+        replay = self._last.replays.get(run)
+        if replay and (replay.cost >= budget or (self._changed and not self._changed.isdisjoint(run.free))):
+            self._forget(run)
+            return None
+        return replay
+
+    def note(self, run: NodeRun) -> None:
+        for name in run.defined:
+            is_same = self.facts[name] is self._last.facts.get(name)
+            (self._changed.discard if is_same else self._changed.add)(name)
+
+    def _forget(self, run: NodeRun) -> None:
+        self._changed.update(run.defined)
+        for name in run.defined:
+            del self.facts[name]
