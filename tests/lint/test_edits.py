@@ -3,17 +3,21 @@
 import os
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
 from nanlint_server import limits
 from nanlint_server.analysis import runs
+from nanlint_server.analysis.memo import Memo
 from nanlint_server.analysis.patching import Patch
+from nanlint_server.analysis.walk import analyze
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
+from nanlint_server.ir.graph import Block
 from nanlint_server.lint.linter import Linter
 from nanlint_server.settings.model import Settings
 
-ROUNDS = int(os.environ.get("NANLINT_FUZZ_ROUNDS", 400)) // 64
+ROUNDS = int(os.environ.get("NANLINT_FUZZ_ROUNDS", 400)) // 40
 HEAD = """<ir_version: 10, opset_import: ["" : 21]>
 g (float[batch,4,3] value0, bool[3] keep) => (float[batch,4,3] value8)
 <float[4,1] bias = {1, 2, 3, 4}, int64[2] large = {40, 300}, float[batch,4,3] value3>
@@ -27,6 +31,10 @@ scaled{i} = Mul(value{i}, scale{i})
 biased{i} = Add(scaled{i}, bias)
 masked{i} = Where(keep, biased{i}, fill{i})
 value{next} = Softmax(masked{i})"""
+START = [
+    *(f"axis{i} = Constant <value = int64 {{0}}> ()" for i in range(8)),
+    *"\n".join(LAYER.format(i=i, next=i + 1) for i in range(8)).split("\n"),
+]
 BRANCH = "a () => (float[] t{n}) {{ t{n} = Log({name}) }}"
 
 
@@ -67,25 +75,58 @@ def seen(report):
     return findings, [{name: known_of(fact) for name, fact in s.facts.items()} for s in analysis.scopes]
 
 
-@pytest.mark.parametrize("budget", [limits.FOLD_TOTAL, 200_000])
-def test_moving_doubling_and_breaking_lines(monkeypatch, budget):
+@pytest.fixture(autouse=True)
+def patches(monkeypatch):
+    """Runs are made short, so that a small graph has many. Lists the walks that patched the one before."""
     monkeypatch.setattr(runs, "_LONGEST", 4)
     monkeypatch.setattr(runs, "_SHORTEST", 2)
-    monkeypatch.setattr(limits, "FOLD_TOTAL", budget)
-    patches = []
-    monkeypatch.setattr("nanlint_server.analysis.walk.Patch", lambda *a: patches.append(1) or Patch(*a))
-    axes = [f"axis{i} = Constant <value = int64 {{0}}> ()" for i in range(8)]
-    start = [*axes, *"\n".join(LAYER.format(i=i, next=i + 1) for i in range(8)).split("\n")]
+    made = []
+    monkeypatch.setattr("nanlint_server.analysis.walk.Patch", lambda *a: made.append(1) or Patch(*a))
+    return made
+
+
+def lints_as_fresh(linter, lines, head=HEAD):
+    text = "\n".join([head, *lines, "}"])
+    kept, fresh = (seen(each.lint(text, ONNX_TEXT, Settings())) for each in (linter, Linter()))
+    assert kept == fresh, text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "early = Neg(value6)",
+        "value6 = Neg(value0)",
+        "value0 = Neg(value0)",
+        f"chosen = If <then_branch = {BRANCH.format(n=1, name='value0')}, "
+        "else_branch = b () => (float[] value6) { value6 = Neg(value0) }> (keep)",
+        "most_of_the_budget = Range(zero, many, one)",
+    ],
+)
+def test_a_new_line_sees_only_what_stands_above_it(monkeypatch, line):
+    monkeypatch.setattr(limits, "FOLD_TOTAL", 200_000)
+    numbers = {"zero": 0, "one": 1, "many": 190_000}
+    start = [*(f"{name} = Constant <value = int64 {{{n}}}> ()" for name, n in numbers.items()), *START]
+    linter = Linter()
+    for lines in (start, [*start[:13], line, *start[13:]], start):
+        lints_as_fresh(linter, lines)
+
+
+def test_runs_that_change_places():
+    model = ONNX_TEXT.parse("\n".join([HEAD, *START, "}"])).models[0]
+    nodes, memo = model.graph.nodes, Memo()
+    analyze(model, memo=memo)
+    swapped = Block([*nodes[:8], *nodes[16:24], *nodes[8:16], *nodes[24:]])
+    model = replace(model, graph=replace(model.graph, nodes=swapped))
+    assert analyze(model, memo=memo).model.graph.written is model.graph
+
+
+def test_moving_doubling_and_breaking_lines(patches):
     for seed in range(ROUNDS):
-        generator, linter, lines = random.Random(seed), Linter(), start
+        generator, linter, lines = random.Random(seed), Linter(), START
         for _ in range(12):
-            head = generator.choice(
-                [HEAD, HEAD, HEAD.replace("{1, 2", "{nan, 2"), HEAD.replace("batch", "n")]
-            )
-            text = "\n".join([head, *lines, "}"])
-            reports = (each.lint(text, ONNX_TEXT, Settings()) for each in (linter, Linter()))
-            assert seen(next(reports)) == seen(next(reports)), f"seed {seed}\n{text}"
-            lines = generator.choice([start, lines, lines])
-            for _ in range(generator.choice([1, 1, 2])):
+            heads = [HEAD, HEAD, HEAD.replace("{1, 2", "{nan, 2"), HEAD.replace("batch", "n")]
+            lints_as_fresh(linter, lines, generator.choice(heads))
+            lines = generator.choice([START, START, lines])
+            for _ in range(generator.choice([0, 1, 1, 2])):
                 lines = edited(generator, lines)
-    assert patches
+    assert len(patches) > ROUNDS
