@@ -3,8 +3,6 @@
 import math
 from collections.abc import Collection
 
-import numpy as np
-
 from nanlint_server import limits
 from nanlint_server.analysis.result import Assumptions
 from nanlint_server.errors import NanlintError
@@ -93,10 +91,9 @@ def tensor_step(
     except NanlintError as error:
         events.append(Failure("bad-weights", f"the weights of `{origin.name}` cannot be read: {error}"))
     shape = tensor.shape if min(tensor.shape, default=0) >= 0 else None
-    with np.errstate(all="ignore"):
-        found, born = literal(
-            tensor.dtype, shape, values, lambda meant: origin._replace(intended=meant), environment
-        )
+    found, born = literal(
+        tensor.dtype, shape, values, lambda meant: origin._replace(intended=meant), environment
+    )
     return Inferred((), (found,), (*events, *born))
 
 

@@ -30,9 +30,12 @@ def _codes(text: str) -> NDArray[Any]:
 def _line_starts(text: str, start: int, end: int) -> Offsets:
     """The line starts from `start` to `end` inclusive. Only LF, CRLF and CR end a line."""
     first = max(start - 1, 0)
-    codes = _codes(text[first : end + 1].ljust(end + 1 - first))
-    here, following = codes[:-1], codes[1:]
-    return np.flatnonzero((here == 10) | (here == 13) & (following != 10)) + first + 1
+    piece = text[first : end + 1].ljust(end + 1 - first)
+    codes = _codes(piece)
+    ends = codes[:-1] == 10
+    if "\r" in piece:
+        ends |= (codes[:-1] == 13) & (codes[1:] != 10)
+    return np.flatnonzero(ends) + first + 1
 
 
 def _extra_units(text: str, encoding: str) -> Offsets:

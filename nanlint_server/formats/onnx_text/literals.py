@@ -1,5 +1,6 @@
 """The elements of a tensor literal, read as ONNX's parser reads them."""
 
+import json
 import math
 import re
 from collections.abc import Callable
@@ -23,9 +24,11 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.source import Span, TextEdit
 from nanlint_server.ir.types import Tensor
 
-# The first choice is for speed: it is most numbers, with few groups.
-_NUMBER = rf"(?:-?+[0-9]++\.?+[0-9]*+(?![eE])|{NUMBER})"
-_PLAIN_NUMBERS = re.compile(rf"\{{\s*+({_NUMBER}(?:,\s*+{_NUMBER})*+)\s*+\}}", re.ASCII)
+_PLAIN_NUMBERS = re.compile(rf"\{{\s*+({NUMBER}(?:,\s*+{NUMBER})*+)\s*+\}}", re.ASCII)
+_DIGITS_AND_SIGNS = re.compile(r"\{([-+0-9.eE, ]*+)\}")
+_AS_DIGITS, _LONG_NUMBER = bytes.maketrans(b"123456789.", b"0" * 10), b"0" * 16
+_read_json = json.JSONDecoder(parse_int=float).raw_decode
+_LARGEST_FLOAT = dtypes.FLOATS[dtypes.FLOAT].largest
 EXTERNAL_DATA = re.compile(rf"\[{SPACE}{STRING}{SPACE}:")
 # The key by which a binary's text points at a tensor in memory.
 HELD = "tensor"
@@ -60,6 +63,19 @@ def overflows(tokens: list[str], values: Array) -> str | None:
     return next((token for token in spoiled if "n" not in token.lower()), None)
 
 
+def _plain_floats(text: str, shape: tuple[int, ...]) -> Array | None:
+    """Most float literals, in half the time: JSON's numbers are ONNX's too, and are checked in C."""
+    # Only a long number can lie close enough to a tie to be rounded twice.
+    if _LONG_NUMBER in text.encode().translate(_AS_DIGITS) or len(shape) > limits.RANK:
+        return None
+    try:
+        numbers, _ = _read_json(f"[{text}]")
+    except ValueError:
+        return None
+    fits = len(numbers) == math.prod(shape) and math.hypot(*numbers) <= _LARGEST_FLOAT
+    return np.array(numbers, "f4").reshape(shape) if fits and min(shape, default=1) > 0 else None
+
+
 def read_tensor(cursor: Cursor, dtype: int, shape: tuple[int, ...], name: str) -> Tensor:
     """Reads the data ahead. Elements that do not fit are a problem, and leave the tensor unknown."""
     start = cursor.pos
@@ -72,6 +88,10 @@ def read_tensor(cursor: Cursor, dtype: int, shape: tuple[int, ...], name: str) -
                 cursor.problems.append(Problem("type-mismatch", Span(start, cursor.end), message, value=name))
             return held
         return Tensor(dtype, shape, external=dict(zip(words[1::4], words[3::4], strict=True)), name=name)
+    plain = _DIGITS_AND_SIGNS.match(cursor.text, start) if dtype == dtypes.FLOAT else None
+    if plain and (values := _plain_floats(plain[1], shape)) is not None:
+        cursor.move(plain.end())
+        return Tensor(dtype, shape, values, name=name)
     if cursor.take("["):
         return Tensor(dtype, shape, external=dict(cursor.listed(lambda: string_pair(cursor), "]")), name=name)
     # ONNX's printer writes `...` for types it cannot print, and a lone `}` for no strings.

@@ -32,7 +32,7 @@ def read_node(cursor: Cursor, shared: SharedAttributes, read_graph: Callable[[],
     op_span = Span(op_start - start, max(cursor.end, op_start) - start)
 
     reader = AttributeReader(cursor, start, read_graph)
-    attributes = _attributes(reader, shared)
+    attributes = read_attributes(reader, shared)
     operands_start = cursor.pos
     cursor.expect("(", "`(`" if parts[-1] else "an op")
     inputs, input_spans = _slots(cursor, start)
@@ -41,7 +41,7 @@ def read_node(cursor: Cursor, shared: SharedAttributes, read_graph: Callable[[],
         raise cursor.expected("`,` or `)`" if inputs and not hint else "a name or `)`", hint)
     operands = Span(operands_start - start, cursor.end - start)
     if attributes is NO_ATTRIBUTES:
-        attributes = _attributes(reader, shared)
+        attributes = read_attributes(reader, shared)
     layout = Layout(
         cursor.end - start,
         output_spans,
@@ -68,7 +68,7 @@ def _slots(cursor: Cursor, origin: int) -> tuple[tuple[str, ...], tuple[Span, ..
     return tuple(names), tuple(spans)
 
 
-def _attributes(reader: AttributeReader, shared: SharedAttributes) -> Attributes:
+def read_attributes(reader: AttributeReader, shared: SharedAttributes) -> Attributes:
     cursor = reader.cursor
     start, problems = cursor.pos, len(cursor.problems)
     if not cursor.take("<"):

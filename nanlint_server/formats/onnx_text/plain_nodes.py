@@ -1,15 +1,17 @@
 """The form that nearly every node has, read in one match: `[name] y = Op <attributes> (a, b)`.
 
-It takes a fiftieth of the time of `nodes.py`, which reads all the rest and words every error.
+It takes a tenth of the time of `nodes.py`, which reads all the rest and words every error.
 """
 
 import re
+from contextlib import suppress
 
+from nanlint_server.formats.onnx_text.attributes import AttributeReader
 from nanlint_server.formats.onnx_text.cursor import WORD, Cursor, ParseError
 from nanlint_server.formats.onnx_text.literals import read_tensor
-from nanlint_server.formats.onnx_text.nodes import LONGEST_SHARED, SharedAttributes
+from nanlint_server.formats.onnx_text.nodes import LONGEST_SHARED, SharedAttributes, read_attributes
 from nanlint_server.formats.onnx_text.values import PLAIN_TYPE, plain_type, tensor_shape
-from nanlint_server.ir.graph import NO_ATTRIBUTES, Attribute, Attributes, Block, Node
+from nanlint_server.ir.graph import NO_ATTRIBUTES, Attribute, Attributes, Block, Graph, Node
 from nanlint_server.ir.source import Layout, Span
 
 # A class of one character is matched five times faster than any other, so backslashes are looked for apart.
@@ -24,6 +26,7 @@ _NODE = re.compile(
 )
 _OUTPUT, _OP, _ATTRIBUTES, _END = 3, 5, 6, 12  # groups
 _LITERAL = re.compile(rf"<({WORD})(?:: tensor)? = {PLAIN_TYPE} *+(?=\{{)")
+_NOWHERE = Span(0, 0)  # for errors that `nodes.py` will find again
 
 
 class PlainNodes:
@@ -68,18 +71,28 @@ class PlainNodes:
         return len(nodes) > count
 
     def _attributes_of(self, node: re.Match[str]) -> Attributes | None:
-        """Those that were seen before, or one sound tensor."""
+        """None unless they are sound, and short enough to be shared."""
         if not (listed := node[_ATTRIBUTES]):
             return NO_ATTRIBUTES
-        if listed not in self._attributes and (found := _LITERAL.match(listed)):
-            cursor = Cursor(listed, found.end())
-            try:
-                tensor = read_tensor(cursor, *tensor_shape(plain_type(found[2], found[3]), Span(0, 0)), "")
-            except ParseError:
-                return None
-            if cursor.pos == len(listed) - 1 and not cursor.problems and len(listed) <= LONGEST_SHARED:
-                self._attributes[listed] = Attributes((Attribute(found[1], "tensor", tensor),))
+        if listed not in self._attributes and len(listed) <= LONGEST_SHARED:
+            with suppress(ParseError):
+                self._learn(listed)
         return self._attributes.get(listed)
+
+    def _learn(self, listed: str) -> None:
+        if found := _LITERAL.match(listed):
+            cursor = Cursor(listed, found.end())
+            tensor = read_tensor(cursor, *tensor_shape(plain_type(found[2], found[3]), _NOWHERE), "")
+            if cursor.pos == len(listed) - 1 and not cursor.problems:
+                self._attributes[listed] = Attributes((Attribute(found[1], "tensor", tensor),))
+        else:
+            read_attributes(
+                AttributeReader(Cursor(listed, held=self._cursor.held), 0, _no_graph), self._attributes
+            )
+
+
+def _no_graph() -> Graph:
+    raise ParseError(_NOWHERE, "a plain node holds no graph")
 
 
 def plain_layout(text: str, start: int) -> Layout | None:
