@@ -167,8 +167,13 @@ class OpContext(ResolvedOp):
     def fresh(self, tag: object, source: Source = Source.UNKNOWN, at_least: int = 0) -> Sym:
         """A symbol for a size that only this node has."""
         scope, name, _ = self.origin()
-        text = "?" if source is Source.UNKNOWN else f"len({name.removesuffix('_output_0')[-24:]})"
+        text = "?" if source is Source.UNKNOWN else f"len({_shortened(name)})"
         return dims.symbol(f"{scope}\0{name}\0{tag}", source, text, at_least)
+
+    def measured(self, measure: str, index: int) -> Sym:
+        """A symbol for a size that follows from the elements of one operand alone."""
+        text = f"{measure}({_shortened(self.names.read()[1][index])})"
+        return dims.symbol(f"{self.subject(index)}\0\0{measure}", Source.DATA, text)
 
     def axis(self, axis: int, rank: int, attribute: str = "axis", operand: int | None = None) -> int:
         """An axis counted from the front. Raises Refused for one that the rank lacks."""
@@ -200,3 +205,7 @@ class OpContext(ResolvedOp):
             message = f"`{self.spelling}` needs rank {wanted}, but {self.shaped(index)} has rank"
             raise self.mismatch(f"{message} {len(shape)}", index)
         return shape
+
+
+def _shortened(name: str) -> str:
+    return name.removesuffix("_output_0")[-24:]

@@ -69,3 +69,17 @@ def test_a_fix_counts_when_it_leaves_a_hint_on_the_same_node():
     after = fix_text(text, ONNX_TEXT, Settings(), unsafe=False)
     assert after.count == 1
     assert [finding.severity for finding in after.report.findings] == ["hint"]
+
+
+@pytest.mark.parametrize(("second", "is_same"), [("mask", True), ("other", False)])
+def test_two_selections_by_one_mask_have_one_size(second, is_same):
+    text = f"""
+        g (bool[n] mask, bool[n] other) => (int64[?,?] a, int64[?,?] b) {{
+          a = NonZero(mask)
+          b = NonZero({second})
+        }}
+    """
+    root = check(text).analyses[0].root
+    session = onnxruntime.InferenceSession(onnx.parser.parse_model(complete(text)).SerializeToString())
+    a, b = session.run(None, {"mask": np.array([1, 0, 1], bool), "other": np.array([1, 0, 0], bool)})
+    assert (root.fact("a").shape == root.fact("b").shape) == (a.shape == b.shape) == is_same

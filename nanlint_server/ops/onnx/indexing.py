@@ -12,7 +12,7 @@ from nanlint_server.facts.cells import certain
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, cells_of, scattered
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Shape, Source, shape_text
+from nanlint_server.ir.dims import Shape, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import most_of
 from nanlint_server.ops.common.checks import check_shape, known_elements, may_have_shape, outside
@@ -221,7 +221,8 @@ define(
 
 
 def _non_zero_shape(op: OpContext) -> PartialShape:
-    return len(op[0].shape or ()) or None, op.fresh(1, Source.DATA)
+    """PyTorch exports one for each `x[mask]`, so those of one operand share their size."""
+    return len(op[0].shape or ()) or None, op.measured("nonzero", 0)
 
 
 def _non_zero_bounds(op: OpContext) -> Bounds:
