@@ -1,5 +1,7 @@
 """After an edit, the main graph starts from its last facts. A run that is not reached is then skipped."""
 
+from itertools import compress
+from operator import is_not
 from typing import NamedTuple
 
 from nanlint_server.analysis.runs import NodeRun, Replay
@@ -38,6 +40,7 @@ class Patch:
         # The names whose facts are not, at the place that the walk has reached, what they were last time.
         self._changed = {name for name, known in declared.items() if known is not last.declared[name]}
         for run in last.replays.keys() - runs:
+            self._changed.update(run.defined)
             self._forget(run)
 
     def unreached(self, run: NodeRun, budget: int) -> Replay | None:
@@ -48,12 +51,14 @@ class Patch:
             return None
         return replay
 
-    def note(self, run: NodeRun) -> None:
-        for name in run.defined:
-            is_same = self.facts[name] is self._last.facts.get(name)
-            (self._changed.discard if is_same else self._changed.add)(name)
+    def note(self, run: NodeRun, replay: Replay | None) -> None:
+        if replay and (last := self._last.replays.get(run)):
+            differing = map(is_not, replay.facts.values(), last.facts.values())
+        else:
+            self._changed.difference_update(run.defined)
+            differing = map(is_not, map(self.facts.get, run.defined), map(self._last.facts.get, run.defined))
+        self._changed.update(compress(run.defined, differing))
 
     def _forget(self, run: NodeRun) -> None:
-        self._changed.update(run.defined)
         for name in run.defined:
             del self.facts[name]

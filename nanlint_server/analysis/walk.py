@@ -1,6 +1,7 @@
 """The forward walk. An op whose operands were seen before costs one lookup."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from nanlint_server.analysis.declarations import Declarations, own_notes
 from nanlint_server.analysis.keep import NOTHING_KEPT, Kept
 from nanlint_server.analysis.kept_statements import kept_statements, may_keep
 from nanlint_server.analysis.memo import Memo, Table
+from nanlint_server.analysis.other_origins import step_for, without_names
 from nanlint_server.analysis.patching import LastWalk, Patch
 from nanlint_server.analysis.result import Analysis, Assumptions, Noticed, Scope
 from nanlint_server.analysis.runs import Broadcasts, NodeRun, Replay
@@ -36,6 +38,7 @@ from nanlint_server.ops.schemas import imports_standard, opset_of
 
 # Entering a graph takes about as long as visiting this many nodes.
 _ENTRY_COST = 32
+_TAINTS = attrgetter("taints")
 
 
 class Stopped(Exception):
@@ -161,7 +164,7 @@ class Walk:
             else:
                 replay = self.walk_run(scope, run, notes, around, None)
                 if patch:
-                    patch.note(run)
+                    patch.note(run, replay)
             if replay:
                 replays[run] = replay
         is_whole = len(replays) == len(scope.runs) and self.folded < limits.FOLD_TOTAL
@@ -205,7 +208,8 @@ class Walk:
         scope.steps += replay.steps
         scope.run_broadcasts.append((first, replay.broadcasts))
         for at, event in replay.events:
-            scope.events.append(Noticed(scope.site(first + at), first + at, event))
+            # Half the time of `Noticed(...)`.
+            scope.events.append(tuple.__new__(Noticed, (scope.site(first + at), first + at, event)))
         self.folded += replay.cost
 
     def visit(
@@ -316,8 +320,7 @@ class Walk:
             elif tensor is not None and getattr(tensor, "external", None) and is_constant(node):
                 return self.declarations.stored(tensor, Origin(scope.id, node.outputs[0]), environment)
             else:
-                called = without(node, (each is ABSENT for each in operands)) if ABSENT in operands else node
-                step = infer(called, operands, environment, scope.id)
+                step = self.inferred(scope, node, operands, environment, table)
         except Stopped:
             raise
         except Exception as error:
@@ -327,6 +330,18 @@ class Walk:
             step = with_undefined(step, node, scope)
         if not function and not node.attributes.graphs:
             self.memo.add(table, own_key if step.uses_names else key, step)
+        return step
+
+    def inferred(
+        self, scope: Scope, node: Node, operands: tuple[Fact, ...], environment: Environment, table: Table
+    ) -> Inferred:
+        key = (node.operation, without_names(operands)) if any(map(_TAINTS, operands)) else None
+        if alike := table.get(key):
+            return step_for(operands, alike)
+        called = without(node, (each is ABSENT for each in operands)) if ABSENT in operands else node
+        step = infer(called, operands, environment, scope.id)
+        if key and not step.uses_names:
+            table[key] = step
         return step
 
     def descend(

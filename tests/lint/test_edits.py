@@ -10,6 +10,7 @@ import pytest
 from nanlint_server import limits
 from nanlint_server.analysis import runs
 from nanlint_server.analysis.memo import Memo
+from nanlint_server.analysis.other_origins import step_for
 from nanlint_server.analysis.patching import Patch
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
@@ -130,3 +131,18 @@ def test_moving_doubling_and_breaking_lines(patches):
             for _ in range(generator.choice([0, 1, 1, 2])):
                 lines = edited(generator, lines)
     assert len(patches) > ROUNDS
+
+
+def test_layers_that_share_their_steps_keep_their_own_origins(monkeypatch):
+    lines = [
+        f"fill{i} = Constant <value = float[3] {{0, 0, {fill}}}> () masked{i} = Add(value0, fill{i}) "
+        f"soft{i} = Softmax(masked{i}) clipped{i} = Relu(masked{i})"
+        for i, fill in enumerate(["-inf", "nan", "-inf", "nan", "inf", "inf"])
+    ]
+    text = "\n".join([HEAD, *lines, "value8 = Sum(soft0, soft2, soft3, clipped1, clipped5)", "}"])
+    lent = []
+    monkeypatch.setattr("nanlint_server.analysis.walk.step_for", lambda *a: lent.append(1) or step_for(*a))
+    shared = seen(Linter().lint(text, ONNX_TEXT, Settings()))
+    monkeypatch.setattr("nanlint_server.analysis.walk.without_names", lambda operands: object())
+    assert lent
+    assert shared == seen(Linter().lint(text, ONNX_TEXT, Settings()))
