@@ -40,7 +40,8 @@ def bounds_of_values(values: Array, dtype: int) -> Bounds:
         only = number(values.item())
         return Bounds(only, only, False) if only == only else NOTHING._replace(nan=True)
     parts = []
-    for piece in (_extremes(piece) for _, piece in pieces(values)):
+    is_small = 0 < values.size <= limits.SMALL_ELEMENTS
+    for piece in (comparable(values),) if is_small else (_extremes(piece) for _, piece in pieces(values)):
         low, high = piece.min(), piece.max()
         if low == low:
             parts.append(Bounds(number(low), number(high), False))

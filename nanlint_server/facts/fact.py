@@ -101,8 +101,10 @@ def fact(
 ) -> Fact:
     """The one object that stands for this knowledge."""
     spoiled = tuple([taint.key for taint in taints]) if taints else ()
-    plain = value is None and fill is None and zeros is None and booleans is None and saturated is None
-    arrays = None if plain else tuple(map(array_key, (value, fill, zeros, booleans, saturated)))
+    if fill is None and zeros is None and booleans is None and saturated is None:
+        arrays = None if value is None else array_key(value)
+    else:
+        arrays = tuple(map(array_key, (value, fill, zeros, booleans, saturated)))
     key = (dtype, shape, arrays, items, bounds, spoiled, relation, container, clean, mask_rows, occupied)
     found = _interned.get(key)
     if found is None:

@@ -24,11 +24,13 @@ def better(a: Dim, b: Dim) -> Dim:
 
 def joint_shape(shapes: Sequence[Shape]) -> Shape | None:
     """The shape that these broadcast to, or None if they never do."""
-    if shapes.count(shapes[0]) == len(shapes):
-        return shapes[0]
+    if len(distinct := set(filter(None, shapes))) < 2:
+        return distinct.pop() if distinct else ()
     joint: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(joint) - len(shape)):
+            if size == 1 or size == joint[axis]:
+                continue
             merged = dims.broadcast(joint[axis], size)
             if merged is None:
                 return None

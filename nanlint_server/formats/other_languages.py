@@ -1,6 +1,7 @@
 """Names the printed graphs of other tools. They look enough like ours to be misread."""
 
 import re
+from functools import lru_cache
 
 _COMMENT_LINE = re.compile(r"^[ \t]*(?:#|//).*", re.M)
 # Any of these shows a file of ours, whatever its strings hold.
@@ -49,6 +50,7 @@ _LANGUAGES = {
 }
 
 
+@lru_cache(maxsize=1)  # an editor asks on each keystroke
 def other_language(head: str) -> str | None:
     """What the text is, as words that follow "is". Lines of a log may stand above the graph."""
     text = _COMMENT_LINE.sub("", head.replace("\r", "\n"))

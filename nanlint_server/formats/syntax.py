@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from nanlint_server.formats.onnx_text.details_block import DetailsBlock
@@ -42,7 +44,8 @@ class Names:
         self._counts: dict[str, int] = {}
         for graph, *_ in (placed for model in models for placed in graphs_of(model)):
             self.taken.update(value.name for value in (*graph.inputs, *graph.outputs, *graph.values))
-            self.taken.update(name for node in graph.nodes for name in (*node.inputs, *node.outputs))
+            for names in map(attrgetter, ("inputs", "outputs")):
+                self.taken.update(chain.from_iterable(map(names, graph.nodes)))
 
     def fresh(self, wish: str) -> str:
         name, count = wish, self._counts.get(wish, 1)

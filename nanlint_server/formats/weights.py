@@ -48,14 +48,14 @@ class Weights:
         self._indexes: dict[Path, tuple[tuple[int, ...], WeightIndex]] = {}
         self.sought: set[Path] = set()  # present or not: the files that a watcher must watch
         self._opened: dict[Path, _Opened] = {}
-        self._absent: set[str] = set()  # locations; resolving one again for each tensor is slow
+        self._absent: dict[str, str] = {}  # paths by location; resolving one again for each tensor is slow
 
     def __call__(self, tensor: Tensor) -> Array | None:
         """The read-only elements, or None if their file is absent. Raises NanlintError for a bad one."""
         if not tensor.external:
             return tensor.array()
         location = tensor.external.get("location", "")
-        if location in self._absent and not os.path.lexists(os.path.join(self.folder, location)):
+        if location in self._absent and not os.access(self._absent[location], os.F_OK):
             return None
         path = self.path_of(tensor.external)
         self.sought |= {path, self.folder / location}  # a link may be pointed at another file
@@ -63,7 +63,7 @@ class Weights:
             opened = self._open(path, location)
         except (FileNotFoundError, NotADirectoryError):
             self._opened.pop(path, None)
-            self._absent.add(location)
+            self._absent[location] = os.path.join(self.folder, location)
             return None
         except OSError as error:
             raise NanlintError(f"cannot read the weights file `{location}`: {error.strerror}") from None

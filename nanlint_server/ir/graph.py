@@ -192,7 +192,7 @@ class Node:
         """The name that reports give this node."""
         if self.lowering:
             return self.lowering.value
-        return next((name for name in self.outputs if name), self.name)
+        return next(filter(None, self.outputs), self.name)
 
     @property
     def spelling(self) -> str:

@@ -74,7 +74,7 @@ class Linter:
         silenced: list[Finding] = []
         for finding in findings:
             left = unignored(finding, report, settings) if settings.ignores else finding
-            if left and not comments.silences(finding):
+            if left and not (comments.ignored and comments.silences(finding)):
                 shown.append(left)
             else:
                 silenced.append(finding)

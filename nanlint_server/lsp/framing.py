@@ -17,14 +17,14 @@ class MessageSplitter:
         self._length: int | None = None
         self._searched = 0
 
-    def feed(self, chunk: bytes) -> list[bytes]:
+    def feed(self, chunk: bytes) -> list[bytearray]:
         self._data += chunk
         bodies = []
         while (body := self._next()) is not None:
             bodies.append(body)
         return bodies
 
-    def _next(self) -> bytes | None:
+    def _next(self) -> bytearray | None:
         data = self._data
         if self._length is None:
             header = _HEADER.search(data)
@@ -40,7 +40,7 @@ class MessageSplitter:
         else:
             self._searched = max(len(data) - _LONGEST_HEADER, 0)
             return None
-        body = bytes(data[:end])
+        body = data[:end]
         del data[:end]
         self._length = None
         return body

@@ -36,7 +36,7 @@ class Protocol(LanguageServerProtocol):
     def exit_status(self) -> int:
         return 0 if self._shutdown else 1
 
-    def receive(self, body: bytes) -> bool:
+    def receive(self, body: bytearray) -> bool:
         """Handles one message, however malformed. Says whether it was a request."""
         try:
             message = json.loads(body.decode(errors="surrogateescape"))

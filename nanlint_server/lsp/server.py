@@ -50,7 +50,7 @@ def serve() -> int:
 
 async def _listen(session: Session) -> None:
     loop = asyncio.get_running_loop()
-    arrivals: asyncio.Queue[list[bytes] | None] = asyncio.Queue()
+    arrivals: asyncio.Queue[list[bytearray] | None] = asyncio.Queue()
 
     def read() -> None:
         splitter = MessageSplitter()

@@ -30,12 +30,12 @@ def _codes(text: str) -> NDArray[Any]:
 def _line_starts(text: str, start: int, end: int) -> Offsets:
     """The line starts from `start` to `end` inclusive. Only LF, CRLF and CR end a line."""
     first = max(start - 1, 0)
-    piece = text[first : end + 1].ljust(end + 1 - first)
+    piece = text[first : end + 1]
     codes = _codes(piece)
-    ends = codes[:-1] == 10
+    ends = codes == 10
     if "\r" in piece:
-        ends |= (codes[:-1] == 13) & (codes[1:] != 10)
-    return np.flatnonzero(ends) + first + 1
+        ends |= (codes == 13) & np.append(~ends[1:], True)
+    return np.flatnonzero(ends[: end - first]) + first + 1
 
 
 def _extra_units(text: str, encoding: str) -> Offsets:

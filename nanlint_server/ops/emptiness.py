@@ -3,6 +3,7 @@
 from nanlint_server.facts.fact import ABSENT, Fact
 from nanlint_server.facts.shapes import sizes_allow_empty
 from nanlint_server.facts.taints import Taint, unproven
+from nanlint_server.ir import dims
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ops.common.moves import keeps_operand
 from nanlint_server.ops.common.shapes import same_shape
@@ -47,11 +48,13 @@ def is_occupied(op: OpContext, index: int, shape: Shape | None) -> bool:
     """Whether a result has elements although its shape does not show that."""
     if shape is None:
         return _stays_occupied(op, index)
-    doubtful = [size for size in shape if (size if isinstance(size, int) else size.low) < 1]
-    if not doubtful:
+    if not sizes_allow_empty(shape):
         return False
-    positive = [size for known in op.operands if not known.may_be_empty for size in known.shape or ()]
-    return set(doubtful).issubset(positive) or (0 not in shape and _stays_occupied(op, index))
+    doubtful = {size for size in shape if dims.low(size) < 1}
+    for known in op.operands:
+        if not known.may_be_empty:
+            doubtful.difference_update(known.shape or ())
+    return not doubtful or (0 not in shape and _stays_occupied(op, index))
 
 
 def result_may_be_empty(op: OpContext, index: int, shape: Shape | None) -> bool:

@@ -137,7 +137,8 @@ def _results(op: OpContext) -> list[Fact]:
     folded = None if op.containers and any(op.containers.values()) else fold(op, shapes)
     if not folded and entry.flow is None and _may_meet_nan(op):
         op.count_as_unmodelled()
-    births, results = read_attributes(op), [UNKNOWN] * len(shapes)
+    births = read_attributes(op) if op.attributes.items or entry.stored else []
+    results = [UNKNOWN] * len(shapes)
     if spoiled := op.is_spoiled:
         follow_fewer(op)
     for index, shape in enumerate(shapes):
@@ -232,7 +233,8 @@ def _inherited(op: OpContext, index: int, shape: Shape | None) -> list[Taint]:
 
 def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) -> Fact:
     """`own` holds the taints from attributes that the entry's rules do not follow."""
-    entry, dtype, taints = op.entry, op.dtypes[index], _inherited(op, index, shape) + own
+    entry, dtype, spoiled = op.entry, op.dtypes[index], op.is_spoiled
+    taints = _inherited(op, index, shape) + own if spoiled else own
     if container := op.containers.get(index):
         taints = [scattered(taint, taint.proven) for taint in taints]
         return fact(
@@ -252,12 +254,12 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
     if index == 0 and dtype not in dtypes.ARITHMETIC_FLOATS and (slot := divided_scale(entry)) is not None:
         taints += quantised_by_zero(op, slot)
     elif index == 0 and is_float:
-        op.events += _lost_guard(op, bounds)
+        op.events += _lost_guard(op, bounds) if entry.casts or entry.hazards else ()
         taints = from_bounds(op, taints, bounds, shape)
     elif taints and is_float and op.dtypes[0] not in dtypes.FLOATS:
         taints = reassigned(op, taints, shape, folded=False)
-    followed, clean = _followed(op, index, taints, shape), None
-    if op.is_spoiled and not any(isinstance(event, Birth | LostOrigins) for event in op.events):
+    followed, clean = _followed(op, index, taints, shape) if taints else (), None
+    if spoiled and not any(isinstance(event, Birth | LostOrigins) for event in op.events):
         clean = _clean_bounds(op, index, bool(followed))
     if clean and not followed:
         bounds, clean = clean, None
@@ -275,7 +277,7 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
     return fact(
         dtype,
         shape,
-        items=None if followed else float_size_items(op, shape, bounds),
+        items=None if followed or not entry.float_sizes else float_size_items(op, shape, bounds),
         bounds=bounds,
         taints=followed,
         clean=clean,
@@ -284,7 +286,7 @@ def _computed(op: OpContext, index: int, shape: Shape | None, own: list[Taint]) 
         occupied=occupied,
         saturated=saturated,
         booleans=booleans_of(op, shape) if dtype == dtypes.BOOL else None,
-        mask_rows=mask_rows_of(op, shape, bounds),
+        mask_rows=mask_rows_of(op, shape, bounds) if entry.mask_rows else (),
     )
 
 

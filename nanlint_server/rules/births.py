@@ -31,6 +31,8 @@ from nanlint_server.rules.findings import Finding, Fix, Severity
 from nanlint_server.rules.provenance import path_of
 from nanlint_server.rules.review import Review, shown
 
+_DROPPED = Fate("dropped")
+
 
 class Case(NamedTuple):
     review: Review
@@ -75,7 +77,7 @@ def cases(review: Review, cause: str) -> Iterator[Case]:
     for scope, site, index, birth in born:
         if birth.origin not in ends and scope.function and site.item in harmful:
             continue
-        fate = ends.get(birth.origin, Fate("dropped"))
+        fate = ends.get(birth.origin, _DROPPED)
         traced += fate.severity(birth.origin.intended) != "hint"
         yield Case(
             review,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nanlint_server.ir.dtypes import Array
 _LISTED = 12
 
 
+@cache
 def kinds_text(kinds: int) -> str:
     inf = {POS_INF: "+Inf", NEG_INF: "-Inf", INF: "Inf"}.get(kinds & INF)
     return " or ".join(filter(None, ["NaN" if kinds & NAN else "", inf]))

@@ -37,7 +37,7 @@ from nanlint_server.ir.source import Span
 from nanlint_server.ops.events import Birth
 from nanlint_server.rules.births import Case, cases, ending, extent
 from nanlint_server.rules.describe import kinds_text
-from nanlint_server.rules.findings import FEW_NODES, Finding
+from nanlint_server.rules.findings import FEW_NODES, Finding, Fix
 from nanlint_server.rules.masks import finite_mask, finite_mask_if_asked
 from nanlint_server.rules.refusals import attribute_layout
 from nanlint_server.rules.review import Review
@@ -59,24 +59,36 @@ def check(review: Review) -> Iterator[Finding]:
             continue
         if birth.attribute:
             yield _in_attribute(case)
-            continue
-        message = f"a constant holds {kinds_text(birth.kinds)}{extent(birth)}: `{item.value}`"
-        is_large = len(case.scope.graph.nodes) > FEW_NODES
-        offer = finite_mask_if_asked if severity == "hint" and is_large else finite_mask
-        fixes = offer(case.scope, case.site) if birth.origin.intended else ()
-        if not birth.origin.intended:
-            hint = _STORED_NAN
-        elif severity == "hint" and not (case.fate.swallower or case.fate.breaks):
-            hint = "this is usual for a mask, a bound or padding"
+        elif severity == "hint" and birth.origin.intended and len(case.scope.graph.nodes) > FEW_NODES:
+            yield _of_mask(case)
         else:
-            hint = "use a large finite value, or drop it before the output" if fixes else _STORED_INF
-        if severity == "hint" and case.fate.verdict == "undecided":
-            message += "; whether that is harmless depends on the input"
-            probe = advice("`nanlint probe`", "Probe")
-            hint = f"a mask is fine unless it hides a whole row or meets a 0; {probe} tries that"
-        else:
-            message += ending(case)
-        yield case.finding(RULE.name, severity, message, hint, fixes)
+            yield _in_constant(case, finite_mask(case.scope, case.site) if birth.origin.intended else ())
+
+
+def _of_mask(case: Case) -> Finding:
+    """A large graph has one in each layer, so its words are kept from edit to edit."""
+    review, site, fixes = case.review, case.site, finite_mask_if_asked(case.scope, case.site)
+    basis = site.item, case.birth[:7], case.fate, case.has_other_calls, review.is_whole
+    found = review.recalled(basis, site)
+    return (found or review.keep(basis, _in_constant(case, fixes)._replace(fixes=())))._replace(fixes=fixes)
+
+
+def _in_constant(case: Case, fixes: tuple[Fix, ...]) -> Finding:
+    birth, severity = case.birth, case.severity
+    message = f"a constant holds {kinds_text(birth.kinds)}{extent(birth)}: `{case.site.item.value}`"
+    if not birth.origin.intended:
+        hint = _STORED_NAN
+    elif severity == "hint" and not (case.fate.swallower or case.fate.breaks):
+        hint = "this is usual for a mask, a bound or padding"
+    else:
+        hint = "use a large finite value, or drop it before the output" if fixes else _STORED_INF
+    if severity == "hint" and case.fate.verdict == "undecided":
+        message += "; whether that is harmless depends on the input"
+        probe = advice("`nanlint probe`", "Probe")
+        hint = f"a mask is fine unless it hides a whole row or meets a 0; {probe} tries that"
+    else:
+        message += ending(case)
+    return case.finding(RULE.name, severity, message, hint, fixes)
 
 
 def _in_attribute(case: Case) -> Finding:

@@ -125,10 +125,11 @@ class Review:
         if old is None or old.span is None or old.statement is None or site.start is None:
             return None
         if by := site.start - old.statement.start:
-            fixes = tuple([Fix(fix.title, fix.safety, site, fix.repair, fix.opsets) for fix in old.fixes])
-            words = old.value, old.message, old.hint, (), fixes, old.group, old.where
-            statement = old.statement.shifted(by)
-            old = Finding(old.rule, old.severity, old.span.shifted(by), *words, statement, old.nodes)
+            # A keystroke moves half of them, and the types' own constructors take twice as long.
+            fixes = tuple([tuple.__new__(Fix, (*fix[:2], site, *fix[3:])) for fix in old.fixes])
+            span, statement = old.span.shifted(by), old.statement.shifted(by)
+            head = old.rule, old.severity, span, old.value, old.message, old.hint, (), fixes
+            old = tuple.__new__(Finding, (*head, old.group, old.where, statement, old.nodes, ()))
         self.kept[basis] = old
         return old
 

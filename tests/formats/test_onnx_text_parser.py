@@ -60,6 +60,9 @@ def in_graph(body, values=""):
         'y = F<a = "two\nlines \\" \\\\ \\n">(x)',
         '"a#b" = F(x) # "c',
         "a = F(x) b = G(a)",
+        'a = F(x, x) b = F(x, a) c = F("x", x, "") d = F(x, a, b) e = F("a, b)", "(")',
+        'a = F(x) # \\\n # more\n <a = 1> b = F("x\\", \\"y") c = F(x)',
+        'a = F<s = "a>b">(x) c = F<t = float {1}, u = 2>(x) d = F<t = float[2] {1, 2}>(x)',
         "y\n=\nF\n(\nx\n)",
     ],
 )
@@ -72,6 +75,8 @@ def test_an_unusual_node(body):
     [
         "float k = {1e-50}",
         "float k = {-0}",
+        "float[4] k = {007, 5., 1E+5, -0.0}",
+        "float[2] k = {3.4028235e38, 3.4028235e38}",
         "float k = {1.00000005960464477539062500001}",
         "float16 k = {-1024}",
         "int8[2] k = {300, -1}",

@@ -15,7 +15,8 @@ NUMBER = r"-?(?:[0-9]++(?:\.[0-9]*+)?(?:[eE][+-]?[0-9]++)?|(?i:infinity|inf|nan)
 
 STRING_OR_COMMENT = re.compile(rf"{STRING}|(#[^\r\n]*)")
 
-_SPACE = re.compile(SPACE)
+_SPACE = re.compile(r"[ \t\r\n\f\v]*+(?:(?!#)|" + SPACE + ")")  # the same, and quicker without a comment
+_STARTS_SPACE = " \t\r\n\f\v#"
 _WORD = re.compile(WORD)
 _STRING = re.compile(STRING)
 _NUMBER = re.compile(NUMBER)
@@ -60,9 +61,9 @@ class Cursor:
         self.move(pos)
 
     def move(self, end: int) -> None:
-        self.end = end
-        space = _SPACE.match(self.text, end)
-        self.pos = space.end() if space else end
+        self.end = self.pos = end
+        if self.text[end : end + 1] in _STARTS_SPACE and (space := _SPACE.match(self.text, end)):
+            self.pos = space.end()
 
     def peek(self) -> str:
         return self.text[self.pos : self.pos + 1]

@@ -16,16 +16,18 @@ from nanlint_server.ir.source import Layout, Span
 
 # A class of one character is matched five times faster than any other, so backslashes are looked for apart.
 _NAME = rf'(?:"([^"]++)"|({WORD}))'
-_ANY_NAME = rf'(?:"[^"]++"|{WORD})'
-_NAMES = re.compile(_NAME)
-# The empty choice at the end keeps a search from passing over a node of another form.
+_ANY_NAME = rf'(?:"[^"]*+"|{WORD})'  # a later operand may be left out
+_NAMES = re.compile(_ANY_NAME)
+# `(?:...|)` is matched twice as fast as `(?:...)?`. The empty choice at the end keeps a search from
+# passing over a node of another form.
 _NODE = re.compile(
-    rf"(?:\[{_NAME}\] *+)?{_NAME} *+= *+({WORD}) *+(<[^>]*+>)? *+"
-    rf"\((?:{_NAME}(?:, *+{_NAME}((?:, *+{_ANY_NAME})*+))?)?\)()"
-    r"[ \t\r\n]*+(?:#[^\n]*+\n[ \t\r\n]*+)*+(?![<#\f\v])|"
+    rf"(?:\[{_NAME}\] *+|){_NAME} *+= *+({WORD}) *+(<[^>]*+>|) *+"
+    rf"\((?:{_NAME}(?:, *+{_NAME}(?:(?=\))|((?:, *+{_ANY_NAME})++))|)|)\)()"
+    r"[ \t\r\n]*+(?:(?![<#\f\v])|(?:#[^\n]*+\n[ \t\r\n]*+)++(?![<#\f\v]))|"
 )
-_OUTPUT, _OP, _ATTRIBUTES, _END = 3, 5, 6, 12  # groups
+_QUOTED_OUTPUT, _OUTPUT, _OP, _ATTRIBUTES, _END = 3, 4, 5, 6, 12  # groups
 _LITERAL = re.compile(rf"<({WORD})(?:: tensor)? = {PLAIN_TYPE} *+(?=\{{)")
+_SAME_TWO = -1  # in place of a count of operands, as in `Mul(x, x)`
 _NOWHERE = Span(0, 0)  # for errors that `nodes.py` will find again
 
 
@@ -33,46 +35,42 @@ class PlainNodes:
     def __init__(self, cursor: Cursor, attributes: SharedAttributes) -> None:
         self._cursor = cursor
         self._attributes = attributes
-        self._examples: dict[tuple[str, str | None, int], Node] = {}
+        self._examples: dict[object, Node] = {}
         self._backslash = -1  # the next one, or the end of the text
 
     def read(self, nodes: Block[Node], base: int, until: int) -> bool:
         """Adds the plain nodes ahead, if there are any. Only the first may start past `until`."""
-        cursor, examples, count = self._cursor, self._examples, len(nodes)
-        text, start = cursor.text, cursor.pos
+        cursor, examples, starts = self._cursor, self._examples, nodes.starts
+        text, start, last = cursor.text, cursor.pos, None
         if self._backslash < start:
             self._backslash = text.find("\\", start) % (len(text) + 1)
         for found in _NODE.finditer(text, start, self._backslash):
-            quoted_name, name, quoted_output, output, op, listed, quoted_a, a, quoted_b, b, rest, _ = (
-                found.groups()
-            )
-            if not op:
-                break
-            a, b = quoted_a or a, quoted_b or b
+            quoted_name, name, quoted_y, y, op, listed, quoted_a, a, quoted_b, b, rest, _ = found.groups()
+            a, b, outputs, name = quoted_a or a, quoted_b or b, (quoted_y or y,), quoted_name or name or ""
             if rest:
-                inputs = (a, b, *[quoted or word for quoted, word in _NAMES.findall(rest)])
+                inputs = (a, b, *[each.strip('"') for each in _NAMES.findall(rest)])
+                form: object = op, listed, tuple(map(bool, inputs))
+            elif b:
+                inputs, form = (a, b), (op, listed, _SAME_TWO if a == b else 2)
             else:
-                inputs = (a, b) if b else (a,) if a else ()
-            form = op, listed, -2 if a == b and b and not rest else len(inputs)
+                inputs, form = ((a,), (op, listed, 1)) if a else ((), (op, listed, 0))
             if example := examples.get(form):
-                nodes.append(example.twin(inputs, (quoted_output or output,), quoted_name or name or ""))
-            elif attributes := self._attributes_of(found):
-                examples[form] = Node(
-                    op, inputs, (quoted_output or output,), attributes, quoted_name or name or ""
-                )
-                nodes.append(examples[form])
+                nodes.append(example.twin(inputs, outputs, name))
+            elif op and (attributes := self._attributes_of(listed)):
+                nodes.append(examples.setdefault(form, Node(op, inputs, outputs, attributes, name)))
             else:
                 break
-            nodes.starts.append(start - base)
-            cursor.end, start = found.end(_END), found.end()
+            starts.append(start - base)
+            start, last = found.end(), found
             if start >= until:
                 break
-        cursor.pos = start
-        return len(nodes) > count
+        if last:
+            cursor.end, cursor.pos = last.end(_END), start
+        return last is not None
 
-    def _attributes_of(self, node: re.Match[str]) -> Attributes | None:
+    def _attributes_of(self, listed: str) -> Attributes | None:
         """None unless they are sound, and short enough to be shared."""
-        if not (listed := node[_ATTRIBUTES]):
+        if not listed:
             return NO_ATTRIBUTES
         if listed not in self._attributes and len(listed) <= LONGEST_SHARED:
             with suppress(ParseError):
@@ -101,15 +99,9 @@ def plain_layout(text: str, start: int) -> Layout | None:
     if not found or not found[_OP] or found[_ATTRIBUTES]:
         return None
     opening, end = text.index("(", found.end(_OP)), found.end(_END)
-    inputs = [Span(name.start() - start, name.end() - start) for name in _NAMES.finditer(text, opening, end)]
-    first, last = (
-        found.span(_OUTPUT + 1) if found[_OUTPUT + 1] else (found.start(_OUTPUT) - 1, found.end(_OUTPUT) + 1)
-    )
-    op = Span(found.start(_OP) - start, found.end(_OP) - start)
-    return Layout(
-        end - start,
-        (Span(first - start, last - start),),
-        op,
-        tuple(inputs),
-        Span(opening - start, end - start),
-    )
+    first, last = found.span(_QUOTED_OUTPUT)
+    named = [(first - 1, last + 1) if first >= 0 else found.span(_OUTPUT), found.span(_OP), (opening, end)]
+    named += [name.span() for name in _NAMES.finditer(text, opening, end)]
+    # Half the time of `Span(...)`.
+    output, op, operands, *inputs = [tuple.__new__(Span, (a - start, b - start)) for a, b in named]
+    return Layout(end - start, (output,), op, tuple(inputs), operands)

@@ -14,12 +14,13 @@ def same_shape(op: OpContext) -> PartialShape:
 
 
 def broadcast_shape(op: OpContext) -> PartialShape:
-    known = [(index, fact.shape) for index, fact in enumerate(op.operands) if fact.shape is not None]
-    joint = joint_shape([shape for _, shape in known]) if known else None
-    if known and joint is None:
+    shapes = [fact.shape for fact in op.operands if fact.shape is not None]
+    joint = joint_shape(shapes) if shapes else None
+    if shapes and joint is None:
+        known = [(index, fact.shape) for index, fact in enumerate(op.operands) if fact.shape is not None]
         pairs = ((i, j) for j, b in known for i, a in known if i < j and joint_shape([a, b]) is None)
         raise _no_broadcast(op, *next(pairs, (known[0][0], known[-1][0])))
-    return joint if len(known) == len(op.operands) else None
+    return joint if len(shapes) == len(op.operands) else None
 
 
 def _no_broadcast(op: OpContext, first: int, second: int) -> Refused:

@@ -5,7 +5,6 @@ from functools import reduce
 
 import numpy as np
 
-from nanlint_server.facts.bounds import has_zero
 from nanlint_server.facts.cells import UNSPOILED, compressed, fit_together
 from nanlint_server.facts.classes import NEG_INF, ZERO
 from nanlint_server.facts.fact import Fact
@@ -25,7 +24,7 @@ def _holds_zeros(known: Fact) -> bool:
     if known.zeros is not None:
         return True
     bounds = known.bounds
-    if known.dtype not in dtypes.FLOATS or not has_zero(bounds):
+    if known.dtype not in dtypes.FLOATS or not bounds.low <= 0 <= bounds.high:
         return False
     return bounds.low == bounds.high or (known.value is not None and not known.value.all())
 
