@@ -2,17 +2,15 @@
 
 import os
 import shutil
-import unicodedata
 from typing import TextIO
 
 from nanlint_server.words import plain
 
 LOG_COLUMNS = 120
 
-_CODES = {
-    "bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "cyan": "36",
-    "error": "1;31", "warning": "1;33", "hint": "1;36", "gutter": "1;34",
-}  # fmt: skip
+# In termcolor's words. Any other style is the name of a colour.
+_COLOURS = {"bold": None, "dim": None, "error": "red", "warning": "yellow", "hint": "cyan", "gutter": "blue"}
+_WEIGHTS = dict.fromkeys(_COLOURS, "bold") | {"dim": "dark"}
 
 
 def printable(text: str, stream: TextIO) -> str:
@@ -23,13 +21,11 @@ def printable(text: str, stream: TextIO) -> str:
 
 def width_of(text: str) -> int:
     """The terminal cells that `plain` text takes."""
-    return len(text) if text.isascii() else sum(map(_cells, text))
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth  # its tables are slow to import
 
-
-def _cells(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me", "Cf") or "\u1160" <= character <= "\u11ff":
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+    return wcswidth(text)
 
 
 def columns(stream: TextIO) -> int:
@@ -43,6 +39,7 @@ def is_live(stream: TextIO) -> bool:
 
 
 def wants_colour(stream: TextIO) -> bool:
+    """Not termcolor's own test, which asks only standard output, and takes `FORCE_COLOR=0` for yes."""
     if os.environ.get("NO_COLOR"):
         return False
     return os.environ.get("FORCE_COLOR", "") not in ("", "0") or is_live(stream)
@@ -60,4 +57,8 @@ class Paint:
     def __call__(self, text: str, *styles: str) -> str:
         if not (self.enabled and text and styles):
             return text
-        return f"\x1b[{';'.join(_CODES[style] for style in styles)}m{text}\x1b[0m"
+        from termcolor import colored
+
+        colour = next(filter(None, (_COLOURS.get(each, each) for each in styles)), None)
+        weights = [_WEIGHTS[each] for each in styles if each in _WEIGHTS]
+        return colored(text, colour, attrs=weights, force_color=True)
