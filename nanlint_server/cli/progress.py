@@ -27,6 +27,7 @@ def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
     from tqdm import tqdm
 
     tqdm.set_lock(threading.RLock())  # its own holds a semaphore, which a crash would leak
+    tqdm.monitor_interval = 0  # that thread would wait for ever for a lock that Ctrl-C left held
     columns, lines = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that states no size
     with tqdm(
         bar_format="[{bar:24}] {n}/{total} {desc}",
@@ -40,6 +41,12 @@ def progress_bar() -> Iterator[Callable[[int, int, str], None]]:
         def progress(done: int, total: int, label: str) -> None:
             bar.total = max(total, done, 1)
             bar.set_description_str(printable(label, sys.stderr), refresh=False)
-            bar.update(done - bar.n)
+            try:
+                bar.update(done - bar.n)
+            except KeyboardInterrupt:
+                # tqdm notes what it drew only afterwards, and erases no more than it has noted.
+                bar.delay = 0
+                bar.refresh()
+                raise
 
         yield progress

@@ -1,5 +1,6 @@
 """`parity` and `probe` run in a worker. Its crash is one line, and otherwise it cannot be told from them."""
 
+import io
 import json
 import os
 import pty
@@ -15,6 +16,7 @@ from support.command import environment, finish, nanlint, start, write_binary, w
 from support.waiting import eventually
 
 from nanlint_server import parity, probe
+from nanlint_server.cli.progress import progress_bar
 from nanlint_server.engines import spare_worker
 from nanlint_server.engines.spare_worker import in_worker
 from nanlint_server.errors import NanlintError
@@ -128,6 +130,28 @@ def test_an_interrupted_probe_shows_its_bar_and_then_what_it_found(send):
     *_, last_bar, blanks, after = shown.decode().split("\r")
     assert (blanks, after) == (" " * len(blanks), "")
     assert len(blanks) >= len(last_bar.rstrip()) > 0
+
+
+@pytest.mark.parametrize("draws_before", [0, 1])
+def test_a_bar_that_is_interrupted_as_it_is_drawn_is_erased(monkeypatch, draws_before):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+        def write(self, text):
+            super().write(text)
+            if "a longer label" in text and self.getvalue().count("a longer label") == 1:
+                raise KeyboardInterrupt
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    with pytest.raises(KeyboardInterrupt), progress_bar() as progress:
+        while terminal.getvalue().count("short") < draws_before:
+            progress(0, 1, "short")
+        while True:
+            progress(0, 1, "a longer label")
+    *_, last_bar, blanks, after = terminal.getvalue().split("\r")
+    assert (blanks, after) == (" " * len(last_bar), "")
 
 
 def test_an_interrupted_call_ends_its_worker():
