@@ -6,7 +6,7 @@ It is laid out here: `tabulate` takes 50 ms to import, and cannot drop or cut co
 from collections.abc import Iterator
 
 from nanlint_server.advice import advice
-from nanlint_server.jobs.parity.compare import badness, cosine_text, error_text
+from nanlint_server.jobs.parity.compare import badness, cosine_text, error_text, length_text
 from nanlint_server.jobs.parity.result import ParityOutcome, Row
 from nanlint_server.reports.terminal import Paint
 from nanlint_server.words import counted, plain
@@ -50,11 +50,15 @@ def table(outcome: ParityOutcome, width: int, paint: Paint) -> Iterator[str]:
         return
     chosen = _chosen(outcome)
     rows = [outcome.rows[index] for index in chosen]
-    cells = [["", "line", "value", "op", "cosine", "max abs", "max rel", "bits differ"]]
+    by_length = outcome.tolerance.max_gain is not None
+    cells = [
+        ["", "line", "value", "op", "cosine", "max abs", "length" if by_length else "max rel", "bits differ"]
+    ]
     cells += (_cells(row, outcome) for row in rows)
     # A binary has no lines, and a narrow terminal no room for every metric.
     dropped = {1} if not any(line[1] for line in cells[1:]) else set()
-    dropped |= {6, 7} if width < 80 else {6} if width < 100 else set()
+    unjudged = 5 if by_length else 6
+    dropped |= {unjudged, 7} if width < 80 else {unjudged} if width < 100 else set()
     widths = {i: max(len(line[i]) for line in cells) for i in range(len(cells[0])) if i not in dropped}
     widths[2] = max(12, min(widths[2], width - sum(size + 2 for size in widths.values()) + widths[2]))
 
@@ -80,7 +84,7 @@ def _cells(row: Row, outcome: ParityOutcome) -> list[str]:
         shortened(plain(row.op), 18),
         cosine_text(found.cosine) if is_measured else "-",
         error_text(found.max_abs),
-        error_text(found.max_rel),
+        error_text(found.max_rel) if outcome.tolerance.max_gain is None else length_text(found),
         f"{found.bits_different}/{found.total}" if is_measured else "-",
     ]
 

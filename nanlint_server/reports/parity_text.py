@@ -20,6 +20,7 @@ _SHOWN_ELEMENTS = 32
 # Another op's harm is worth a mention from this share of the output's error.
 _NOTABLE_HARM = 0.1
 _MOST_HARM = 0.5
+_FAR_APART = 2  # a ratio of lengths
 
 
 def write_parity_text(result: ParityResult, stream: TextIO) -> None:
@@ -111,7 +112,7 @@ def _blame(blame: Blame, outcome: ParityOutcome) -> Iterator[str]:
         return
     own = blame.own
     if own is not None and own.is_measured:
-        amount = own.reason if own.max_abs in (None, math.inf) else f"it is off by {_percent(own.gap.size)}"
+        amount = own.reason if own.max_abs in (None, math.inf) else _off_by(own)
         yield f"culprit: on the same operands, {'; '.join(filter(None, (amount, own.worst_element)))}"
     elif row.own_error:
         yield f"culprit: on the same operands, it is off by {_percent(row.own_error)}"
@@ -123,6 +124,14 @@ def _blame(blame: Blame, outcome: ParityOutcome) -> Iterator[str]:
     if blame.other_ops and blame.other_ops != blame.ops:
         yield f"{outcome.other_side} does this with {listed(list(dict.fromkeys(blame.other_ops)), 5)}"
     yield from _harm(blame, side)
+
+
+def _off_by(own: Comparison) -> str:
+    """The share is of the longer tensor, so it stays near 100% however far apart their lengths are."""
+    ratio = own.length_ratio
+    if own.gap.size >= 1 - 1 / _FAR_APART and not 1 / _FAR_APART < ratio < _FAR_APART:
+        return f"the second side is {ratio:.3g} times as large"
+    return f"it is off by {_percent(own.gap.size)}"
 
 
 def _harm(blame: Blame, side: Side) -> Iterator[str]:

@@ -45,6 +45,28 @@ def test_the_report_leads_with_the_first_divergence():
     assert compared(*files, status=1)["worst_op"] == "v40"
 
 
+@pytest.mark.parametrize(
+    ("second", "amount"),
+    [
+        ("1.25", "it is off by 20%"),
+        ("-1.0", "it is off by 200%"),
+        ("0.0", "it is off by 100%"),
+        ("1e10", "the second side is 1e+10 times as large"),
+        ("0.001", "the second side is 0.001 times as large"),
+    ],
+)
+def test_a_culprit_of_another_magnitude_is_told_by_its_factor(second, amount):
+    files = pair_of(*([f"k = Constant <value = float {{{k}}}> ()", "y = Mul(x, k)"] for k in ("1.0", second)))
+    assert f"culprit: on the same operands, {amount};" in nanlint("parity", *files).out
+
+
+def test_the_table_shows_the_length_where_that_is_judged():
+    steps = ["h = Cast<to=10>(x)", "f = Cast<to=1>(h)", "y = Add(f, f)"]
+    lines = nanlint("parity", *pair_of(["y = Identity(x)"], steps)).out.splitlines()
+    head, last = (next(line for line in lines if word in line) for word in ("bits differ", "  FAIL"))
+    assert (head.split()[-3], last.split()[-2]) == ("length", "2.000x")
+
+
 @pytest.mark.parametrize("engine", ["numpy", "onnxruntime"])
 @pytest.mark.parametrize(
     ("second", "unpaired"),

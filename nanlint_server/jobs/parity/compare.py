@@ -130,6 +130,11 @@ def error_text(error: float | None) -> str:
     return "-" if error is None else f"{error:.3g}"
 
 
+def length_text(found: Comparison) -> str:
+    """How many times as long the second tensor is as the first."""
+    return "-" if found.cosine is None else f"{found.length_ratio:#.4g}".rstrip(".") + "x"
+
+
 def badness(found: Comparison) -> tuple[bool, float, float]:
     """Sorts the worst last: failures, then by the metric that the tolerance goes by."""
     error = np.inf if found.max_abs is None else found.max_abs

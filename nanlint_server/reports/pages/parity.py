@@ -8,7 +8,7 @@ from typing import NamedTuple, TextIO
 import htpy as h
 
 from nanlint_server.ir.graph import Node, Site
-from nanlint_server.jobs.parity.compare import Comparison, badness, cosine_text, error_text
+from nanlint_server.jobs.parity.compare import Comparison, badness, cosine_text, error_text, length_text
 from nanlint_server.jobs.parity.result import ParityOutcome, ParityResult, Row
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.parity.tolerances import Tolerance
@@ -240,6 +240,7 @@ def _table(outcome: ParityOutcome, spots: dict[Row, int], blamed: Row | None) ->
     rows = list(dict.fromkeys(row for row in wanted if row))[:_TABLE_ROWS]
     if outcome.worst is None:
         return None
+    by_length = outcome.tolerance.max_gain is not None
 
     def cells(row: Row) -> h.Node:
         found = row.comparison
@@ -254,7 +255,10 @@ def _table(outcome: ParityOutcome, spots: dict[Row, int], blamed: Row | None) ->
             h.td[cut(row.op, 40)],
             h.td[cosine_text(found.cosine) if found.is_measured else "-"],
             h.td[error_text(found.max_abs)],
+            h.td[length_text(found)] if by_length else None,
             h.td(".verdict")[_kind(row)],
         ]
 
-    return table(["", "Value", "Op", "Cosine", "Max abs", "Tolerance"], map(cells, rows))
+    return table(
+        ["", "Value", "Op", "Cosine", "Max abs", *["Length"] * by_length, "Tolerance"], map(cells, rows)
+    )
