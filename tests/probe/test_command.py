@@ -41,6 +41,21 @@ def test_the_report_has_the_finding_its_witness_the_verdicts_and_the_ranges():
         assert part in ran.out
 
 
+def test_a_finding_in_a_binary_is_placed_as_check_places_it():
+    binary = write_binary(write_graph("g.onnxtxt", "z = Constant <value = float {0}> ()", "[ln] y = Log(z)"))
+    for command in ("check", "probe"):
+        assert " --> g.onnx: node `ln` (Log)\n" in nanlint(command, binary).out
+
+
+def test_given_inputs_say_why_an_op_is_undecided():
+    graph = write_graph("g.onnxtxt", "y = Exp(x)")
+    np.savez("x.npz", x=np.ones((2, 3), np.float32))
+    note = "the verdicts allow any value in `x`"
+    assert note in nanlint("probe", graph, "--inputs", "x.npz").out
+    ranged = nanlint("probe", graph, "--inputs", "x.npz", "--range", "x=0:1").out
+    assert "undecided:     0" in ranged and note not in ranged
+
+
 def test_json_carries_the_witness_and_the_path():
     result = nanlint("probe", LOG_OF_SOFTMAX, "--format", "json").json
     (finding,) = result["findings"]
@@ -116,7 +131,7 @@ def test_binaries_and_standard_input():
     graph = write_graph("g.onnxtxt", "y = Log(x)")
     (finding,) = nanlint("probe", write_binary(graph), "--format", "json").json["findings"]
     assert (finding["value"], finding["line"]) == ("y", None)
-    assert "g.onnx: `y`" in nanlint("probe", "g.onnx").out
+    assert "g.onnx: the Log node that gives `y`" in nanlint("probe", "g.onnx").out
     assert nanlint("probe", "-", stdin=LOG_OF_SOFTMAX.read_bytes()).status == 1
 
 

@@ -112,7 +112,7 @@ def test_a_sequence_is_as_long_as_the_positions_allow(tmp_path):
       x = Gather(table, ids) p = Gather(places, at) y = Add(x, p)
     }"""
     _, result = probed(tmp_path, body, table=np.ones((50, 2)), places=np.ones((300, 2)))
-    assert "the longest sequences that were tried have 256 tokens" in result.notes
+    assert "the longest sequences that were tried have a length of 256" in result.notes
     assert not any("did not run" in note for note in result.notes)
 
 

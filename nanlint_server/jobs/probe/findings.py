@@ -19,7 +19,7 @@ from nanlint_server.rules.describe import extent_text, number_text, sum_type_tex
 from nanlint_server.rules.findings import Finding, PathStep
 from nanlint_server.rules.paths import Waypoint, build_path
 from nanlint_server.rules.reachable_non_finite import RULE
-from nanlint_server.rules.review import nodes_around
+from nanlint_server.rules.review import Review
 from nanlint_server.words import listed
 
 _ECHO_REACH = 3
@@ -58,19 +58,20 @@ def finding_of(fault: Fault, echoes: list[Site], subject: Subject, shown_by: Seq
     if subject.stand_ins.names:
         message += " (the witness rests on stand-in weights)"
     scope = subject.scopes.get(birth.place[0]) if birth.place else None
-    return Finding(
+    finding = Review(side.parsed, subject.analysis, {}, ()).finding(
         RULE.name,
         subject.severity or RULE.severity,
+        scope or subject.analysis.root,
+        birth.site,
         side.span(birth.site),
-        item.value,
         message,
-        hint_for(subject, birth),
-        _path(fault, side, output, scope),
-        where=f"`{item.value}`" + (f" in `{scope.graph.name}`" if scope and scope.parent else ""),
-        statement=subject.statement(birth.site),
-        nodes=nodes_around(scope, birth.site) if scope else (),
+        hint=hint_for(subject, birth),
+        path=_path(fault, side, output, scope),
         group=f"{number_text(birth.sample.value)} from {item.spelling}" if isinstance(item, Node) else "",
     )
+    # A finding in a text has a line, and the JSON names its value as well.
+    named = f"`{item.value}`" + (f" in `{scope.graph.name}`" if scope and scope.parent else "")
+    return finding._replace(where=finding.where or named)
 
 
 def _extent(sample: Sample) -> str:

@@ -35,7 +35,7 @@ from nanlint_server.lint.binary_fixes import by_title
 from nanlint_server.rules.findings import Finding
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
-from nanlint_server.words import counted
+from nanlint_server.words import counted, listed
 
 _FINE_WHEN_SLOW = 2
 _MADE_UP = 8
@@ -274,6 +274,18 @@ class ProbeJob:
             yield f"float16 ops summed in float32; if your device does not, use {option('--accumulate f16')}"
         yield from engine.notes()
 
+    def unbounded_inputs(self) -> list[str]:
+        """The float inputs without a declared range, if some risky op is undecided."""
+        if all(risk.safe or not risk.listed for risk in self.subject.risks):
+            return []
+        root = self.subject.analysis.root
+        return [
+            f"`{value.public_name}`"
+            for value in root.graph.inputs
+            if root.fact(value.name).dtype in dtypes.FLOATS
+            and not (value.tensor or value.public_name in self.ranges)
+        ]
+
     def notes(self, hidden: int, hidden_limits: int, found: bool) -> Iterator[str]:
         if precision := self.subject.precision:
             yield f"every float32 was run as {precision}" + ", but for what is kept" * bool(self.subject.kept)
@@ -291,8 +303,13 @@ class ProbeJob:
             missing = counted(len(names), "missing weight")
             yield f"stand-in weights replace {missing}; the real ones may behave otherwise"
         yield from self.spaces.notes() if self.searches else self.given.notes()
+        if not (self.searches or found) and (names := self.unbounded_inputs()):
+            yield (
+                f"with given inputs no range is assumed, so the verdicts allow any value in {listed(names)}; "
+                f"{option('--range')} may decide more ops"
+            )
         if self.search.longest and not found:
-            yield f"the longest sequences that were tried have {self.search.longest} tokens"
+            yield f"the longest sequences that were tried have a length of {self.search.longest}"
         if self.search.limits_unfinished and not found:
             yield from unfinished_limits(self.subject, self.search.breaches)
         if self.search.refusal:

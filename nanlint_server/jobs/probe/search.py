@@ -161,7 +161,7 @@ class Search:
         """The seconds for one draw, or None if the graph takes no sequence of this size."""
         began, before = self.budget.spent, self.runs
         for space, feeds in spaces.lengthened(looked_up, size):
-            self._report(f"sequences of {size} tokens")
+            self._report(f"sequences of length {size}")
             typical, tables = _point(space, feeds), self._tables.found
             for _ in range(draws):
                 point = sequences.among_ordinary_rows(space.specs, typical, tables, self.generator)
