@@ -68,9 +68,9 @@ def verdict_text(tally: Tally, paint: Paint) -> str:
         return f"Found {' and '.join(filter(None, [', '.join(found[:-1]), found[-1]]))} in {scope}{rest}."
     clean = paint(
         f"No {'new ' * bool(counts['accepted'])}errors or warnings",
-        *["green"] * (tally.finished and not tally.unproven),
+        *["green"] * (tally.finished and not tally.doubts),
     )
-    doubt = f", {paint('but an overflow is not ruled out', 'yellow')}" * bool(tally.unproven)
+    doubt = f", {paint('but ' + ' and '.join(tally.doubts), 'yellow')}" * bool(tally.doubts)
     return f"{clean} in {scope}{doubt}{f'; {found[0]}' if found else ''}{rest}."
 
 
@@ -113,7 +113,9 @@ def still_unproven(tally: Tally, paint: Paint, would: bool) -> list[str]:
             f"and nothing was run; {advice('`nanlint parity OLD NEW`', 'parity')} compares them"
         )
     open_ended = ((counts["unproven ops"], "risky op"), (counts["unproven outputs"], "output"))
-    if named := [counted(count, noun) for count, noun in open_ended if count]:
+    named = [counted(count, noun) for count, noun in open_ended if count]
+    # Where nothing was changed and an error stands, there is no good news to qualify.
+    if named and (changed or not counts["error"]):
         verb = "stays" if sum(count for count, _ in open_ended) == 1 else "stay"
         doubts.append(
             f"that {' and '.join(named)} {verb} finite; "

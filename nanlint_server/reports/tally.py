@@ -12,6 +12,7 @@ from nanlint_server.lint.binary_fixes import applies_to_binary
 from nanlint_server.lint.files import UNFINISHED_RULES
 from nanlint_server.lint.half_fit import HalfFit
 from nanlint_server.lint.report import Report
+from nanlint_server.words import counted
 
 
 class HalfFile(NamedTuple):
@@ -42,6 +43,13 @@ class Tally:
     @property
     def unproven(self) -> list[HalfFile]:
         return [file for file in self.half if file.fit.unproven]
+
+    @property
+    def doubts(self) -> list[str]:
+        """What may still go wrong where no rule fires, which a clean verdict must say."""
+        above = self.counts["above_rank"]
+        rank = f"the target may refuse the rank of {counted(above, 'value')}"
+        return ["an overflow is not ruled out"] * bool(self.unproven) + [rank] * bool(above)
 
     @property
     def finished(self) -> bool:

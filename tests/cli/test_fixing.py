@@ -135,3 +135,10 @@ def test_expanding_many_operands_takes_as_many_nodes():
     onnx.checker.check_model(model, full_check=True)
     assert count / 2 < len(model.graph.node) <= 3 * count
     assert nanlint("check", graph, "--fail-on", "warning").status == 0
+
+
+def test_a_fault_without_a_fix_is_not_called_unproven():
+    graph = write_graph("g.onnxtxt", "w = Constant <value = float {nan}> ()", "y = Mul(x, w)")
+    ran = nanlint("check", graph, "--fix", "--unsafe-fixes")
+    assert ran.status == 1
+    assert "No finding has a fix." in ran.out and "Not proven" not in ran.out

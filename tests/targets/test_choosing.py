@@ -107,6 +107,7 @@ def test_the_report_says_what_it_assumed():
     assert f"not fully judged for `tflite-gpu`: the settings turn off `{EXPAND}`" in off
     fixed = nanlint("check", written(), "--target", "ncnn", "--fix").out
     assert "No errors or warnings" in fixed and "2 values above the target's rank" in fixed
+    assert fixed.splitlines()[1].endswith(", but the target may refuse the rank of 2 values.")
 
 
 @pytest.mark.parametrize(

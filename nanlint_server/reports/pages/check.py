@@ -93,7 +93,7 @@ def _label(result: CheckResult, parts: list[_FilePart]) -> tuple[Tone, str]:
         return "doubt", "Warning"
     if tally.counts["accepted"] or any(part.may_hide_a_fault for part in parts):
         return "doubt", "Hidden"
-    return ("doubt", "Unproven") if tally.unproven else ("good", "Nothing found")
+    return ("doubt", "Unproven") if tally.doubts else ("good", "Nothing found")
 
 
 def _files(parts: list[_FilePart]) -> h.Node:
