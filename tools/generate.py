@@ -27,12 +27,14 @@ that is reported.
 There is one finding for each fault, on the culprit: the op whose operands were finite, or which turned
 an intended Inf into NaN. The ops that pass it on are its path. The severity depends on where it goes.
 
-| Born as | Proven to reach an output | Undecided | Proven dropped, or dead |
-|---|---|---|---|
-| an Inf literal, such as a mask or a bound | error | hint | hint |
-| a NaN literal, or a computed NaN or Inf | error | warning | hint |
+| It starts as | Proven to reach an output | May reach an output | Swallowed | Dropped |
+|---|---|---|---|---|
+| An Inf literal, such as a mask or a bound | error | hint | hint | hint |
+| A NaN literal, or a computed NaN or Inf | error | warning | warning | hint |
 
-[Limits](limits.md) lists what these proofs assume.
+*Swallowed* means that it spoils runtime data, which a later op makes finite but wrong. *Dropped* means
+that it is selected away, only masks, or feeds no output. [Limits](limits.md#the-severity-of-a-nan-or-inf)
+defines both in full, and lists what the proofs assume.
 
 ## Fixes
 
