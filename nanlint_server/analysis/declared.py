@@ -8,10 +8,9 @@ from nanlint_server.analysis.result import Assumptions
 from nanlint_server.errors import NanlintError
 from nanlint_server.facts.bounds import Bounds, finite_of, fitted, hull, of_dtype, within
 from nanlint_server.facts.fact import UNKNOWN, Fact, fact
-from nanlint_server.facts.shapes import differ
 from nanlint_server.facts.taints import Origin, scattered
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.dims import Dim, Shape, Source, shape_text
+from nanlint_server.ir.dims import Dim, Shape, Source, differ, shape_text
 from nanlint_server.ir.graph import Value
 from nanlint_server.ir.types import DeclaredDim, Tensor, Type, wrapped
 from nanlint_server.ops.events import Event, Failure, Inferred, Refusal, Skipped, SpellDtype

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.facts.fact import Fact
-from nanlint_server.facts.shapes import differ
+from nanlint_server.ir.dims import differ
 from nanlint_server.ir.graph import Node, Site, Value
 from nanlint_server.ir.types import DeclaredDim, Type
 from nanlint_server.ops.events import Refusal, Tolerated

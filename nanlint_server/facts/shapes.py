@@ -1,18 +1,14 @@
-"""Comparing and combining shapes. Only fixed sizes can be proven to differ."""
+"""Comparing and combining shapes."""
 
 from collections.abc import Callable, Sequence
 
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ir.dims import Dim, Shape, differ
 
 # None stands for a size, or for the whole shape, that is not known.
 PartialShape = tuple[Dim | None, ...] | None
 # Gives the size of an axis where two shapes differ.
 Differing = Callable[[int, Dim, Dim], Dim]
-
-
-def differ(a: Dim | None, b: Dim | None) -> bool:
-    return isinstance(a, int) and isinstance(b, int) and a != b
 
 
 def better(a: Dim, b: Dim) -> Dim:

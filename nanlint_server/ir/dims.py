@@ -1,10 +1,10 @@
 """Sizes that may be symbols: integer polynomials over named, data-dependent and unknown sizes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from nanlint_server.ir.interning import Interned
 
@@ -102,6 +102,7 @@ class Sym:
 
 Dim = int | Sym
 Shape = tuple[Dim, ...]
+_Size = TypeVar("_Size", bound=Dim | str | None)  # inferred, or as a file declares it
 
 
 _interned: Interned[Sym] = Interned()
@@ -318,6 +319,19 @@ def broadcast(a: Dim, b: Dim) -> Dim | None:
         return b if is_capped(a, b) else a
     choices = tuple(sorted(_either(a) | _either(b), key=_key))
     return _applied("either", choices, min(a.low, b.low), max(a.high, b.high))
+
+
+def differ(a: Dim | str | None, b: Dim | str | None) -> bool:
+    """Only fixed sizes can be proven to."""
+    return isinstance(a, int) and isinstance(b, int) and a != b
+
+
+def with_size(shape: Sequence[_Size], axis: int, size: _Size) -> tuple[_Size, ...]:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def collapsed(shape: Sequence[_Size], axes: tuple[int, ...], keep: bool = True) -> tuple[_Size | int, ...]:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes)
 
 
 def is_static(shape: Iterable[Dim | None] | None) -> bool:

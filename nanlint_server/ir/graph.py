@@ -6,7 +6,7 @@ Nothing here changes once built: a transform makes new objects and shares the re
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -68,6 +68,12 @@ def _typed(name: str, value: Any) -> Attribute:
 
 
 NO_ATTRIBUTES = Attributes()
+
+
+@lru_cache(maxsize=2048, typed=True)
+def shared_attributes(**values: Any) -> Attributes:
+    """As `Attributes.of`, with one object for equal values, so that their nodes share memoised results."""
+    return Attributes.of(**values) if values else NO_ATTRIBUTES
 
 
 class Lowering(NamedTuple):

@@ -10,13 +10,14 @@ import numpy as np
 
 from nanlint_server import limits
 from nanlint_server.formats.raw import from_raw
-from nanlint_server.formats.rlx.dtypes import Dims, Typed, differ, dims_text
+from nanlint_server.formats.rlx.dtypes import Dims, Typed, dims_text
 from nanlint_server.formats.rlx.fields import Fields
 from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Lowering, Node
+from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes, Lowering, Node, shared_attributes
 from nanlint_server.ir.misreads import Misread
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import DeclaredDim
@@ -49,11 +50,11 @@ class Builder:
         self._broadcasting = self._fused._replace(fused=False)
 
     def emit(self, op: str, *inputs: str, **attributes: Any) -> str:
-        return self._add(op, inputs, _shared(tuple(attributes.items())), self._fused)
+        return self._add(op, inputs, shared_attributes(**attributes), self._fused)
 
     def emit_broadcasting(self, op: str, *inputs: str, **attributes: Any) -> str:
         """The node that reads the statement's operands as an element-wise kernel does."""
-        return self._add(op, inputs, _shared(tuple(attributes.items())), self._broadcasting)
+        return self._add(op, inputs, shared_attributes(**attributes), self._broadcasting)
 
     @contextmanager
     def step(self, spelling: str) -> Iterator[None]:
@@ -175,12 +176,6 @@ class Builder:
             Node(op, inputs, (name,), attributes, layout=self.statement.layout, lowering=lowering)
         )
         return name
-
-
-# The analysis remembers a node by the identity of its attributes, so equal ones are one object.
-@lru_cache(maxsize=1024)
-def _shared(items: tuple[tuple[str, Any], ...]) -> Attributes:
-    return Attributes.of(**dict(items)) if items else NO_ATTRIBUTES
 
 
 def _literal(data: bytes, dtype: int, shape: tuple[int, ...]) -> Attributes:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ir.types import DeclaredDim
 
 DTYPES = {
@@ -29,11 +30,6 @@ class Typed(NamedTuple):
 def element_count(dims: Dims) -> int | None:
     sizes = [dim for dim in dims if isinstance(dim, int)]
     return math.prod(sizes) if len(sizes) == len(dims) else None
-
-
-def differ(a: DeclaredDim, b: DeclaredDim) -> bool:
-    """Whether two sizes are proven unequal. A dynamic dim may be bound to any size."""
-    return isinstance(a, int) and isinstance(b, int) and a != b
 
 
 def shapes_differ(a: Dims, b: Dims) -> bool:

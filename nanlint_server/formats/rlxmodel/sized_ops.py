@@ -8,9 +8,9 @@ from nanlint_server.formats.rlx.builder import Builder, Unmodelled
 from nanlint_server.formats.rlx.dtypes import Typed
 from nanlint_server.formats.rlx.fields import is_integer
 from nanlint_server.formats.rlx.ops import OPS
-from nanlint_server.formats.rlx.ops.movement import with_size
 from nanlint_server.formats.rlx.statements import Statement
 from nanlint_server.formats.rlxmodel.sizes import Formula, Term, formula_of
+from nanlint_server.ir.dims import with_size
 from nanlint_server.ir.types import DeclaredDim
 
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nanlint_server.facts.shapes import differ
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ir.dims import Dim, Shape, differ
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.events import Refusal, Refused
 from nanlint_server.ops.op_context import OpContext

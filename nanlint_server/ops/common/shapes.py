@@ -1,10 +1,8 @@
 """What shape rules share. A rule refuses only what is wrong at every size of the named dims."""
 
-from collections.abc import Sequence
-
 from nanlint_server.facts.shapes import PartialShape, joint_shape
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ir.dims import Dim
 from nanlint_server.ops.events import Refused
 from nanlint_server.ops.op_context import OpContext
 
@@ -52,14 +50,6 @@ def set_dtype(op: OpContext, attribute: str, default: int = dtypes.UNDEFINED, in
         raise op.bad_attribute(attribute, f"`{op.get(attribute)}` is not the number of an element type")
     if index < len(op.dtypes):
         op.dtypes[index] = code
-
-
-def with_size(shape: Sequence[Dim | None], axis: int, size: Dim | None) -> PartialShape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def collapsed(shape: Shape, axes: tuple[int, ...], keep: bool = True) -> Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes)
 
 
 def spatial_axes(op: OpContext) -> tuple[int, ...]:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from nanlint_server.facts.bounds import Bounds, hull, point
 from nanlint_server.facts.cells import certain
-from nanlint_server.facts.shapes import differ
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ir.dims import Dim, Shape, differ
 from nanlint_server.ops.common.bounds import working_type
 from nanlint_server.ops.common.flows import Flow
 from nanlint_server.ops.op_context import OpContext

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from nanlint_server.facts.bounds import Bounds, hull
 from nanlint_server.facts.envelopes import Envelope, rounded_intervals
-from nanlint_server.facts.shapes import differ
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ops.common.attention_envelopes import (
     Heads,
     Rotation,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from nanlint_server.facts.shapes import PartialShape, better, differ
+from nanlint_server.facts.shapes import PartialShape, better
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Dim, TooComplex
+from nanlint_server.ir.dims import Dim, TooComplex, differ
 from nanlint_server.ops.common.checks import may_have_shape
 from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.op_context import OpContext

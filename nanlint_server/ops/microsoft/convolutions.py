@@ -13,6 +13,7 @@ from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import Shape
+from nanlint_server.ir.graph import shared_attributes
 from nanlint_server.ops.common.bounds import biased, count_range
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.filter_envelopes import filtered
@@ -20,7 +21,7 @@ from nanlint_server.ops.common.fused_activations import activation
 from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.enveloping import through_part
 from nanlint_server.ops.kernels import KernelCall
-from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on
+from nanlint_server.ops.microsoft.parts import Part, part_on
 from nanlint_server.ops.onnx.convolutions import CONV, conv_kernel
 from nanlint_server.ops.onnx.products import weighted_terms
 from nanlint_server.ops.op_context import OpContext
@@ -65,7 +66,7 @@ def _activation(op: OpContext, summed: Fact) -> Part:
     if name == "Clip":
         ends = (known_fact(dtypes.FLOAT, (), np.array(end, np.float32)) for end in numbers)
         return Part(op, name, [summed, *ends])
-    return Part(op, name, [summed], attributes_of(**_parameters(op)))
+    return Part(op, name, [summed], shared_attributes(**_parameters(op)))
 
 
 def _kernel(call: KernelCall, *operands: Any) -> Any:

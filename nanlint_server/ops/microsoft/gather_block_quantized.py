@@ -13,6 +13,7 @@ from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, cells_of, from_cells, merged
 from nanlint_server.ir import dims, dtypes
 from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ir.graph import shared_attributes
 from nanlint_server.ops.common.bounds import slack
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, undecided
@@ -20,7 +21,7 @@ from nanlint_server.ops.common.quantizers import quantizer_suspects
 from nanlint_server.ops.common.scales import check_block_size
 from nanlint_server.ops.entry import Quantization, Role, Scaled
 from nanlint_server.ops.hazards import Overflow
-from nanlint_server.ops.microsoft.parts import Part, attributes_of
+from nanlint_server.ops.microsoft.parts import Part
 from nanlint_server.ops.op_context import OpContext
 from nanlint_server.ops.registry import define
 from nanlint_server.ops.schemas import MICROSOFT
@@ -122,7 +123,7 @@ def _flow(op: OpContext, output: int, shape: Shape | None) -> Iterable[Taint | N
     )
     scaled = fact(op.dtypes[0], table, taints=tuple(merged(_in_table(flow, table) for flow in flows)))
     axis = _axis(op, "gather_axis", table)
-    taints = Part(op, "Gather", [scaled, indices], attributes_of(axis=axis)).taints(shape)
+    taints = Part(op, "Gather", [scaled, indices], shared_attributes(axis=axis)).taints(shape)
     rows = dims.low(table[axis])
     if not indices.is_constant or (-rows <= indices.bounds.low and indices.bounds.high < rows):
         return taints

@@ -6,8 +6,9 @@ from typing import Any
 
 from nanlint_server.facts.bounds import Bounds, hull, point
 from nanlint_server.facts.envelopes import ZEROS, Envelope
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dims
+from nanlint_server.ir.dims import differ
 from nanlint_server.ops.common.attention_envelopes import (
     Heads,
     Rotation,

@@ -6,9 +6,10 @@ from functools import partial
 from nanlint_server.facts.bounds import Bounds, magnitude, multiply, point, widened
 from nanlint_server.facts.classes import NAN, NON_FINITE
 from nanlint_server.facts.fact import ABSENT
-from nanlint_server.facts.shapes import PartialShape, differ, joint_shape, stretches_to
+from nanlint_server.facts.shapes import PartialShape, joint_shape, stretches_to
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ops.common.bounds import biased, most_of, slack, zero_if_absent
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint

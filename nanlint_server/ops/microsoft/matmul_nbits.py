@@ -14,9 +14,10 @@ from nanlint_server.facts.cells import all_along, any_along, cells_where, certai
 from nanlint_server.facts.classes import NAN, NON_FINITE
 from nanlint_server.facts.envelopes import Envelope, Stored, around_zero
 from nanlint_server.facts.fact import ABSENT
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import biased, zero_if_absent
 from nanlint_server.ops.common.checks import check_shape

@@ -1,8 +1,6 @@
 """A fused op is a few standard ops in a row, so their entries say what is known of it."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
 
 from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.fact import ABSENT, Fact, fact
@@ -18,12 +16,6 @@ from nanlint_server.ops.resolved import ResolvedOp
 
 # The last opset whose pools leave open whether a window may start in the padding, as onnxruntime's own do.
 _OPSET = 21
-
-
-@lru_cache(maxsize=256)
-def attributes_of(**values: Any) -> Attributes:
-    """Cached, since attributes are compared by identity, and tables of classes are kept for each."""
-    return Attributes.of(**values)
 
 
 class Part(OpContext):

@@ -12,6 +12,7 @@ from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
 from nanlint_server.ir.dims import Shape
 from nanlint_server.ir.dtypes import Array
+from nanlint_server.ir.graph import shared_attributes
 from nanlint_server.ops.common.bounds import count_range, slack, sum_of_products
 from nanlint_server.ops.common.flows import Flow, absorbed, per_taint
 from nanlint_server.ops.common.fused_activations import activation
@@ -21,7 +22,7 @@ from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.enveloping import through_part
 from nanlint_server.ops.folding import element_count
 from nanlint_server.ops.kernels import KernelCall
-from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on
+from nanlint_server.ops.microsoft.parts import Part, part_on
 from nanlint_server.ops.onnx.products import (
     GEMM,
     MATMUL,
@@ -144,7 +145,7 @@ def _parameters(op: ResolvedOp) -> dict[str, float]:
 
 
 def _activation(op: OpContext, product: Fact) -> Part:
-    return Part(op, op.get("activation"), [product], attributes_of(**_parameters(op)))
+    return Part(op, op.get("activation"), [product], shared_attributes(**_parameters(op)))
 
 
 def _gemm_kernel(call: KernelCall, *operands: Array) -> Any:

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.fact import ABSENT
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir.dims import differ
+from nanlint_server.ir.graph import shared_attributes
 from nanlint_server.ops.common.checks import check_shape
 from nanlint_server.ops.common.flows import may_pass
 from nanlint_server.ops.common.quantizers import quantizer_suspects, scaled
@@ -13,7 +15,7 @@ from nanlint_server.ops.common.scales import check_scales
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.common.windows import AUTO_PAD
 from nanlint_server.ops.entry import Quantization, Role, Scaled
-from nanlint_server.ops.microsoft.parts import Part, attributes_of, part_on, shape_by, shape_channels_last
+from nanlint_server.ops.microsoft.parts import Part, part_on, shape_by, shape_channels_last
 from nanlint_server.ops.onnx.quantization import CONVOLVED, DEQUANTIZE, QUANTIZE, quantized_roles, scale_pole
 from nanlint_server.ops.onnx.softmax import spanned_axes
 from nanlint_server.ops.op_context import OpContext
@@ -76,7 +78,7 @@ def _softmax_suspects(op: OpContext) -> Iterator[Suspect]:
     """Its `opset` says which Softmax it was made from."""
     yield from quantizer_suspects(op)
     if 0 < op.get("opset", 0) < 13:
-        softmax = Part(op, "Softmax", [op[0]], attributes_of(axis=op.get("axis")), opset=op.get("opset"))
+        softmax = Part(op, "Softmax", [op[0]], shared_attributes(axis=op.get("axis")), opset=op.get("opset"))
         yield from (found._replace(along_one=None) for found in spanned_axes(softmax))
 
 

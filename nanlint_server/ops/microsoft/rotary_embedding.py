@@ -6,9 +6,10 @@ from typing import Any
 from nanlint_server.facts.bounds import Bounds
 from nanlint_server.facts.cells import certain
 from nanlint_server.facts.envelopes import Envelope
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ops.common.attention_envelopes import (
     Rotation,
     as_result,

@@ -1,8 +1,8 @@
 """The shapes of Attention and RotaryEmbedding. Their heads have an axis, or lie side by side in the last."""
 
-from nanlint_server.facts.shapes import PartialShape, differ, stretches_to
+from nanlint_server.facts.shapes import PartialShape, stretches_to
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Dim
+from nanlint_server.ir.dims import Dim, differ
 from nanlint_server.ops.common.checks import check_divides, check_shape, check_up_to, positive
 from nanlint_server.ops.common.shapes import size_along
 from nanlint_server.ops.entry import KeyCache

@@ -18,9 +18,10 @@ from nanlint_server.facts.bounds import (
     widened,
 )
 from nanlint_server.facts.classes import NAN, POS_INF
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import (
     combined_terms,

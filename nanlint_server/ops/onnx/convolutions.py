@@ -7,9 +7,9 @@ import numpy as np
 
 from nanlint_server.facts.bounds import Bounds, hull, point
 from nanlint_server.facts.cells import spread
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, from_cells, scattered
-from nanlint_server.ir.dims import Dim, Shape, shape_text
+from nanlint_server.ir.dims import Dim, Shape, differ, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attributes, Node
 from nanlint_server.ops.common.bounds import biased, count_range, sum_of_products, zero_if_absent

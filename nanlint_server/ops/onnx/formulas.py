@@ -1,13 +1,12 @@
 """What the stable forms share: reading the nodes of a pattern, and writing a formula in their place."""
 
-from functools import cache
 from typing import NamedTuple
 
 from nanlint_server.facts.bounds import point
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import NO_ATTRIBUTES, Attributes
+from nanlint_server.ir.dims import collapsed
+from nanlint_server.ir.graph import shared_attributes
 from nanlint_server.ir.repairs import Rewrite
-from nanlint_server.ops.common.shapes import collapsed
 from nanlint_server.ops.hazards import Pole, hazard_in
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.rewrites import Neighbourhood, Replacement, is_standard
@@ -18,12 +17,8 @@ BROADCASTING_MAX = 8
 LONGEST = 8
 
 
-# Attributes are compared by identity, and equal parts of a formula are to be written once.
-_attributes = cache(Attributes.of)
-
-
 def call(op: str, dtype: int, *inputs: Term | float | tuple[int, ...], **attributes: object) -> Rewrite:
-    return Rewrite(op, inputs, _attributes(**attributes) if attributes else NO_ATTRIBUTES, dtype)
+    return Rewrite(op, inputs, shared_attributes(**attributes), dtype)
 
 
 def as_type(term: Term, dtype: int, wanted: int) -> Term:

@@ -8,13 +8,13 @@ import numpy as np
 from nanlint_server.facts.bounds import point
 from nanlint_server.facts.classes import NEG_INF
 from nanlint_server.facts.mask_rows import FIRST_ROW, LAST_ROW, MaskRow
-from nanlint_server.facts.shapes import PartialShape, better, differ
+from nanlint_server.facts.shapes import PartialShape, better
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Shape, Source, shape_text
+from nanlint_server.ir.dims import Shape, Source, differ, shape_text, with_size
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.moves import along_axis
 from nanlint_server.ops.common.moving import MOVING
-from nanlint_server.ops.common.shapes import sizes_of, with_size
+from nanlint_server.ops.common.shapes import sizes_of
 from nanlint_server.ops.entry import EVERY, Move, Role
 from nanlint_server.ops.kernels import KernelCall, KernelError, NotCovered, axis_of, broadcast_sizes, reserve
 from nanlint_server.ops.op_context import OpContext

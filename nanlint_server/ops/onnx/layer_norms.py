@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.facts.bounds import Bounds
-from nanlint_server.facts.shapes import PartialShape, differ, stretches_to
+from nanlint_server.facts.shapes import PartialShape, stretches_to
 from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.dims import shape_text
+from nanlint_server.ir.dims import collapsed, differ, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import combined_count, combined_terms, zero_if_absent
 from nanlint_server.ops.common.flows import Flow, per_taint, rows_of
@@ -28,7 +28,7 @@ from nanlint_server.ops.common.norms import (
     with_running_variance,
     write_standardised,
 )
-from nanlint_server.ops.common.shapes import collapsed, set_dtype
+from nanlint_server.ops.common.shapes import set_dtype
 from nanlint_server.ops.entry import Role, Summing
 from nanlint_server.ops.expansion import Expansion
 from nanlint_server.ops.hazards import Epsilon, Growth

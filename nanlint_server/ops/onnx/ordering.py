@@ -10,10 +10,10 @@ from nanlint_server.facts.bounds import Bounds, total
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims
+from nanlint_server.ir.dims import with_size
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import combined_count, count_range, holds_no_nan, most_of
 from nanlint_server.ops.common.flows import Flow, absorbed, by_rank, may_pass, per_taint
-from nanlint_server.ops.common.shapes import with_size
 from nanlint_server.ops.entry import Summing
 from nanlint_server.ops.hazards import Overflow
 from nanlint_server.ops.kernels import KernelCall, KernelError, axis_of, widen

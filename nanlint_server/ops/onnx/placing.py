@@ -10,12 +10,12 @@ from nanlint_server.facts.cells import certain
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Dim
+from nanlint_server.ir.dims import Dim, with_size
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.checks import check_divides, check_shape, check_up_to
 from nanlint_server.ops.common.flows import Flow, per_taint
 from nanlint_server.ops.common.moving import MOVING
-from nanlint_server.ops.common.shapes import sizes_of, with_size
+from nanlint_server.ops.common.shapes import sizes_of
 from nanlint_server.ops.common.windows import listed
 from nanlint_server.ops.entry import Move, Summing
 from nanlint_server.ops.hazards import Overflow

@@ -9,10 +9,10 @@ import numpy as np
 
 from nanlint_server.facts.bounds import Bounds, hull, multiply, point
 from nanlint_server.facts.cells import spread
-from nanlint_server.facts.shapes import PartialShape, differ, joint_shape, stretches_to
+from nanlint_server.facts.shapes import PartialShape, joint_shape, stretches_to
 from nanlint_server.facts.taints import Taint
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.dims import Dim, Shape, shape_text
+from nanlint_server.ir.dims import Dim, Shape, differ, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.adders import WIDE_ADDER
 from nanlint_server.ops.common.bounds import (

@@ -25,7 +25,7 @@ from nanlint_server.facts.relations import Relation
 from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir import dims, dtypes
-from nanlint_server.ir.dims import Dim, Shape
+from nanlint_server.ir.dims import Dim, Shape, collapsed
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.adders import Adder
 from nanlint_server.ops.common.bounds import (
@@ -44,7 +44,7 @@ from nanlint_server.ops.common.flows import Flow, all_origins, may_fill_row, per
 from nanlint_server.ops.common.gradients import Backward
 from nanlint_server.ops.common.monotone import LOG, SQRT, Monotone
 from nanlint_server.ops.common.row_envelopes import picked_envelope, reduced_envelope
-from nanlint_server.ops.common.shapes import collapsed, spatial_axes
+from nanlint_server.ops.common.shapes import spatial_axes
 from nanlint_server.ops.common.sizes import Size
 from nanlint_server.ops.common.windows import has_plain_peaks, pooled_peak_bounds
 from nanlint_server.ops.common.zeros import given_zeros, zero_flags

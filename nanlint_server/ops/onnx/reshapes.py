@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.facts.mask_rows import MaskRow
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.ir import dims
-from nanlint_server.ir.dims import Dim, Shape, shape_text
+from nanlint_server.ir.dims import Dim, Shape, differ, shape_text
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.checks import positive
 from nanlint_server.ops.common.mask_rows import reshaped_rows

@@ -3,9 +3,10 @@
 from typing import Any
 
 from nanlint_server.facts.bounds import Bounds, hull, point
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, scattered
 from nanlint_server.ir import dims, dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.bounds import same_bounds
 from nanlint_server.ops.common.flows import Flow, may_pass, per_taint

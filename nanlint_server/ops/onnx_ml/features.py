@@ -19,10 +19,10 @@ from nanlint_server.facts.bounds import (
 )
 from nanlint_server.facts.cells import is_set
 from nanlint_server.facts.classes import FINITE, NON_FINITE, classify
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, from_cells
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.dims import Shape
+from nanlint_server.ir.dims import Shape, differ
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.attribute_faults import anywhere
 from nanlint_server.ops.common.bounds import clean_from_clean, slack, zero_to_one

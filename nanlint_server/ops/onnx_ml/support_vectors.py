@@ -5,9 +5,10 @@ import numpy as np
 from nanlint_server.facts.bounds import ANYTHING, Bounds, add, magnitude, widened
 from nanlint_server.facts.cells import aligned, certain, spread
 from nanlint_server.facts.classes import NAN
-from nanlint_server.facts.shapes import PartialShape, differ
+from nanlint_server.facts.shapes import PartialShape
 from nanlint_server.facts.taints import Taint, from_cells, scattered
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ops.common.flows import Flow
 from nanlint_server.ops.onnx_ml.attributes import (
     check_at_least,

@@ -3,10 +3,11 @@
 import math
 
 from nanlint_server.formats.rlx.builder import Builder, Unmodelled
-from nanlint_server.formats.rlx.dtypes import Typed, differ, dims_text, shapes_differ
+from nanlint_server.formats.rlx.dtypes import Typed, dims_text, shapes_differ
 from nanlint_server.formats.rlx.fields import is_integer
 from nanlint_server.formats.rlx.ops.table import op
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import differ
 
 _MASKS = ("None", "Causal", "Custom", "Bias")
 _SWAP_HEADS = (0, 2, 1, 3)

@@ -1,12 +1,13 @@
 """Matrix products, convolutions and pools, and the fused ops around them."""
 
 from nanlint_server.formats.rlx.builder import Builder, Unmodelled
-from nanlint_server.formats.rlx.dtypes import VARIANTS, Dims, Typed, differ, dims_text, shapes_differ
+from nanlint_server.formats.rlx.dtypes import VARIANTS, Dims, Typed, dims_text, shapes_differ
 from nanlint_server.formats.rlx.ops.elementwise import ACTIVATIONS, activate
 from nanlint_server.formats.rlx.ops.movement import sliced
 from nanlint_server.formats.rlx.ops.reductions import REDUCTIONS
 from nanlint_server.formats.rlx.ops.table import op
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import differ
 
 _CONV = '"kernel_size":[3,3],"stride":[1,1],"padding":[1,1],"dilation":[1,1],"groups":1'
 

@@ -6,9 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from nanlint_server.formats.rlx.builder import Builder, Unmodelled
-from nanlint_server.formats.rlx.dtypes import Dims, Typed, differ, dims_text, element_count
+from nanlint_server.formats.rlx.dtypes import Dims, Typed, dims_text, element_count
 from nanlint_server.formats.rlx.fields import is_integer
 from nanlint_server.formats.rlx.scanner import StatementError
+from nanlint_server.ir.dims import differ
 from nanlint_server.ir.misreads import Misread
 from nanlint_server.ir.source import TextEdit
 

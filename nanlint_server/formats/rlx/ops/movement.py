@@ -6,19 +6,15 @@ from typing import Any
 
 from nanlint_server.formats.raw import byte_count
 from nanlint_server.formats.rlx.builder import Builder, Unmodelled
-from nanlint_server.formats.rlx.dtypes import Dims, Typed, differ, dims_text, element_count, shapes_differ
+from nanlint_server.formats.rlx.dtypes import Typed, dims_text, element_count, shapes_differ
 from nanlint_server.formats.rlx.fields import is_integer, is_number
 from nanlint_server.formats.rlx.ops.table import op
 from nanlint_server.formats.rlx.scanner import StatementError
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.types import DeclaredDim
+from nanlint_server.ir.dims import differ, with_size
 
 _PAD_MODES = {"Reflect": "reflect", "Replicate": "edge", "Circular": "wrap"}
 _BEFORE_THE_FIRST = -(2**63)
-
-
-def with_size(dims: Dims, axis: int, size: DeclaredDim) -> Dims:
-    return (*dims[:axis], size, *dims[axis + 1 :])
 
 
 def sliced(b: Builder, x: Typed, axis: int, start: int, count: int, step: int = 1) -> Typed:

@@ -1,8 +1,9 @@
 """Norms, and the fused ops around them."""
 
 from nanlint_server.formats.rlx.builder import Builder, Unmodelled
-from nanlint_server.formats.rlx.dtypes import Typed, differ, dims_text, element_count, shapes_differ
+from nanlint_server.formats.rlx.dtypes import Typed, dims_text, element_count, shapes_differ
 from nanlint_server.formats.rlx.ops.table import op
+from nanlint_server.ir.dims import differ
 
 
 def _with_vectors(b: Builder, axis: int, x: Typed, *weights: Typed) -> tuple[Typed, list[str]]:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nanlint_server.formats.rlx.builder import Builder, Unmodelled
-from nanlint_server.formats.rlx.dtypes import Typed, differ, dims_text
+from nanlint_server.formats.rlx.dtypes import Typed, dims_text
 from nanlint_server.formats.rlx.fields import is_number
 from nanlint_server.formats.rlx.ops.table import op
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import differ
 from nanlint_server.ir.dtypes import Array
 
 _EXAMPLE = '{"axis":null,"scales":[0.1],"zero_points":[0]}'

@@ -1,15 +1,12 @@
 """Ops that work along axes: reductions and softmax."""
 
 from nanlint_server.formats.rlx.builder import Builder
-from nanlint_server.formats.rlx.dtypes import Dims, Typed
+from nanlint_server.formats.rlx.dtypes import Typed
 from nanlint_server.formats.rlx.ops.table import op
 from nanlint_server.ir import dtypes
+from nanlint_server.ir.dims import collapsed
 
 REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod")
-
-
-def _reduced(dims: Dims, axes: tuple[int, ...], keep: bool) -> Dims:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(dims) if keep or axis not in axes)
 
 
 @op("Reduce", "x", "Sum, Mean, Max, Min or Prod over axes", '{"op":"Sum","axes":[1],"keep_dim":false}')
@@ -22,7 +19,7 @@ def _reduce(b: Builder, x: Typed) -> Typed:
         raise b.fields.fault("axes", f"holds {axes[-1]}, but the operand has rank {len(x.dims)}")
     (value,) = b.unified([x])
     name = b.emit(f"Reduce{kind}", value.name, b.constant(axes), keepdims=int(keep))
-    return b.cast(Typed(name, value.dtype, _reduced(x.dims, axes, keep)), x.dtype)
+    return b.cast(Typed(name, value.dtype, collapsed(x.dims, axes, keep)), x.dtype)
 
 
 @op("Softmax", "x", "exp(x) divided by its sum along one axis", '{"axis":-1}')
@@ -44,4 +41,4 @@ def _cumsum(b: Builder, x: Typed) -> Typed:
 def _arg_extreme(b: Builder, x: Typed) -> Typed:
     axis, keep = b.fields.axis(len(x.dims)), b.fields.flag("keep_dim")
     name = b.emit(b.statement.payload.op, b.unified([x])[0].name, axis=axis, keepdims=int(keep))
-    return b.cast(Typed(name, dtypes.INT64, _reduced(x.dims, (axis,), keep)), dtypes.FLOAT)
+    return b.cast(Typed(name, dtypes.INT64, collapsed(x.dims, (axis,), keep)), dtypes.FLOAT)
