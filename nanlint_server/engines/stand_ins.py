@@ -14,12 +14,10 @@ from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Node, Value
-from nanlint_server.ir.types import Tensor
+from nanlint_server.ir.types import Loader, Tensor
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.kernels import KernelError, reserve
 from nanlint_server.ops.resolved import resolve
-
-Loader = Callable[[Tensor], Array | None]
 
 
 def generator_for(seed: int, name: str) -> np.random.Generator:
@@ -39,7 +37,7 @@ class StandIns:
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for name, _ in self._uses))
 
-    def supply(self, model: Model, loader: Loader | None = None) -> Model:
+    def supply(self, model: Model, loader: Loader = None) -> Model:
         """The model with every tensor readable: from `loader` if it has the elements, else as a stand-in."""
         uses = Consumers(model)
 
@@ -47,7 +45,7 @@ class StandIns:
             if not tensor.external and tensor.array() is not None:
                 return tensor
             try:
-                real = loader(tensor) if loader and tensor.external else None
+                real = tensor.elements(loader)
             except NanlintError as error:
                 raise NanlintError(f"cannot read the weight `{name}`: {error}") from None
             data = real if real is not None else self.promise(name, tensor.dtype, tensor.shape, uses, graph)

@@ -65,6 +65,14 @@ class Tensor:
             self._data = self._data()
         return self._data
 
+    def elements(self, weights: "Loader") -> Array | None:
+        """As `array`, with external ones too."""
+        return weights(self) if self.external and weights else self.array()
+
+
+# Gives an external tensor's elements, or None when they are missing. May raise NanlintError.
+Loader = Callable[[Tensor], Array | None] | None
+
 
 class SparseTensor(NamedTuple):
     values: Tensor

@@ -12,8 +12,9 @@ from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.syntax import Names, Syntax
 from nanlint_server.ir.repairs import Several
 from nanlint_server.ir.source import Span, TextEdit, apply_edits, line_end, line_end_of, line_start
+from nanlint_server.ir.types import Loader
 from nanlint_server.lint.binary_fixes import add_text_fixes, applies_to_binary
-from nanlint_server.lint.linter import Linter, Weights
+from nanlint_server.lint.linter import Linter
 from nanlint_server.lint.report import Report
 from nanlint_server.ops.events import Refusal, Tolerated
 from nanlint_server.rules.findings import Finding, Fix
@@ -97,7 +98,7 @@ def bulk_edits(report: Report, unsafe: bool) -> list[TextEdit]:
 
 
 def fix_text(
-    text: str, syntax: Syntax, settings: Settings, unsafe: bool, weights: Weights = None
+    text: str, syntax: Syntax, settings: Settings, unsafe: bool, weights: Loader = None
 ) -> FixedText:
     lint = partial(Linter().lint, settings=settings, weights=weights)
     report = lint(text, syntax)

@@ -11,10 +11,9 @@ from nanlint_server.analysis.walk import analyze
 from nanlint_server.formats.syntax import Parsed, Syntax
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node
 from nanlint_server.ir.source import Span
-from nanlint_server.ir.types import Tensor
+from nanlint_server.ir.types import Loader
 from nanlint_server.lint.comments import read_comments
 from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.lint.ignores import unignored
@@ -28,7 +27,6 @@ from nanlint_server.rules.review import Review
 from nanlint_server.rules.syntax import from_reader
 from nanlint_server.settings.model import Settings
 
-Weights = Callable[[Tensor], Array | None] | None
 Stop = Callable[[], bool] | None
 
 RANK = {"error": 0, "warning": 1, "hint": 2}
@@ -43,14 +41,14 @@ class Linter:
         self._kept: dict[object, Any] = {}
 
     def lint(
-        self, text: str, syntax: Syntax, settings: Settings, weights: Weights = None, stop: Stop = None
+        self, text: str, syntax: Syntax, settings: Settings, weights: Loader = None, stop: Stop = None
     ) -> Report:
         previous = self._parsed if self._parsed and self._parsed.syntax is syntax else None
         self._parsed = previous if previous and previous.text == text else syntax.parse(text, previous)
         return self.lint_parsed(self._parsed, settings, weights, stop)
 
     def lint_parsed(
-        self, parsed: Parsed, settings: Settings, weights: Weights = None, stop: Stop = None
+        self, parsed: Parsed, settings: Settings, weights: Loader = None, stop: Stop = None
     ) -> Report:
         comments = read_comments(parsed, settings)
         settings = settings.merged(comments.settings)

@@ -106,8 +106,7 @@ def elements(review: Review, value: Made) -> Array | None:
     """A constant's elements. Facts forget those of a large weight, so that is read again."""
     if (known := value.fact.elements) is not None or (tensor := value.tensor) is None:
         return known
-    weights = review.analysis.assumptions.weights
     try:
-        return weights(tensor) if tensor.external and weights else tensor.array()
+        return tensor.elements(review.analysis.assumptions.weights)
     except NanlintError:
         return None  # `bad-weights` says so

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from nanlint_server.errors import NanlintError
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
+from nanlint_server.ir.types import Loader
 from nanlint_server.targets.target import DEFAULT, Target
 from nanlint_server.transforms.cse import cse
 from nanlint_server.transforms.dce import dce
 from nanlint_server.transforms.decompose import decompose
-from nanlint_server.transforms.editing import Loader, Transformed
+from nanlint_server.transforms.editing import Transformed
 from nanlint_server.transforms.fold import fold
 from nanlint_server.transforms.halve import halve
 from nanlint_server.transforms.legalize import legalize

@@ -5,14 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from nanlint_server.formats.syntax import Names
-from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, with_subgraphs
-from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.resolved import Opsets, entry_of
 from nanlint_server.ops.schemas import ML
 from nanlint_server.ops.writer import NodeWriter
-
-Loader = Callable[[Tensor], Array | None] | None
 
 
 @dataclass(eq=False)
@@ -40,10 +36,6 @@ def is_pure(node: Node) -> bool:
     """Whether the node's results are known to follow from its operands and attributes alone."""
     entry, is_known = entry_of(node), node.operation.domain in ("", ML)
     return is_known and not (node.attributes.graphs or entry.random or entry.random_in_training)
-
-
-def elements(tensor: Tensor, weights: Loader) -> Array | None:
-    return weights(tensor) if tensor.external and weights else tensor.array()
 
 
 def with_nodes(graph: Graph, nodes: Iterable[Node], values: Iterable[Value] | None = None) -> Graph:

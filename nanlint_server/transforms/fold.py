@@ -12,20 +12,12 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, with_subgraphs
-from nanlint_server.ir.types import Tensor, Type
+from nanlint_server.ir.types import Loader, Tensor, Type
 from nanlint_server.ops.kernels import KernelError, evaluate
 from nanlint_server.ops.resolved import Opsets, entry_of, is_constant
 from nanlint_server.ops.writer import constant_node
 from nanlint_server.transforms.dce import without_orphans, without_unread
-from nanlint_server.transforms.editing import (
-    Loader,
-    Transformed,
-    defined_in,
-    elements,
-    is_pure,
-    with_graphs,
-    with_nodes,
-)
+from nanlint_server.transforms.editing import Transformed, defined_in, is_pure, with_graphs, with_nodes
 from nanlint_server.transforms.knowledge import Knowledge
 from nanlint_server.transforms.schema import refused_slots
 
@@ -51,7 +43,7 @@ class _Folder:
         replaceable = self.model.defaults() if graph is self.model.graph else inputs
         constants.update(dict.fromkeys(inputs))
         for name, tensor in graph.initializers.items():
-            constants[name] = None if name in replaceable else partial(elements, tensor, self.weights)
+            constants[name] = None if name in replaceable else partial(tensor.elements, self.weights)
         nodes = []
         for node in graph.nodes:
             if is_constant(node) and not node.attributes.has_refs:
@@ -71,10 +63,8 @@ class _Folder:
         return without_unread(with_nodes(graph, nodes), was_live.__contains__)
 
     def literal(self, node: Node, opsets: Opsets) -> Array | None:
-        tensor = node.attributes.values.get("value")
-        if tensor is not None:
-            return elements(tensor, self.weights)
-        return _evaluated(node, opsets, [])[0]
+        tensor: Tensor | None = node.attributes.values.get("value")
+        return tensor.elements(self.weights) if tensor else _evaluated(node, opsets, [])[0]
 
     def results(self, node: Node, graph: Graph, opsets: Opsets, constants: Constants) -> dict[str, Tensor]:
         """The node's results by name, or nothing if it stays."""

@@ -22,15 +22,10 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, with_subgraphs
 from nanlint_server.ir.mapped import release
 from nanlint_server.ir.renaming import renamed
-from nanlint_server.ir.types import Tensor, Type
+from nanlint_server.ir.types import Loader, Tensor, Type
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.writer import NodeWriter
-from nanlint_server.transforms.editing import (
-    Loader,
-    Transformed,
-    elements,
-    with_nodes,
-)
+from nanlint_server.transforms.editing import Transformed, with_nodes
 from nanlint_server.transforms.half_forms import (
     FIRST_OPSETS,
     half_form,
@@ -162,7 +157,7 @@ class _Halver:
     def tensor(self, tensor: Tensor, name: str) -> Tensor:
         if tensor.dtype != dtypes.FLOAT:
             return tensor
-        array = elements(tensor, self.weights)
+        array = tensor.elements(self.weights)
         if array is None:
             # The absent file holds float32 at these offsets, and must not be read as the new type.
             location = f"{(tensor.external or {}).get('location', '')}.{dtypes.NAMES[self.dtype]}"

@@ -17,18 +17,15 @@ from nanlint_server.formats.onnx_binary.messages import (
 from nanlint_server.formats.raw import to_raw
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.details import Details
-from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor, Type
 
 if TYPE_CHECKING:
     import onnx
 
-Loader = Callable[[Tensor], Array | None] | None
 
-
-def to_proto(model: Model, weights: Loader = None) -> ModelProto:
-    """The model. External tensors that `weights` gives are written inline; the others stay references."""
+def to_proto(model: Model) -> ModelProto:
+    """External tensors stay references."""
     proto = ModelProto()
     try:
         if model.ir_version:
@@ -36,17 +33,17 @@ def to_proto(model: Model, weights: Loader = None) -> ModelProto:
         _opsets(proto.opset_import, model.opsets)
         _set(proto, **{key: model.header.get(key) for key in HEADER_FIELDS})
         _pairs(proto.metadata_props, model.header.get("metadata_props", ()))
-        _graph(proto.graph, model.graph, weights)
+        _graph(proto.graph, model.graph)
         for function in model.functions:
-            _function(proto.functions.add(), function, weights)
+            _function(proto.functions.add(), function)
     except UnicodeEncodeError as error:
         raise NanlintError(f"an ONNX binary cannot hold the name {error.object!a}: it is not UTF-8") from None
     return proto
 
 
-def node_to_proto(node: Node, weights: Loader = None) -> NodeProto:
+def node_to_proto(node: Node) -> NodeProto:
     proto = NodeProto()
-    _node(proto, node, weights)
+    _node(proto, node)
     return proto
 
 
@@ -104,10 +101,10 @@ def _bytes(text: str | bytes) -> bytes:
     return text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
 
 
-def _tensor(proto: TensorProto, tensor: Tensor, name: str, weights: Loader) -> None:
+def _tensor(proto: TensorProto, tensor: Tensor, name: str) -> None:
     _set(proto, name=name, data_type=tensor.dtype)
     proto.dims.extend(tensor.shape)
-    array = weights(tensor) if tensor.external and weights else tensor.array()
+    array = tensor.array()
     if array is None:
         if tensor.external:
             proto.data_location = TensorProto.EXTERNAL
@@ -118,21 +115,21 @@ def _tensor(proto: TensorProto, tensor: Tensor, name: str, weights: Loader) -> N
         proto.raw_data = to_raw(array).tobytes()
 
 
-def _message(proto: Any, kind: str, value: Any, weights: Loader) -> None:
+def _message(proto: Any, kind: str, value: Any) -> None:
     proto.SetInParent()
     if kind == "tensor":
-        _tensor(proto, value, value.name, weights)
+        _tensor(proto, value, value.name)
     elif kind == "graph":
-        _graph(proto, value, weights)
+        _graph(proto, value)
     elif kind == "type_proto":
         _type(proto, value)
     else:
-        _tensor(proto.values, value.values, value.values.name, weights)
-        _tensor(proto.indices, value.indices, value.indices.name, weights)
+        _tensor(proto.values, value.values, value.values.name)
+        _tensor(proto.indices, value.indices, value.indices.name)
         proto.dims.extend(value.shape)
 
 
-def _attribute(proto: AttributeProto, item: Attribute, weights: Loader) -> None:
+def _attribute(proto: AttributeProto, item: Attribute) -> None:
     proto.name = item.name
     _details(proto, item.details)
     if item.kind:
@@ -147,14 +144,14 @@ def _attribute(proto: AttributeProto, item: Attribute, weights: Loader) -> None:
     elif kind in scalars:
         getattr(proto, field).extend(map(scalars[kind], item.value))
     elif kind == item.kind:
-        _message(getattr(proto, field), kind, item.value, weights)
+        _message(getattr(proto, field), kind, item.value)
         _details(proto.t, item.tensor_details if kind == "tensor" else None)
     else:
         for value in item.value:
-            _message(getattr(proto, field).add(), kind, value, weights)
+            _message(getattr(proto, field).add(), kind, value)
 
 
-def _node(proto: NodeProto, node: Node, weights: Loader) -> None:
+def _node(proto: NodeProto, node: Node) -> None:
     if node.broken is not None:
         raise NanlintError(f"cannot write a statement that does not parse: {node.broken[:60]!r}")
     _set(proto, op_type=node.op, name=node.name, domain=node.domain, overload=node.overload)
@@ -162,7 +159,7 @@ def _node(proto: NodeProto, node: Node, weights: Loader) -> None:
     proto.input.extend(node.inputs)
     proto.output.extend(node.outputs)
     for item in node.attributes.items:
-        _attribute(proto.attribute.add(), item, weights)
+        _attribute(proto.attribute.add(), item)
 
 
 def _values(field: Any, values: Iterable[Value]) -> None:
@@ -177,7 +174,7 @@ def _values(field: Any, values: Iterable[Value]) -> None:
                 _set(part, denotation=denotation)
 
 
-def _graph(proto: onnx.GraphProto, graph: Graph, weights: Loader) -> None:
+def _graph(proto: onnx.GraphProto, graph: Graph) -> None:
     # ONNX's checker refuses a graph without a name.
     proto.name = graph.name or "graph"
     _details(proto, graph.details)
@@ -186,13 +183,13 @@ def _graph(proto: onnx.GraphProto, graph: Graph, weights: Loader) -> None:
     _values(proto.value_info, (value for value in graph.values if not value.tensor))
     for value in (*graph.inputs, *graph.values):
         if value.tensor:
-            _tensor(stored := proto.initializer.add(), value.tensor, value.name, weights)
+            _tensor(stored := proto.initializer.add(), value.tensor, value.name)
             _details(stored, value.details)
     for node in graph.nodes:
-        _node(proto.node.add(), node, weights)
+        _node(proto.node.add(), node)
 
 
-def _function(proto: onnx.FunctionProto, function: Function, weights: Loader) -> None:
+def _function(proto: onnx.FunctionProto, function: Function) -> None:
     graph = function.graph
     _set(proto, name=graph.name, domain=function.domain, overload=function.overload)
     _set(proto, doc_string=function.doc_string)
@@ -202,9 +199,9 @@ def _function(proto: onnx.FunctionProto, function: Function, weights: Loader) ->
     proto.output.extend(value.name for value in graph.outputs)
     proto.attribute.extend(function.parameters)
     for item in function.defaults.items:
-        _attribute(proto.attribute_proto.add(), item, weights)
+        _attribute(proto.attribute_proto.add(), item)
     _values(
         proto.value_info, (value for value in (*graph.inputs, *graph.outputs, *graph.values) if value.type)
     )
     for node in graph.nodes:
-        _node(proto.node.add(), node, weights)
+        _node(proto.node.add(), node)
