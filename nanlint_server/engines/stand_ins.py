@@ -10,7 +10,7 @@ import numpy as np
 
 from nanlint_server.engines.base import converted
 from nanlint_server.engines.consumers import Consumer, Consumers
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Node, Value
@@ -44,10 +44,8 @@ class StandIns:
         def tensor_for(tensor: Tensor, name: str, graph: Graph) -> Tensor:
             if not tensor.external and tensor.array() is not None:
                 return tensor
-            try:
+            with prefixed(f"cannot read the weight `{name}`:"):
                 real = tensor.elements(loader)
-            except NanlintError as error:
-                raise NanlintError(f"cannot read the weight `{name}`: {error}") from None
             data = real if real is not None else self.promise(name, tensor.dtype, tensor.shape, uses, graph)
             return Tensor(tensor.dtype, tensor.shape, data, name=tensor.name)
 

@@ -4,14 +4,13 @@ Unlike an editor's buffer this text never leaves the process. So it can point at
 and only what differs in it goes back into the binary.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from itertools import count
 
 from nanlint_server import limits
 from nanlint_server.advice import advice
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.formats.embedded import digest_of
 from nanlint_server.formats.external import with_tensors
 from nanlint_server.formats.files import SourceFile
@@ -147,12 +146,8 @@ def with_text(source: SourceFile, text: str) -> SourceFile:
     return fixed
 
 
-@contextmanager
-def _refusing(source: SourceFile) -> Iterator[None]:
-    try:
-        yield
-    except NanlintError as error:
-        raise NanlintError(f"{source.name} cannot be fixed, and is left as it is: {error}") from None
+def _refusing(source: SourceFile) -> AbstractContextManager[None]:
+    return prefixed(f"{source.name} cannot be fixed, and is left as it is:")
 
 
 def _copying() -> str:

@@ -3,8 +3,8 @@
 import io
 import os
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from nanlint_server import limits
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.formats import detection
 from nanlint_server.formats.atomic import replacing, settle
 from nanlint_server.formats.encoding import Encoding, decode
@@ -85,12 +85,8 @@ class SourceFile:
             raise NanlintError(f"{self.name} holds no graph")
         return parsed
 
-    @contextmanager
-    def naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except NanlintError as error:
-            raise NanlintError(f"{self.name}: {error}") from None
+    def naming_errors(self) -> AbstractContextManager[None]:
+        return prefixed(f"{self.name}:")
 
     @cached_property
     def weights(self) -> Weights | None:
@@ -237,13 +233,11 @@ def read_stream(
         )
     text, encoding = _decode(_whole(stream, head, name, limits.TEXT_BYTES, "text"), name)
     if serialized := _serialized(text, name):
-        try:
+        with prefixed(name):
             data = serialized.to_binary(text)
             parsed = serialized.read(data)
             parsed.unread_settings = [each for each in serialized.comments(text) if "nanlint:" in each]
             return SourceFile(name, path, serialized, text, encoding, parsed, data)
-        except NanlintError as error:
-            raise NanlintError(f"{name} {error}") from None
     syntax = syntax or sniff(text)
     if kind := wrong_kind(text, syntax):
         raise NanlintError(f"{name} is {kind}")
@@ -281,10 +275,8 @@ def _whole(stream: BinaryIO, head: bytes, name: str, limit: int, what: str) -> b
 
 
 def _decode(data: bytes, name: str) -> tuple[str, Encoding]:
-    try:
+    with prefixed(f"{name}:"):
         return decode(data)
-    except NanlintError as error:
-        raise NanlintError(f"{name}: {error}") from None
 
 
 def _parse_binary(data: Content, name: str) -> Parsed:
@@ -292,7 +284,5 @@ def _parse_binary(data: Content, name: str) -> Parsed:
         kind := wrong_kind(_decode(data[:_HEAD], name)[0], ONNX_BINARY)
     ):
         raise NanlintError(f"{name} is {kind}")
-    try:
+    with prefixed(name):
         return ONNX_BINARY.read(data)
-    except NanlintError as error:
-        raise NanlintError(f"{name} {error}") from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf.message import EncodeError
 
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.formats.external import ALIGNMENT
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.mapping import map_of
@@ -101,9 +101,7 @@ def _may_hold_weights(message: Any) -> bool:
 
 
 def _source(name: str, outline: bytes, views: dict[bytes, Array]) -> SourceFile:
-    try:
+    with prefixed(name):
         proto, own = decode_model(outline)
-    except NanlintError as error:
-        raise NanlintError(f"{name} {error}") from None
     parsed = ONNX_BINARY.from_message(proto, views | own)
     return SourceFile(name, None, ONNX_BINARY, binary=parsed, content=outline, is_in_memory=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nanlint_server import limits
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.formats import detection
 from nanlint_server.formats.atomic import replacing, settle
 from nanlint_server.formats.details import restored
@@ -75,10 +75,8 @@ def check_target(source: SourceFile, target: Path) -> None:
             f"{target} holds data that is not a model, and may be weights; it is left as it is"
         )
     if head and not syntax_for(target):  # a `.json` is more often a model's configuration than a model
-        try:
+        with prefixed("only a model is replaced, and"):
             read_source(target)
-        except NanlintError as error:
-            raise NanlintError(f"only a model is replaced, and {error}") from None
 
 
 def save_model(
@@ -137,14 +135,12 @@ def write_model(
 
 def loaded(tensor: Tensor, owner: str, source: SourceFile) -> Tensor:
     """The tensor with its elements, unless their file is absent."""
-    try:
+    with prefixed(f"{source.name}: `{owner}`:"):
         array = source.weights(tensor) if source.weights else tensor.array()
         if array is None and tensor.external and DIGEST in tensor.external:
             raise NanlintError(
                 f"the model `{tensor.external.get('location')}` that holds this weight is absent"
             )
-    except NanlintError as error:
-        raise NanlintError(f"{source.name}: `{owner}`: {error}") from None
     if array is None and not tensor.external and tensor.size:
         raise NanlintError(f"{source.name}: `{owner}` has no data that can be written out")
     return tensor if array is None else Tensor(tensor.dtype, tensor.shape, array, name=tensor.name)

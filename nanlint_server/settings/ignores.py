@@ -6,7 +6,7 @@ A bad entry raises NanlintError as a whole, since each key that was passed over 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.settings.file_patterns import file_patterns
 from nanlint_server.settings.rule_names import rule_name
 from nanlint_server.settings.values import one_of, patterns, quoted, words
@@ -46,10 +46,8 @@ def ignore_entry(table: Mapping[str, object]) -> IgnoreEntry:
     for key, value in table.items():
         if one_of(key, (*_READERS, "reason"), "key") == "reason":
             continue
-        try:
+        with prefixed(f"in `{key}`:"):
             parts[key] = _READERS[key](value)
-        except NanlintError as error:
-            raise NanlintError(f"in `{key}`: {error}") from None
         if not parts[key]:
             raise NanlintError(f"`{key}` is empty")
     if "rules" not in parts or len(parts) == 1:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import prefixed
 from nanlint_server.rules.findings import Severity
 from nanlint_server.rules.registry import RULES
 from nanlint_server.settings.ignores import IgnoreEntry
@@ -95,10 +95,8 @@ def from_caller(rules: Mapping[str, Iterable[str]], stated: Settings) -> Setting
     """
     chosen = []
     for spelling, value in rules.items():
-        try:
+        with prefixed(f"{spelling}:"):
             items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value or ""]
             chosen.append(frozenset(rule_name(word) for item in items for word in words(item)))
-        except NanlintError as error:
-            raise NanlintError(f"{spelling}: {error}") from None
     select, ignore = chosen
     return replace(stated, select=select, ignore=ignore, pinned=stated)

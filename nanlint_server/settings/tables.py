@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.settings.file_patterns import file_patterns
 from nanlint_server.settings.ignores import ENTRY_SHAPE, IgnoreEntry, ignore_entry, per_file_entry
 from nanlint_server.settings.model import Settings
@@ -150,7 +150,5 @@ class _TableReader:
                         f"in `{key}`: expected a table, not {quoted(table)}; "
                         f"`ignore` turns a rule off everywhere, and {ENTRY_SHAPE}"
                     )
-                try:
+                with prefixed(f"entry {number} of `{key}` has no effect:"):
                     yield ignore_entry(table)
-                except NanlintError as error:
-                    raise NanlintError(f"entry {number} of `{key}` has no effect: {error}") from None
