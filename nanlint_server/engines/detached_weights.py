@@ -9,7 +9,7 @@ from functools import cached_property
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, graphs_of, with_subgraphs
-from nanlint_server.ir.renaming import renamed
+from nanlint_server.ir.rebuilding import renamed
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.resolved import is_constant
 from nanlint_server.ops.writer import copy_node

@@ -9,9 +9,9 @@ from nanlint_server.analysis.memo import Memo
 from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.engines.base import converted
-from nanlint_server.engines.stand_ins import with_tensors
 from nanlint_server.ir import dims
 from nanlint_server.ir.graph import Block, Model, Node, Value
+from nanlint_server.ir.rebuilding import with_tensors
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.events import Failure, Refusal, Skipped, Tolerated
 from nanlint_server.ops.resolved import entry_of

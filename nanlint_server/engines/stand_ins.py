@@ -3,7 +3,6 @@
 import math
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,8 @@ from nanlint_server.engines.consumers import Consumer, Consumers
 from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attribute, Attributes, Block, Graph, Model, Node, Value
+from nanlint_server.ir.graph import Graph, Model
+from nanlint_server.ir.rebuilding import with_tensors
 from nanlint_server.ir.types import Loader, Tensor
 from nanlint_server.ops.entry import Role
 from nanlint_server.ops.kernels import KernelError, reserve
@@ -129,34 +129,3 @@ def _others(
         return generator.integers(max(low, -127), min(high, 255), shape, np.int16, endpoint=True)
     # Stored integers are mostly indices, and 0 is valid in any table.
     return np.full(shape, any(use.needs_positive for use in uses), np.int8)
-
-
-def with_tensors(model: Model, tensor_for: Callable[[Tensor, str, Graph], Tensor]) -> Model:
-    """The model with each stored tensor replaced. `tensor_for` also gets its name and its graph."""
-    functions = tuple(replace(f, graph=_with_tensors(f.graph, tensor_for)) for f in model.functions)
-    return replace(model, graph=_with_tensors(model.graph, tensor_for), functions=functions)
-
-
-def _with_tensors(graph: Graph, tensor_for: Callable[[Tensor, str, Graph], Tensor]) -> Graph:
-    def value_for(value: Value) -> Value:
-        tensor = value.tensor and tensor_for(value.tensor, value.name, graph)
-        return value if tensor is value.tensor else replace(value, tensor=tensor)
-
-    def attribute_for(item: Attribute, node: Node) -> Attribute:
-        if item.ref or item.kind not in ("tensor", "graph"):
-            return item
-        if item.kind == "graph":
-            return item._replace(value=_with_tensors(item.value, tensor_for))
-        return item._replace(value=tensor_for(item.value, next(iter(node.outputs), ""), graph))
-
-    def node_for(node: Node) -> Node:
-        items = tuple(attribute_for(item, node) for item in node.attributes.items)
-        same = all(new.value is old.value for new, old in zip(items, node.attributes.items, strict=True))
-        return node if same else node.replace(attributes=Attributes(items))
-
-    return replace(
-        graph,
-        inputs=Block(map(value_for, graph.inputs), graph.inputs.starts),
-        values=Block(map(value_for, graph.values), graph.values.starts),
-        nodes=Block(map(node_for, graph.nodes), graph.nodes.starts),
-    )

@@ -12,7 +12,6 @@ from nanlint_server import limits
 from nanlint_server.advice import advice
 from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.formats.embedded import digest_of
-from nanlint_server.formats.external import with_tensors
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.left_behind import unprintable
 from nanlint_server.formats.model_text import check_printable, stays_out_of_text
@@ -33,6 +32,7 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.details import Details
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, nodes_of
+from nanlint_server.ir.rebuilding import renamed_model, with_tensors
 from nanlint_server.ir.source import line_end_of
 from nanlint_server.ir.types import Tensor
 
@@ -49,7 +49,7 @@ class BinaryText(OnnxText):
         model = source.parse().models[0]
         check_printable(model)
         self._names_nodes = all(node.name for node in nodes_of(model))
-        shown = with_tensors(model, self._referred)  # a copy, whose nodes may be changed
+        shown = renamed_model(with_tensors(model, self._referred), {})  # a copy, whose nodes may be changed
         taken, seen = {node.name for node in nodes_of(model)}, set()
         for node in nodes_of(shown):
             if node.name in seen if node.name else node.details:
@@ -59,7 +59,7 @@ class BinaryText(OnnxText):
                 self._details[node.name] = node.details
         self.text = print_model(replace(shown, header={}))
 
-    def _referred(self, tensor: Tensor, owner: str) -> Tensor:
+    def _referred(self, tensor: Tensor, owner: str, _: object) -> Tensor:
         # A mask may have gone into the weights file, and rules rewrite only elements that they can read.
         if tensor.external and tensor.dtype in dtypes.FLOATS and tensor.size <= limits.FOLD_ELEMENTS:
             with suppress(NanlintError):  # a finding says why
@@ -119,7 +119,7 @@ class BinaryText(OnnxText):
     def _proto(self, model: Model, tickets: Tickets) -> ModelProto:
         held = set(self.held.values())
         return to_proto(
-            with_tensors(model, lambda each, _: tickets.standing_in(each) if each in held else each)
+            with_tensors(model, lambda each, *_: tickets.standing_in(each) if each in held else each)
         )
 
 

@@ -14,7 +14,7 @@ from nanlint_server.formats.atomic import cache_refusal, is_cached, is_read_only
 from nanlint_server.formats.details import separated
 from nanlint_server.formats.embedded import digest_of, reference_to
 from nanlint_server.formats.encoding import decode
-from nanlint_server.formats.external import tensors_of, with_tensors
+from nanlint_server.formats.external import tensors_of
 from nanlint_server.formats.files import SourceFile, names_binary, read_source, syntax_for
 from nanlint_server.formats.left_behind import left_behind, unprintable
 from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
@@ -35,7 +35,8 @@ from nanlint_server.formats.unfinished_text import save_unfinished
 from nanlint_server.formats.weights import DIGEST
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Model
+from nanlint_server.ir.graph import Model, top_level_graphs
+from nanlint_server.ir.rebuilding import with_tensors
 from nanlint_server.ir.types import Tensor
 from nanlint_server.words import counted, plain
 
@@ -103,7 +104,7 @@ def _saved(path: Path) -> SourceFile | None:
 
 
 def _text_of(source: SourceFile) -> str:
-    def referred(tensor: Tensor, owner: str) -> Tensor:
+    def referred(tensor: Tensor, *_: object) -> Tensor:
         array = _embeddable(tensor)
         return tensor if array is None else reference_to(tensor, array, source.name)
 
@@ -175,7 +176,7 @@ def _model_of(source: SourceFile, parsed: Parsed) -> tuple[Model, Notes]:
             f'{source.name}: the text needs a header, such as `<ir_version: 10, opset_import: ["": 21]>`'
         )
 
-    def embedded(tensor: Tensor, owner: str) -> Tensor:
+    def embedded(tensor: Tensor, owner: str, _: object) -> Tensor:
         if not tensor.external or DIGEST not in tensor.external:
             return tensor
         # The file may have been renamed since it was opened.
@@ -230,8 +231,7 @@ def _lost_weights(typed: Model, before: Model, name: str) -> list[str]:
     lost = [owner for digest, owner in _digests(before) if digest not in staying]
     if not lost:
         return []
-    graphs = (typed.graph, *(function.graph for function in typed.functions))
-    if undefined := [each for graph in graphs for each in graph.free_names]:
+    if undefined := [each for top in top_level_graphs(typed) for each in top.graph.free_names]:
         harm = f"saving would delete the weight `{lost[0]}` for good"
         raise NanlintError(f"{name}: `{undefined[0]}` is not defined, and {harm}")
     return [f"{counted(len(lost), 'weight was', 'weights were')} deleted from {name}, such as `{lost[0]}`"]

@@ -12,8 +12,8 @@ from nanlint_server.formats.onnx_text.details_block import DetailLine, Place, pr
 from nanlint_server.formats.onnx_text.printer import is_word, subgraph_name
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir.details import Details
-from nanlint_server.ir.graph import Attribute, Attributes, Block, Function, Graph, Model, Node, Placed, Value
-from nanlint_server.ir.renaming import renamed_model
+from nanlint_server.ir.graph import Attribute, Attributes, Function, Graph, Model, Node, Placed, Value
+from nanlint_server.ir.rebuilding import renamed_model
 from nanlint_server.ir.source import TextEdit
 from nanlint_server.ir.types import Tensor
 
@@ -167,13 +167,10 @@ def _visited(model: Model, visit: _Visit) -> Model:
         name, details = visit("graph", scope, old.name, old.details)
         return Graph(
             name,
-            Block((value("input", each, scope) for each in old.inputs), old.inputs.starts),
-            Block((value("output", each, scope) for each in old.outputs), old.outputs.starts),
-            Block(
-                (value("initializer" if v.tensor else "type", v, scope) for v in old.values),
-                old.values.starts,
-            ),
-            Block((node(each, scope) for each in old.nodes), old.nodes.starts),
+            old.inputs.mapped(lambda each: value("input", each, scope)),
+            old.outputs.mapped(lambda each: value("output", each, scope)),
+            old.values.mapped(lambda each: value("initializer" if each.tensor else "type", each, scope)),
+            old.nodes.mapped(lambda each: node(each, scope)),
             details=details,
         )
 

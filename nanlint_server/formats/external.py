@@ -1,56 +1,26 @@
 """Moves a model's large tensors into one weights file."""
 
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Collection
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from nanlint_server.formats.raw import raw_size, to_raw, write_raw
 from nanlint_server.ir.dtypes import Array
-from nanlint_server.ir.graph import Attributes, Block, Graph, Model, Value
+from nanlint_server.ir.graph import Model
 from nanlint_server.ir.mapped import pieces
+from nanlint_server.ir.rebuilding import with_tensors
 from nanlint_server.ir.types import Tensor
-
-# Gets a tensor and the name of the value that it belongs to.
-Change = Callable[[Tensor, str], Tensor]
 
 # Mapped elements are then aligned for any vector instruction.
 ALIGNMENT = 64
-
-
-def with_tensors(model: Model, change: Change) -> Model:
-    """The model with `change` applied to each dense tensor, wherever it is."""
-
-    def values(block: Block[Value]) -> Block[Value]:
-        return Block(replace(v, tensor=change(v.tensor, v.name)) if v.tensor else v for v in block)
-
-    def item(kind: str, value: Any, owner: str) -> Any:
-        if kind in ("tensors", "graphs"):
-            return tuple(item(kind[:-1], part, owner) for part in value)
-        return change(value, owner) if kind == "tensor" else graph(value) if kind == "graph" else value
-
-    def attributes(old: Attributes, owner: str) -> Attributes:
-        return Attributes(a if a.ref else a._replace(value=item(a.kind, a.value, owner)) for a in old.items)
-
-    def graph(old: Graph) -> Graph:
-        inputs, declared = values(old.inputs), values(old.values)
-        nodes = Block(node.replace(attributes=attributes(node.attributes, node.value)) for node in old.nodes)
-        return old.holding(inputs, Block(old.outputs), declared, nodes)
-
-    main = graph(model.graph)
-    functions = tuple(
-        replace(f, graph=graph(f.graph), defaults=attributes(f.defaults, f.graph.name))
-        for f in model.functions
-    )
-    return replace(model, graph=main, functions=functions)
 
 
 def tensors_of(model: Model) -> list[tuple[Tensor, str]]:
     """Each dense tensor, with the name of the value that it belongs to."""
     found = []
 
-    def noted(tensor: Tensor, owner: str) -> Tensor:
+    def noted(tensor: Tensor, owner: str, _: object) -> Tensor:
         found.append((tensor, owner))
         return tensor
 

@@ -12,7 +12,7 @@ from nanlint_server.formats import detection
 from nanlint_server.formats.atomic import replacing, settle
 from nanlint_server.formats.details import restored
 from nanlint_server.formats.encoding import decode
-from nanlint_server.formats.external import WeightsFile, with_tensors
+from nanlint_server.formats.external import WeightsFile
 from nanlint_server.formats.files import SourceFile, read_source, syntax_for
 from nanlint_server.formats.kept_comments import KeptComment, with_comments
 from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
@@ -24,6 +24,7 @@ from nanlint_server.formats.syntax import Parsed
 from nanlint_server.formats.weights import DIGEST
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model
+from nanlint_server.ir.rebuilding import with_tensors
 from nanlint_server.ir.types import Tensor
 from nanlint_server.words import listed
 
@@ -96,7 +97,7 @@ def save_model(
         raise NanlintError(f"{target} holds the weights of the input; give the output another name")
     store = WeightsFile()
 
-    def stored(tensor: Tensor, owner: str) -> Tensor:
+    def stored(tensor: Tensor, *_: object) -> Tensor:
         array = tensor.array()
         if array is None or tensor.dtype == dtypes.STRING:
             return tensor
@@ -150,7 +151,7 @@ def _resolved(model: Model, source: SourceFile, notes: Notes) -> tuple[Model, se
     """The model with its external weights mapped, the locations that are absent, and its weights' size."""
     missing, total = set(), 0
 
-    def resolved(tensor: Tensor, owner: str) -> Tensor:
+    def resolved(tensor: Tensor, owner: str, _: object) -> Tensor:
         nonlocal total
         tensor = loaded(tensor, owner, source)
         if tensor.external:
@@ -170,7 +171,7 @@ def binary_parts(model: Model) -> Sequence[Piece]:
 
     tickets = Tickets()
 
-    def with_ticket(tensor: Tensor, owner: str) -> Tensor:
+    def with_ticket(tensor: Tensor, *_: object) -> Tensor:
         array = tensor.array()
         is_small = array is None or tensor.dtype == dtypes.STRING or raw_size(array) < LARGE_BYTES
         return tensor if is_small else tickets.standing_in(tensor)

@@ -270,6 +270,13 @@ class Block(list[Item], Generic[Item]):
     def start(self, index: int, base: int | None = 0) -> int | None:
         return base + self.starts[index] if self.starts and base is not None else None
 
+    def site(self, index: int, base: int | None = 0) -> "Site":
+        return Site(self[index], self.start(index, base))
+
+    def mapped(self, change: Callable[[Item], Item]) -> "Block[Item]":
+        """Other statements in the same places."""
+        return Block(map(change, self), self.starts)
+
 
 @dataclass(eq=False)
 class Graph:
@@ -355,10 +362,14 @@ class Placed(NamedTuple):
     function: Function | None = None
 
 
+def top_level_graphs(model: Model) -> list[Placed]:
+    """The main graph and the functions."""
+    return [Placed(model.graph, 0), *(Placed(each.graph, 0, function=each) for each in model.functions)]
+
+
 def graphs_of(model: Model) -> Iterator[Placed]:
     """The main graph, the functions and all their subgraphs, each before those it holds."""
-    pending = [Placed(function.graph, 0, function=function) for function in reversed(model.functions)]
-    pending.append(Placed(model.graph, 0))
+    pending = top_level_graphs(model)[::-1]
     while pending:
         placed = pending.pop()
         yield placed
@@ -393,7 +404,7 @@ def with_subgraphs(node: Node, change: Callable[[Graph], Graph]) -> Node:
 def declarations_of(graph: Graph, base: int | None) -> "dict[str, Site]":
     """The inputs and initializers. An initializer stands for the input of its name."""
     return {
-        value.name: Site(value, block.start(index, base))
+        value.name: block.site(index, base)
         for block in (graph.inputs, graph.values)
         for index, value in enumerate(block)
         if value.tensor or block is graph.inputs

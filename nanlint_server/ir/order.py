@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from nanlint_server.ir.graph import Block, Graph, Model, Node
+from nanlint_server.ir.rebuilding import with_graphs
 
 # For each node, the indexes of some others.
 Edges = Sequence[Sequence[int]]
@@ -123,7 +124,4 @@ def sorted_graph(graph: Graph) -> Graph:
 def sorted_model(model: Model, functions: Iterable[Graph] = ()) -> Model:
     """With the main graph and these functions' bodies sorted. The model itself, if they already are."""
     changed = {graph: new for graph in (model.graph, *functions) if (new := sorted_graph(graph)) is not graph}
-    if not changed:
-        return model
-    own = tuple(replace(each, graph=changed.get(each.graph, each.graph)) for each in model.functions)
-    return replace(model, graph=changed.get(model.graph, model.graph), functions=own)
+    return with_graphs(model, lambda graph, _: changed.get(graph, graph)) if changed else model

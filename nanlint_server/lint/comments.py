@@ -10,7 +10,7 @@ from nanlint_server.analysis.keep import Keep, compiled
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.onnx_text.details_block import DetailsBlock
 from nanlint_server.formats.syntax import Directive, Parsed
-from nanlint_server.ir.graph import Block, Graph, Item
+from nanlint_server.ir.graph import Block, Graph, Item, top_level_graphs
 from nanlint_server.ir.source import Span, line_end, line_start
 from nanlint_server.rules.bad_setting import RULE
 from nanlint_server.rules.findings import Finding
@@ -111,7 +111,7 @@ def read_comments(parsed: Parsed, beneath: Settings) -> CommentSettings:
 
 
 def _kept_starts(parsed: Parsed, line: Span) -> list[int]:
-    tops = (top for model in parsed.models for top in (model.graph, *(f.graph for f in model.functions)))
+    tops = (top.graph for model in parsed.models for top in top_level_graphs(model))
     starts = [start for top in tops for start in _starts_on(parsed, top, 0, line)]
     if not starts and not parsed.problems:
         raise NanlintError(

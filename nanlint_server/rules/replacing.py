@@ -10,11 +10,7 @@ from nanlint_server.ir.repairs import Remove, Rewrite, Several, Steps
 def type_notes(scope: Scope) -> dict[str, Site]:
     """The declarations of computed values, besides the outputs."""
     block = scope.graph.values
-    return {
-        value.name: Site(value, block.start(index, scope.base))
-        for index, value in enumerate(block)
-        if not value.tensor
-    }
+    return {each.name: block.site(index, scope.base) for index, each in enumerate(block) if not each.tensor}
 
 
 def replacing(scope: Scope, rewrites: Mapping[Node, Rewrite]) -> Several:

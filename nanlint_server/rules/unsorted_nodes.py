@@ -31,7 +31,7 @@ onnxruntime refuses it too. So is a cycle.
 from collections.abc import Iterator, Sequence
 
 from nanlint_server.analysis.result import Scope
-from nanlint_server.ir.graph import Graph, Site
+from nanlint_server.ir.graph import Graph
 from nanlint_server.ir.order import makers_of, staying
 from nanlint_server.rules.findings import Finding, Fix
 from nanlint_server.rules.review import Review
@@ -56,7 +56,7 @@ def _finding(review: Review, scope: Scope, written: Graph) -> Finding:
         if makers.get(name, -1) > reader and new_places[makers[name]] < new_places[reader]
     )
     node, moved = written.nodes[index], len(order) - len(staying(order))
-    site = Site(node, written.nodes.start(index))
+    site = written.nodes.site(index)
     span = (
         review.operand_span(site, node.inputs.index(name)) if name in node.inputs else review.span(site, "op")
     )

@@ -5,8 +5,9 @@ from collections.abc import Hashable
 
 from nanlint_server.ir.calls import Functions
 from nanlint_server.ir.graph import Function, Graph, Model, Node, graphs_of, with_subgraphs
+from nanlint_server.ir.rebuilding import with_graphs
 from nanlint_server.ops.writer import copy_node
-from nanlint_server.transforms.editing import Transformed, is_pure, with_graphs, with_nodes
+from nanlint_server.transforms.editing import Transformed, is_pure, with_nodes
 from nanlint_server.transforms.signature import operation_key, tensor_key
 
 

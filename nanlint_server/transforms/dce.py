@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from nanlint_server.ir.calls import Functions
-from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, graphs_of, nodes_of, with_subgraphs
-from nanlint_server.transforms.editing import Transformed, with_graphs, with_nodes
+from nanlint_server.ir.graph import Block, Function, Graph, Model, Node, nodes_of, with_subgraphs
+from nanlint_server.ir.rebuilding import with_graphs
+from nanlint_server.transforms.editing import Transformed, with_nodes
 
 
 def dce(model: Model) -> Transformed:
@@ -49,10 +50,9 @@ def _called(model: Model) -> set[Function]:
     functions, pending = Functions(model.functions), [model.graph]
     called: set[Function] = set()
     while pending:
-        for graph, *_ in graphs_of(Model(pending.pop())):
-            found = set(filter(None, map(functions.called_by, graph.nodes))) - called
-            pending += (function.graph for function in found)
-            called |= found
+        found = set(filter(None, map(functions.called_by, nodes_of(Model(pending.pop()))))) - called
+        pending += (function.graph for function in found)
+        called |= found
     return called
 
 

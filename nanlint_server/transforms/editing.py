@@ -1,11 +1,12 @@
 """What transforms share: their result, and a walk that rebuilds every graph."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from nanlint_server.formats.syntax import Names
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, with_subgraphs
+from nanlint_server.ir.rebuilding import with_graphs
 from nanlint_server.ops.resolved import Opsets, entry_of
 from nanlint_server.ops.schemas import ML
 from nanlint_server.ops.writer import NodeWriter
@@ -54,12 +55,6 @@ def inheriting(nodes: list[Node], original: Node) -> list[Node]:
     if not original.details:
         return nodes
     return [node if node.details else node.replace(details=original.details) for node in nodes]
-
-
-def with_graphs(model: Model, change: Callable[[Graph, Opsets], Graph]) -> Model:
-    """Changes the main graph and each function's body. `change` sees to their subgraphs."""
-    functions = tuple(replace(f, graph=change(f.graph, f.opsets)) for f in model.functions)
-    return replace(model, graph=change(model.graph, model.opsets), functions=functions)
 
 
 def rewrite_nodes(model: Model, rewrite: "Callable[[Node, Graph, NodeWriter], bool]") -> Transformed:

@@ -12,12 +12,13 @@ from nanlint_server.ir import dtypes
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, with_subgraphs
+from nanlint_server.ir.rebuilding import with_graphs
 from nanlint_server.ir.types import Loader, Tensor, Type
 from nanlint_server.ops.kernels import KernelError, evaluate
 from nanlint_server.ops.resolved import Opsets, entry_of, is_constant
 from nanlint_server.ops.writer import constant_node
 from nanlint_server.transforms.dce import without_orphans, without_unread
-from nanlint_server.transforms.editing import Transformed, defined_in, is_pure, with_graphs, with_nodes
+from nanlint_server.transforms.editing import Transformed, defined_in, is_pure, with_nodes
 from nanlint_server.transforms.knowledge import Knowledge
 from nanlint_server.transforms.schema import refused_slots
 

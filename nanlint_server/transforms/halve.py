@@ -21,7 +21,7 @@ from nanlint_server.formats.syntax import Names
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Value, with_subgraphs
 from nanlint_server.ir.mapped import release
-from nanlint_server.ir.renaming import renamed
+from nanlint_server.ir.rebuilding import renamed
 from nanlint_server.ir.types import Loader, Tensor, Type
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.ops.writer import NodeWriter

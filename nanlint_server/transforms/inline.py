@@ -16,7 +16,7 @@ from nanlint_server.ir.graph import (
     Model,
     Node,
     Value,
-    graphs_of,
+    nodes_of,
     with_subgraphs,
 )
 from nanlint_server.ops.schemas import lookup
@@ -60,15 +60,14 @@ def inline_call(call: Node, function: Function, names: Names) -> list[Node]:
 def _join(function: Function, opsets: dict[str, int]) -> bool:
     """Adds the function's domains to `opsets`, if its ops mean the same there."""
     joined = {**function.opsets, **opsets}
-    for graph, *_ in graphs_of(Model(function.graph)):
-        for node in graph.nodes:
-            domain = node.operation.domain
-            own, shared = function.opsets.get(domain, 0), joined.get(domain, 0)
-            if (
-                own != shared
-                and len({getattr(lookup(node.op, v, domain), "since", 0) for v in (own, shared)}) > 1
-            ):
-                return False
+    for node in nodes_of(Model(function.graph)):
+        domain = node.operation.domain
+        own, shared = function.opsets.get(domain, 0), joined.get(domain, 0)
+        if (
+            own != shared
+            and len({getattr(lookup(node.op, v, domain), "since", 0) for v in (own, shared)}) > 1
+        ):
+            return False
     opsets.update(joined)
     return True
 
@@ -83,7 +82,7 @@ class _Inliner:
         """The graph's starts count from `base`, and those of its copy from `origin`."""
 
         def copied(block: Block[Value]) -> Block[Value]:
-            return Block((replace(value, name=call.rename(value.name)) for value in block), block.starts)
+            return block.mapped(lambda value: replace(value, name=call.rename(value.name)))
 
         body: Block[Node] = Block()
         self.nodes(graph, call, base, body, origin)

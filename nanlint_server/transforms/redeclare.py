@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.analysis.stale import stale_declarations
-from nanlint_server.ir.graph import Block, Graph, Model, Value, with_subgraphs
-from nanlint_server.transforms.editing import with_graphs
+from nanlint_server.ir.graph import Graph, Model, Value, with_subgraphs
+from nanlint_server.ir.rebuilding import with_graphs
 from nanlint_server.words import counted
 
 
@@ -17,15 +17,13 @@ def redeclared(analysis: Analysis) -> tuple[Model, list[str]]:
     if not types:
         return model, notes
 
-    def values(block: Block[Value]) -> Block[Value]:
-        return Block(
-            (replace(each, type=types[each]) if each in types else each for each in block), block.starts
-        )
+    def value(old: Value) -> Value:
+        return replace(old, type=types[old]) if old in types else old
 
     def corrected(graph: Graph) -> Graph:
-        nodes = Block((with_subgraphs(node, corrected) for node in graph.nodes), graph.nodes.starts)
-        inputs, outputs, declared = map(values, (graph.inputs, graph.outputs, graph.values))
-        return replace(graph, inputs=inputs, outputs=outputs, values=declared, nodes=nodes)
+        nodes = graph.nodes.mapped(lambda node: with_subgraphs(node, corrected))
+        inputs, outputs, values = (each.mapped(value) for each in (graph.inputs, graph.outputs, graph.values))
+        return replace(graph, inputs=inputs, outputs=outputs, values=values, nodes=nodes)
 
     notes.append(f"the inferred type replaces {counted(len(types), 'stale declaration')}")
     return with_graphs(model, lambda graph, _: corrected(graph)), notes

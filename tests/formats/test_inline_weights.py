@@ -16,7 +16,6 @@ from onnx import helper, numpy_helper
 from support.command import finish, nanlint, start
 
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.external import with_tensors
 from nanlint_server.formats.files import read_source, read_stream
 from nanlint_server.formats.left_behind import left_behind
 from nanlint_server.formats.onnx_binary import splicing
@@ -24,6 +23,7 @@ from nanlint_server.formats.onnx_binary.proto import from_proto, to_proto
 from nanlint_server.formats.saving import save_model
 from nanlint_server.ir.graph import Block, Graph, Model, Value
 from nanlint_server.ir.mapped import map_behind, release
+from nanlint_server.ir.rebuilding import with_tensors
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops import literals
 
@@ -55,7 +55,7 @@ def everywhere(dtype="f", size=SIZE):
 
 def arrays_of(model):
     found = {}
-    with_tensors(model, lambda tensor, _: found.update({tensor.name: tensor.array()}) or tensor)
+    with_tensors(model, lambda tensor, *_: found.update({tensor.name: tensor.array()}) or tensor)
     return found
 
 

@@ -9,7 +9,6 @@ from nanlint_server.analysis.kept_statements import kept_statements
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.analysis.walk import analyze
 from nanlint_server.errors import NanlintError
-from nanlint_server.formats.external import with_tensors
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.left_behind import left_behind
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
@@ -17,6 +16,7 @@ from nanlint_server.formats.saving import as_onnx
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Model, Value
+from nanlint_server.ir.rebuilding import with_tensors
 from nanlint_server.ir.types import Tensor
 from nanlint_server.jobs.halve.reasons import Reason
 from nanlint_server.jobs.halve.repairs import cast_pairs
@@ -105,7 +105,7 @@ class HalveSubject:
         source, absent = self.source, list[str]()
         places: dict[str, None] = {}
 
-        def loaded(tensor: Tensor, owner: str) -> Tensor:
+        def loaded(tensor: Tensor, owner: str, _: object) -> Tensor:
             try:
                 array = source.weights(tensor) if source.weights else tensor.array()
             except NanlintError as error:

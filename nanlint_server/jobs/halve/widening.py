@@ -6,7 +6,6 @@ a converter left stale.
 
 from dataclasses import replace
 
-from nanlint_server.formats.external import with_tensors
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import (
     Attribute,
@@ -21,8 +20,8 @@ from nanlint_server.ir.graph import (
 )
 from nanlint_server.ir.halves import as_float32
 from nanlint_server.ir.mapped import release
+from nanlint_server.ir.rebuilding import with_graphs, with_tensors
 from nanlint_server.ir.types import Tensor, Type
-from nanlint_server.transforms.editing import with_graphs
 from nanlint_server.transforms.half_forms import TYPE_ATTRIBUTES
 
 _NAMES_A_TYPE = TYPE_ATTRIBUTES | {"to", "stash_type"}
@@ -43,7 +42,7 @@ def widened(model: Model) -> Model:
     return with_graphs(with_tensors(model, _tensor), lambda graph, _: _graph(graph))
 
 
-def _tensor(tensor: Tensor, owner: str) -> Tensor:
+def _tensor(tensor: Tensor, *_: object) -> Tensor:
     array = tensor.array() if tensor.dtype in dtypes.HALVES else None
     if array is None:
         return tensor

@@ -122,11 +122,7 @@ def _follows_rename(view: View, main: Placed, comment: Mention) -> bool:
     )
     if any(written in (value.name, value.public_name) for value in others):
         return False
-    sites = (
-        Site(value, start)
-        for value, start in zip(inputs, inputs.starts, strict=True)
-        if value.name == comment.name
-    )
+    sites = (inputs.site(index) for index, value in enumerate(inputs) if value.name == comment.name)
     return written == comment.name or any(view.language.takes_name_from_label(view, site) for site in sites)
 
 
@@ -144,7 +140,7 @@ def _mentions_under(view: View, place: Placed, name: str) -> Iterator[Mention]:
                         if not _defines(inner.graph, name):
                             yield from _mentions_under(view, inner, name)
             if names_it or item.broken:
-                site = Site(item, block.start(index, place.base))
+                site = block.site(index, place.base)
                 yield from (each for each in mentions_in(view, graph, site) if each.name == name)
 
 
@@ -170,7 +166,7 @@ def function_mentions(view: View, function: Function) -> list[Mention]:
     for place in graphs_of(view.parsed.models[0]):
         for index, node in enumerate(place.graph.nodes):
             if node.op == name or node.broken:
-                site = Site(node, place.graph.nodes.start(index, place.base))
+                site = place.graph.nodes.site(index, place.base)
                 op = op_in(view, site)
                 if op and op[0] == qualified(*function.key) and (word := last_name.search(text, *op[1])):
                     found.append(Mention(name, Span(*word.span(1)), False, site))

@@ -13,10 +13,10 @@ from typing import Any
 from lsprotocol.types import SymbolKind
 
 from nanlint_server import limits
-from nanlint_server.ir.graph import Block, Node, Placed, Site, Value
+from nanlint_server.ir.graph import Block, Node, Placed, Site, Value, top_level_graphs
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.sections import Section, sections
-from nanlint_server.lsp.features.view import View, absolute_span, subgraphs, top_level_graphs
+from nanlint_server.lsp.features.view import View, absolute_span, subgraphs
 from nanlint_server.lsp.json_templates import RANGE, JsonText, literal
 from nanlint_server.lsp.text import Json
 from nanlint_server.ops.resolved import is_constant
@@ -86,7 +86,7 @@ class _Outline:
     def _weights(self, place: Placed, indices: list[int]) -> str:
         """One entry for all, so that the modules are in view."""
         values = place.graph.values
-        first, last = (Site(values[at], values.start(at, place.base)) for at in (indices[0], indices[-1]))
+        first, last = (values.site(at, place.base) for at in (indices[0], indices[-1]))
         start = first.start or 0
         self.offsets += (start, self.view.extent(last).end, start, start)
         template = _template("weights", f"{len(indices):,}", SymbolKind.Array)

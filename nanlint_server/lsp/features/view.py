@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nanlint_server.analysis.result import Scope
 from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Parsed
-from nanlint_server.ir.graph import Block, Graph, Model, Node, Placed, Site, graphs_of
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Placed, Site, graphs_of, top_level_graphs
 from nanlint_server.ir.source import Layout, Span, TextEdit
 from nanlint_server.lint.report import Report
 from nanlint_server.lsp.abilities import Abilities
@@ -28,11 +28,6 @@ SMALL_FILE = 100_000  # characters; such a file is analysed afresh within a mome
 def holds(span: Span | None, offset: int) -> bool:
     """Whether `offset` is in the span or at its end, since a cursor just after a word is still on it."""
     return span is not None and span.start <= offset <= span.end
-
-
-def top_level_graphs(model: Model) -> list[Placed]:
-    """The main graph and the functions."""
-    return [Placed(model.graph, 0), *(Placed(each.graph, 0, function=each) for each in model.functions)]
 
 
 def subgraphs(place: Placed, index: int) -> list[Placed]:
@@ -64,7 +59,7 @@ def nodes_in(place: Placed, span: Span) -> Iterator[tuple[Node, Site]]:
     nodes = place.graph.nodes
     for index in range(max(index_at(place, nodes, span.start), 0), index_at(place, nodes, span.end) + 1):
         if not nodes[index].is_inner:
-            yield nodes[index], Site(nodes[index], nodes.start(index, place.base))
+            yield nodes[index], nodes.site(index, place.base)
 
 
 def bodies(model: Model) -> Iterator[tuple[Placed, Span, Span]]:
@@ -133,7 +128,7 @@ class View:
     def site_at(self, place: Placed, offset: int) -> Site | None:
         for block in self.blocks(place.graph):
             if (index := index_at(place, block, offset)) >= 0:
-                site = Site(block[index], block.start(index, place.base))
+                site = block.site(index, place.base)
                 if holds(self.extent(site), offset):
                     return site
         return None

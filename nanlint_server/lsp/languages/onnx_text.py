@@ -10,10 +10,10 @@ from nanlint_server.formats.onnx_text.attributes import KINDS
 from nanlint_server.formats.onnx_text.cursor import SPACE, STRING, WORD, unquote
 from nanlint_server.formats.onnx_text.printer import print_name
 from nanlint_server.ir import dtypes
-from nanlint_server.ir.graph import Placed, Site
+from nanlint_server.ir.graph import Placed, top_level_graphs
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.features.mentions import function_named, mentions_in, qualified
-from nanlint_server.lsp.features.view import View, absolute_span, bodies, index_at, nodes_in, top_level_graphs
+from nanlint_server.lsp.features.view import View, absolute_span, bodies, index_at, nodes_in
 from nanlint_server.lsp.languages import onnx_header
 from nanlint_server.lsp.languages.base import Hints, Language, Offer, Suggestion
 from nanlint_server.lsp.languages.onnx_declarations import (
@@ -227,6 +227,6 @@ def _value_lists(view: View, place: Placed, span: Span, body: Span) -> Iterator[
     graph, text = place.graph, view.parsed.text
     for block, (opener, closer) in ((graph.inputs, "()"), (graph.outputs, "()"), (graph.values, "<>")):
         if block:
-            end = view.extent(Site(block[-1], block.start(len(block) - 1, place.base))).end
+            end = view.extent(block.site(-1, place.base)).end
             start = text.rfind(opener, span.start, block.start(0, place.base))
             yield Span(max(start, span.start), max(text.find(closer, end, body.start) + 1, end))
