@@ -1,4 +1,4 @@
-"""Whether the editor's process is still there."""
+"""Whether the editor's process is still there. pygls does not look, and psutil is large for one call."""
 
 import os
 import sys

@@ -1,4 +1,7 @@
-"""Lets the protocol's enums take values of later versions, as its specification demands."""
+"""Lets the protocol's enums take values of later versions, as its specification demands.
+
+lsprotocol refuses the whole message, even an `initialize` that lists one newer kind of symbol.
+"""
 
 from enum import Enum
 from typing import Any

@@ -1,4 +1,4 @@
-"""The files that an editor's URIs name."""
+"""The files that an editor's URIs name. pygls knows only `file:`, and takes `localhost` for a share."""
 
 from pathlib import Path
 from urllib.parse import urlsplit
