@@ -5,7 +5,7 @@ import time
 import tracemalloc
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
-from nanlint_server.lint.fixing import bulk_edits
+from nanlint_server.lint.fixing import applicable_fixes
 from nanlint_server.lint.linter import Linter
 from nanlint_server.reports.check_text import render_file
 from nanlint_server.settings.model import Settings
@@ -42,7 +42,7 @@ def check(text):
     report = Linter().lint(HEADER + text, ONNX_TEXT, Settings())
     assert not any(finding.rule == "not-analysed" for finding in report.findings)
     render_file("graph", report, io.StringIO())
-    bulk_edits(report, unsafe=False)
+    applicable_fixes(report, unsafe=False)
 
 
 def cost(text):

@@ -6,7 +6,6 @@ and only what differs in it goes back into the binary.
 
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from itertools import count
 
 from nanlint_server import limits
 from nanlint_server.advice import advice
@@ -14,7 +13,7 @@ from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.formats.embedded import digest_of
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.left_behind import unprintable
-from nanlint_server.formats.model_text import check_printable, stays_out_of_text
+from nanlint_server.formats.model_text import check_printable, left_out_of_text
 from nanlint_server.formats.onnx_binary.merging import merge
 from nanlint_server.formats.onnx_binary.messages import ModelProto
 from nanlint_server.formats.onnx_binary.serialized import SerializedOnnx
@@ -27,7 +26,7 @@ from nanlint_server.formats.onnx_text.printer import print_data, print_elements,
 from nanlint_server.formats.onnx_text.syntax import OnnxText
 from nanlint_server.formats.raw import joined
 from nanlint_server.formats.saving import loaded
-from nanlint_server.formats.syntax import Parsed
+from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.details import Details
 from nanlint_server.ir.dtypes import Array
@@ -50,10 +49,10 @@ class BinaryText(OnnxText):
         check_printable(model)
         self._names_nodes = all(node.name for node in nodes_of(model))
         shown = renamed_model(with_tensors(model, self._referred), {})  # a copy, whose nodes may be changed
-        taken, seen = {node.name for node in nodes_of(model)}, set()
+        names, seen = Names((), (node.name for node in nodes_of(model))), set()
         for node in nodes_of(shown):
             if node.name in seen if node.name else node.details:
-                node.name = _unused(node.name or "node", taken)
+                node.name = names.fresh(node.name or "node")
             seen.add(node.name)
             if node.details:
                 self._details[node.name] = node.details
@@ -64,8 +63,7 @@ class BinaryText(OnnxText):
         if tensor.external and tensor.dtype in dtypes.FLOATS and tensor.size <= limits.FOLD_ELEMENTS:
             with suppress(NanlintError):  # a finding says why
                 tensor = loaded(tensor, owner, self.source)
-        array = None if tensor.dtype == dtypes.STRING else tensor.array()
-        if array is None or not stays_out_of_text(array):
+        if left_out_of_text(tensor) is None:
             return tensor
         key = str(len(self.held) + 1)
         self.held[key] = tensor
@@ -93,10 +91,10 @@ class BinaryText(OnnxText):
                 f"fixes are made in text, which does not hold all of it ({losses}){_copying()}"
             )
         tickets, changed = Tickets(), self._model(text)
-        taken = {node.name for node in nodes_of(changed)}
+        names = Names((), (node.name for node in nodes_of(changed)))
         # Quantisers and converters go by node names, and some refuse a node that has none.
         for node in nodes_of(changed) if self._names_nodes else ():
-            node.name = node.name or _unused(node.value, taken)
+            node.name = node.name or names.fresh(node.value)
         proto, _ = decode_model(self.source.content, tickets)
         merge(proto, self._proto(self._model(self.text), tickets), self._proto(changed, tickets))
         parts = tickets.parts(proto.SerializeToString())
@@ -152,10 +150,3 @@ def _refusing(source: SourceFile) -> AbstractContextManager[None]:
 
 def _copying() -> str:
     return advice("; `nanlint convert` writes a copy without those, which can be fixed")
-
-
-def _unused(wish: str, taken: set[str]) -> str:
-    names = (f"{wish}_{number}" if number else wish for number in count(len(taken) if wish in taken else 0))
-    name = next(name for name in names if name not in taken)
-    taken.add(name)
-    return name

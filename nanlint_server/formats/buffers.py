@@ -17,7 +17,7 @@ from nanlint_server.formats.encoding import decode
 from nanlint_server.formats.external import tensors_of
 from nanlint_server.formats.files import SourceFile, names_binary, read_source, syntax_for
 from nanlint_server.formats.left_behind import left_behind, unprintable
-from nanlint_server.formats.model_text import check_printable, model_text, stays_out_of_text
+from nanlint_server.formats.model_text import check_printable, left_out_of_text, model_text
 from nanlint_server.formats.onnx_text.short_names import short_names
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.formats.raw import size_of, write_parts
@@ -33,8 +33,6 @@ from nanlint_server.formats.saving import (
 from nanlint_server.formats.syntax import Names, Parsed
 from nanlint_server.formats.unfinished_text import save_unfinished
 from nanlint_server.formats.weights import DIGEST
-from nanlint_server.ir import dtypes
-from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Model, top_level_graphs
 from nanlint_server.ir.rebuilding import with_tensors
 from nanlint_server.ir.types import Tensor
@@ -105,7 +103,7 @@ def _saved(path: Path) -> SourceFile | None:
 
 def _text_of(source: SourceFile) -> str:
     def referred(tensor: Tensor, *_: object) -> Tensor:
-        array = _embeddable(tensor)
+        array = left_out_of_text(tensor)
         return tensor if array is None else reference_to(tensor, array, source.name)
 
     with source.naming_errors():
@@ -242,13 +240,8 @@ def _digests(model: Model) -> Iterator[tuple[str, str]]:
     for tensor, owner in tensors_of(model):
         if tensor.external and DIGEST in tensor.external:
             yield tensor.external[DIGEST], owner
-        elif (array := _embeddable(tensor)) is not None:
+        elif (array := left_out_of_text(tensor)) is not None:
             yield digest_of(array), owner
-
-
-def _embeddable(tensor: Tensor) -> Array | None:
-    array = None if tensor.dtype == dtypes.STRING else tensor.array()
-    return array if array is not None and stays_out_of_text(array) else None
 
 
 def _lost_details(parsed: Parsed, before: Model, name: str) -> list[str]:

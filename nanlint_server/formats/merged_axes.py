@@ -21,7 +21,7 @@ class NodesAround(NamedTuple):
     after: list[Node]
 
 
-def nodes_around(
+def merging_nodes(
     node: Node, repair: MergeAxes, opset: int, fresh: Callable[[str], str]
 ) -> NodesAround | None:
     if not can_merge(repair, opset):

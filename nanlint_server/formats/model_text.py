@@ -14,6 +14,7 @@ from nanlint_server.formats.sparse import densified
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Model, graphs_of, nodes_of
+from nanlint_server.ir.types import Tensor
 
 _DECIMAL_FLOATS = (dtypes.FLOAT, dtypes.DOUBLE, dtypes.COMPLEX64, dtypes.COMPLEX128)
 _UNPRINTED_LISTS = ("sparse_tensors", "tensors", "graphs", "type_protos")
@@ -34,6 +35,12 @@ def model_text(model: Model, is_short: bool = False) -> str:
         line = text[text.rfind("\n", 0, at) + 1 : at].strip()
         raise NanlintError(f"ONNX text cannot hold a string with {cause}, as in `{line[:80]}...`")
     return text + block
+
+
+def left_out_of_text(tensor: Tensor) -> Array | None:
+    """The elements, if text is to refer to them."""
+    array = None if tensor.dtype == dtypes.STRING else tensor.array()
+    return array if array is not None and stays_out_of_text(array) else None
 
 
 def stays_out_of_text(array: Array) -> bool:

@@ -39,8 +39,8 @@ class Directive(NamedTuple):
 class Names:
     """Hands out names that a file does not use yet. Fixes that are applied together share one."""
 
-    def __init__(self, models: Iterable[Model]) -> None:
-        self.taken: set[str] = set()
+    def __init__(self, models: Iterable[Model], taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
         self._counts: dict[str, int] = {}
         for graph, *_ in (placed for model in models for placed in graphs_of(model)):
             self.taken.update(value.name for value in (*graph.inputs, *graph.outputs, *graph.values))

@@ -97,6 +97,11 @@ def line_start(text: str, offset: int) -> int:
     return max(start, text.rfind("\r", start, offset) + 1)
 
 
+def line_above(text: str, start: int) -> int:
+    """The start of the line before the one that starts at `start`."""
+    return line_start(text, start - 1 - text.endswith("\r\n", 0, start))
+
+
 def line_end(text: str, offset: int) -> int:
     """Where the line ends, before its line break."""
     found = LINE_BREAK.search(text, offset)

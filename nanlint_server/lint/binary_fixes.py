@@ -20,7 +20,7 @@ def applies_to_binary(fix: Fix) -> bool:
     """Whether fixing in bulk can make this fix of a binary's finding."""
     if fix.safety == "guess":
         return False
-    return fix.site is None or fits_binary(fix.site, fix.repair, fix.opsets.get("", 0))
+    return fix.site is None or fits_binary(fix.repair, fix.opsets.get("", 0))
 
 
 def by_title(fixes: Iterable[Fix]) -> tuple[Fix, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from nanlint_server.formats.drafts import finished, with_finishing
+from nanlint_server.formats.drafts import finished
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.syntax import Names, Syntax
 from nanlint_server.ir.repairs import Several
@@ -59,7 +59,7 @@ def best_fix(finding: Finding, unsafe: bool) -> Fix | None:
     return next(_allowed(finding, unsafe), None)
 
 
-def _applicable(
+def applicable_fixes(
     report: Report,
     unsafe: bool,
     refused: Container[object] = (),
@@ -88,13 +88,6 @@ def _applicable(
 def _overlaps(taken: list[Span], span: Span) -> bool:
     at = bisect_left(taken, span)
     return any(other.start < span.end and span.start < other.end for other in taken[max(at - 1, 0) : at + 1])
-
-
-def bulk_edits(report: Report, unsafe: bool) -> list[TextEdit]:
-    """One pass of every safe fix, and with `unsafe` of those that change results too."""
-    return with_finishing(
-        report.parsed, [edit for each in _applicable(report, unsafe) for edit in each.edits]
-    )
 
 
 def fix_text(
@@ -141,7 +134,7 @@ def fix_passes(
         return lint(apply_edits(report.parsed.text, (edit for each in fixes for edit in each.edits)), drafts)
 
     for _ in range(_PASSES):
-        if not (fixes := _applicable(report, unsafe, refused, wanted)):
+        if not (fixes := applicable_fixes(report, unsafe, refused, wanted)):
             break
         fixed = after(fixes)
         # Fixes that break the graph together take turns. One that does so alone gives way to the next.
@@ -158,8 +151,7 @@ def fix_passes(
 
 def _structural_faults(report: Report) -> Counter[str]:
     """By rule. They are read from the analysis, since settings and comments can hide their findings."""
-    scopes = (scope for analysis in report.analyses for scope in analysis.scopes if scope.taken)
-    events = (event for scope in scopes for _, _, event in scope.events)
+    events = (event for scope in report.scopes if scope.taken for _, _, event in scope.events)
     # What onnxruntime tolerates counts too, since ONNX's checker does not.
     faults = (event.refusal if isinstance(event, Tolerated) else event for event in events)
     refusals = Counter(fault.rule for fault in faults if isinstance(fault, Refusal))

@@ -15,7 +15,6 @@ from nanlint_server.ir.graph import Node
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Loader
 from nanlint_server.lint.comments import read_comments
-from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.lint.ignores import unignored
 from nanlint_server.lint.kept_hints import with_rounding_hints
 from nanlint_server.lint.report import Report
@@ -54,7 +53,7 @@ class Linter:
         settings = settings.merged(comments.settings)
         precision = dtypes.PRECISIONS.get(settings.precision, 0)
         assumptions = Assumptions(
-            settings.ranges, precision, weights, comments.keep(settings.keep), half_sums_of(settings)
+            settings.ranges, precision, weights, comments.keep(settings.keep), settings.half_sums
         )
         report = Report(
             parsed, tuple(analyze(model, assumptions, self._memo, stop) for model in parsed.models), []

@@ -13,7 +13,7 @@ from nanlint_server.advice import for_editor
 from nanlint_server.errors import NanlintError
 from nanlint_server.formats.files import EXTENSIONS, SourceFile, read_source
 from nanlint_server.internal_errors import internal_error
-from nanlint_server.ir.source import Span, TextEdit, apply_edits
+from nanlint_server.ir.source import joined
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.progress import Progress
 from nanlint_server.lint.report import Report
@@ -133,9 +133,7 @@ def _fixes_as_edits(report: Report, finding: Finding) -> Iterator[Fix]:
     """A finding's fixes as text edits, since the nodes that a `Repair` refers to stay in this process."""
     for fix in finding.fixes:
         if edits := report.edits(fix):
-            span = Span(min(edit.span.start for edit in edits), max(edit.span.end for edit in edits))
-            new = apply_edits(report.parsed.text[: span.end], edits)[span.start :]
-            yield Fix(fix.title, fix.safety, None, TextEdit(span, new))
+            yield Fix(fix.title, fix.safety, None, joined(report.parsed.text, edits))
 
 
 def run_job(job: Job, progress: Progress) -> JobOutcome:

@@ -33,7 +33,7 @@ from collections.abc import Iterator
 
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ir.repairs import SqueezeOperand
-from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.findings import CHANGES, Finding, Fix
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
 from nanlint_server.rules.stretches import expansion, operands_of, outer_size, result_shape
@@ -51,7 +51,7 @@ def check(review: Review) -> Iterator[Finding]:
         name = shown(scope, column.name)
         fixes = [
             Fix(
-                f"Squeeze {name} (changes the result)",
+                f"Squeeze {name}{CHANGES}",
                 "unsafe",
                 site,
                 SqueezeOperand(column, axes),

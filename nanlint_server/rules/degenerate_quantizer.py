@@ -50,13 +50,12 @@ from nanlint_server.facts.taints import Origin
 from nanlint_server.ir.dtypes import Array
 from nanlint_server.ops.common.quantizers import INT32_LIMIT, first_varying
 from nanlint_server.ops.entry import Role, Scaled
-from nanlint_server.ops.events import Birth
 from nanlint_server.ops.suspects import BadScale, ClippedBias, IntegerSums, Rounds
 from nanlint_server.rules.births import cases
 from nanlint_server.rules.describe import extent_text, number_text
 from nanlint_server.rules.findings import Finding
 from nanlint_server.rules.guards import reads_of
-from nanlint_server.rules.lineage import DEPTH, Made, elements, suspects
+from nanlint_server.rules.lineage import DEPTH, Made, elements, has_birth, suspects
 from nanlint_server.rules.quantized_parts import Crushed, crushed_by, is_within_step, narrowest_part
 from nanlint_server.rules.review import Review
 from nanlint_server.rules.rule import Rule
@@ -107,7 +106,7 @@ def _bad_scale(review: Review, op: Made, event: BadScale, errors: set[Origin]) -
     if flagged.any() and not _is_reported(scale, event, errors):
         index: int | None = int(flagged.argmax())
         hint = "look for an Inf in the calibration data, such as a mask, and leave that tensor in float"
-    elif any(isinstance(noticed, Birth) for noticed in op.scope.steps[op.position].events):
+    elif has_birth(op.scope, op.position):
         return None
     else:
         flagged = values == 0

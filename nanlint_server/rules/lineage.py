@@ -10,6 +10,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Node, Site, Value
 from nanlint_server.ir.types import Tensor
 from nanlint_server.ops.entry import Entry
+from nanlint_server.ops.events import Birth
 from nanlint_server.ops.registry import NOTHING_KNOWN
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.review import E, Review, shown
@@ -63,6 +64,11 @@ class Made(NamedTuple):
     def operand(self, slot: int) -> "Made":
         inputs = self.node.inputs
         return made(self.scope, inputs[slot] if slot < len(inputs) else "")
+
+
+def has_birth(scope: Scope, position: int) -> bool:
+    """Whether the rules for NaN and Inf speak of a node."""
+    return any(isinstance(event, Birth) for event in scope.steps[position].events)
 
 
 def suspects(

@@ -46,15 +46,14 @@ from nanlint_server.facts.bounds import magnitude, nearest
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.repairs import RenameOperand
 from nanlint_server.ops.common.exactness import exact_integers, inexact_ends
-from nanlint_server.ops.events import Birth
 from nanlint_server.ops.suspects import RoundsIntegers
 from nanlint_server.rules.cast_pairs import CastPair, cast_pairs
 from nanlint_server.rules.describe import number_text
-from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.findings import CHANGES, Finding, Fix
 from nanlint_server.rules.halve_hint import or_halve
 from nanlint_server.rules.keep_wide import SMALL, keep_wide
 from nanlint_server.rules.known_numbers import KnownNumbers, not_held
-from nanlint_server.rules.lineage import Made, suspects
+from nanlint_server.rules.lineage import Made, has_birth, suspects
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
 
@@ -81,11 +80,6 @@ def _finding(
     )
 
 
-def _gives_inf(cast: Made) -> bool:
-    """Whether the rules for NaN and Inf speak of this cast."""
-    return any(isinstance(event, Birth) for event in cast.scope.steps[cast.position].events)
-
-
 def _of_integers(review: Review, numbers: KnownNumbers, cast: Made, dtype: int) -> Finding | None:
     value = cast.operand(0)
     known = value.fact
@@ -98,7 +92,7 @@ def _of_integers(review: Review, numbers: KnownNumbers, cast: Made, dtype: int) 
     if (first := next(filter(None, rounded), None)) is None:
         return None
     is_too_large = abs(nearest(first, dtype)) > dtypes.FLOATS[dtype].largest
-    if is_too_large and _gives_inf(cast):
+    if is_too_large and has_birth(cast.scope, cast.position):
         return None
     low, high = (int(known.bounds[end]) if numbers.is_stated(value, end) else None for end in (0, 1))
     if low is None or high is None:
@@ -132,7 +126,7 @@ def _without(pair: CastPair) -> tuple[Fix, ...]:
     if any(each.node.inputs[0] != cast.name for each in pair.widenings):
         return ()
     source, (first, *others) = cast.node.inputs[0], (each.site for each in pair.widenings)
-    title = f"Read {shown(cast.scope, source)} before it is narrowed (changes the result)"
+    title = f"Read {shown(cast.scope, source)} before it is narrowed{CHANGES}"
     return (Fix(title, "unsafe", first, RenameOperand(cast.name, source), cast.scope.opsets, tuple(others)),)
 
 
@@ -142,7 +136,11 @@ def _of_pair(review: Review, numbers: KnownNumbers, pair: CastPair) -> Finding |
     info, widening = dtypes.FLOATS[dtype], pair.widenings[0]
     reach = magnitude(value.fact.bounds)
     overflows = reach > info.largest and numbers.is_stated(value, int(reach == value.fact.bounds.high))
-    if (pair.is_shared and not overflows) or _gives_inf(cast) or numbers.fits(value, dtype):
+    if (
+        (pair.is_shared and not overflows)
+        or has_birth(cast.scope, cast.position)
+        or numbers.fits(value, dtype)
+    ):
         return None
     then = "and" if pair.is_shared else "only to be"
     message = f"{value.shown} is narrowed to {spell(dtype)} {then} widened again as {widening.shown}"

@@ -34,7 +34,7 @@ from collections.abc import Iterator
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.dims import shape_text
 from nanlint_server.ops.suspects import SpannedAxes
-from nanlint_server.rules.findings import Finding, Fix
+from nanlint_server.rules.findings import CHANGES, Finding, Fix
 from nanlint_server.rules.review import Review, shown
 from nanlint_server.rules.rule import Rule
 
@@ -57,7 +57,7 @@ def check(review: Review) -> Iterator[Finding]:
         spanned = f"axes {', '.join(others)} and {last}" if others else f"axis {last}"
         fixes: tuple[Fix, ...] = ()
         if along_one and _is_alike_in_every_call(review, scope, index):
-            title = f"Move axis {axis} last, and back (changes the result)"
+            title = f"Move axis {axis} last, and back{CHANGES}"
             fixes = (Fix(title, "unsafe", site, along_one(node.inputs[0]), scope.opsets),)
         yield review.finding(
             RULE.name,

@@ -306,10 +306,8 @@ def _divisor(culprit: _Culprit, pole: Pole) -> Remedy:
         and (least := 2 * magnitude(culprit.operand(0).bounds) / culprit.largest) < 1
     ):
         floor = max(floor, 10.0 ** math.ceil(math.log10(least or floor)))
-    hint, fixes = (
-        pole.hint or f"keep {shown(culprit.scope, name)} away from 0: give it a small floor",
-        culprit.clamp(index, floor),
-    )
+    hint = pole.hint or f"keep {shown(culprit.scope, name)} away from 0: give it a small floor"
+    fixes = culprit.clamp(index, floor)
     dtype = culprit.operand(index).dtype
     if bounds.low >= 0 or pole.positive or not dtype:
         return hint, fixes

@@ -21,6 +21,7 @@ from nanlint_server.ops.norm_patterns import Surroundings, steps_to_own_size
 from nanlint_server.ops.op_context import Environment
 from nanlint_server.ops.resolved import entry_of, is_constant
 from nanlint_server.rules.guards import protected_op
+from nanlint_server.rules.lineage import has_birth
 from nanlint_server.rules.literal_fixes import written
 
 # The magnitude of a value on one run, where that was measured.
@@ -101,7 +102,7 @@ class _Growth:
                 if index == seed:
                     return False
                 continue
-            if any(born for _, born in results) and (index == seed or not self.had_birth(index)):
+            if any(born for _, born in results) and (index == seed or not has_birth(scope, index)):
                 return False
             self.members.add(index)
             self.is_huge |= index == seed and _is_huge(results[0][0])
@@ -130,9 +131,6 @@ class _Growth:
 
     def is_narrow(self, name: str) -> bool:
         return self.scope.rounding(name) == self.narrow
-
-    def had_birth(self, index: int) -> bool:
-        return any(isinstance(event, Birth) for event in self.scope.steps[index].events)
 
     def widened(self, index: int) -> list[tuple[Fact, bool]] | None:
         """Each result in float32, and whether a NaN or Inf is born. None if it cannot be widened."""

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.onnx_text.printer import print_string
 from nanlint_server.settings.rule_names import rule_name
 from nanlint_server.settings.targets import accumulator_name, target_names
 from nanlint_server.settings.values import bounds, one_of, precision_name, quoted, words
@@ -21,8 +22,7 @@ class Range(NamedTuple):
 
     def as_comment(self) -> str:
         """What follows the comment's mark."""
-        name = re.sub(r'(["\\])', r"\\\1", self.name)
-        return f'nanlint: range "{name}" {self.low!r} {self.high!r}'
+        return f"nanlint: range {print_string(self.name)} {self.low!r} {self.high!r}"
 
 
 class Precision(NamedTuple):

@@ -47,6 +47,16 @@ class Settings:
         """The type of the sums inside a half op: as stated, or else the narrowest of any target."""
         return self.accumulate or min(target.accumulate for target in self.chosen_targets)
 
+    @property
+    def half_sums(self) -> str:
+        """Why the sums inside a float16 op are float16 too, as a clause. Empty where they are float32."""
+        if self.sums != "f16":
+            return ""
+        if self.accumulate:
+            return "`accumulate` is f16"
+        name = next(target.name for target in self.chosen_targets if target.accumulate == "f16")
+        return f"the target `{name}` accumulates in f16"
+
     def merged(self, over: "Settings") -> "Settings":
         """These settings with `over` on top. A rule that `over` asks for comes back on.
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nanlint_server.analysis.walk import analyze
-from nanlint_server.formats.merged_axes import needs_elements, nodes_around
+from nanlint_server.formats.merged_axes import merging_nodes, needs_elements
 from nanlint_server.ir.dims import static
 from nanlint_server.ir.graph import Graph, Model, Node
 from nanlint_server.ir.repairs import MergeAxes
@@ -57,7 +57,7 @@ def _lowered(model: Model, targets: tuple[Target, ...]) -> Transformed:
         if (graph, node.outputs) not in plans:
             return False
         plan = plans[graph, node.outputs]
-        around = plan and nodes_around(node, plan, writer.version, writer.names.fresh)
+        around = plan and merging_nodes(node, plan, writer.version, writer.names.fresh)
         if not around:
             left.append(f"`{node.value}`")
             return False

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nanlint_server.formats.merged_axes import NodesAround, nodes_around
+from nanlint_server.formats.merged_axes import NodesAround, can_merge, merging_nodes
 from nanlint_server.formats.onnx_text.literals import HELD
 from nanlint_server.formats.onnx_text.printer import print_elements, print_name, print_node
 from nanlint_server.formats.syntax import Names, Parsed
@@ -31,14 +31,15 @@ from nanlint_server.ir.repairs import (
     Several,
     SqueezeOperand,
 )
-from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line_start
+from nanlint_server.ir.source import Span, TextEdit, line_above, line_end, line_end_of, line_start
 
 if TYPE_CHECKING:
     from nanlint_server.formats.onnx_text.syntax import OnnxText
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?:#[ \t]*nanlint:[^\r\n]*)?(?:\r\n?|\n|\Z)")
 _ONLY_A_COMMENT = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?=[\r\n]|\Z)")
-_STATEMENT_COMMENT = re.compile(r"[ \t]*#[ \t]*nanlint:[ \t]*(?:ignore[ \t]|keep\b)")
+# These belong to every statement on their line, or on the next line that has one.
+STATEMENT_SETTING = re.compile(r"[ \t]*#[ \t]*nanlint:[ \t]*(?:ignore[ \t]|keep\b)")
 _KEEP_COMMENT = re.compile(r"#[ \t]*nanlint:[ \t]*keep\b[^#\r\n]*")
 _IGNORE_COMMENT = re.compile(r"#[ \t]*nanlint:[ \t]*ignore[ \t][^#\r\n]*")
 _KEEP = "# nanlint: keep"
@@ -107,10 +108,7 @@ class _Writer:
     def _above_comments(self) -> int:
         """The start of the line, or of the `ignore` and `keep` comments that must stay right above it."""
         at = line_start(self.text, self.start)
-        while at:
-            above = line_start(self.text, at - 1 - self.text.endswith("\r\n", 0, at))
-            if not _STATEMENT_COMMENT.match(self.text, above):
-                break
+        while at and STATEMENT_SETTING.match(self.text, above := line_above(self.text, at)):
             at = above
         return at
 
@@ -135,16 +133,16 @@ class _Writer:
         return TextEdit(Span(at, at), "".join(before + line for line in lines))
 
 
-def fits_binary(site: Site, repair: object, opset: int) -> bool:
+def fits_binary(repair: object, opset: int) -> bool:
     """Whether `write_repair` gives edits in a binary's text. Printing that would slow every check."""
     match repair:
         case Several(steps):
             listed = steps(str)
-            return bool(listed) and all(fits_binary(*step, opset) for step in listed)
+            return bool(listed) and all(fits_binary(step, opset) for _, step in listed)
         case ExpandOperands() | ClampOperand():
             return opset >= _BROADCASTING
-        case MergeAxes() if isinstance(site.item, Node):
-            return nodes_around(site.item, repair, opset, str) is not None
+        case MergeAxes():
+            return can_merge(repair, opset)
     return not isinstance(repair, MarkKept)
 
 
@@ -162,7 +160,7 @@ def write_repair(
             before, after = (list(map(_conversion, steps)) for steps in (repair.before, repair.after))
             return _surrounded(writer, NodesAround(before, dict(repair.names), after))
         case MergeAxes() if isinstance(site.item, Node):
-            around = nodes_around(site.item, repair, opset, names.fresh)
+            around = merging_nodes(site.item, repair, opset, names.fresh)
             return around and _merged(writer, around, repair.kept)
         case Convert(steps):
             *writer.nodes, last = map(_conversion, steps)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from nanlint_server.errors import NanlintError
+from nanlint_server.formats.onnx_text.cursor import WORD
 from nanlint_server.formats.onnx_text.headings import MARK
+from nanlint_server.formats.onnx_text.values import TYPE_WORDS
 from nanlint_server.formats.raw import to_raw
 from nanlint_server.formats.sparse import densified
 from nanlint_server.ir import dtypes
@@ -15,8 +17,7 @@ from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Attribute, Function, Graph, Model, Node, Value
 from nanlint_server.ir.types import DeclaredDim, Tensor, Type
 
-_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_TYPE_WORDS = frozenset({*dtypes.NAMES, "seq", "optional", "map", "sparse_tensor", "opaque"})
+_WORD = re.compile(WORD)
 _READ_AS_NUMBER = re.compile(r"(inf|infinity|nan)(_|$)", re.IGNORECASE)
 _INDENT = "  "
 _SHORT_LIST = 60
@@ -66,7 +67,7 @@ def print_elements(array: Array) -> str:
 
 
 def print_name(name: str) -> str:
-    return _string(name) if name in _TYPE_WORDS else _word(name)
+    return print_string(name) if name in TYPE_WORDS else _word(name)
 
 
 def print_type(type: Type) -> str:
@@ -92,7 +93,7 @@ def print_float(value: float) -> str:
 def subgraph_name(name: str) -> str:
     """The nearest name that a subgraph can have: the parser takes no quotes there."""
     word = re.sub(r"[^A-Za-z0-9_]", "_", name)
-    plain = _WORD.fullmatch(word) and word not in _TYPE_WORDS and not _READ_AS_NUMBER.match(word)
+    plain = _WORD.fullmatch(word) and word not in TYPE_WORDS and not _READ_AS_NUMBER.match(word)
     return word if plain else f"graph_{word}".rstrip("_")
 
 
@@ -100,16 +101,16 @@ def is_word(name: str) -> bool:
     return _WORD.fullmatch(name) is not None
 
 
-def _string(text: str) -> str:
+def print_string(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def _word(name: str) -> str:
-    return name if is_word(name) else _string(name)
+    return name if is_word(name) else print_string(name)
 
 
 def _dotted(name: str) -> str:
-    return name if all(map(is_word, name.split("."))) else _string(name)
+    return name if all(map(is_word, name.split("."))) else print_string(name)
 
 
 def _names(names: Iterable[str]) -> str:
@@ -132,7 +133,8 @@ def _elements(array: Array) -> Iterable[str]:
     flat = np.ascontiguousarray(array).reshape(-1)
     if dtype == dtypes.STRING:
         return (
-            _string(s.decode(errors="surrogateescape") if isinstance(s, bytes) else s) for s in flat.tolist()
+            print_string(s.decode(errors="surrogateescape") if isinstance(s, bytes) else s)
+            for s in flat.tolist()
         )
     if dtype in (dtypes.FLOAT, dtypes.DOUBLE, dtypes.COMPLEX64, dtypes.COMPLEX128):
         return _floats(flat.view(flat.real.dtype))
@@ -146,14 +148,14 @@ def _elements(array: Array) -> Iterable[str]:
 
 
 def _pairs(pairs: Iterable[tuple[str, str | int]]) -> str:
-    return "[" + ", ".join(f"{_string(key)}: {_setting(value)}" for key, value in pairs) + "]"
+    return "[" + ", ".join(f"{print_string(key)}: {_setting(value)}" for key, value in pairs) + "]"
 
 
 def _setting(value: Any) -> str:
     if isinstance(value, int):
         return str(value)
     if isinstance(value, str):
-        return _string(value)
+        return print_string(value)
     return _pairs(value.items() if isinstance(value, Mapping) else value)
 
 
@@ -195,7 +197,7 @@ def _item(kind: str, value: Any, indent: str, headings: Headings | None) -> str:
         case "float":
             return print_float(value)
         case "string":
-            return _string(value)
+            return print_string(value)
         case "tensor":
             return _tensor(value)
         case "graph":

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from nanlint_server.formats.onnx_text.edits import STATEMENT_SETTING
 from nanlint_server.formats.onnx_text.headings import MARK
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Graph
 from nanlint_server.ir.order import staying
-from nanlint_server.ir.source import Span, TextEdit, joined, line_end, line_end_of, line_start
+from nanlint_server.ir.source import Span, TextEdit, joined, line_above, line_end, line_end_of, line_start
 
 _REST_OF_LINE = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?:\r\n?|\n)")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)")
 _BLANKS = re.compile(r"[ \t]*")
-# These belong to every statement on their line, or on the next line that has one.
-_STATEMENT_SETTING = re.compile(r"#[ \t]*nanlint:[ \t]*(?:ignore[ \t]|keep\b)")
 
 
 class _Written(NamedTuple):
@@ -51,7 +50,7 @@ class _Body:
         attached = True
         for line in reversed(gap):
             is_comment = bool(line[0].strip()) and not line[0].lstrip().startswith(MARK)
-            attached = is_comment if attached else bool(_STATEMENT_SETTING.search(line[0]))
+            attached = is_comment if attached else bool(STATEMENT_SETTING.search(line[0]))
             first = line.start() if attached else first
         return first
 
@@ -60,11 +59,9 @@ class _Body:
         if place.lines:
             return False
         start = line_start(self.text, place.span.start)
-        while start and self.text[
-            (above := line_start(self.text, _last_end(self.text, start))) : start
-        ].strip()[:1] in ("", "#"):
+        while start and self.text[(above := line_above(self.text, start)) : start].strip()[:1] in ("", "#"):
             start = above
-        return bool(_STATEMENT_SETTING.search(self.text, start, line_end(self.text, place.span.end)))
+        return bool(STATEMENT_SETTING.search(self.text, start, line_end(self.text, place.span.end)))
 
     def removal(self, place: _Written) -> Span:
         if place.lines:
@@ -87,11 +84,6 @@ class _Body:
             return TextEdit(Span(at, at), newline + lines + indent)
         inline = " ".join(text[slice(*each.span)] for each in moved)
         return TextEdit(Span(at, at), f" {inline}" if is_after else f"{inline} ")
-
-
-def _last_end(text: str, start: int) -> int:
-    """Where the line before the one at `start` ends."""
-    return start - 1 - text.endswith("\r\n", 0, start)
 
 
 def reordering(parsed: Parsed, graph: Graph, base: int, order: Sequence[int]) -> TextEdit | None:

@@ -48,8 +48,7 @@ def _public_names(graph: Graph) -> tuple[dict[str, str], dict[int, str]]:
     """The values' new names, and by its index that of each output which needs a copy of its value."""
     counts = Counter(value.alias for value in graph.inputs)
     names = {v.name: v.alias for v in graph.inputs if counts[v.alias] == 1 and v.alias[:1] not in ("", "%")}
-    used, copies = Names([Model(graph)]), {}
-    used.taken.update(names.values())
+    used, copies = Names([Model(graph)], names.values()), {}
     fed = {value.name for value in graph.inputs}
     for index, value in enumerate(graph.outputs):
         if value.alias and names.get(value.name) != value.alias:

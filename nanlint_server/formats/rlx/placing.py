@@ -2,7 +2,7 @@
 
 import re
 
-from nanlint_server.ir.source import Span, TextEdit, line_end, line_end_of, line_start
+from nanlint_server.ir.source import Span, TextEdit, line_above, line_end, line_end_of, line_start
 
 _KEEP = "// nanlint: keep"
 _KEEP_COMMENT = re.compile(r"//[ \t]*nanlint:[ \t]*keep\b")
@@ -59,25 +59,17 @@ class Place:
             return TextEdit(Span(self.first + len(before), self.last), "")
         if not self.begins_line or not is_bare:
             return TextEdit(Span(self.start, self.next), "")
-        line = self._line_above(self.first)
-        start = (
-            line.start
-            if line and _KEEP_COMMENT.match(self.text, self._after_blanks(line.start))
-            else self.first
-        )
+        above = line_above(self.text, self.first) if self.first else 0
+        start = above if _KEEP_COMMENT.match(self.text, self._after_blanks(above)) else self.first
         end = self.last + 1 + self.text.startswith("\r\n", self.last)
         return TextEdit(Span(start, min(end, len(self.text))), "")
 
     def _comments_start(self) -> int:
         at = self.first
-        while (line := self._line_above(at)) and self.text.startswith("//", self._after_blanks(line.start)):
-            at = line.start
+        while at and self.text.startswith("//", self._after_blanks(above := line_above(self.text, at))):
+            at = above
         return at
 
     def _after_blanks(self, at: int) -> int:
         found = _BLANKS.match(self.text, at)
         return found.end() if found else at
-
-    def _line_above(self, start: int) -> Span | None:
-        end = start - 1 - self.text.endswith("\r\n", 0, start)
-        return Span(line_start(self.text, end), end) if start else None

@@ -30,7 +30,6 @@ from nanlint_server.jobs.halve.widening import half_types_of, widened
 from nanlint_server.jobs.options import JobOptions
 from nanlint_server.jobs.parity.sides import read_checked
 from nanlint_server.jobs.stated import Stated
-from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.ops.events import Refusal
 from nanlint_server.settings.model import Settings
 from nanlint_server.transforms.half_forms import FIRST_OPSETS
@@ -52,7 +51,7 @@ class HalveSubject:
         self.parsed, self.sources, self.was_half = report.parsed, report.sources, bool(was_half)
         stated = Stated(self.parsed, settings, options)
         self.stated, keep = stated.settings, stated.keep
-        self.ranges, self.half_sums = self.stated.ranges, half_sums_of(self.stated)
+        self.ranges, self.half_sums = self.stated.ranges, self.stated.half_sums
         named = dtypes.PRECISIONS.get(self.stated.precision)
         self.dtype = named or min(was_half, default=dtypes.FLOAT16)
         self.warnings += stated.unmatched

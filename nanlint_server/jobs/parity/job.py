@@ -25,7 +25,6 @@ from nanlint_server.jobs.parity.tolerances import tolerance_of
 from nanlint_server.jobs.progress import Progress, no_progress
 from nanlint_server.jobs.reproducing import reproducing_flags
 from nanlint_server.jobs.stated import Stated, for_targets, needs_half_transform
-from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.settings.files import for_file
 from nanlint_server.settings.model import Settings
 from nanlint_server.settings.values import one_of
@@ -92,7 +91,7 @@ def parity_sources(
         )
         renamed = None if second is not first else done.merged if done else {}
         kinship = Kinship(renamed, second is not first and any(s.parsed.syntax.numbers_values for s in sides))
-        runner = CheckRunner(name, check, leader, dump or follower, kinship, options, half_sums_of(stated))
+        runner = CheckRunner(name, check, leader, dump or follower, kinship, options, stated.half_sums)
         for inputs in sets:
             try:
                 feeds = inputs.feeds, inputs.feeds if second is first else feeds_for(second, inputs)

@@ -20,7 +20,6 @@ from nanlint_server.jobs.probe.births import outlooks
 from nanlint_server.jobs.probe.judge import Judge
 from nanlint_server.jobs.probe.risks import Risk, ScopePath, risks_of, scopes_by_path
 from nanlint_server.jobs.stated import Stated
-from nanlint_server.lint.half_sums import half_sums_of
 from nanlint_server.lint.ignores import unignored
 from nanlint_server.ops.resolved import entry_of
 from nanlint_server.rules.findings import Finding, Fix
@@ -44,7 +43,7 @@ class Subject:
         self.warnings += stated.unmatched
         self.severity = self.settings.severity_of(RULE.name, RULE.severity)
         self.ranges, self.precision = stated.settings.ranges, stated.settings.precision
-        self.half_sums = half_sums_of(stated.settings)
+        self.half_sums = stated.settings.half_sums
         self.half = dtypes.PRECISIONS.get(self.precision, 0)
         self.side = side_of(source, self.checked, 0, stand_ins)
         self.kept = kept_statements(self.checked.analyses[0], self.keep) if self.half else {}

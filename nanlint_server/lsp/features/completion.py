@@ -8,6 +8,7 @@ from typing import Any
 from lsprotocol.types import CompletionItemKind as Kind
 from lsprotocol.types import InsertTextFormat
 
+from nanlint_server.formats.onnx_text.printer import print_string
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.abilities import Abilities
@@ -119,7 +120,7 @@ def _settings(view: View, is_ours: bool, words: list[str], typed: str) -> Iterab
 
 
 def _range_name(name: str) -> str:
-    return name if re.fullmatch(r'[^\s"#]+', name) else '"' + re.sub(r'["\\]', r"\\\g<0>", name) + '"'
+    return name if re.fullmatch(r'[^\s"#]+', name) else print_string(name)
 
 
 def _in_statement(view: View, cursor: CursorContext) -> Iterable[Suggestion]:

@@ -11,6 +11,7 @@ from nanlint_server.facts.fact import Fact
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Block, Graph, Model, Node, Placed, Site, graphs_of, top_level_graphs
 from nanlint_server.ir.source import Layout, Span, TextEdit
+from nanlint_server.ir.types import wrapped
 from nanlint_server.lint.report import Report
 from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.python_links import PythonLinks
@@ -149,8 +150,7 @@ class View:
 
     def scopes(self, place: Placed) -> list[Scope]:
         """The walks through a graph. A function has one for each call."""
-        scopes = (scope for analysis in self.report.analyses for scope in analysis.scopes)
-        return [scope for scope in scopes if place.graph in (scope.graph, scope.graph.written)]
+        return [scope for scope in self.report.scopes if place.graph in (scope.graph, scope.graph.written)]
 
     def tables(self, place: Placed) -> list[Mapping[str, Fact]]:
         """The facts of a graph's values by name, in each of its scopes."""
@@ -160,7 +160,4 @@ class View:
         """Empty where nothing is known."""
         if not fact.dtype and fact.shape is None:
             return ""
-        spelled = self.parsed.syntax.spell_type(fact.dtype, fact.shape)
-        for container in reversed(fact.container):
-            spelled = f"{container}({spelled})"
-        return spelled
+        return wrapped(self.parsed.syntax.spell_type(fact.dtype, fact.shape), fact.container)

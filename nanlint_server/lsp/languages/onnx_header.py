@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from lsprotocol.types import CompletionItemKind as Kind
 
+from nanlint_server.formats.onnx_text.printer import print_string
 from nanlint_server.lsp.languages.base import Suggestion
 from nanlint_server.ops.schemas import MICROSOFT, ML
 
@@ -60,7 +61,7 @@ def domains(local: Iterable[str], used: Collection[str], has_version: bool) -> I
     for domain in dict.fromkeys((*_DOMAINS, *local)):
         if domain not in used:
             version = next(opsets(domain)).label
-            text = '"' + domain.replace("\\", "\\\\").replace('"', '\\"') + '"'
+            text = print_string(domain)
             meaning = _DOMAINS.get(domain, "this file's functions")
             yield Suggestion(domain or '""', Kind.Module, meaning, text + f" : {version}" * (not has_version))
 
