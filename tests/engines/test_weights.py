@@ -12,6 +12,7 @@ from nanlint_server import limits
 from nanlint_server.engines import sessions
 from nanlint_server.engines.base import finish
 from nanlint_server.engines.registry import get_engine
+from nanlint_server.engines.stand_ins import StandIns
 from nanlint_server.formats.onnx_binary.proto import from_proto
 from nanlint_server.formats.raw import to_raw
 
@@ -121,3 +122,14 @@ def test_a_narrow_value_is_traced_beside_a_sequence(dtype):
     expected = feeds["x"].astype(onnx.helper.tensor_dtype_to_np_dtype(dtype))
     np.testing.assert_array_equal(first.results[0], expected, strict=True)
     np.testing.assert_array_equal(last.results[0], feeds["x"], strict=True)
+
+
+@pytest.mark.parametrize("engine", ["numpy", "onnxruntime"])
+def test_an_external_default_of_a_functions_attribute_is_loaded(engine):
+    model = model_of("""g (float[2] x) => (float[2] y) { y = local.F(x) }
+        <domain: "local", opset_import: ["" : 20]>
+        F <gain = float[2] gain = ["location": "weights"]> (x) => (y) {
+            w = Constant<value: tensor = @gain>() y = Mul(x, w) }""")
+    supplied = StandIns().supply(model, lambda _: np.array([2, 3], np.float32))
+    (y,) = get_engine(engine).run(supplied, {"x": np.ones(2, np.float32)})
+    assert y.tolist() == [2, 3]
