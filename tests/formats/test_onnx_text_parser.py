@@ -1,5 +1,6 @@
 """Our parser against ONNX's own."""
 
+import numpy as np
 import onnx
 import pytest
 from support.files import HEALTHY_MODELS, model_path
@@ -78,6 +79,9 @@ def test_an_unusual_node(body):
         "float[4] k = {007, 5., 1E+5, -0.0}",
         "float[2] k = {3.4028235e38, 3.4028235e38}",
         "float k = {1.00000005960464477539062500001}",
+        "float k = {7.038531e-26}",
+        "float[3] k = {1.3010909061496e+37, 4.408765192788716e+27, 16777217}",
+        "float[2] k = {inf, 3.4028235677973365e38}",
         "float16 k = {-1024}",
         "int8[2] k = {300, -1}",
         "int4[3] k = {33, 15}",
@@ -91,6 +95,27 @@ def test_an_unusual_node(body):
 )
 def test_an_unusual_value(value):
     assert_same_parse(in_graph("y = Relu(x)", value))
+
+
+def test_decimals_near_a_tie_are_rounded_once():
+    bits = np.random.default_rng(0).integers(0x00800000, 0x7F7FFFFF, 400, np.uint32)
+    ties = (bits.view("f4").astype("f8") + (bits + 1).view("f4")) / 2
+    numbers = [f"{tie:.{digits}e}" for tie in ties for digits in (13, 14, 15, 17)]
+    assert_same_parse(in_graph("\n".join(f"y = F<a = {n}, b = float {{{n}}}>(x)" for n in numbers)))
+
+
+def test_a_comment_among_attributes_ends_at_a_lone_cr():
+    text = in_graph("y = F<a = 1 # one\n>(x)").replace("\n", "\r")
+    parsed = ONNX_TEXT.parse(text)
+    nodes = parsed.models[0].graph.nodes
+    (operand,) = parsed.layout(nodes[0], nodes.starts[0]).inputs
+    assert text[slice(*operand.shifted(nodes.starts[0]))] == "x"
+
+
+def test_an_escape_in_a_line_that_is_read_again_after_an_error():
+    body = 'y = F<g = b () => (t) <float k> # k\n{\nt = Neg("a\\\\b")\nu = Abs(t)\n} 1>(x)'
+    nodes = ONNX_TEXT.parse(in_graph(body)).models[0].graph.nodes
+    assert [node.inputs for node in nodes if node.op == "Neg"] == [("a\\b",)]
 
 
 @pytest.mark.parametrize(

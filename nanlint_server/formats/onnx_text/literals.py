@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from array import array
 from collections.abc import Callable
 from decimal import Decimal
 
@@ -26,7 +27,7 @@ from nanlint_server.ir.types import Tensor
 
 _PLAIN_NUMBERS = re.compile(rf"\{{\s*+({NUMBER}(?:,\s*+{NUMBER})*+)\s*+\}}", re.ASCII)
 _DIGITS_AND_SIGNS = re.compile(r"\{([-+0-9.eE, ]*+)\}")
-_AS_DIGITS, _LONG_NUMBER = bytes.maketrans(b"123456789.", b"0" * 10), b"0" * 16
+_BELOW_TIE = np.uint64(2**28 - 1)  # the bits of a float64 that are 0 in a tie
 _read_json = json.JSONDecoder(parse_int=float).raw_decode
 _LARGEST_FLOAT = dtypes.FLOATS[dtypes.FLOAT].largest
 EXTERNAL_DATA = re.compile(rf"\[{SPACE}{STRING}{SPACE}:")
@@ -46,13 +47,20 @@ def decimals(tokens: list[str], width: str = "f4") -> Array:
     if width == "f8":
         return wide
     with np.errstate(all="ignore"):
-        if max(map(len, tokens), default=0) > 15:
-            # ONNX rounds the decimal once. Through float64, one close to a tie could be rounded twice.
-            up, down = np.nextafter(wide, np.inf), np.nextafter(wide, -np.inf)
-            for i in np.flatnonzero((up.astype("f4") != down.astype("f4")) & np.isfinite(wide)):
-                exact, near = Decimal(tokens[i].strip()), Decimal(float(wide[i]))
-                wide[i] = up[i] if exact > near else down[i] if exact < near else wide[i]
-        return wide.astype("f4")
+        narrow = wide.astype("f4")
+        # ONNX rounds the decimal once. One that float64 has rounded to a tie is moved back to its own side.
+        for i in _possible_ties(wide, narrow):
+            if (exact := Decimal(tokens[i].strip())) != (near := Decimal(float(wide[i]))):
+                narrow[i] = math.nextafter(wide[i], math.inf if exact > near else -math.inf)
+    return narrow
+
+
+def _possible_ties(wide: Array, narrow: Array) -> list[int]:
+    """Where a float64 may lie halfway between two float32s. Even `7.038531e-26` comes to lie there."""
+    short = (wide.view(np.uint64) & _BELOW_TIE == 0).nonzero()[0]
+    if short.size:
+        short = short[(wide[short] != narrow[short]) & np.isfinite(wide[short])]
+    return list(short)
 
 
 def overflows(tokens: list[str], values: Array) -> str | None:
@@ -64,16 +72,20 @@ def overflows(tokens: list[str], values: Array) -> str | None:
 
 
 def _plain_floats(text: str, shape: tuple[int, ...]) -> Array | None:
-    """Most float literals, in half the time: JSON's numbers are ONNX's too, and are checked in C."""
-    # Only a long number can lie close enough to a tie to be rounded twice.
-    if _LONG_NUMBER in text.encode().translate(_AS_DIGITS) or len(shape) > limits.RANK:
+    """Most float literals in half the time, and None for the rest. JSON's numbers are ONNX's too."""
+    if len(shape) > limits.RANK or min(shape, default=1) < 1:
         return None
     try:
         numbers, _ = _read_json(f"[{text}]")
     except ValueError:
         return None
-    fits = len(numbers) == math.prod(shape) and math.hypot(*numbers) <= _LARGEST_FLOAT
-    return np.array(numbers, "f4").reshape(shape) if fits and min(shape, default=1) > 0 else None
+    # The norm is the quickest bound on every number's size.
+    if len(numbers) != math.prod(shape) or math.hypot(*numbers) > _LARGEST_FLOAT:
+        return None
+    narrow = np.array(numbers, "f4")
+    # A tie has three bytes of zeros, and float32 does not hold it. Those tests are the quicker ones.
+    may_tie = b"\0\0\0" in array("d", numbers).tobytes() and narrow.tolist() != numbers
+    return None if may_tie and _possible_ties(np.array(numbers), narrow) else narrow.reshape(shape)
 
 
 def read_tensor(cursor: Cursor, dtype: int, shape: tuple[int, ...], name: str) -> Tensor:

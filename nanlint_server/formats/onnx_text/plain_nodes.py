@@ -14,7 +14,7 @@ from nanlint_server.formats.onnx_text.values import PLAIN_TYPE, plain_type, tens
 from nanlint_server.ir.graph import NO_ATTRIBUTES, Attribute, Attributes, Block, Graph, Node
 from nanlint_server.ir.source import Layout, Span
 
-# A class of one character is matched five times faster than any other, so backslashes are looked for apart.
+# `[^"]` is matched five times faster than `[^"\\]`, so a match is instead cut off at the next backslash.
 _NAME = rf'(?:"([^"]++)"|({WORD}))'
 _ANY_NAME = rf'(?:"[^"]*+"|{WORD})'  # a later operand may be left out
 _NAMES = re.compile(_ANY_NAME)
@@ -35,16 +35,17 @@ class PlainNodes:
     def __init__(self, cursor: Cursor, attributes: SharedAttributes) -> None:
         self._cursor = cursor
         self._attributes = attributes
-        self._examples: dict[object, Node] = {}
-        self._backslash = -1  # the next one, or the end of the text
+        self._examples: dict[object, Node] = {}  # the first node of each `operation`
+        self._unescaped = range(0)  # offsets that reach up to the next backslash, or to the end of the text
 
     def read(self, nodes: Block[Node], base: int, until: int) -> bool:
         """Adds the plain nodes ahead, if there are any. Only the first may start past `until`."""
         cursor, examples, starts = self._cursor, self._examples, nodes.starts
         text, start, last = cursor.text, cursor.pos, None
-        if self._backslash < start:
-            self._backslash = text.find("\\", start) % (len(text) + 1)
-        for found in _NODE.finditer(text, start, self._backslash):
+        if start not in self._unescaped:  # after an error, reading may also go back
+            backslash = text.find("\\", start)
+            self._unescaped = range(start, backslash if backslash >= 0 else len(text))
+        for found in _NODE.finditer(text, start, self._unescaped.stop):
             quoted_name, name, quoted_y, y, op, listed, quoted_a, a, quoted_b, b, rest, _ = found.groups()
             a, b, outputs, name = quoted_a or a, quoted_b or b, (quoted_y or y,), quoted_name or name or ""
             if rest:
@@ -69,15 +70,18 @@ class PlainNodes:
         return last is not None
 
     def _attributes_of(self, listed: str) -> Attributes | None:
-        """None unless they are sound, and short enough to be shared."""
+        """None unless they are sound, on one line, and short enough to be shared."""
         if not listed:
             return NO_ATTRIBUTES
+        if "\n" in listed:
+            return None
         if listed not in self._attributes and len(listed) <= LONGEST_SHARED:
             with suppress(ParseError):
-                self._learn(listed)
+                self._share(listed)
         return self._attributes.get(listed)
 
-    def _learn(self, listed: str) -> None:
+    def _share(self, listed: str) -> None:
+        """Reads a new list into the shared ones. Most are a `Constant`'s one tensor."""
         if found := _LITERAL.match(listed):
             cursor = Cursor(listed, found.end())
             tensor = read_tensor(cursor, *tensor_shape(plain_type(found[2], found[3]), _NOWHERE), "")
