@@ -173,7 +173,9 @@ class OpContext(ResolvedOp):
     def measured(self, measure: str, index: int) -> Sym:
         """A symbol for a size that follows from the elements of one operand alone."""
         text = f"{measure}({_shortened(self.names.read()[1][index])})"
-        return dims.symbol(f"{self.subject(index)}\0\0{measure}", Source.DATA, text)
+        # A kept op reads a kept value as it is, and any other op reads it rounded.
+        rounding = self.environment.effective(self[index].dtype)
+        return dims.symbol(f"{self.subject(index)}\0\0{measure}\0{rounding}", Source.DATA, text)
 
     def axis(self, axis: int, rank: int, attribute: str = "axis", operand: int | None = None) -> int:
         """An axis counted from the front. Raises Refused for one that the rank lacks."""

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support.linting import check, complete
+from support.linting import check, complete, lint
 
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir import dims
@@ -83,3 +83,39 @@ def test_two_selections_by_one_mask_have_one_size(second, is_same):
     session = onnxruntime.InferenceSession(onnx.parser.parse_model(complete(text)).SerializeToString())
     a, b = session.run(None, {"mask": np.array([1, 0, 1], bool), "other": np.array([1, 0, 0], bool)})
     assert (root.fact("a").shape == root.fact("b").shape) == (a.shape == b.shape) == is_same
+
+
+def test_a_kept_selection_sees_numbers_that_round_to_zero_for_another():
+    text = """
+        g (float[n] x) => (int64[?,?] wide, int64[?,?] a, int64[?,?] b) {
+          small = Exp(x)
+          wide = NonZero(small)
+          a = NonZero(small)
+          b = NonZero(small)
+        }
+    """
+    root = lint(text, precision="f16", keep=("small", "wide")).analyses[0].root
+    assert root.fact("wide").shape != root.fact("a").shape == root.fact("b").shape
+
+
+def test_a_name_in_another_call_or_round_is_another_mask():
+    text = """
+        <ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+        g (float[4] x, float[4] y, int64 m) => (int64[?,?] a, int64[?,?] b, int64[?,?] c, int64[?,?] d) {
+          a = NonZero(x)
+          b = local.Places(x)
+          c = local.Places(y)
+          d, last = Loop <body = round (int64 i, bool on, int64[?,?] before, float[4] x)
+              => (bool more, int64[?,?] now, float[4] next) {
+            more = Identity(on)
+            now = NonZero(x)
+            next = Floor(x)
+          }> (m, "", a, y)
+        }
+        <domain: "local", opset_import: ["" : 21]>
+        Places (x) => (found) { found = NonZero(x) }
+    """
+    root = check(text).analyses[0].root
+    body = root.children[-1]
+    facts = [*map(root.fact, "abc"), *map(body.fact, ["before", "now"])]
+    assert len({known.shape[1] for known in facts}) == len(facts)
