@@ -24,6 +24,7 @@ class CachedWeights:
         self._found: dict[object, Array | str | None] = {}
         self._versions: dict[str, tuple[int, ...]] = {}
         self._absent: set[str] = set()  # locations; `changed` tells when such a file comes
+        self._refused: set[str] = set()  # locations that lead outside; a file may take the place of a link
 
     def __call__(self, tensor: Tensor) -> Array | None:
         external = tensor.external or {}
@@ -36,10 +37,12 @@ class CachedWeights:
                 # Not the real path: a link may be pointed at another file.
                 path = os.path.join(self._model.parent, location)
                 if path not in self._versions:
-                    self._weights.path_of(external)  # refuses one that leads outside
-                    self._versions[path] = version_of(path)
+                    if self._is_allowed(location):
+                        self._versions[path] = version_of(path)
+                    else:
+                        self._refused.add(location)
                 array = self._weights(tensor)
-                if array is None and not self._versions[path]:
+                if array is None and not self._versions.get(path):
                     self._absent.add(location)
             except NanlintError as error:
                 self._found[key] = str(error)
@@ -55,9 +58,18 @@ class CachedWeights:
         return found
 
     def changed(self) -> bool:
-        if os.path.realpath(self._model) != self._real_model:
+        if os.path.realpath(self._model) != self._real_model or any(
+            map(self._is_allowed, list(self._refused))
+        ):
             return True
         return any(version_of(path) != version for path, version in list(self._versions.items()))
+
+    def _is_allowed(self, location: str) -> bool:
+        try:
+            self._weights.path_of({"location": location})
+        except NanlintError:
+            return False
+        return True
 
     @property
     def sought(self) -> set[Path]:

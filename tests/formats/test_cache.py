@@ -80,6 +80,17 @@ def test_any_other_link_is_refused(command, fault):
     assert (ran.status, "through a symbolic link" in ran.out + ran.err) == (2, True)
 
 
+def test_a_refused_link_is_forgotten_once_the_file_takes_its_place():
+    os.replace(DATA.resolve(), "elsewhere")
+    DATA.unlink()
+    DATA.symlink_to(Path("elsewhere").resolve())
+    linter = Relinter()
+    assert "bad-weights" in [each.rule for each in linter.lint(read_source(MODEL), Settings()).findings]
+    os.replace("elsewhere", DATA)
+    report = linter.lint(read_source(MODEL), Settings())
+    assert "bad-weights" not in [each.rule for each in report.findings] and not report.missing_weights
+
+
 def test_a_watcher_sees_a_link_that_is_pointed_at_new_weights():
     linter = Relinter()
     rules = [each.rule for each in linter.lint(read_source(MODEL), Settings()).findings]
