@@ -152,6 +152,7 @@ class Walk:
         self.declarations.finish(scope)
 
     def walk_patching(self, scope: Scope, notes: Mapping[str, Value], around: object) -> None:
+        """Walks the main graph's runs, and skips those that an edit has not reached."""
         last, declared, patch = self.memo.last_walk, scope.facts.copy(), None
         basis = self.context(scope)[1], around, notes
         if last and last.can_patch(basis, declared, scope.runs):
@@ -180,14 +181,17 @@ class Walk:
         around: object,
         arguments: Arguments | None,
     ) -> Replay | None:
-        """Replays a run or visits it. `around` is all else in the scope that its results depend on."""
+        """Replays a run or visits it. `around` is all else in the scope that its results depend on.
+
+        Gives None where the run has no replay that could be used again.
+        """
         facts = scope.facts
 
-        def own() -> Mapping[str, Value]:
+        def run_notes() -> Mapping[str, Value]:
             return own_notes(scope, len(run.nodes)) if scope.graph.nodes_own_notes else notes
 
         if self.kept and self.is_mixed(scope, run):
-            self.visit_mixed(scope, run, own(), arguments)
+            self.visit_mixed(scope, run, run_notes(), arguments)
             return None
         noted = () if notes.keys().isdisjoint(run.defined) else map(notes.get, run.defined)
         key = (self.context(scope)[1], around, *map(facts.get, run.free), *noted)
@@ -197,13 +201,13 @@ class Walk:
             facts.update(replay.facts)
             self.replay(scope, replay)
         else:
-            replay = self.visit(scope, run, own(), arguments)
+            replay = self.visit(scope, run, run_notes(), arguments)
         if is_new and replay:
             run.keep(key, replay)
         return replay if is_new else None
 
     def replay(self, scope: Scope, replay: Replay) -> None:
-        """Adds all but the facts."""
+        """Adds a replay's steps and events to a scope that already has its facts."""
         first = len(scope.steps)
         scope.steps += replay.steps
         scope.run_broadcasts.append((first, replay.broadcasts))
@@ -228,10 +232,7 @@ class Walk:
             if result is not None and (name := node.outputs[0]) not in facts:
                 facts[name] = noted(scope, node, name, result, notes[name]) if name in notes else result
                 continue
-            self.settle(scope, node, step)
-            for name in node.outputs:
-                if name in notes:
-                    facts[name] = noted(scope, node, name, facts[name], notes[name])
+            self.settle(scope, node, step, notes)
             if step.cost and self.folded >= limits.FOLD_TOTAL:
                 environment, table = self.context(scope)
                 remembered = table.get
@@ -267,10 +268,7 @@ class Walk:
             key, (environment, table) = (node.operation, *operands), contexts[is_kept]
             step = table.get(key) or self.compute(scope, node, key, environment, table, arguments)
             scope.steps.append(step)
-            self.settle(scope, node, step)
-            for name in node.outputs:
-                if name in notes:
-                    facts[name] = self.declarations.noted(scope, node, name, facts[name], notes[name])
+            self.settle(scope, node, step, notes)
             if is_kept:
                 note_wide(scope, node.outputs, len(scope.steps) - 1)
             if step.cost and self.folded >= limits.FOLD_TOTAL:
@@ -278,10 +276,15 @@ class Walk:
         first = len(scope.steps) - len(run.nodes)
         scope.run_broadcasts.append((first, Broadcasts(scope.steps[first:])))
 
-    def settle(self, scope: Scope, node: Node, step: Inferred) -> None:
+    def settle(self, scope: Scope, node: Node, step: Inferred, notes: Mapping[str, Value]) -> None:
         """Records a step that has more to it than one new value."""
         index, events = len(scope.steps) - 1, list(step.events)
         self.folded += step.cost
+        # Where each statement declares its own result, a second one of a name must not take the first's type.
+        own_notes_only = scope.graph.nodes_own_notes
+        noted = [
+            name for name in node.outputs if name in notes and not (own_notes_only and name in scope.facts)
+        ]
         for slot, (name, result) in enumerate(zip(node.outputs, step.results, strict=True)):
             if name and name in scope.facts and node.broken is None:
                 events.append(Refusal("redefined-value", f"`{name}` is already defined", output=slot))
@@ -292,6 +295,8 @@ class Walk:
         if events:
             site = scope.site(index)
             scope.events += [Noticed(site, index, event) for event in events]
+        for name in noted:
+            scope.facts[name] = self.declarations.noted(scope, node, name, scope.facts[name], notes[name])
 
     def compute(
         self,
@@ -335,6 +340,7 @@ class Walk:
     def inferred(
         self, scope: Scope, node: Node, operands: tuple[Fact, ...], environment: Environment, table: Table
     ) -> Inferred:
+        """The step of a plain op, made if possible from one that differs only in its origins."""
         key = (node.operation, without_names(operands)) if any(map(_TAINTS, operands)) else None
         if alike := table.get(key):
             return step_for(operands, alike)

@@ -96,7 +96,8 @@ def fits_schema(op: OpContext) -> bool:
         if domain == MICROSOFT and as_installed(op.name) != schema:
             return False
         raise
-    if accepted is not None:
+    # The key of a node with subgraphs would keep every edited version of them.
+    if accepted is not None and not op.attributes.graphs:
         accepted[signature] = op.dtypes.copy()
     return True
 

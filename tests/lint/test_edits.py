@@ -1,11 +1,14 @@
 """A long graph, edited again and again, has the facts and findings of a fresh lint."""
 
+import gc
 import os
 import random
 import re
+import weakref
 from dataclasses import replace
 
 import pytest
+from support import rlxmodel
 
 from nanlint_server import limits
 from nanlint_server.analysis import runs
@@ -13,6 +16,7 @@ from nanlint_server.analysis.memo import Memo
 from nanlint_server.analysis.other_origins import step_for
 from nanlint_server.analysis.patching import Patch
 from nanlint_server.analysis.walk import analyze
+from nanlint_server.formats.files import sniff
 from nanlint_server.formats.onnx_text.syntax import ONNX_TEXT
 from nanlint_server.ir.graph import Block
 from nanlint_server.lint.linter import Linter
@@ -119,6 +123,27 @@ def test_runs_that_change_places():
     swapped = Block([*nodes[:8], *nodes[16:24], *nodes[8:16], *nodes[24:]])
     model = replace(model, graph=replace(model.graph, nodes=swapped))
     assert analyze(model, memo=memo).model.graph.written is model.graph
+
+
+@pytest.mark.parametrize("between", range(5))
+def test_a_label_that_is_defined_twice_is_unknown_wherever_runs_end(between):
+    lines = ['%0 = Input{name: "x"} : f32[4]', "%twice = Activation(Relu) %0 : f32[4]"]
+    lines += [f"%other{n} = Activation(Relu) %0 : f32[4]" for n in range(between)]
+    text = rlxmodel.model(*lines, "%twice = Binary(Add) %0, %0 : f32[4]", "return %twice")
+    report = Linter().lint(text, sniff(text), Settings())
+    assert [finding.rule for finding in report.findings] == ["redefined-value"]
+    assert report.analyses[0].root.fact("%twice").shape is None
+
+
+def test_typing_in_a_branch_keeps_no_old_version_of_it():
+    linter, branches = Linter(), []
+    for n in range(6):
+        then, other = BRANCH.format(n=n, name="value0"), BRANCH.format(n="", name="value0")
+        text = f"{HEAD} value8 = If <then_branch = {then}, else_branch = {other}> (keep) }}"
+        (node,) = linter.lint(text, ONNX_TEXT, Settings()).parsed.models[0].graph.nodes
+        branches.append(weakref.ref(node.attributes.values["then_branch"]))
+    gc.collect()
+    assert [branch() for branch in branches[:-2]] == [None] * 4
 
 
 def test_moving_doubling_and_breaking_lines(patches):
