@@ -11,13 +11,13 @@ from nanlint_server.ops.events import Contact, Event, Inferred, LostOrigins
 
 
 def without_names(operands: tuple[Fact, ...]) -> tuple[Fact, ...]:
-    """The operands with their origins numbered."""
+    """The operands, with numbers in place of their origins' names."""
     numbered = {each: Origin("\0", str(at), each.intended) for at, each in enumerate(origins_of(operands))}
     return tuple([_renamed(known, numbered) for known in operands])
 
 
 def step_for(operands: tuple[Fact, ...], alike: Inferred) -> Inferred:
-    """From a step whose operands are the same `without_names`."""
+    """The step for these operands, made from one whose operands are the same `without_names`."""
     origins = dict(zip(origins_of(alike.operands), origins_of(operands), strict=True))
     results = tuple([_renamed(known, origins) for known in alike.results])
     events = tuple([_event(event, origins) for event in alike.events])

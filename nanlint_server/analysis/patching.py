@@ -9,15 +9,18 @@ from nanlint_server.facts.fact import Fact
 
 
 class LastWalk(NamedTuple):
-    """One in which every run had a replay, and no name was defined twice or read ahead."""
+    """A walk of the main graph in which every run had a replay, and no name was read ahead."""
 
     basis: object  # all that the replays depend on besides the facts
-    declared: dict[str, Fact]
+    declared: dict[str, Fact]  # the facts of the inputs and initializers
     replays: dict[NodeRun, Replay]  # in the graph's order
     facts: dict[str, Fact]
 
     def can_patch(self, basis: object, declared: dict[str, Fact], runs: list[NodeRun]) -> bool:
-        """The facts will already hold the names of later runs, so no new run may be able to see one."""
+        """Whether most runs still stand, in their order, and no new run names a value of a later one.
+
+        A patched walk starts with the facts of all old runs, so a new run would find such a name defined.
+        """
         kept = [run for run in runs if run in self.replays]
         if basis != self.basis or declared.keys() != self.declared.keys() or 2 * len(kept) < len(runs):
             return False
@@ -34,6 +37,8 @@ class LastWalk(NamedTuple):
 
 
 class Patch:
+    """The facts of the last walk, brought up to date run by run."""
+
     def __init__(self, last: LastWalk, declared: dict[str, Fact], runs: list[NodeRun]) -> None:
         self._last = last
         self.facts = last.facts | declared
@@ -52,6 +57,7 @@ class Patch:
         return replay
 
     def note(self, run: NodeRun, replay: Replay | None) -> None:
+        """Notes which results of a run that was just walked have changed."""
         if replay and (last := self._last.replays.get(run)):
             differing = map(is_not, replay.facts.values(), last.facts.values())
         else:

@@ -43,13 +43,15 @@ class NodeRun:
         self.nodes = nodes
         outputs = list(map(_OUTPUTS, nodes))
         defined = dict.fromkeys(chain.from_iterable(outputs))
-        has_gaps = defined.pop("", False) is None or () in outputs
+        has_unnamed = "" in defined or () in outputs
+        defined.pop("", None)
         self.holds_graphs = any(map(_GRAPHS, nodes))
         read = set(chain.from_iterable(map(Node.reads if self.holds_graphs else _INPUTS, nodes)))
         self.defined = defined.keys()  # in order
         self.free = tuple(read.difference(defined))  # the names that it reads and does not define
-        # Every node of the run is in use if these names are. None stands for a result with no name.
-        self.tails = (*filterfalse(read.__contains__, defined), *[None] * has_gaps)
+        # Every node of the run is in use if these names are, given that no name is defined twice or read
+        # ahead. None stands for a result with no name.
+        self.tails = (*filterfalse(read.__contains__, defined), *[None] * has_unnamed)
         self.replays: dict[object, Replay] = {}
 
     def keep(self, key: object, replay: Replay) -> None:

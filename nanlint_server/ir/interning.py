@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Interned(Generic[T]):
-    """`WeakValueDictionary` is three times slower, and a Ctrl-C that lands in its Python callback is lost."""
+    """Not a `WeakValueDictionary`: that is three times slower, and loses a Ctrl-C in its callback."""
 
     def __init__(self) -> None:
         self._objects: dict[object, ref[T]] = {}

@@ -66,9 +66,12 @@ def check(review: Review) -> Iterator[Finding]:
 
 
 def _of_mask(case: Case) -> Finding:
-    """A large graph has one in each layer, so its words are kept from edit to edit."""
+    """A large graph has one in each layer, so it is kept from edit to edit, without its fix."""
     review, site, fixes = case.review, case.site, finite_mask_if_asked(case.scope, case.site)
-    basis = site.item, case.birth[:7], case.fate, case.has_other_calls, review.is_whole
+    if case.fate.swallower:  # the words are then about another statement too
+        return _in_constant(case, fixes)
+    basis = site.item, case.birth._replace(before=None), case.fate, case.has_other_calls, review.is_whole
+    # The fix holds this analysis, which must not outlive the edit.
     found = review.recalled(basis, site)
     return (found or review.keep(basis, _in_constant(case, fixes)._replace(fixes=())))._replace(fixes=fixes)
 

@@ -34,9 +34,8 @@ class Review:
     ) -> None:
         self.targets = targets
         self.earlier = earlier
-        self.kept: dict[
-            object, Any
-        ] = {}  # findings and judgements, to be `earlier` for the next version of the text
+        # Findings and other work, to be `earlier` for the next version of the text.
+        self.kept: dict[object, Any] = {}
         self.parsed = parsed
         self.syntax = parsed.syntax
         self.analysis = analysis
@@ -111,7 +110,7 @@ class Review:
         return found
 
     def token(self, *basis: object) -> object:
-        """Stands for `basis` in another one, and is far quicker to hash."""
+        """One object for as long as `basis` stays the same. As part of a key, it is far quicker to hash."""
         return self.remembered(basis, object)
 
     def keep(self, basis: object, finding: Finding) -> Finding:
@@ -125,7 +124,7 @@ class Review:
         if old is None or old.span is None or old.statement is None or site.start is None:
             return None
         if by := site.start - old.statement.start:
-            # A keystroke moves half of them, and the types' own constructors take twice as long.
+            # A keystroke moves half of all findings, and `Finding(...)` or `_replace` takes twice as long.
             fixes = tuple([tuple.__new__(Fix, (*fix[:2], site, *fix[3:])) for fix in old.fixes])
             span, statement = old.span.shifted(by), old.statement.shifted(by)
             head = old.rule, old.severity, span, old.value, old.message, old.hint, (), fixes
