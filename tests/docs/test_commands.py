@@ -112,7 +112,7 @@ def test_no_step_of_a_job_is_passed_over(page):
 
 
 def test_the_first_command_of_the_readme_finds_the_nan(folder):
-    first = blocks(ROOT / "README.md", "sh")[0][3].splitlines()[0]
+    first = blocks(ROOT / "README.md", "sh")[0][3].replace("\\\n", " ").splitlines()[0]
     done = run(["bash", "-c", first.split(" && ")[-1]], folder)
     assert done.returncode == 1
     assert done.stdout.startswith("error[always-non-finite]")
