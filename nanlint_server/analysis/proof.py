@@ -65,9 +65,6 @@ class Proof:
     def bounds(self, scope: Scope, name: str) -> Bounds:
         return self.envelope(scope, name).bounds
 
-    def channels(self, scope: Scope, name: str) -> Intervals:
-        return self.envelope(scope, name).intervals
-
     def unproven(self) -> list[Unproven]:
         return self.failed
 

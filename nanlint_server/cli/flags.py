@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.reports.registry import FORMATS
 from nanlint_server.settings.targets import target_names
 from nanlint_server.settings.values import PRECISIONS, bounds, patterns
@@ -83,10 +83,8 @@ def target(args: Namespace) -> tuple[str, ...]:
 
 
 def keep(args: Namespace) -> tuple[str, ...]:
-    try:
+    with prefixed("--keep:"):
         return patterns(getattr(args, "keep", ()))
-    except NanlintError as error:
-        raise NanlintError(f"--keep: {error}") from None
 
 
 def ranges(args: Namespace) -> dict[str, tuple[float, float]]:
@@ -95,10 +93,8 @@ def ranges(args: Namespace) -> dict[str, tuple[float, float]]:
         name, ends = _split("--range", text, "NAME=LO:HI")
         if ends.count(":") != 1:
             raise NanlintError(f"--range takes NAME=LO:HI, not `{text}`")
-        try:
+        with prefixed("--range:"):
             found[name] = bounds(name, ends)
-        except NanlintError as error:
-            raise NanlintError(f"--range: {error}") from None
     return found
 
 

@@ -24,6 +24,7 @@ _PROTOBUF_FIELD = re.compile(rf"{_GAP}(?:ir_version|producer_name|opset_import|g
 _PROTOBUF_MESSAGE = re.compile(rf"\b(?:graph|node|opset_import)\s*:?\s*\{{{_GAP}\w+\s*[:{{]")
 _JSON = r'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:'
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_WIDE_LETTERS = re.compile(r"(?:\0[ -~]){16}")
 _TEXT_KINDS = {
     r"version https://(?:git-lfs|hawser)\.github\.com/spec/": (
         "a Git LFS pointer, not the file that it stands for; `git lfs pull` fetches that"
@@ -108,6 +109,11 @@ def foreign_text(text: str) -> str | None:
     if is_protobuf_text(head):
         return "protobuf text; if it holds an ONNX model, give it the extension .textproto"
     return next((kind for start, kind in _TEXT_KINDS.items() if re.match(start, head)), None)
+
+
+def is_unmarked_wide_text(text: str) -> bool:
+    """Whether it has a NUL beside each letter: UTF-16 that was not known for it, and was read as bytes."""
+    return "\0" in text and _WIDE_LETTERS.search(text) is not None
 
 
 def foreign_language(text: str) -> str | None:

@@ -243,6 +243,8 @@ def read_stream(
         raise NanlintError(f"{name} is {kind}")
     if detection.is_binary_data(text):
         raise NanlintError(f"{name} is binary data, not text")
+    if detection.is_unmarked_wide_text(text):
+        raise NanlintError(f"{name} looks like UTF-16 with no byte-order mark; save it with one, or as UTF-8")
     return SourceFile(name, path, syntax, text, encoding)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nanlint_server import limits
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.formats.detection import foreign_text
 from nanlint_server.formats.mapping import Content, map_of
 from nanlint_server.formats.raw import byte_count, from_raw
@@ -55,7 +55,7 @@ class Weights:
         if not tensor.external:
             return tensor.array()
         location = tensor.external.get("location", "")
-        if location in self._absent and not os.access(self._absent[location], os.F_OK):
+        if location in self._absent and not os.path.lexists(self._absent[location]):
             return None
         path = self.path_of(tensor.external)
         self.sought |= {path, self.folder / location}  # a link may be pointed at another file
@@ -87,10 +87,8 @@ class Weights:
 
         location = (tensor.external or {})["location"]
         if path not in self._indexes or self._indexes[path][0] != opened.version:
-            try:
+            with prefixed(f"`{location}`"):
                 self._indexes[path] = opened.version, index_of(opened.content)
-            except NanlintError as error:
-                raise NanlintError(f"`{location}` {error}") from None
         found = self._indexes[path][1].get(digest)
         if found is None:
             raise NanlintError(

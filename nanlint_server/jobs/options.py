@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nanlint_server.engines.options import Given, InputOptions
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.settings.targets import accumulator_name, target_names
 from nanlint_server.settings.values import as_float, bounds, one_of, patterns, precision_name
 
@@ -87,10 +87,8 @@ def _switch(what: str, value: object) -> bool:
 
 
 def _patterns(what: str, value: object) -> tuple[str, ...]:
-    try:
+    with prefixed(f"{what}:"):
         return patterns(value)
-    except NanlintError as error:
-        raise NanlintError(f"{what}: {error}") from None
 
 
 def _number(wanted: str, accepts: Callable[[float], bool]) -> Callable[[str, object], float]:

@@ -80,6 +80,12 @@ def test_any_bytes_that_decode_are_written_back_unchanged():
     assert all("UTF-16" in each and "cut short" in each for each in refusals)
 
 
+def test_wide_text_that_is_not_recognised_is_refused_by_name():
+    data = ("# " + "表" * 3000 + "\ng (float x) => (float y) { y = Neg(x) }").encode("utf-16-le")
+    with pytest.raises(NanlintError, match="looks like UTF-16 with no byte-order mark"):
+        read_stream(io.BytesIO(data), "g.onnxtxt")
+
+
 def test_a_legacy_name_reads_as_its_letters():
     assert decode('"größe €"'.encode("cp1252"))[0] == '"größe €"'
 

@@ -8,7 +8,7 @@ from nanlint_server.analysis.keep import Keep
 from nanlint_server.analysis.kept_statements import kept_statements
 from nanlint_server.analysis.result import Analysis
 from nanlint_server.analysis.walk import analyze
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.left_behind import left_behind
 from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
@@ -105,10 +105,8 @@ class HalveSubject:
         places: dict[str, None] = {}
 
         def loaded(tensor: Tensor, owner: str, _: object) -> Tensor:
-            try:
+            with prefixed(f"{source.name}: cannot read the weight `{owner}`:"):
                 array = source.weights(tensor) if source.weights else tensor.array()
-            except NanlintError as error:
-                raise NanlintError(f"{source.name}: cannot read the weight `{owner}`: {error}") from None
             if array is None:
                 absent.append(owner)
                 places.update(

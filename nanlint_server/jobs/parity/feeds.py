@@ -5,7 +5,7 @@ from typing import Any
 
 from nanlint_server.engines.inputs import Inputs
 from nanlint_server.engines.user_inputs import fit_user_inputs
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import prefixed
 from nanlint_server.ir.graph import Block, Model, Value
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.words import listed
@@ -54,7 +54,5 @@ def feeds_for(side: Side, inputs: Inputs) -> dict[str, Any]:
     """The inputs in the types that this side declares."""
     declared = side.model.graph.inputs
     own = {v.public_name: inputs.feeds[v.public_name] for v in declared if v.public_name in inputs.feeds}
-    try:
+    with prefixed(f"{side.file} cannot take the first graph's inputs:"):
         return fit_user_inputs(own, declared, [], {})[0]
-    except NanlintError as error:
-        raise NanlintError(f"{side.file} cannot take the first graph's inputs: {error}") from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from nanlint_server.advice import advice
 from nanlint_server.analysis.stale import stale_declarations
 from nanlint_server.engines.stand_ins import StandIns
-from nanlint_server.errors import NanlintError
+from nanlint_server.errors import NanlintError, prefixed
 from nanlint_server.formats.files import SourceFile
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.dims import Shape
@@ -103,10 +103,8 @@ def side_of(
         missing += array is None
         return array
 
-    try:
+    with prefixed(f"{source.name}:"):
         model = stand_ins.supply(model or sorted_model(report.parsed.models[index]), load)
-    except NanlintError as error:
-        raise NanlintError(f"{source.name}: {error}") from None
     if not model.graph.outputs:
         raise NanlintError(f"{source.name}: the graph has no outputs, so there is nothing to compare")
     return Side(source.name, report.sources, model, missing)
