@@ -46,15 +46,18 @@ class Patch:
         self._changed = {name for name, known in declared.items() if known is not last.declared[name]}
         for run in last.replays.keys() - runs:
             self._changed.update(run.defined)
-            self._forget(run)
+            self.forget(run)
 
     def unreached(self, run: NodeRun, budget: int) -> Replay | None:
         """A run's last replay, if it holds and folds less than `budget`. Else walk the run, and `note` it."""
         replay = self._last.replays.get(run)
         if replay and (replay.cost >= budget or (self._changed and not self._changed.isdisjoint(run.free))):
-            self._forget(run)
             return None
         return replay
+
+    def holds(self, run: NodeRun) -> bool:
+        """Whether the facts have a run's old results, which a replay overwrites and a visit must not find."""
+        return run in self._last.replays
 
     def note(self, run: NodeRun, replay: Replay | None) -> None:
         """Notes which results of a run that was just walked have changed."""
@@ -65,6 +68,6 @@ class Patch:
             differing = map(is_not, map(self.facts.get, run.defined), map(self._last.facts.get, run.defined))
         self._changed.update(compress(run.defined, differing))
 
-    def _forget(self, run: NodeRun) -> None:
+    def forget(self, run: NodeRun) -> None:
         for name in run.defined:
             del self.facts[name]

@@ -163,7 +163,9 @@ class Walk:
             if patch and (replay := patch.unreached(run, limits.FOLD_TOTAL - self.folded)):
                 self.replay(scope, replay)
             else:
-                replay = self.walk_run(scope, run, notes, around, None)
+                replay = self.walk_run(
+                    scope, run, notes, around, None, patch if patch and patch.holds(run) else None
+                )
                 if patch:
                     patch.note(run, replay)
             if replay:
@@ -180,10 +182,11 @@ class Walk:
         notes: Mapping[str, Value],
         around: object,
         arguments: Arguments | None,
+        patch: Patch | None = None,
     ) -> Replay | None:
         """Replays a run or visits it. `around` is all else in the scope that its results depend on.
 
-        Gives None where the run has no replay that could be used again.
+        `patch` is given if it `holds` the run. Gives None where the run has no replay to use again.
         """
         facts = scope.facts
 
@@ -195,12 +198,14 @@ class Walk:
             return None
         noted = () if notes.keys().isdisjoint(run.defined) else map(notes.get, run.defined)
         key = (self.context(scope)[1], around, *map(facts.get, run.free), *noted)
-        is_new = facts.keys().isdisjoint(run.defined)
+        is_new = bool(patch) or facts.keys().isdisjoint(run.defined)
         replay = run.replays.get(key) if is_new else None
         if replay and (not replay.cost or self.folded + replay.cost < limits.FOLD_TOTAL):
             facts.update(replay.facts)
             self.replay(scope, replay)
         else:
+            if patch:
+                patch.forget(run)
             replay = self.visit(scope, run, run_notes(), arguments)
         if is_new and replay:
             run.keep(key, replay)

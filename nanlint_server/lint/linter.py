@@ -12,6 +12,7 @@ from nanlint_server.formats.syntax import Parsed, Syntax
 from nanlint_server.internal_errors import internal_error
 from nanlint_server.ir import dtypes
 from nanlint_server.ir.graph import Node
+from nanlint_server.ir.recent import Recent
 from nanlint_server.ir.source import Span
 from nanlint_server.ir.types import Loader
 from nanlint_server.lint.comments import read_comments
@@ -37,7 +38,7 @@ class Linter:
     def __init__(self) -> None:
         self._parsed: Parsed | None = None
         self._memo = Memo()
-        self._kept: dict[object, Any] = {}
+        self._memory: Recent[Any] = Recent()
 
     def lint(
         self, text: str, syntax: Syntax, settings: Settings, weights: Loader = None, stop: Stop = None
@@ -60,12 +61,11 @@ class Linter:
         )
         report.targets, report.has_target = settings.chosen_targets, bool(settings.target)
         findings = [*from_reader(parsed), *comments.findings]
-        earlier, self._kept = self._kept, {}
+        self._memory.next_edit()
         for analysis in report.analyses:
-            review = Review(parsed, analysis, earlier, report.targets)
+            review = Review(parsed, analysis, self._memory, report.targets)
             found = _run_rules(review, settings)
             findings += with_rounding_hints(found, review) if analysis.kept else found
-            self._kept |= review.kept
             _count(report, review)
         shown: list[Finding] = []
         silenced: list[Finding] = []
@@ -149,5 +149,5 @@ def _count(report: Report, review: Review) -> None:
         report.missing_weights += what == "weights"
         report.unfolded += what == "fold"
     report.undecided_broadcasts += len(
-        {site.item for _, site, _, judgement in review.broadcasts if judgement.is_undecided}
+        {scope.graph.nodes[index] for scope, index, judgement in review.broadcasts if judgement.is_undecided}
     )

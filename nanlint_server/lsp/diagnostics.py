@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from nanlint_server.ir.recent import Recent
 from nanlint_server.ir.source import Span
 from nanlint_server.lsp.abilities import Abilities
 from nanlint_server.lsp.json_templates import RANGE, literal
@@ -48,7 +49,7 @@ class DiagnosticWriter:
     def __init__(self, uri: str, abilities: Abilities) -> None:
         self._uri = uri
         self._place = f'"location":{{"uri":{literal(uri)},"range":{RANGE}}}'
-        self._templates: dict[object, str] = {}
+        self._templates: Recent[str] = Recent()
         self._shared: dict[tuple[str, str], str] = {}
 
         def takes(name: str) -> bool:
@@ -73,7 +74,7 @@ class DiagnosticWriter:
         folded = [each for each in patterns_in(findings) if findings[each.members[0]].severity == "warning"]
         firsts = {each.members[0]: _repeats(findings, each) for each in folded}
         later = {index for each in folded for index in each.members[1:]}
-        known, used = self._templates, {}
+        known = self._templates
         pieces = []
         offsets: list[int] = []
         for index in range(len(findings)) if chosen is None else chosen:
@@ -92,16 +93,16 @@ class DiagnosticWriter:
             )
             if links:
                 key = key, links
-            template = known.get(key) or self._template(finding, is_repeat, others, related, links)
-            used[key] = template
+            if not (template := known[key]):
+                template = known[key] = self._template(finding, is_repeat, others, related, links)
             pieces.append(template)
-        self._templates = used
         return f"[{','.join(pieces)}]" % tuple(text.coordinates(offsets))
 
     def notification(
         self, version: int, text: Text, findings: Sequence[Finding], python: PythonLinks | None
     ) -> str:
         versioned = f'"version":{version},' * self._takes_version
+        self._templates.next_edit()
         diagnostics = self.array(text, findings, python)
         params = f'"uri":{json.dumps(self._uri)},{versioned}"diagnostics":{diagnostics}'
         return f'{{"jsonrpc":"2.0","method":"textDocument/publishDiagnostics","params":{{{params}}}}}'

@@ -83,12 +83,13 @@ def check(review: Review) -> Iterator[Finding]:
     is_default, keep = review.targets == (DEFAULT,), review.analysis.assumptions.keep
     # A finding follows from its node, its step and these.
     around = review.token(RULE.name, review.targets, keep.patterns, keep.results)
-    for scope, site, index, judgement in review.broadcasts:
+    for scope, index, judgement in review.broadcasts:
         # A broadcast at too high a rank is not "read correctly".
         if not (judgement.misread or (judgement.leading_ones and not judgement.above_rank_of)):
             continue
         # For the default target, `broadcast-outer` speaks for both.
         if judgement.outer is None or not is_default or outer_size(scope, index, judgement) is None:
+            site = scope.site(index)
             basis = around, site.item, scope.steps[index], is_fixed(scope)
             yield review.recalled(basis, site) or review.keep(
                 basis, _finding(review, scope, site, index, judgement)

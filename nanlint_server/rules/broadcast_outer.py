@@ -41,9 +41,10 @@ from nanlint_server.targets.broadcasts import read_by_modulo
 
 
 def check(review: Review) -> Iterator[Finding]:
-    for scope, site, index, judgement in review.broadcasts:
-        if (size := outer_size(scope, index, judgement)) is None:
+    for scope, index, judgement in review.broadcasts:
+        if judgement.outer is None or (size := outer_size(scope, index, judgement)) is None:
             continue
+        site = scope.site(index)
         operands, result = operands_of(scope, index), result_shape(scope, index)
         flat, column = sorted(operands, key=lambda operand: len(operand.shape or ()))
         ones = [axis for axis, length in enumerate(column.shape or ()) if length == 1]

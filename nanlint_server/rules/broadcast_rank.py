@@ -56,8 +56,8 @@ def check(review: Review) -> Iterator[Finding]:
     if not any(target.max_rank or target.batch_axis for target in review.targets):
         return
     limits = RankLimits(review.targets)
-    for scope, site, index, judgement in review.broadcasts:
-        node = scope.graph.nodes[index]
+    for scope, index, judgement in review.broadcasts:
+        site, node = scope.site(index), scope.graph.nodes[index]
         if judgement.above_rank_of and (targets := limits.exceeded(scope, node.outputs[0])):
             yield _too_high(review, scope, site, index, targets, limits.goal(scope, node.outputs[0]))
         elif stored := [slot for slot in judgement.along_batch if _is_stored(scope, node.inputs[slot])]:

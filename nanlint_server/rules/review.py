@@ -1,7 +1,7 @@
 """What a rule looks at: one analysed graph, and where its statements are."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -9,6 +9,7 @@ from nanlint_server.analysis.result import Analysis, Scope
 from nanlint_server.analysis.runs import Broadcasts
 from nanlint_server.formats.syntax import Parsed
 from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ir.recent import Recent
 from nanlint_server.ir.source import Span
 from nanlint_server.ops.events import Refusal
 from nanlint_server.rules.findings import Finding, Fix, Severity
@@ -29,13 +30,11 @@ class Review:
         self,
         parsed: Parsed,
         analysis: Analysis,
-        earlier: Mapping[object, Any],
+        memory: Recent[Any],
         targets: tuple[Target, ...],
     ) -> None:
         self.targets = targets
-        self.earlier = earlier
-        # Findings and other work, to be `earlier` for the next version of the text.
-        self.kept: dict[object, Any] = {}
+        self._memory = memory  # findings and other work, from earlier versions of the text
         self.parsed = parsed
         self.syntax = parsed.syntax
         self.analysis = analysis
@@ -52,14 +51,16 @@ class Review:
         return (row for row in self.events(Refusal) if row[3].rule == rule)
 
     @cached_property
-    def broadcasts(self) -> list[tuple[Scope, Site, int, Judgement]]:
-        """As `events`: those that can run, and that there is something to say of."""
-        found, targets = [], self.token(self.targets)
-        for scope in (scope for scope in self.analysis.scopes if scope.taken):
-            for first, run in scope.run_broadcasts:
-                for at, judgement in self.remembered((run, targets), _objections, run, self.targets):
-                    found.append((scope, scope.site(first + at), first + at, judgement))
-        return found
+    def broadcasts(self) -> list[tuple[Scope, int, Judgement]]:
+        """Those that can run, and that there is something to say of. Each has its node's index."""
+        targets = self.token(self.targets)
+        return [
+            (scope, first + at, judgement)
+            for scope in self.analysis.scopes
+            if scope.taken
+            for first, run in scope.run_broadcasts
+            for at, judgement in self.remembered((run, targets), _objections, run, self.targets)
+        ]
 
     @cached_property
     def is_whole(self) -> bool:
@@ -103,10 +104,9 @@ class Review:
 
     def remembered(self, basis: object, work: Callable[..., E], *arguments: object) -> E:
         """What `work` gives, which must depend on `basis` alone. It is kept from edit to edit."""
-        found: E | None = self.earlier.get(basis)
-        if found is None and (found := self.kept.get(basis)) is None:
-            found = work(*arguments)
-        self.kept[basis] = found
+        found: E | None = self._memory[basis]
+        if found is None:
+            found = self._memory[basis] = work(*arguments)
         return found
 
     def token(self, *basis: object) -> object:
@@ -115,21 +115,23 @@ class Review:
 
     def keep(self, basis: object, finding: Finding) -> Finding:
         """For a finding that has no path, lies within one statement and depends on `basis` alone."""
-        self.kept[basis] = finding
+        self._memory[basis] = finding
         return finding
 
     def recalled(self, basis: object, site: Site) -> Finding | None:
         """A finding that was kept, moved to where its statement is now."""
-        old: Finding | None = self.earlier.get(basis)
+        old: Finding | None = self._memory[basis]
         if old is None or old.span is None or old.statement is None or site.start is None:
             return None
         if by := site.start - old.statement.start:
             # A keystroke moves half of all findings, and `Finding(...)` or `_replace` takes twice as long.
-            fixes = tuple([tuple.__new__(Fix, (*fix[:2], site, *fix[3:])) for fix in old.fixes])
+            fixes: tuple[Fix, ...] = ()
+            for title, safety, _, repair, opsets, also in old.fixes:
+                fixes += (tuple.__new__(Fix, (title, safety, site, repair, opsets, also)),)
             span, statement = old.span.shifted(by), old.statement.shifted(by)
             head = old.rule, old.severity, span, old.value, old.message, old.hint, (), fixes
-            old = tuple.__new__(Finding, (*head, old.group, old.where, statement, old.nodes, ()))
-        self.kept[basis] = old
+            tail = old.group, old.where, statement, old.nodes, ()
+            old = self._memory[basis] = tuple.__new__(Finding, head + tail)
         return old
 
     def finding(

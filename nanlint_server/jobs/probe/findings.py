@@ -6,6 +6,7 @@ from itertools import islice
 
 from nanlint_server.analysis.result import Scope
 from nanlint_server.ir.graph import Node, Site
+from nanlint_server.ir.recent import Recent
 from nanlint_server.jobs.parity.sides import Side
 from nanlint_server.jobs.probe.candidates import hint_for, is_input, is_literal
 from nanlint_server.jobs.probe.judge import Fault, statement_of
@@ -58,7 +59,7 @@ def finding_of(fault: Fault, echoes: list[Site], subject: Subject, shown_by: Seq
     if subject.stand_ins.names:
         message += " (the witness rests on stand-in weights)"
     scope = subject.scopes.get(birth.place[0]) if birth.place else None
-    finding = Review(side.parsed, subject.analysis, {}, ()).finding(
+    finding = Review(side.parsed, subject.analysis, Recent(), ()).finding(
         RULE.name,
         subject.severity or RULE.severity,
         scope or subject.analysis.root,
