@@ -213,4 +213,5 @@ def own_notes(scope: Scope, count: int) -> dict[str, Value]:
 
 def _notice(scope: Scope, block: Block[Value], index: int, events: Sequence[Event]) -> None:
     site = Site(block[index], block.start(index, scope.base))
-    scope.events += [Noticed(site, -1, event) for event in events]
+    for event in events:
+        scope.events.append(tuple.__new__(Noticed, (site, -1, event)))  # half the time of `Noticed(...)`

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from nanlint_server import limits
@@ -30,6 +31,7 @@ from nanlint_server.settings.model import Settings
 Stop = Callable[[], bool] | None
 
 RANK = {"error": 0, "warning": 1, "hint": 2}
+_KIND = attrgetter("rule", "severity")
 
 
 class Linter:
@@ -114,8 +116,9 @@ def _chosen(findings: Iterable[Finding], settings: Settings) -> Iterator[Finding
         )
         if key not in worst or RANK[finding.severity] < RANK[worst[key].severity]:
             worst[key] = finding
+    severities = {kind: settings.severity_of(*kind) for kind in set(map(_KIND, worst.values()))}
     for finding in worst.values():
-        severity = settings.severity_of(finding.rule, finding.severity)
+        severity = severities[_KIND(finding)]
         if severity:
             yield finding if severity == finding.severity else finding._replace(severity=severity)
 

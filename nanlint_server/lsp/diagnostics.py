@@ -81,6 +81,9 @@ class DiagnosticWriter:
             finding, is_repeat = findings[index], index in later
             offsets += finding.span or NOWHERE
             key: object = finding.rule, finding.severity, finding.message, finding.hint, is_repeat
+            if not (finding.path or python or index in firsts) and (template := known[key]):
+                pieces.append(template)
+                continue
             related: Sequence[Related] = ()
             others = 0
             if finding.path or index in firsts:

@@ -70,7 +70,8 @@ def _of_mask(case: Case) -> Finding:
     review, site, fixes = case.review, case.site, finite_mask_if_asked(case.scope, case.site)
     if case.fate.swallower:  # the words are then about another statement too
         return _in_constant(case, fixes)
-    basis = site.item, case.birth._replace(before=None), case.fate, case.has_other_calls, review.is_whole
+    birth = case.birth if case.birth.before is None else case.birth._replace(before=None)
+    basis = site.item, birth, case.fate, case.has_other_calls, review.is_whole
     # The fix holds this analysis, which must not outlive the edit.
     found = review.recalled(basis, site)
     return (found or review.keep(basis, _in_constant(case, fixes)._replace(fixes=())))._replace(fixes=fixes)

@@ -74,8 +74,7 @@ class DetailsBlock:
         """It runs to the end of the text. An equal old one is kept, with all that was read of it."""
         if old and text.endswith(old.text) and text.endswith("\n", 0, len(text) - len(old.text)):
             return old
-        # One character is found many times faster, and exported files have no comments.
-        start = text.rfind(f"\n{_MARK}") if "#" in text else -1
+        start = text.rfind(f"\n{_MARK}")
         return cls(text[start + 1 :]) if start >= 0 else None
 
     @cached_property

@@ -28,6 +28,7 @@ _NODE = re.compile(
 _QUOTED_OUTPUT, _OUTPUT, _OP, _ATTRIBUTES, _END = 3, 4, 5, 6, 12  # groups
 _LITERAL = re.compile(rf"<({WORD})(?:: tensor)? = {PLAIN_TYPE} *+(?=\{{)")
 _SAME_TWO = -1  # in place of a count of operands, as in `Mul(x, x)`
+_AHEAD = 4096
 _NOWHERE = Span(0, 0)  # for errors that `nodes.py` will find again
 
 
@@ -43,8 +44,10 @@ class PlainNodes:
         cursor, examples, starts = self._cursor, self._examples, nodes.starts
         text, start, last = cursor.text, cursor.pos, None
         if start not in self._unescaped:  # after an error, reading may also go back
-            backslash = text.find("\\", start)
-            self._unescaped = range(start, backslash if backslash >= 0 else len(text))
+            # After an edit little is read, so the search stops at a sign that no node ends on.
+            end = sign if (sign := text.find("=", max(start, until) + _AHEAD)) >= 0 else len(text)
+            backslash = text.find("\\", start, end)
+            self._unescaped = range(start, backslash if backslash >= 0 else end)
         for found in _NODE.finditer(text, start, self._unescaped.stop):
             quoted_name, name, quoted_y, y, op, listed, quoted_a, a, quoted_b, b, rest, _ = found.groups()
             a, b, outputs, name = quoted_a or a, quoted_b or b, (quoted_y or y,), quoted_name or name or ""

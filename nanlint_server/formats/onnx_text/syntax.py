@@ -35,7 +35,6 @@ def _readable(text: str) -> str:
 
 
 def _directives(text: str, headers: list[Span]) -> Iterator[Directive]:
-    # One character is found many times faster than a word, and exported files have no comments.
     first = text.find("#")
     if first < 0:
         return
@@ -61,7 +60,11 @@ class OnnxText(Syntax):
 
     def parse(self, text: str, previous: Parsed | None = None) -> Parsed:
         readable = _readable(text)
-        details = DetailsBlock.found_in(readable, previous.details if previous else None)
+        # One character is found many times faster than a word, and exported files have no comments.
+        has_comments = "#" in readable
+        details = (
+            DetailsBlock.found_in(readable, previous.details if previous else None) if has_comments else None
+        )
         if details and details.is_alone:
             readable = readable[: -len(details.text)]
         attributes, reuse = {}, None
@@ -78,7 +81,7 @@ class OnnxText(Syntax):
             header.end > len(text) - len(details.text) > header.start for header in reader.headers
         ):
             details = None
-        directives = list(_directives(readable, reader.headers))
+        directives = list(_directives(readable, reader.headers)) if has_comments else []
         return Parsed(self, text, (model,), reader.cursor.problems, directives, cache, reader.unread, details)
 
     def headings(self, parsed: Parsed) -> Iterator[tuple[str, Span]]:
