@@ -128,6 +128,10 @@ def _check(request: CheckRequest, source: SourceFile, file: str, linter: "Relint
     ]
     if request.fixing != "diff":
         outcome.rendered = file_renderer(request.format)(source.name, report, request.stream)
+    # Freeing these takes 4% of a large lint. In a cycle they wait for a collection, and after a lone file
+    # the process ends without one.
+    cycle: list[object] = [report, fresh]
+    cycle.append(cycle)
     return outcome
 
 
