@@ -2,12 +2,14 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from support.official import official_cases
 from support.protos import normalised
 
 from nanlint_server.formats.onnx_binary.proto import from_proto, to_proto
+from nanlint_server.formats.onnx_binary.syntax import ONNX_BINARY
 from nanlint_server.formats.onnx_text.printer import print_elements, print_model
 from nanlint_server.formats.raw import from_raw, to_raw
 from nanlint_server.ir import dtypes
@@ -104,3 +106,17 @@ def test_equal_small_attributes_are_one_object():
     a, b, c = from_proto(onnx.parser.parse_model(text)).graph.nodes
     assert a.attributes is b.attributes
     assert c.attributes.values == {"alpha": 3.0}
+
+
+def test_any_number_but_0_is_true_as_in_onnxruntime():
+    stored = onnx.TensorProto(name="k", data_type=onnx.TensorProto.BOOL, dims=[3], int32_data=[0, 16, 256])
+    result = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.UINT8, [3])
+    cast = onnx.helper.make_node("Cast", ["k"], ["y"], to=onnx.TensorProto.UINT8)
+    graph, opsets = (
+        onnx.helper.make_graph([cast], "g", [], [result], [stored]),
+        [onnx.helper.make_opsetid("", 20)],
+    )
+    data = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+    (expected,) = onnxruntime.InferenceSession(data).run(None, {})
+    read = ONNX_BINARY.read(data).models[0].graph.initializers["k"].array()
+    assert read.tobytes() == expected.tobytes() == bytes([0, 1, 1])
