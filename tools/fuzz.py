@@ -11,6 +11,7 @@ of its kind in tests/support/fuzz_targets.py.
 
 import argparse
 import contextlib
+import gc
 import os
 import random
 import sys
@@ -34,6 +35,9 @@ home, tried, failures = Path.cwd(), Counter(), set()
 def check(data):
     kind = KINDS[data[0] % len(KINDS)] if data else chosen[0]
     tried[kind] += 1
+    # `check` expects its process to end, and leaves its garbage where only a full collection finds it.
+    if tried.total() % 500 == 0:
+        gc.collect()
     try:
         with contextlib.chdir(scratch):
             TARGETS[kind].check(data[1:])
