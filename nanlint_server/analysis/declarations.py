@@ -10,7 +10,7 @@ from nanlint_server.analysis.result import Assumptions, Noticed, Scope
 from nanlint_server.analysis.stale import judged
 from nanlint_server.facts.fact import UNKNOWN, Fact
 from nanlint_server.facts.taints import Origin
-from nanlint_server.ir.graph import Block, Graph, Model, Node, Site, Value
+from nanlint_server.ir.graph import Block, Graph, Model, Node, Value
 from nanlint_server.ir.types import Tensor, Type
 from nanlint_server.ops.events import Event, Inferred, Refusal, Tolerated
 from nanlint_server.ops.op_context import Environment
@@ -212,6 +212,6 @@ def own_notes(scope: Scope, count: int) -> dict[str, Value]:
 
 
 def _notice(scope: Scope, block: Block[Value], index: int, events: Sequence[Event]) -> None:
-    site = Site(block[index], block.start(index, scope.base))
+    site = block.site(index, scope.base)
     for event in events:
         scope.events.append(tuple.__new__(Noticed, (site, -1, event)))  # half the time of `Noticed(...)`

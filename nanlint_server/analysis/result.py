@@ -1,6 +1,6 @@
 """What an analysis is given and what it finds."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -8,9 +8,8 @@ from typing import NamedTuple
 from nanlint_server.analysis.keep import NOTHING_KEPT, GraphPath, Keep, Kept, KeptNames
 from nanlint_server.analysis.runs import Broadcasts, NodeRun
 from nanlint_server.facts.fact import UNKNOWN, Fact
-from nanlint_server.ir.dtypes import Array
 from nanlint_server.ir.graph import Function, Graph, Model, Node, Site, declarations_of
-from nanlint_server.ir.types import Tensor
+from nanlint_server.ir.types import Loader
 from nanlint_server.ops.events import Broadcast, Event, Inferred, Refusal
 from nanlint_server.ops.op_context import Environment, OpContext
 
@@ -21,8 +20,7 @@ _FEW_LOOKUPS = 256
 class Assumptions:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # by an input's public name
     precision: int = 0  # the dtype that every float32 is treated as, or 0
-    # Gives an external tensor's elements, or None when they are missing. May raise NanlintError.
-    weights: Callable[[Tensor], Array | None] | None = None
+    weights: Loader = None
     keep: Keep = field(default_factory=Keep)  # the exceptions to `precision`
     half_sums: str = ""  # why a float16 op sums in float16, as a clause; empty if it sums in float32
 
@@ -71,9 +69,7 @@ class Scope:
     lookups: int = 0  # calls of `readers_of`
 
     def site(self, index: int) -> Site:
-        nodes, base = self.graph.nodes, self.base
-        start = base + nodes.starts[index] if nodes.starts and base is not None else None
-        return tuple.__new__(Site, (nodes[index], start))  # half the time of `Site(...)`
+        return self.graph.nodes.site(index, self.base)
 
     @cached_property
     def broadcasts(self) -> list[tuple[int, Broadcast]]:

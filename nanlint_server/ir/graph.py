@@ -271,7 +271,7 @@ class Block(list[Item], Generic[Item]):
         return base + self.starts[index] if self.starts and base is not None else None
 
     def site(self, index: int, base: int | None = 0) -> "Site":
-        return Site(self[index], self.start(index, base))
+        return tuple.__new__(Site, (self[index], self.start(index, base)))  # half the time of `Site(...)`
 
     def mapped(self, change: Callable[[Item], Item]) -> "Block[Item]":
         """Other statements in the same places."""

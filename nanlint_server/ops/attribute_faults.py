@@ -84,8 +84,6 @@ def _as_operand(value: Any, taint: Taint | None) -> Fact:
 def read_attributes(op: OpContext) -> list[Birth]:
     """A birth for each attribute with a NaN or Inf. Adds the `stored` attributes to the op's operands."""
     stored, taints, births = op.entry.stored, {}, []
-    if not stored and not any(map(_may_be_faulty, op.attributes.items)):
-        return []
     for item in filter(_may_be_faulty, op.attributes.items):
         values = _elements(item.value)
         if values is not None and (taint := _taint_in(op, item.name, values)):

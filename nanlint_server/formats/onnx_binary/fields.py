@@ -11,6 +11,7 @@ ATTRIBUTE_FIELDS = {
 
 # The common types that a tensor without `raw_data` holds as one plain number an element.
 PLAIN_FIELDS = {
+    dtypes.BOOL: "int32_data",  # any number but 0 is true, as in onnxruntime; `to_array` keeps the low byte
     dtypes.FLOAT: "float_data", dtypes.INT64: "int64_data", dtypes.INT32: "int32_data",
     dtypes.INT8: "int32_data", dtypes.UINT8: "int32_data",
 }  # fmt: skip

@@ -158,8 +158,6 @@ def _elements(
         raise ValueError(f"holds {len(stored):,} values, but its shape needs {size:,}")
     if dtype == dtypes.STRING:
         return np.array([item.decode(errors="surrogateescape") for item in stored], object).reshape(shape)
-    if dtype == dtypes.BOOL:  # as onnxruntime reads them: `to_array` would keep each number's low byte
-        return np.array(stored, np.int32).astype(bool).reshape(shape)
     if is_narrow:
         codes = np.array(stored, np.int32).astype(np.uint8)
         if dtypes.BITS[dtype] == 6:  # these are not packed

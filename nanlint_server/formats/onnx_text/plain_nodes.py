@@ -37,7 +37,7 @@ class PlainNodes:
         self._cursor = cursor
         self._attributes = attributes
         self._examples: dict[object, Node] = {}  # the first node of each `operation`
-        self._unescaped = range(0)  # offsets that reach up to the next backslash, or to the end of the text
+        self._unescaped = range(0)  # offsets that were searched, and hold no backslash
 
     def read(self, nodes: Block[Node], base: int, until: int) -> bool:
         """Adds the plain nodes ahead, if there are any. Only the first may start past `until`."""

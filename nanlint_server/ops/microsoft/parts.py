@@ -63,7 +63,7 @@ class Part(OpContext):
 
     def taints(self, shape: Shape | None) -> list[Taint]:
         """Those of its result, which has this shape."""
-        if not any(operand.taints for operand in self.operands):
+        if not self.is_spoiled:
             return []
         return merged(self.entry.flow(self, 0, shape)) if self.entry.flow else undecided(self)
 

@@ -126,7 +126,7 @@ def _bounds(op: OpContext) -> list[Bounds | None] | None:
         return [Bounds(-1, 1, False)]
     sums = _kernel_bounds(op) if _vectors(op) else linear_bounds(op, _classes(op), op[_RHO].bounds)
     if _gives_probabilities(op):
-        sums = _PROBABILITY._replace(nan=not sums.finite or any(known.taints for known in op.operands))
+        sums = _PROBABILITY._replace(nan=not sums.finite or op.is_spoiled)
     return result_bounds(op, sums, _ending(op))
 
 
